@@ -1,0 +1,98 @@
+//! Flow file formats: content chooses the one to read, and the name's ending the one to write.
+
+mod flo;
+mod kitti;
+mod npy;
+mod pfm;
+pub(super) mod wheel;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use image::codecs::png::PngEncoder;
+use image::{ExtendedColorType, ImageEncoder, ImageError};
+
+use super::FlowField;
+use super::source::{Content, Parser, malformed};
+use crate::error::{Error, Result};
+
+const READABLE: &str = "flow is read from .flo, KITTI 16-bit PNG, .pfm and .npy files";
+
+pub(super) fn parser(content: Content) -> Result<Parser<FlowField>> {
+    Ok(match content {
+        Content::Flo => |bytes| flo::read(&bytes),
+        Content::Png => |bytes| kitti::read(&bytes),
+        Content::Pfm => |bytes| pfm::read(&bytes),
+        Content::Npy => |bytes| npy::read(&bytes),
+        other => {
+            let cause = format!("expected a flow field, but the file is {}", other.description());
+            return Err(malformed(cause).with_help(READABLE));
+        }
+    })
+}
+
+/// A format that flow is written in.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Format {
+    Flo,
+    Kitti,
+    Wheel,
+    Pfm,
+    Npy,
+}
+
+impl Format {
+    /// The first match wins, so `.kitti.png` precedes `.png`.
+    const ENDINGS: [(&str, Self); 5] = [
+        (".flo", Self::Flo),
+        (".kitti.png", Self::Kitti),
+        (".png", Self::Wheel),
+        (".pfm", Self::Pfm),
+        (".npy", Self::Npy),
+    ];
+
+    pub fn of(path: &Path) -> Result<Self> {
+        let name = path.to_string_lossy().to_ascii_lowercase();
+        let found = Self::ENDINGS.into_iter().find(|(ending, _)| name.ends_with(ending));
+        found.map(|(_, format)| format).ok_or_else(|| {
+            Error::invalid("unknown ending: it names no flow format")
+                .with_help("end the name in .flo, .png (a colour picture), .kitti.png, .pfm or .npy")
+        })
+    }
+
+    /// Fails if this format cannot hold the field. Call it before [`Self::write`].
+    pub fn check(self, flow: &FlowField) -> Result<()> {
+        match self {
+            Self::Kitti => kitti::check_range(flow),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn write(self, flow: &FlowField, out: &mut impl Write) -> io::Result<()> {
+        match self {
+            Self::Flo => flo::write(flow, out),
+            Self::Kitti => kitti::write(flow, out),
+            Self::Wheel => write_png(flow, &flow.to_rgb8(), ExtendedColorType::Rgb8, out),
+            Self::Pfm => pfm::write(flow, out),
+            Self::Npy => npy::write(flow, out),
+        }
+    }
+}
+
+fn write_png(
+    flow: &FlowField,
+    samples: &[u8],
+    kind: ExtendedColorType,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let written = PngEncoder::new(out).write_image(samples, flow.width() as u32, flow.height() as u32, kind);
+    written.map_err(|error| match error {
+        ImageError::IoError(error) => error,
+        other => io::Error::other(other),
+    })
+}
+
+/// Writes little-endian floats; `out` is buffered.
+fn write_floats(values: impl IntoIterator<Item = f32>, out: &mut impl Write) -> io::Result<()> {
+    values.into_iter().try_for_each(|value| out.write_all(&value.to_le_bytes()))
+}

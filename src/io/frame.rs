@@ -1,0 +1,124 @@
+//! A picture in memory.
+
+use std::fmt;
+use std::path::Path;
+
+use super::size::Size;
+use super::{picture, source};
+use crate::error::{Error, Result};
+
+/// An upright RGB picture: one of the two inputs of optical flow.
+///
+/// It has at most 2<sup>26</sup> pixels (8192x8192), and at most 32768 on a side.
+///
+/// ```
+/// use anywarp::Frame;
+///
+/// let frame = Frame::from_rgb8(2, 1, &[255, 0, 0, 0, 0, 255])?;
+/// assert_eq!((frame.width(), frame.height()), (2, 1));
+/// # Ok::<(), anywarp::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Frame {
+    size: Size,
+    planes: Vec<f32>,
+}
+
+impl Frame {
+    /// Reads a PNG, JPEG, PBM/PGM/PPM, BMP, TIFF or WebP file.
+    ///
+    /// The content decides the format, not the name. EXIF orientation is applied, alpha is dropped,
+    /// and 16-bit samples keep their precision.
+    ///
+    /// # Errors
+    ///
+    /// [`Io`](crate::ErrorKind::Io) if the file cannot be read. [`Format`](crate::ErrorKind::Format)
+    /// if it is damaged, too large or not a supported picture.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        source::parse(path.as_ref(), picture::parser)
+    }
+
+    /// Copies a picture from R, G, B bytes, in rows from the top with no padding.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the size is zero or over the limit, or
+    /// `pixels` does not hold `width * height * 3` bytes.
+    pub fn from_rgb8(width: usize, height: usize, pixels: &[u8]) -> Result<Self> {
+        let size = Size::new(width, height)?;
+        let (needed, given) = (size.pixels() * 3, pixels.len());
+        if given != needed {
+            return Err(Error::invalid(format!("a {size} RGB frame needs {needed} bytes, but got {given}"))
+                .with_help("give three bytes a pixel, with no alpha and no padding between rows"));
+        }
+        Ok(Self::from_interleaved(size, 3, pixels, f32::from))
+    }
+
+    /// The width in pixels.
+    pub fn width(&self) -> usize {
+        self.size.width
+    }
+
+    /// The height in pixels.
+    pub fn height(&self) -> usize {
+        self.size.height
+    }
+
+    /// Planar RGB, `[3][height][width]`, from 0 to 255.
+    pub(crate) fn planes(&self) -> &[f32] {
+        &self.planes
+    }
+
+    pub(super) fn from_planes(size: Size, planes: Vec<f32>) -> Self {
+        assert_eq!(planes.len(), 3 * size.pixels());
+        Self { size, planes }
+    }
+
+    /// From grey (1 or 2 channels) or RGB (3 or 4); `level` maps a sample to 0..=255.
+    pub(super) fn from_interleaved<T: Copy>(
+        size: Size,
+        channels: usize,
+        samples: &[T],
+        level: impl Fn(T) -> f32,
+    ) -> Self {
+        let mut planes = Vec::with_capacity(3 * size.pixels());
+        for channel in if channels < 3 { [0, 0, 0] } else { [0, 1, 2] } {
+            planes.extend(samples.chunks_exact(channels).map(|pixel| level(pixel[channel])));
+        }
+        Self::from_planes(size, planes)
+    }
+
+    /// Turns a picture stored with this EXIF orientation upright. Invalid codes mean upright.
+    pub(super) fn upright(self, orientation: u16) -> Self {
+        let Size { width, height } = self.size;
+        let (right, down) = (1, width as isize);
+        let (last_column, last_row) = (width as isize - 1, (height as isize - 1) * down);
+        // Where the upright picture starts in the stored one, and the steps along its two axes.
+        let (origin, step_x, step_y) = match orientation {
+            2 => (last_column, -right, down),
+            3 => (last_row + last_column, -right, -down),
+            4 => (last_row, right, -down),
+            5 => (0, down, right),
+            6 => (last_row, -down, right),
+            7 => (last_row + last_column, -down, -right),
+            8 => (last_column, down, -right),
+            _ => return self,
+        };
+        let size = if orientation >= 5 { Size { width: height, height: width } } else { self.size };
+        let mut planes = Vec::with_capacity(self.planes.len());
+        for plane in self.planes.chunks_exact(size.pixels()) {
+            for y in 0..size.height as isize {
+                let start = origin + y * step_y;
+                planes.extend((0..size.width as isize).map(|x| plane[(start + x * step_x) as usize]));
+            }
+        }
+        Self { size, planes }
+    }
+}
+
+impl fmt::Debug for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Size { width, height } = self.size;
+        f.debug_struct("Frame").field("width", &width).field("height", &height).finish_non_exhaustive()
+    }
+}

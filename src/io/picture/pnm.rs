@@ -1,0 +1,51 @@
+//! PBM, PGM and PPM, binary and plain.
+//!
+//! The `image` crate rounds samples when the maximum is not 255 or 65535, so these are read here.
+
+use super::level;
+use crate::error::Result;
+use crate::io::Frame;
+use crate::io::netpbm::Words;
+use crate::io::size::Size;
+use crate::io::source::{damaged, field};
+
+pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
+    let [_, kind] = field(bytes, 0)?;
+    let (mut words, size) = Words::after_size(bytes)?;
+    let bitmap = matches!(kind, b'1' | b'4');
+    let channels = if matches!(kind, b'3' | b'6') { 3 } else { 1 };
+    let max = if bitmap { 1 } else { words.number::<std::num::NonZeroU16>("maximum value")?.get() };
+    let count = size.pixels() * channels;
+
+    let samples: Vec<u16> = match kind {
+        b'1'..=b'3' => {
+            size.needs_bytes(count, words.remaining())?;
+            let sample = |_| if bitmap { words.digit("sample") } else { words.number("sample") };
+            (0..count).map(sample).collect::<Result<_>>()?
+        }
+        b'4' => {
+            let stride = size.width.div_ceil(8);
+            let rows = binary(words, size, stride * size.height)?.chunks_exact(stride);
+            rows.flat_map(|row| (0..size.width).map(|x| u16::from(row[x / 8] >> (7 - x % 8) & 1))).collect()
+        }
+        _ if max < 256 => binary(words, size, count)?.iter().map(|&byte| byte.into()).collect(),
+        _ => binary(words, size, 2 * count)?
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&pair| u16::from_be_bytes(pair))
+            .collect(),
+    };
+    if let Some(sample) = samples.iter().max().filter(|&&sample| sample > max) {
+        return Err(damaged("PNM", format!("a sample is {sample}, above the declared maximum of {max}")));
+    }
+    // In a bitmap, 1 is black.
+    Ok(Frame::from_interleaved(size, channels, &samples, |v| level(if bitmap { 1 - v } else { v }, max)))
+}
+
+/// The first picture's samples. More pictures may follow.
+fn binary(words: Words<'_>, size: Size, length: usize) -> Result<&[u8]> {
+    let data = words.binary(length);
+    size.needs_bytes(length, data.len())?;
+    Ok(&data[..length])
+}

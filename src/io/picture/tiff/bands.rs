@@ -1,0 +1,187 @@
+//! Unpacks a TIFF's strips or tiles into one plane of unscaled samples for each band.
+
+use std::ops::Range;
+
+use tiff::decoder::{ChunkType, DecodingResult, Limits};
+use tiff::tags::Tag;
+
+use super::{Decoder, tag, tags, undecodable};
+use crate::error::Result;
+use crate::io::picture::DEFLATE_RATIO;
+use crate::io::picture::jpeg::{self, Jpeg};
+use crate::io::size::Size;
+use crate::io::source::{damaged, rare_form, truncated};
+
+const JPEG: u16 = 7;
+/// CMYK, alpha and a few spare. More bands than this are measurements, not a picture.
+const MAX_SAMPLES: usize = 8;
+
+/// How the samples are stored. A chunk is a strip or a tile.
+pub(super) struct Layout {
+    pub size: Size,
+    pub samples: usize,
+    pub bits: usize,
+    pub float: bool,
+    compression: u16,
+    planar: bool,
+    chunk: Size,
+    ranges: Vec<Range<usize>>,
+}
+
+impl Layout {
+    /// Reads the layout, and checks that the file can hold what it describes.
+    pub fn read(decoder: &mut Decoder) -> Result<Self> {
+        let (width, height) = decoder.dimensions().map_err(undecodable)?;
+        let size = Size::claimed(width, height)?;
+        let chunk = match (decoder.get_chunk_type(), decoder.chunk_dimensions()) {
+            (ChunkType::Strip, (_, rows)) => Size::claimed(width, rows.min(height))?,
+            (ChunkType::Tile, (columns, rows)) => Size::claimed(columns, rows)?,
+        };
+        let bits = tag(decoder, Tag::BitsPerSample)?.unwrap_or(1).into();
+        let float = match (tag(decoder, Tag::SampleFormat)?.unwrap_or(1), bits) {
+            (1, 1 | 2 | 4 | 8 | 16) => false,
+            (3, 16 | 32 | 64) => true,
+            (2, _) => return Err(rare_form(format!("TIFF with signed {bits}-bit samples"))),
+            _ => return Err(rare_form(format!("TIFF with this kind of {bits}-bit samples"))),
+        };
+        let samples = tag(decoder, Tag::SamplesPerPixel)?.unwrap_or(1).into();
+        if samples > MAX_SAMPLES {
+            return Err(rare_form(format!("TIFF with {samples} bands")));
+        }
+        let compression = tag(decoder, Tag::Compression)?.unwrap_or(1);
+        let planar = tag(decoder, Tag::PlanarConfiguration)? == Some(2);
+        let ranges = chunk_ranges(decoder)?;
+        let layout = Self { size, samples, bits, float, compression, planar, chunk, ranges };
+
+        let stored = layout.ranges.iter().map(Range::len).fold(0, usize::saturating_add);
+        size.needs_bytes(layout.fewest_bytes()?, stored.min(decoder.inner().get_ref().len()))?;
+        Ok(layout)
+    }
+
+    /// The size of the data at the best ratio that its compression can reach.
+    fn fewest_bytes(&self) -> Result<usize> {
+        let raw = (self.size.pixels() / 8).saturating_mul(self.samples * self.bits);
+        Ok(match self.compression {
+            1 => raw,
+            // Group 4 fax spends a bit on a row that repeats.
+            4 if self.bits * self.samples == 1 => self.size.height / 8,
+            // An LZW code of 12 bits stands for fewer than 4096 bytes.
+            5 => raw / (4096 * 8 / 12),
+            JPEG if self.bits == 8 => self.size.pixels() / jpeg::PIXELS_PER_BYTE,
+            8 | 32946 => raw / DEFLATE_RATIO,
+            // PackBits turns a run of 128 bytes into two.
+            32773 => raw / 64,
+            2 | 3 => return Err(rare_form("TIFF with Group 3 fax compression")),
+            6 => return Err(rare_form("TIFF with old-style JPEG compression")),
+            50000 => return Err(rare_form("TIFF with Zstandard compression")),
+            other => return Err(rare_form(format!("TIFF with compression {other} at {} bits", self.bits))),
+        })
+    }
+
+    pub fn is_jpeg(&self) -> bool {
+        self.compression == JPEG
+    }
+
+    /// The first `bands` bands, as `[bands][height][width]`.
+    pub fn unpack(&self, mut decoder: Decoder, bands: usize) -> Result<Vec<f32>> {
+        let mut tables = Vec::new();
+        if self.is_jpeg() {
+            tables = tags(&mut decoder, Tag::JPEGTables)?;
+            // Without their end marker, the tables and a chunk read as one JPEG.
+            tables.truncate(tables.len().saturating_sub(2));
+        } else if tag(&mut decoder, Tag::FillOrder)? == Some(2) {
+            // The directory is not read again, so it may be reversed with the data.
+            decoder.inner().get_mut().iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+        }
+        // The default limits refuse an 8K frame in one strip, and `read` has checked the sizes.
+        let mut decoder = decoder.with_limits(Limits::unlimited());
+
+        let Size { width, height } = self.size;
+        let across = width.div_ceil(self.chunk.width);
+        let per_plane = across * height.div_ceil(self.chunk.height);
+        let (interleaved, stored_planes) = if self.planar { (1, bands) } else { (self.samples, 1) };
+        let mut planes = vec![0.0; bands * self.size.pixels()];
+        for index in 0..per_plane * stored_planes {
+            let (first_band, place) = (index / per_plane, index % per_plane);
+            let (left, top) = (place % across * self.chunk.width, place / across * self.chunk.height);
+            let visible = Size {
+                width: self.chunk.width.min(width - left),
+                height: self.chunk.height.min(height - top),
+            };
+            let (data, stride) = match self.compression {
+                JPEG => self.jpeg_chunk(&mut decoder, index, &tables, visible, interleaved)?,
+                _ => self.plain_chunk(&mut decoder, index, visible.width * interleaved)?,
+            };
+            for band in 0..interleaved.min(bands) {
+                let plane = &mut planes[(first_band + band) * self.size.pixels()..];
+                for y in 0..visible.height {
+                    let row = &mut plane[(top + y) * width + left..][..visible.width];
+                    self.copy_row(&data, y * stride + band, interleaved, row);
+                }
+            }
+        }
+        Ok(planes)
+    }
+
+    /// A chunk's samples, and how many of them lie between the starts of two rows.
+    fn plain_chunk(
+        &self,
+        decoder: &mut Decoder,
+        index: usize,
+        row: usize,
+    ) -> Result<(DecodingResult, usize)> {
+        let data = decoder.read_chunk(index as u32).map_err(undecodable)?;
+        Ok((data, (row * self.bits).next_multiple_of(8) / self.bits))
+    }
+
+    /// Like [`Self::plain_chunk`]. The samples stay in the colour space that the directory names.
+    fn jpeg_chunk(
+        &self,
+        decoder: &mut Decoder,
+        index: usize,
+        tables: &[u8],
+        visible: Size,
+        interleaved: usize,
+    ) -> Result<(DecodingResult, usize)> {
+        let bytes = [tables, &decoder.inner().get_ref()[self.ranges[index].clone()]].concat();
+        let jpeg = Jpeg::scan(&bytes)?;
+        let samples = jpeg.decode(|stored| stored)?;
+        let covers = jpeg.size.width >= visible.width && jpeg.size.height >= visible.height;
+        if !covers || samples.len() != jpeg.size.pixels() * interleaved {
+            return Err(damaged("TIFF", "a JPEG inside it does not match the directory"));
+        }
+        Ok((DecodingResult::U8(samples), jpeg.size.width * interleaved))
+    }
+
+    /// Fills `row` with every `step`th sample from `start` on.
+    fn copy_row(&self, data: &DecodingResult, start: usize, step: usize, row: &mut [f32]) {
+        let bits = self.bits;
+        let targets = row.iter_mut().zip((start..).step_by(step));
+        match data {
+            DecodingResult::U8(data) => targets.for_each(|(target, at)| {
+                let aligned = data[at * bits / 8] << (at * bits % 8);
+                *target = f32::from(aligned >> (8 - bits));
+            }),
+            DecodingResult::U16(data) => targets.for_each(|(target, at)| *target = data[at].into()),
+            DecodingResult::F16(data) => targets.for_each(|(target, at)| *target = data[at].to_f32()),
+            DecodingResult::F32(data) => targets.for_each(|(target, at)| *target = data[at]),
+            DecodingResult::F64(data) => targets.for_each(|(target, at)| *target = data[at] as f32),
+            _ => unreachable!("`Layout::read` refuses other sample types"),
+        }
+    }
+}
+
+/// Where each chunk lies in the file.
+fn chunk_ranges(decoder: &mut Decoder) -> Result<Vec<Range<usize>>> {
+    let (offsets, lengths) = match decoder.get_chunk_type() {
+        ChunkType::Strip => (Tag::StripOffsets, Tag::StripByteCounts),
+        ChunkType::Tile => (Tag::TileOffsets, Tag::TileByteCounts),
+    };
+    let file_bytes = decoder.inner().get_ref().len();
+    let range = |(start, length): (usize, usize)| match start.checked_add(length) {
+        _ if length == 0 => Err(rare_form("TIFF with empty strips or tiles")),
+        Some(end) if end <= file_bytes => Ok(start..end),
+        _ => Err(truncated("the TIFF's pixel data runs past its end")),
+    };
+    tags(decoder, offsets)?.into_iter().zip(tags(decoder, lengths)?).map(range).collect()
+}

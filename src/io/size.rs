@@ -1,0 +1,78 @@
+//! The size limit, and the checks that come before a header is believed.
+
+use super::source::{damaged, malformed, truncated};
+use crate::error::{Error, Result};
+
+/// 8192 x 8192, twice an 8K frame. A frame of this size takes 768 MiB as `f32`.
+const MAX_PIXELS: usize = 1 << 26;
+const MAX_SIDE: usize = 32768;
+
+/// A width and height that are not zero and within the limit, so products of them cannot overflow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Size {
+    pub width: usize,
+    pub height: usize,
+}
+
+impl Size {
+    /// Checks a size that a caller gave.
+    pub fn new(width: usize, height: usize) -> Result<Self> {
+        let size = Self::within_limit(width as u64, height as u64);
+        size.ok_or_else(|| Error::invalid(format!("the size {}", refusal(width as u64, height as u64))))
+    }
+
+    /// Checks a size that a file's header gave.
+    pub fn claimed(width: impl Into<u64>, height: impl Into<u64>) -> Result<Self> {
+        let (width, height) = (width.into(), height.into());
+        Self::within_limit(width, height).ok_or_else(|| {
+            let help = match width.min(height) {
+                0 => "the file is damaged; copy or export it again",
+                _ => "if that size is real, scale it down or crop it; if not, the file is damaged",
+            };
+            malformed(format!("the header's size of {}", refusal(width, height))).with_help(help)
+        })
+    }
+
+    fn within_limit(width: u64, height: u64) -> Option<Self> {
+        let sides = 1..=MAX_SIDE as u64;
+        (sides.contains(&width) && sides.contains(&height) && width * height <= MAX_PIXELS as u64)
+            .then_some(Self { width: width as usize, height: height as usize })
+    }
+
+    pub fn pixels(self) -> usize {
+        self.width * self.height
+    }
+
+    /// Fails unless there are the bytes that this size needs at the format's best compression.
+    /// This is what stops a tiny file from causing a large allocation.
+    pub fn needs_bytes(self, needed: usize, present: usize) -> Result<()> {
+        if present >= needed {
+            return Ok(());
+        }
+        Err(truncated(format!("{self} pixels need at least {needed} bytes of data, but it has {present}")))
+    }
+
+    /// Like [`Self::needs_bytes`], for formats in which left-over bytes mean a wrong header.
+    pub fn needs_exactly(self, needed: usize, present: usize) -> Result<()> {
+        if present > needed {
+            let cause = format!("{self} pixels take {needed} bytes of data, but it has {present}");
+            return Err(damaged("flow", cause));
+        }
+        self.needs_bytes(needed, present)
+    }
+}
+
+impl std::fmt::Display for Size {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}x{}", self.width, self.height)
+    }
+}
+
+fn refusal(width: u64, height: u64) -> String {
+    match width.min(height) {
+        0 => format!("{width}x{height} has no pixels"),
+        _ => format!(
+            "{width}x{height} is too large: the limit is {MAX_PIXELS} pixels (8192x8192), and {MAX_SIDE} on a side"
+        ),
+    }
+}
