@@ -1,0 +1,31 @@
+// Deformable convolution without workgroup memory.
+//
+// Work:      one invocation per pixel and tile of TILE_QUADS * 4 outputs. Sampling repeats for each tile,
+//            so this suits groups with few outputs, such as depthwise ones.
+// Constants: TILE_QUADS.
+// Matches:   `reference::deform::convolve`.
+
+@compute @workgroup_size(THREADS)
+fn main(id: Invocation) {
+    let s = locate(id, p.dst.width, p.piece.channels);
+    if !s.live {
+        return;
+    }
+    let tile = p.piece.channel + s.block;
+    var sums: array<vec4<f32>, TILE_QUADS>;
+    var taps: Corners;
+    for (var k = p.piece.depth; k < p.piece.depth + p.piece.depths; k++) {
+        if k == p.piece.depth || k % QUADS == 0u {
+            taps = step_corners(s, k, step_motion(s, tile, k));
+        }
+        let samples = sample_step(s, tile, k, taps);
+        for (var q = 0u; q < TILE_QUADS; q++) {
+            let i = at(p.weight, 0u, tile, k, q);
+            let block = mat4x4(weight[i], weight[i + TILE_QUADS], weight[i + 2u * TILE_QUADS], weight[i + 3u * TILE_QUADS]);
+            sums[q] = accumulate(sums[q], block, samples);
+        }
+    }
+    for (var q = 0u; q < TILE_QUADS; q++) {
+        store_quad(s, tile, q, sums[q]);
+    }
+}

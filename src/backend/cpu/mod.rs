@@ -1,0 +1,134 @@
+//! Runs a graph on threads, with kernels that are generic over the SIMD width.
+//!
+//! Whatever a kernel calls is `#[inline(always)]`: only then is it compiled for the instruction set
+//! that was dispatched to.
+
+mod correlation;
+mod deform;
+mod deform_gemm;
+mod kernel;
+mod norm;
+mod plan;
+mod repack;
+mod stencil;
+mod team;
+mod vector;
+mod warp;
+
+use std::sync::Arc;
+
+use fearless_simd::Level;
+
+use super::info::{Backend, DeviceInfo, DeviceKind};
+use super::{Compile, Engine, Plan};
+use crate::error::Result;
+use crate::graph::{Graph, Node};
+use crate::op::Op;
+use crate::op::layout::Layout;
+use kernel::{Machine, Step};
+use plan::CpuPlan;
+use team::Team;
+
+pub(crate) struct Cpu {
+    info: DeviceInfo,
+    team: Arc<Team>,
+}
+
+/// The instruction sets that this processor has, best first.
+fn instruction_sets() -> Vec<(&'static str, Level)> {
+    let best = Level::new();
+    #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]
+    let sets = [
+        ("avx512", best.as_avx512().map(Level::Avx512)),
+        ("avx2", best.as_avx2().map(Level::Avx2)),
+        ("sse4.2", best.as_sse4_2().map(Level::Sse4_2)),
+        ("baseline", Some(Level::baseline())),
+    ];
+    #[cfg(not(any(target_arch = "x86", target_arch = "x86_64")))]
+    let sets = [(if cfg!(target_arch = "aarch64") { "neon" } else { "baseline" }, Some(best))];
+    sets.into_iter().filter_map(|(name, level)| Some((name, level?))).collect()
+}
+
+impl Cpu {
+    pub fn describe() -> DeviceInfo {
+        let mut system = sysinfo::System::new();
+        system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
+        let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
+        DeviceInfo {
+            name: brand.unwrap_or("CPU").to_owned(),
+            backend: Backend::Cpu,
+            kind: DeviceKind::Cpu,
+            driver: instruction_sets()[0].0.to_owned(),
+        }
+    }
+
+    /// By default there is a thread for each physical core that the process may use: a second one on
+    /// the same core only competes for its arithmetic units and cache.
+    pub fn open(threads: Option<usize>) -> Result<Self> {
+        let threads = threads.unwrap_or_else(|| {
+            let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+            allowed.min(sysinfo::System::physical_core_count().unwrap_or(allowed).max(2))
+        });
+        Ok(Self { info: Self::describe(), team: Arc::new(Team::new(threads)?) })
+    }
+
+    pub fn threads(&self) -> usize {
+        self.team.threads()
+    }
+}
+
+impl Engine for Cpu {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    /// An instruction set, followed by `-gemm` or `-planar` where a deformable convolution has the choice.
+    fn variants(&self, graph: &Graph) -> Vec<String> {
+        let convolves = graph.nodes.iter().any(|node| matches!(node.op, Op::DeformConv(_)));
+        let methods: &[&str] = if convolves { &["-gemm", "-planar"] } else { &[""] };
+        let sets = instruction_sets();
+        sets.iter().flat_map(|(set, _)| methods.iter().map(move |method| format!("{set}{method}"))).collect()
+    }
+
+    fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
+        let variant = options.variant.unwrap_or_default();
+        let (set, method) = variant.split_once('-').unwrap_or((variant, ""));
+        let sets = instruction_sets();
+        let level = sets.iter().find(|(name, _)| *name == set).unwrap_or(&sets[0]).1;
+        let machine = Machine::new(level, self.team.threads());
+
+        let graph = graph.with_layouts(|node| layouts(graph, node, machine, method));
+        let steps = graph.nodes.iter().map(|node| step(&graph, node, machine)).collect();
+        Ok(Box::new(CpuPlan::new(&graph, steps, self.team.clone(), options)?))
+    }
+}
+
+/// The inputs that a node's kernel wants repacked.
+fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(usize, Layout)> {
+    let Op::DeformConv(op) = node.op else { return Vec::new() };
+    let geometry = op.geometry(&graph.shapes(&node.inputs));
+    // With this few outputs, a GEMM tile would be nearly empty.
+    if method == "planar" || (method != "gemm" && geometry.group_outputs <= 4) {
+        return Vec::new();
+    }
+    let filter = deform_gemm::filter(&geometry, machine);
+    vec![(0, Layout::Channels(filter.blocks)), (op.weight_index(), Layout::Filter(filter))]
+}
+
+fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
+    let inputs = graph.shapes(&node.inputs);
+    let output = graph.shape(node.outputs[0]);
+    match &node.op {
+        Op::Correlation(op) => correlation::step(op.geometry(inputs[0], output), machine),
+        Op::SpatialCorrelation(op) => correlation::step(op.geometry(inputs[0], output), machine),
+        Op::Resample2d(op) => warp::resample2d(*op, inputs[0], output, machine),
+        Op::GridSample(op) => warp::grid_sample(*op, inputs[0], output, machine),
+        Op::ChannelNorm => norm::step(inputs[0], machine),
+        Op::DeformSample(op) => deform::sample(op.geometry(&inputs), machine),
+        Op::DeformConv(op) => match graph.values[node.inputs[op.weight_index()].0].layout {
+            Layout::Filter(filter) => deform_gemm::step(op.geometry(&inputs), filter, machine),
+            _ => deform::convolve(op.geometry(&inputs), machine),
+        },
+        Op::Repack(layout) => repack::step(*layout, output, machine),
+    }
+}

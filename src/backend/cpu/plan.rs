@@ -1,0 +1,189 @@
+//! A graph's steps with their memory laid out.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::kernel::{Output, Step, Task};
+use super::team::Team;
+use crate::backend::{Compile, Plan, make_room, out_of_memory};
+use crate::error::Result;
+use crate::graph::memory::Buffers;
+use crate::graph::{Graph, Value};
+
+/// The words in a cache line.
+const LINE: usize = 16;
+/// The most inputs, and the most outputs, of any node.
+const MAX_OPERANDS: usize = 6;
+/// [Work](crate::op::Cost::work) that takes about as long as waking a thread.
+const WORK_PER_THREAD: f64 = 2e6;
+
+pub(super) struct CpuPlan {
+    team: Arc<Team>,
+    threads: usize,
+    nodes: Vec<Bound>,
+    /// See [`Team::run`].
+    ends: Vec<usize>,
+    input_words: Vec<usize>,
+    output_words: Vec<usize>,
+    /// A workspace holds the graph's inner values, then each thread's scratch.
+    value_words: usize,
+    scratch_words: usize,
+    /// Workspaces that no run is using. Concurrent runs each get their own.
+    idle: Mutex<Vec<Vec<f32>>>,
+    poison: bool,
+}
+
+struct Bound {
+    step: Step,
+    inputs: Vec<Place>,
+    outputs: Vec<Place>,
+}
+
+/// Where a value lives. The graph's inputs and outputs are used where the caller has them.
+#[derive(Clone, Copy)]
+enum Place {
+    Input(usize),
+    Output(usize),
+    Workspace { start: usize, words: usize },
+}
+
+impl CpuPlan {
+    pub fn new(graph: &Graph, steps: Vec<Step>, team: Arc<Team>, options: &Compile<'_>) -> Result<Self> {
+        let buffers =
+            Buffers::plan(graph, |value| graph.inputs.contains(&value) || graph.outputs.contains(&value));
+        // The spare line keeps buffers whose size is a power of two out of each other's cache sets.
+        let room = |words: usize| words.next_multiple_of(LINE) + LINE;
+        let starts = running_totals(buffers.words.iter().map(|&words| room(words)));
+        let place = |value: &Value| {
+            let among = |values: &[Value]| values.iter().position(|other| other == value);
+            let inner = buffers
+                .of(*value)
+                .map(|buffer| Place::Workspace { start: starts[buffer], words: graph.words(*value) });
+            (inner.or(among(&graph.inputs).map(Place::Input)).or(among(&graph.outputs).map(Place::Output)))
+                .expect("a node's operand is planned unless it is external")
+        };
+        let work: f64 = graph.nodes.iter().map(|node| graph.cost(node).work()).sum();
+        let most_tasks = steps.iter().map(|step| step.tasks).max().unwrap_or(1);
+        let words = |values: &[Value]| values.iter().map(|&value| graph.words(value)).collect();
+        let plan = Self {
+            threads: team.threads().min(most_tasks).min((work / WORK_PER_THREAD) as usize).max(1),
+            team,
+            ends: running_totals(steps.iter().map(|step| step.tasks))[1..].to_vec(),
+            input_words: words(&graph.inputs),
+            output_words: words(&graph.outputs),
+            value_words: starts[buffers.words.len()],
+            scratch_words: room(steps.iter().map(|step| step.scratch).max().unwrap_or(0).min(usize::MAX / 2)),
+            nodes: (graph.nodes.iter().zip(steps))
+                .map(|(node, step)| Bound {
+                    step,
+                    inputs: node.inputs.iter().map(place).collect(),
+                    outputs: node.outputs.iter().map(place).collect(),
+                })
+                .collect(),
+            idle: Mutex::default(),
+            poison: options.poison,
+        };
+        options.afford(graph, plan.workspace_words() as u64)?;
+        Ok(plan)
+    }
+
+    fn workspace_words(&self) -> usize {
+        self.scratch_words.saturating_mul(self.threads).saturating_add(self.value_words + LINE)
+    }
+
+    fn run_in(&self, workspace: &mut [f32], inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
+        assert!(inputs.iter().map(|input| input.len()).eq(self.input_words.iter().copied()));
+        assert_eq!(outputs.len(), self.output_words.len());
+        for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
+            make_room(output, words)?;
+            if self.poison {
+                output.resize(words, f32::NAN);
+                output.clear();
+            }
+        }
+        if self.poison {
+            workspace.fill(f32::NAN);
+        }
+        let aligned = workspace.as_ptr().align_offset(4 * LINE).min(LINE);
+        let (values, scratch) = workspace[aligned..].split_at_mut(self.value_words);
+        let memory = Memory {
+            inputs,
+            outputs: outputs.iter_mut().map(Vec::as_mut_ptr).zip(self.output_words.iter().copied()).collect(),
+            values: values.as_mut_ptr(),
+        };
+        let scratches = scratch.chunks_exact_mut(self.scratch_words).take(self.threads);
+        self.team
+            .run(&self.ends, scratches, |node, task, scratch| memory.run(&self.nodes[node], task, scratch));
+        for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
+            // SAFETY: the capacity was reserved above. Some node makes each of the graph's outputs, all
+            // of its tasks have run, and by `Kernel`'s contract they wrote every element.
+            unsafe { output.set_len(words) };
+        }
+        Ok(())
+    }
+}
+
+/// 0, and the sum up to each item.
+fn running_totals(items: impl Iterator<Item = usize>) -> Vec<usize> {
+    let mut totals = vec![0];
+    for item in items {
+        totals.push(totals[totals.len() - 1] + item);
+    }
+    totals
+}
+
+impl Plan for CpuPlan {
+    fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let (spare, words) = (idle().pop(), self.workspace_words());
+        let fresh = || bytemuck::try_zeroed_vec(words).ok();
+        let mut workspace = spare.or_else(fresh).ok_or_else(|| out_of_memory(words))?;
+        self.run_in(&mut workspace, inputs, outputs)?;
+        idle().push(workspace);
+        Ok(())
+    }
+
+    fn memory(&self) -> u64 {
+        4 * self.workspace_words() as u64
+    }
+}
+
+/// One run's memory, shared by its threads.
+struct Memory<'a> {
+    inputs: &'a [&'a [f32]],
+    outputs: Vec<(*mut f32, usize)>,
+    values: *mut f32,
+}
+
+// SAFETY: the pointers come from exclusive borrows that outlive the run. Threads use them only in
+// `Memory::run`, which says why they do not race.
+unsafe impl Sync for Memory<'_> {}
+
+impl Memory<'_> {
+    fn locate(&self, place: Place) -> (*mut f32, usize) {
+        match place {
+            Place::Input(index) => (self.inputs[index].as_ptr().cast_mut(), self.inputs[index].len()),
+            Place::Output(index) => self.outputs[index],
+            Place::Workspace { start, words } => (self.values.wrapping_add(start), words),
+        }
+    }
+
+    fn run(&self, node: &Bound, index: usize, scratch: &mut [f32]) {
+        let mut inputs: [&[f32]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
+        for (position, &place) in node.inputs.iter().enumerate() {
+            let (start, words) = self.locate(place);
+            // SAFETY: the place is in bounds, and was filled by the caller or by an earlier node, all of
+            // whose tasks `Team` has waited for. Only this node runs now, and `Buffers` keeps its
+            // outputs apart from its inputs, so nothing writes here.
+            inputs[position] = unsafe { std::slice::from_raw_parts(start, words) };
+        }
+        let outputs: [Output; MAX_OPERANDS] = std::array::from_fn(|position| {
+            let (start, words) =
+                node.outputs.get(position).map_or((self.values, 0), |&place| self.locate(place));
+            // SAFETY: a node's output is never one of the graph's inputs, so it is writable. `Buffers`
+            // gives it memory that no other live value has, and only this node's tasks run now.
+            unsafe { Output::new(start, words) }
+        });
+        let (inputs, outputs) = (&inputs[..node.inputs.len()], &outputs[..node.outputs.len()]);
+        (node.step.run)(Task { index, inputs, outputs, scratch });
+    }
+}

@@ -1,0 +1,89 @@
+//! Vector operations that several kernels need.
+
+use fearless_simd::prelude::*;
+
+/// The most lanes in any instruction set's vector.
+pub(super) const MAX_LANES: usize = 16;
+
+#[inline(always)]
+pub(super) fn splat<S: Simd>(simd: S, value: f32) -> S::f32s {
+    S::f32s::splat(simd, value)
+}
+
+/// 0, 1, 2, ...
+#[inline(always)]
+pub(super) fn iota<S: Simd>(simd: S) -> S::f32s {
+    S::f32s::from_fn(simd, |lane| lane as f32)
+}
+
+/// The vector at `at`, which must lie wholly in `values`.
+#[inline(always)]
+pub(super) fn load<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {
+    S::f32s::from_slice(simd, &values[at..at + S::f32s::LEN])
+}
+
+#[inline(always)]
+pub(super) fn store<S: Simd>(vector: S::f32s, values: &mut [f32], at: usize) {
+    vector.store_slice(&mut values[at..at + S::f32s::LEN]);
+}
+
+/// The vector at `at`, with zeros past the end of `values`.
+#[inline(always)]
+pub(super) fn load_or_zero<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {
+    match values.get(at..at + S::f32s::LEN) {
+        Some(whole) => S::f32s::from_slice(simd, whole),
+        None => load(simd, &tail(values, at), 0),
+    }
+}
+
+#[cold]
+fn tail(values: &[f32], at: usize) -> [f32; MAX_LANES] {
+    std::array::from_fn(|lane| values.get(at + lane).copied().unwrap_or(0.0))
+}
+
+/// `value` limited to `low..=high`. NaN gives `low`.
+#[inline(always)]
+pub(super) fn bound<S: Simd>(simd: S, value: S::f32s, low: f32, high: f32) -> S::f32s {
+    value.simd_gt(low).select(value, splat(simd, low)).min(high)
+}
+
+/// Interleaves `rows`, a power of two of vectors, so that reading them in order gives lane 0 of each,
+/// then lane 1 of each, and so on. With as many rows as lanes, that is a transposition.
+#[inline(always)]
+pub(super) fn interleave<S: Simd>(mut vectors: [S::f32s; MAX_LANES], rows: usize) -> [S::f32s; MAX_LANES] {
+    for _ in 0..rows.ilog2() {
+        let before = vectors;
+        for pair in 0..rows / 2 {
+            (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + rows / 2]);
+        }
+    }
+    vectors
+}
+
+/// Walks an image's pixels in row-major order, a vector at a time.
+#[derive(Clone, Copy)]
+pub(super) struct Cursor {
+    x: usize,
+    y: usize,
+    width: usize,
+}
+
+impl Cursor {
+    #[inline(always)]
+    pub fn new(pixel: usize, width: usize) -> Self {
+        Self { x: pixel % width, y: pixel / width, width }
+    }
+
+    /// The next vector's `[x, y]`.
+    #[inline(always)]
+    pub fn advance<S: Simd>(&mut self, simd: S) -> [S::f32s; 2] {
+        let (mut x, mut y) = (iota(simd) + self.x as i32 as f32, splat(simd, self.y as i32 as f32));
+        self.x += S::f32s::LEN;
+        if self.x >= self.width {
+            let rows = ((x + 0.5) / self.width as f32).floor();
+            (x, y) = (x - rows * self.width as f32, y + rows);
+            (self.x, self.y) = (self.x % self.width, self.y + self.x / self.width);
+        }
+        [x, y]
+    }
+}

@@ -1,0 +1,40 @@
+//! Turns everything that can go wrong inside wgpu into an [`Error`].
+
+use std::panic::{self, AssertUnwindSafe};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// Runs `work` under error scopes, which leaves the device's own handlers to whoever owns it.
+pub(super) fn guarded<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+    without_panic(|| {
+        // Popped in reverse. Lack of memory goes first, since it causes the others.
+        let validation = device.push_error_scope(Validation);
+        let internal = device.push_error_scope(Internal);
+        let memory = device.push_error_scope(OutOfMemory);
+        let result = work();
+        let caught = [memory, internal, validation].map(|scope| pollster::block_on(scope.pop()));
+        match caught.into_iter().flatten().next() {
+            None => result,
+            Some(wgpu::Error::OutOfMemory { .. }) => {
+                Err(Error::new(ErrorKind::OutOfMemory, "the GPU is out of memory")
+                    .with_help("use smaller inputs, or the `cpu` backend"))
+            }
+            Some(error) => Err(failed(error)),
+        }
+    })
+}
+
+/// wgpu panics when some calls meet a lost device. The device is not trusted again after that.
+pub(super) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str);
+        Err(failed(text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no reason given")))
+    })
+}
+
+pub(super) fn failed(cause: impl ToString) -> Error {
+    let cause = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
+    Error::device(format!("the GPU failed or was lost: {cause}"))
+        .with_help("update the graphics driver, or use the `cpu` backend")
+}

@@ -1,0 +1,74 @@
+//! Compiled shaders, kept for as long as their device.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::guard::guarded;
+use crate::error::Result;
+use crate::kernels::program::{Interface, Program};
+
+pub(super) struct Pipeline {
+    pub raw: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+    pub interface: Interface,
+}
+
+#[derive(Default)]
+pub(super) struct Pipelines(Mutex<HashMap<Program, Arc<Pipeline>>>);
+
+impl Pipelines {
+    pub fn get(&self, device: &wgpu::Device, program: &Program) -> Result<Arc<Pipeline>> {
+        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pipeline) = known.get(program) {
+            return Ok(pipeline.clone());
+        }
+        // Under its own guard, so that an invalid pipeline is never kept.
+        let pipeline = Arc::new(guarded(device, || build(device, program))?);
+        known.insert(program.clone(), pipeline.clone());
+        Ok(pipeline)
+    }
+}
+
+fn build(device: &wgpu::Device, program: &Program) -> Result<Pipeline> {
+    let label = Some(program.source.name);
+    let (module, interface) = program.parse()?;
+    let descriptor =
+        wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Naga(Cow::Owned(module)) };
+    // A counter in every loop would stop drivers from unrolling the register tiles.
+    let checks =
+        wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
+    // SAFETY: bounds checks stay on, so the one duty left to us is that every loop ends. Each loop in
+    // `shaders/` counts up to a constant or to a size from the host; none depends on a tensor's values.
+    let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
+
+    let entry = |binding, ty| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
+        count: None,
+    };
+    let mut entries = vec![entry(0, wgpu::BufferBindingType::Uniform)];
+    entries.extend((interface.storage.iter()).map(|storage| {
+        entry(storage.binding, wgpu::BufferBindingType::Storage { read_only: !storage.writable })
+    }));
+    let layout =
+        device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+    let raw = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+        label,
+        layout: Some(&device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &[Some(&layout)],
+            immediate_size: 0,
+        })),
+        module: &module,
+        entry_point: Some("main"),
+        // Kernels write all of their workgroup memory before they read it.
+        compilation_options: wgpu::PipelineCompilationOptions {
+            zero_initialize_workgroup_memory: false,
+            ..Default::default()
+        },
+        cache: None,
+    });
+    Ok(Pipeline { raw, layout, interface })
+}

@@ -1,0 +1,259 @@
+//! A recording with its buffers and bind groups, and how it is submitted.
+
+use std::num::NonZeroU64;
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use wgpu::BufferUsages as Usage;
+
+use super::Gpu;
+use super::guard::{failed, guarded};
+use super::pipeline::Pipeline;
+use crate::backend::{Plan, make_room};
+use crate::error::Result;
+use crate::kernels::program::named;
+use crate::kernels::{Dispatch, Recording, Slice, Step};
+
+/// One submission is sized to take a fraction of a second. After this long, the driver has hung.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// The room for one dispatch's uniforms, and a multiple of every driver's alignment.
+const UNIFORM_WORDS: usize = 128;
+
+pub(super) struct GpuPlan {
+    device: wgpu::Device,
+    queue: wgpu::Queue,
+    buffers: Vec<wgpu::Buffer>,
+    /// Each input and output, with the buffer through which the host reaches it. Those of the inputs
+    /// are mapped between runs, and those of the outputs are not.
+    inputs: Vec<(Slice, wgpu::Buffer)>,
+    outputs: Vec<(Slice, wgpu::Buffer)>,
+    submissions: Vec<Vec<Command>>,
+    poison: bool,
+    words: u64,
+    /// Runs take turns, since they share the buffers.
+    turn: Mutex<()>,
+}
+
+enum Command {
+    Dispatch { pipeline: Arc<Pipeline>, bindings: wgpu::BindGroup, grid: [u32; 2] },
+    Copy { from: Slice, to: Slice },
+}
+
+/// What a plan for `recording` allocates.
+pub(super) fn words(recording: &Recording) -> u64 {
+    let staged = recording.inputs.iter().chain(&recording.outputs).map(|slice| slice.words.len());
+    recording.buffers.iter().copied().chain(staged).map(|words| words as u64).sum()
+}
+
+fn bytes(words: usize) -> u64 {
+    4 * words as u64
+}
+
+impl GpuPlan {
+    pub fn new(gpu: &Gpu, recording: &Recording, poison: bool) -> Result<Self> {
+        let buffer = |words: usize, usage: Usage| {
+            gpu.device.create_buffer(&wgpu::BufferDescriptor {
+                label: None,
+                size: bytes(words.max(4)),
+                usage,
+                mapped_at_creation: usage.contains(Usage::MAP_WRITE),
+            })
+        };
+        let staged = |slices: &[Slice], usage| {
+            slices.iter().map(|slice| (slice.clone(), buffer(slice.words.len(), usage))).collect()
+        };
+        let storage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
+        let mut plan = Self {
+            device: gpu.device.clone(),
+            queue: gpu.queue.clone(),
+            buffers: recording.buffers.iter().map(|&words| buffer(words, storage)).collect(),
+            inputs: staged(&recording.inputs, Usage::MAP_WRITE | Usage::COPY_SRC),
+            outputs: staged(&recording.outputs, Usage::MAP_READ | Usage::COPY_DST),
+            submissions: Vec::new(),
+            poison,
+            words: words(recording),
+            turn: Mutex::new(()),
+        };
+
+        let dispatches = recording.steps.iter().filter(|step| matches!(step, Step::Dispatch(_))).count();
+        let uniform_buffer = buffer(dispatches * UNIFORM_WORDS, Usage::UNIFORM | Usage::COPY_DST);
+        let mut uniforms = Vec::new();
+        let (mut submission, mut work) = (Vec::new(), 0.0);
+        for step in &recording.steps {
+            let command = match step {
+                Step::Copy { from, to } => Command::Copy { from: from.clone(), to: to.clone() },
+                Step::Dispatch(dispatch) => {
+                    work += dispatch.work;
+                    if work > gpu.target.work_cap {
+                        plan.submissions.push(std::mem::take(&mut submission));
+                        work = dispatch.work;
+                    }
+                    plan.bind(gpu, dispatch, &uniform_buffer, &mut uniforms)?
+                }
+            };
+            submission.push(command);
+        }
+        plan.submissions.push(submission);
+        gpu.queue.write_buffer(&uniform_buffer, 0, bytemuck::cast_slice(&uniforms));
+        Ok(plan)
+    }
+
+    /// Appends the dispatch's block to `uniforms`, the future content of `uniform_buffer`.
+    fn bind(
+        &self,
+        gpu: &Gpu,
+        dispatch: &Dispatch,
+        uniform_buffer: &wgpu::Buffer,
+        uniforms: &mut Vec<u32>,
+    ) -> Result<Command> {
+        let pipeline = gpu.pipelines.get(&gpu.device, &dispatch.program)?;
+        let entry = |binding, buffer, start, words| wgpu::BindGroupEntry {
+            binding,
+            resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
+                buffer,
+                offset: bytes(start),
+                size: NonZeroU64::new(bytes(words)),
+            }),
+        };
+        let start = uniforms.len();
+        uniforms.extend(pipeline.interface.encode(&dispatch.uniforms)?);
+        uniforms.resize(start + UNIFORM_WORDS, 0);
+        let mut entries = vec![entry(0, uniform_buffer, start, UNIFORM_WORDS)];
+        for storage in &pipeline.interface.storage {
+            let Slice { buffer, words } = named(&dispatch.bindings, &storage.name)?;
+            entries.push(entry(storage.binding, &self.buffers[*buffer], words.start, words.len()));
+        }
+        let descriptor =
+            wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
+        Ok(Command::Dispatch {
+            bindings: gpu.device.create_bind_group(&descriptor),
+            pipeline,
+            grid: dispatch.grid,
+        })
+    }
+
+    fn encoder(&self) -> wgpu::CommandEncoder {
+        self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
+    }
+
+    fn upload(&self, inputs: &[&[f32]]) -> Result<wgpu::CommandEncoder> {
+        if self.poison {
+            for buffer in &self.buffers {
+                self.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
+            }
+        }
+        let mut encoder = self.encoder();
+        for ((slice, staging), values) in self.inputs.iter().zip(inputs) {
+            let size = bytes(values.len());
+            staging
+                .get_mapped_range_mut(..size)
+                .map_err(failed)?
+                .copy_from_slice(bytemuck::cast_slice(values));
+            staging.unmap();
+            encoder.copy_buffer_to_buffer(
+                staging,
+                0,
+                &self.buffers[slice.buffer],
+                bytes(slice.words.start),
+                size,
+            );
+        }
+        Ok(encoder)
+    }
+
+    fn encode(&self, encoder: &mut wgpu::CommandEncoder, commands: &[Command]) {
+        let is_dispatch = |command: &Command| matches!(command, Command::Dispatch { .. });
+        for run in commands.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
+            if let [Command::Copy { from, to }] = run {
+                let (source, target) = (&self.buffers[from.buffer], &self.buffers[to.buffer]);
+                let (start, size) = (bytes(from.words.start), bytes(from.words.len()));
+                encoder.copy_buffer_to_buffer(source, start, target, bytes(to.words.start), size);
+                continue;
+            }
+            let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
+            for command in run {
+                if let Command::Dispatch { pipeline, bindings, grid } = command {
+                    pass.set_pipeline(&pipeline.raw);
+                    pass.set_bind_group(0, bindings, &[]);
+                    pass.dispatch_workgroups(grid[0], grid[1], 1);
+                }
+            }
+        }
+    }
+
+    /// Submits everything, keeping one submission queued behind the one that runs.
+    fn submit(&self, mut encoder: wgpu::CommandEncoder, times: usize) -> Result<()> {
+        let mut running = None;
+        for _ in 0..times {
+            for (index, commands) in self.submissions.iter().enumerate() {
+                if index > 0 {
+                    let full = std::mem::replace(&mut encoder, self.encoder());
+                    if let Some(earlier) = running.replace(self.send(full)?) {
+                        self.wait(Some(earlier))?;
+                    }
+                }
+                self.encode(&mut encoder, commands);
+            }
+        }
+        for (slice, staging) in &self.outputs {
+            let (start, size) = (bytes(slice.words.start), bytes(slice.words.len()));
+            encoder.copy_buffer_to_buffer(&self.buffers[slice.buffer], start, staging, 0, size);
+        }
+        self.send(encoder).map(drop)
+    }
+
+    fn send(&self, encoder: wgpu::CommandEncoder) -> Result<wgpu::SubmissionIndex> {
+        self.queue.submit([encoder.finish()]).ok_or_else(|| failed("it refused a submission"))
+    }
+
+    fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+        self.device
+            .poll(wgpu::PollType::Wait { submission_index, timeout: Some(PATIENCE) })
+            .map_err(failed)?;
+        Ok(())
+    }
+
+    /// A lost device is noticed here at the latest: its dispatches report nothing, but mapping fails.
+    fn download(&self, outputs: &mut [Vec<f32>]) -> Result<()> {
+        let (sender, mapped) = mpsc::channel();
+        for (staged, mode) in [(&self.inputs, wgpu::MapMode::Write), (&self.outputs, wgpu::MapMode::Read)] {
+            for (_, staging) in staged {
+                let sender = sender.clone();
+                // The receiver is gone only if the run has already failed.
+                staging.map_async(mode, .., move |result| drop(sender.send(result)));
+            }
+        }
+        drop(sender);
+        self.wait(None)?;
+        for _ in 0..self.inputs.len() + self.outputs.len() {
+            mapped.recv_timeout(PATIENCE).map_err(failed)?.map_err(failed)?;
+        }
+        let copied = self.outputs.iter().zip(outputs).try_for_each(|((slice, staging), output)| {
+            make_room(output, slice.words.len())?;
+            let view = staging.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
+            output.extend_from_slice(bytemuck::try_cast_slice(&view).map_err(failed)?);
+            Ok(())
+        });
+        self.outputs.iter().for_each(|(_, staging)| staging.unmap());
+        copied
+    }
+}
+
+impl Plan for GpuPlan {
+    fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
+        self.repeat(inputs, outputs, 1)
+    }
+
+    fn repeat(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], times: usize) -> Result<()> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        guarded(&self.device, || {
+            self.submit(self.upload(inputs)?, times)?;
+            self.download(outputs)
+        })
+    }
+
+    fn memory(&self) -> u64 {
+        4 * self.words
+    }
+}

@@ -1,0 +1,45 @@
+//! Everything that depends on who made the driver, each with its reason.
+
+use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
+use crate::kernels::target::Target;
+
+/// Software drivers. Through GL or a virtual machine, they may claim to be something else.
+const SOFTWARE: [&str; 5] = ["llvmpipe", "softpipe", "swiftshader", "basic render", "software rasterizer"];
+
+pub(super) fn kind(about: &wgpu::AdapterInfo) -> DeviceKind {
+    let name = about.name.to_lowercase();
+    match about.device_type {
+        _ if SOFTWARE.iter().any(|software| name.contains(software)) => DeviceKind::Software,
+        wgpu::DeviceType::Cpu => DeviceKind::Software,
+        wgpu::DeviceType::DiscreteGpu => DeviceKind::Discrete,
+        wgpu::DeviceType::IntegratedGpu => DeviceKind::Integrated,
+        wgpu::DeviceType::VirtualGpu | wgpu::DeviceType::Other => DeviceKind::OtherGpu,
+    }
+}
+
+pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
+    // Shaders address bytes with 32 bits, which some drivers treat as signed.
+    let words = |bytes: u64| (bytes.min(i32::MAX as u64) / 4) as usize;
+    Target {
+        binding_words: words(limits.max_storage_buffer_binding_size),
+        buffer_words: usize::try_from(limits.max_buffer_size / 4).unwrap_or(usize::MAX),
+        // A binding of vec4s must start on one.
+        align_words: (limits.min_storage_buffer_offset_alignment as usize / 4).max(4),
+        grid_side: limits.max_compute_workgroups_per_dimension.min(65_535) as usize,
+        threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x)
+            as usize,
+        shared_bytes: limits.max_compute_workgroup_storage_size as usize,
+        loop_cap: if caps_loops(info) { 65_535 } else { usize::MAX },
+        // Even the slowest cards of the last decade do this in a tenth of a second.
+        work_cap: if info.kind == DeviceKind::Discrete { 5e10 } else { Target::WEBGPU.work_cap },
+        software: info.kind == DeviceKind::Software,
+    }
+}
+
+/// llvmpipe silently ends an invocation's loops after 65,535 iterations. Mesa 22 does, on Vulkan and
+/// GL; Mesa 26 on Vulkan does not. Whatever has not been seen to be free of the cap is assumed to have it.
+fn caps_loops(info: &DeviceInfo) -> bool {
+    let mesa =
+        info.driver.split_once("Mesa ").and_then(|(_, version)| version.split('.').next()?.parse().ok());
+    info.name.contains("llvmpipe") && !(info.backend == Backend::Vulkan && mesa >= Some(26_u32))
+}

@@ -1,0 +1,137 @@
+//! The command line's grammar and help.
+
+use std::path::PathBuf;
+
+use anywarp::{Backend, DeviceOptions};
+use clap::{Args, Parser, Subcommand};
+
+/// Optical flow on any GPU or CPU.
+#[derive(Parser)]
+#[command(name = "anywarp", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Measure a flow file against the true flow
+    Eval(Eval),
+    /// Convert a flow file to another format, or to a picture
+    Convert(Convert),
+    /// List the devices, and say which one `auto` picks
+    Devices(Compute),
+    /// Check every operator and kernel variant on every device
+    Parity(Parity),
+}
+
+#[derive(Args)]
+pub struct Eval {
+    /// The estimated flow: .flo, KITTI .png, .pfm or .npy
+    pub estimate: PathBuf,
+    /// The true flow; its unknown pixels are left out
+    pub truth: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Convert {
+    /// A flow file: .flo, KITTI .png, .pfm or .npy
+    #[arg(value_name = "IN")]
+    pub input: PathBuf,
+    /// The file to write: .flo, .kitti.png, .pfm, .npy, or .png for a picture
+    #[arg(value_name = "OUT")]
+    pub output: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Parity {
+    /// Run the stored cases DIR/<op>/<case>.safetensors instead of the built-in ones
+    pub dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+/// The flags of every command that computes.
+#[derive(Args)]
+#[command(next_help_heading = "Device")]
+pub struct Compute {
+    /// auto, cpu, wgpu, vulkan, metal, dx12 or gl [default: auto]
+    #[arg(long, env = "ANYWARP_BACKEND", value_name = "NAME", value_parser = backend, hide_env_values = true)]
+    backend: Option<anywarp::Result<Backend>>,
+
+    /// An index from `anywarp devices`, or a part of a device's name
+    #[arg(long, env = "ANYWARP_DEVICE", value_name = "INDEX|NAME", hide_env_values = true)]
+    device: Option<String>,
+
+    /// Threads for the CPU backend [default: one for each physical core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+
+    /// Refuse a job that needs more, such as 512M or 4G [default: 3/4 of the machine's]
+    #[arg(long, value_name = "SIZE", value_parser = bytes)]
+    max_memory: Option<u64>,
+}
+
+impl Compute {
+    pub fn options(&self) -> anywarp::Result<DeviceOptions> {
+        let mut options = DeviceOptions::new().backend(self.backend.clone().transpose()?.unwrap_or_default());
+        if let Some(device) = self.device.as_ref().filter(|device| !device.trim().is_empty()) {
+            options = options.device(device);
+        }
+        if let Some(threads) = self.threads {
+            options = options.threads(threads.into());
+        }
+        if let Some(bytes) = self.max_memory {
+            options = options.max_memory(bytes);
+        }
+        Ok(options)
+    }
+}
+
+/// An unknown name is misuse, which is the outer error. A backend that exists but is not here is a
+/// failure like any other, which is the inner one.
+fn backend(text: &str) -> anywarp::Result<anywarp::Result<Backend>> {
+    match if text.trim().is_empty() { Ok(Backend::Auto) } else { text.parse() } {
+        Err(error) if error.kind() == anywarp::ErrorKind::InvalidInput => Err(error),
+        parsed => Ok(parsed),
+    }
+}
+
+/// Bytes, or a number with K, M, G or T as powers of 1024; `B` or `iB` may follow.
+fn bytes(text: &str) -> Result<u64, &'static str> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit = unit.strip_suffix("ib").or(unit.strip_suffix('b')).unwrap_or(unit);
+    let power = ["", "k", "m", "g", "t"].iter().position(|known| *known == unit);
+    let size = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .zip(power)
+        .map(|(number, power)| number * 1024_f64.powi(power as i32));
+    size.filter(|&size| size >= 1.0).map(|size| size as u64).ok_or("give a size such as 512M, 1.5G or 2GiB")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn sizes_are_read_as_people_write_them() {
+        for (text, expected) in [
+            ("4096", Some(4096)),
+            ("512M", Some(512 << 20)),
+            (" 1.5 gb", Some(3 << 29)),
+            ("2GiB", Some(2 << 30)),
+            ("1,5G", None),
+            ("0", None),
+            ("-1G", None),
+            ("inf", None),
+            ("4 gigs", None),
+        ] {
+            assert_eq!(super::bytes(text).ok(), expected, "{text:?}");
+        }
+    }
+}

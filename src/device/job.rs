@@ -1,0 +1,75 @@
+//! A compiled graph that moves to another device when its own fails, and a cache of them.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::ladder::{Ladder, Placed};
+use crate::backend::Engine;
+use crate::backend::info::DeviceInfo;
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::op::Op;
+
+pub(crate) struct Job {
+    pub graph: Graph,
+    placed: Mutex<Arc<Placed>>,
+}
+
+impl Job {
+    pub(super) fn new(ladder: &Ladder, graph: Graph, first_choice: Arc<dyn Engine>) -> Result<Self> {
+        Ok(Self { placed: Mutex::new(Arc::new(ladder.place(&graph, first_choice)?)), graph })
+    }
+
+    fn placed(&self) -> Arc<Placed> {
+        self.placed.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// The device that it is on now.
+    pub fn device(&self) -> DeviceInfo {
+        self.placed().engine.info().clone()
+    }
+
+    pub(super) fn run(&self, ladder: &Ladder, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
+        let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
+        let (mut placed, mut passed_over) = (self.placed(), Vec::new());
+        while let Err(error) = placed.plan.run(inputs, &mut outputs) {
+            ladder.step_down(&placed.engine, error)?;
+            passed_over.push(placed.engine.clone());
+            placed = Arc::new(ladder.place(&self.graph, ladder.best(&passed_over))?);
+            *self.placed.lock().unwrap_or_else(PoisonError::into_inner) = placed.clone();
+        }
+        Ok(outputs)
+    }
+}
+
+/// The jobs of single operators, most recently used last.
+#[derive(Default)]
+pub(super) struct Cache(Mutex<Vec<Arc<Job>>>);
+
+impl Cache {
+    /// More than the distinct operator calls in one pass of a network.
+    const JOBS: usize = 64;
+    /// The latest job is kept even if it alone holds more.
+    const BYTES: u64 = 1 << 29;
+
+    pub fn find(&self, op: Op, shapes: &[&[usize]]) -> Option<Arc<Job>> {
+        let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let same = |Job { graph, .. }: &Job| {
+            graph.nodes[0].op == op
+                && graph.inputs.iter().map(|&input| graph.shape(input)).eq(shapes.iter().copied())
+        };
+        let position = jobs.iter().rposition(|job| same(job))?;
+        jobs[position..].rotate_left(1);
+        jobs.last().cloned()
+    }
+
+    pub fn insert(&self, job: Job) -> Arc<Job> {
+        let job = Arc::new(job);
+        let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        jobs.push(job.clone());
+        let bytes = |jobs: &[Arc<Job>]| jobs.iter().map(|job| job.placed().plan.memory()).sum::<u64>();
+        while jobs.len() > Self::JOBS || (jobs.len() > 1 && bytes(&jobs) > Self::BYTES) {
+            jobs.remove(0);
+        }
+        job
+    }
+}

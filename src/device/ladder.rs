@@ -1,0 +1,142 @@
+//! The devices that a job may run on, best first, and the way down when one fails.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::{DeviceOptions, survey};
+use crate::backend::cpu::Cpu;
+use crate::backend::info::{DeviceInfo, DeviceKind};
+use crate::backend::{Compile, Engine, Plan};
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::Graph;
+use crate::op::Cost;
+use crate::parity::self_check;
+
+/// A device, and how to open it.
+pub(crate) type Rung = (DeviceInfo, Box<dyn FnOnce() -> Result<Arc<dyn Engine>> + Send>);
+
+pub(crate) struct Ladder {
+    /// The bottom rung, whose errors are the caller's: the CPU, or the device that the caller named.
+    floor: Arc<dyn Engine>,
+    /// The GPUs above it. Looking for them takes long, so it waits until one is needed.
+    above: Mutex<Option<Gpus>>,
+    threads: usize,
+    budget: u64,
+}
+
+#[derive(Default)]
+struct Gpus {
+    trusted: Vec<Arc<dyn Engine>>,
+    untried: VecDeque<Rung>,
+}
+
+/// A plan and the device that it runs on.
+pub(super) struct Placed {
+    pub engine: Arc<dyn Engine>,
+    pub plan: Box<dyn Plan>,
+}
+
+impl Ladder {
+    pub fn open(options: &DeviceOptions) -> Result<Self> {
+        let cpu = Cpu::open(options.threads)?;
+        let threads = cpu.threads();
+        if options.is_automatic() {
+            return Ok(Self {
+                floor: Arc::new(cpu),
+                above: Mutex::new(None),
+                threads,
+                budget: options.budget(),
+            });
+        }
+        let found = survey::matching(options)?.swap_remove(0);
+        let floor = match found.adapter {
+            Some(_) => found.open(options).and_then(checked).map_err(|error| error.within(&found.info))?,
+            None => Arc::new(cpu),
+        };
+        Ok(Self { floor, above: Mutex::new(Some(Gpus::default())), threads, budget: options.budget() })
+    }
+
+    /// A ladder of given devices, for tests.
+    pub fn of(floor: Arc<dyn Engine>, above: Vec<Rung>) -> Self {
+        let above = Mutex::new(Some(Gpus { trusted: Vec::new(), untried: above.into() }));
+        Self { floor, above, threads: 1, budget: u64::MAX }
+    }
+
+    /// The best device that passes its self-check and is not among `passed_over`.
+    pub fn best(&self, passed_over: &[Arc<dyn Engine>]) -> Arc<dyn Engine> {
+        let mut above = self.above.lock().unwrap_or_else(PoisonError::into_inner);
+        let gpus = above.get_or_insert_with(|| {
+            let rung = |found: survey::Found| -> Rung {
+                (found.info.clone(), Box::new(move || found.open(&DeviceOptions::new())))
+            };
+            Gpus { trusted: Vec::new(), untried: survey::gpus().into_iter().map(rung).collect() }
+        });
+        loop {
+            let is_fresh =
+                |engine: &&Arc<dyn Engine>| !passed_over.iter().any(|other| Arc::ptr_eq(engine, other));
+            if let Some(engine) = gpus.trusted.iter().find(is_fresh) {
+                return engine.clone();
+            }
+            let Some((info, open)) = gpus.untried.pop_front() else { return self.floor.clone() };
+            match open().and_then(checked) {
+                Ok(engine) => gpus.trusted.push(engine),
+                Err(error) => log::warn!("not using {info}: {}", error.cause()),
+            }
+        }
+    }
+
+    /// The device for one operator whose operands are in host memory.
+    pub(super) fn for_host_data(&self, cost: Cost) -> Arc<dyn Engine> {
+        let best = gpu_pays(cost, DeviceKind::Discrete, self.threads).then(|| self.best(&[]));
+        best.filter(|engine| gpu_pays(cost, engine.info().kind, self.threads))
+            .unwrap_or_else(|| self.floor.clone())
+    }
+
+    /// Compiles for `engine` or, if that declines, for the next that accepts.
+    pub(super) fn place(&self, graph: &Graph, mut engine: Arc<dyn Engine>) -> Result<Placed> {
+        let mut passed_over = Vec::new();
+        loop {
+            match engine.compile(graph, &Compile { variant: None, poison: false, budget: self.budget }) {
+                Ok(plan) => return Ok(Placed { engine, plan }),
+                Err(error) => self.step_down(&engine, error)?,
+            }
+            passed_over.push(engine);
+            engine = self.best(&passed_over);
+        }
+    }
+
+    /// Reports that `engine` failed a job, which is an error only at the bottom. A device that misbehaved
+    /// is dropped for good; one that was merely too small stays for other jobs.
+    pub(super) fn step_down(&self, engine: &Arc<dyn Engine>, error: Error) -> Result<()> {
+        if Arc::ptr_eq(engine, &self.floor) {
+            return Err(match error.kind() {
+                ErrorKind::Unsupported => {
+                    error.within(engine.info()).with_help("use the `cpu` or `auto` backend")
+                }
+                _ => error.within(engine.info()),
+            });
+        }
+        log::warn!("moving on from {}: {}", engine.info(), error.cause());
+        if error.kind() == ErrorKind::Device
+            && let Some(gpus) = self.above.lock().unwrap_or_else(PoisonError::into_inner).as_mut()
+        {
+            gpus.trusted.retain(|other| !Arc::ptr_eq(engine, other));
+        }
+        Ok(())
+    }
+}
+
+fn checked(engine: Arc<dyn Engine>) -> Result<Arc<dyn Engine>> {
+    self_check(engine.as_ref())?;
+    Ok(engine)
+}
+
+/// Whether a GPU would finish first, transfers included. The rates are those of ordinary hardware.
+fn gpu_pays(cost: Cost, kind: DeviceKind, threads: usize) -> bool {
+    const CORE_FLOPS: f64 = 5e10;
+    const TRANSFER_BYTES_PER_SECOND: f64 = 5e9;
+    const ROUND_TRIP_SECONDS: f64 = 3e-4;
+    let gpu_flops = if kind == DeviceKind::Discrete { 4e12 } else { 4e11 };
+    let on_gpu = ROUND_TRIP_SECONDS + cost.bytes / TRANSFER_BYTES_PER_SECOND + cost.flops / gpu_flops;
+    on_gpu < cost.flops / (CORE_FLOPS * threads as f64)
+}

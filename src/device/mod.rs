@@ -1,0 +1,122 @@
+//! The handle through which users compute.
+
+mod job;
+pub(crate) mod ladder;
+mod operators;
+mod options;
+pub(crate) mod survey;
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::backend::info::{Backend, DeviceInfo};
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::op::Op;
+use crate::tensor::{Tensor, TensorView};
+use job::Cache;
+pub(crate) use job::Job;
+use ladder::Ladder;
+pub use options::DeviceOptions;
+
+/// Where operators and flow are computed: one device, or under [`Backend::Auto`] the best that works.
+///
+/// Open it once and keep it, since it caches compiled kernels and working memory. Clones share all of
+/// that, and any number of threads may use it at once.
+///
+/// ```
+/// use anywarp::{Device, Tensor};
+///
+/// let device = Device::auto()?;
+/// let norms = device.channelnorm(&Tensor::new([1, 2, 1, 2], vec![3.0, 5.0, 4.0, 12.0])?)?;
+/// assert_eq!(norms.as_slice(), [5.0, 13.0]);
+/// # Ok::<(), anywarp::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Every operator fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) for shapes or parameters
+/// that do not fit together, and with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) above the
+/// [budget](DeviceOptions::max_memory). On a GPU that was asked for by name, it may also fail with
+/// [`Unsupported`](crate::ErrorKind::Unsupported) or [`Device`](crate::ErrorKind::Device). Under `auto`,
+/// those log a warning and move on to the next device.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    ladder: Ladder,
+    cache: Cache,
+}
+
+impl Device {
+    /// The best GPU that passes a self-check, or else the CPU. An operator that would spend longer on
+    /// transfers than it saves stays on the CPU, and no GPU is opened until something needs one.
+    pub fn auto() -> Result<Self> {
+        Self::open(&DeviceOptions::new())
+    }
+
+    /// The CPU backend. It loads no graphics driver.
+    pub fn cpu() -> Result<Self> {
+        Self::open(&DeviceOptions::new().backend(Backend::Cpu))
+    }
+
+    /// The device that `options` describe.
+    ///
+    /// # Errors
+    ///
+    /// [`Device`](crate::ErrorKind::Device) if a backend or device was named and is missing, or fails
+    /// its self-check.
+    pub fn open(options: &DeviceOptions) -> Result<Self> {
+        Ladder::open(options).map(Self::on)
+    }
+
+    pub(crate) fn on(ladder: Ladder) -> Self {
+        Self(Arc::new(Shared { ladder, cache: Cache::default() }))
+    }
+
+    /// Every device on this machine, in order of preference: GPUs, the CPU, then software drivers.
+    /// A card appears once for each API that drives it.
+    pub fn list() -> Vec<DeviceInfo> {
+        survey::all().into_iter().map(|found| found.info).collect()
+    }
+
+    /// The device that large jobs go to. Under `auto`, asking opens and checks it.
+    pub fn info(&self) -> DeviceInfo {
+        self.0.ladder.best(&[]).info().clone()
+    }
+
+    /// Compiles a whole network for the best device.
+    pub(crate) fn prepare(&self, graph: Graph) -> Result<Job> {
+        Job::new(&self.0.ladder, graph, self.0.ladder.best(&[]))
+    }
+
+    pub(crate) fn run(&self, job: &Job, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
+        job.run(&self.0.ladder, inputs)
+    }
+
+    /// Runs an operator that has one output, as a cached graph of one node.
+    pub(crate) fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
+        let Shared { ladder, cache } = &*self.0;
+        let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
+        let job = match cache.find(op, &shapes) {
+            Some(job) => job,
+            None => {
+                let graph = Graph::single(op, &shapes)?;
+                if graph.words(graph.outputs[0]) == 0 {
+                    return Tensor::new(graph.shape(graph.outputs[0]), Vec::new());
+                }
+                let engine = ladder.for_host_data(graph.cost(&graph.nodes[0]));
+                cache.insert(Job::new(ladder, graph, engine).map_err(|error| error.within(op.name()))?)
+            }
+        };
+        let values: Vec<&[f32]> = inputs.iter().map(TensorView::as_slice).collect();
+        let mut outputs = self.run(&job, &values).map_err(|error| error.within(op.name()))?;
+        Tensor::new(job.graph.shape(job.graph.outputs[0]), outputs.swap_remove(0))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device").finish_non_exhaustive()
+    }
+}

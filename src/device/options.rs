@@ -1,0 +1,89 @@
+//! What a caller may say about the device to open.
+
+use crate::backend::info::Backend;
+use crate::error::Result;
+
+/// How to choose and use a [`Device`](crate::Device).
+///
+/// ```
+/// use anywarp::{Backend, Device, DeviceOptions};
+///
+/// let options = DeviceOptions::new().backend(Backend::Cpu).threads(2).max_memory(1 << 30);
+/// assert_eq!(Device::open(&options)?.info().backend, Backend::Cpu);
+/// # Ok::<(), anywarp::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct DeviceOptions {
+    pub(crate) backend: Backend,
+    pub(crate) device: Option<String>,
+    pub(crate) threads: Option<usize>,
+    pub(crate) max_memory: Option<u64>,
+}
+
+impl DeviceOptions {
+    /// [`Backend::Auto`], with the default threads and memory budget. The environment is not read.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Takes the backend from `ANYWARP_BACKEND` and the device from `ANYWARP_DEVICE`, where they are set
+    /// and not empty.
+    ///
+    /// # Errors
+    ///
+    /// If `ANYWARP_BACKEND` names no backend.
+    pub fn from_env() -> Result<Self> {
+        let backend = variable("ANYWARP_BACKEND").map(|name| name.parse::<Backend>()).transpose();
+        let backend = backend.map_err(|error| error.within("ANYWARP_BACKEND"))?.unwrap_or_default();
+        Ok(Self { backend, device: variable("ANYWARP_DEVICE"), ..Self::default() })
+    }
+
+    /// Any backend but [`Backend::Auto`] is a demand: if it does not work, that is an error.
+    #[must_use]
+    pub fn backend(self, backend: Backend) -> Self {
+        Self { backend, ..self }
+    }
+
+    /// Demands one device: by its index in [`Device::list`](crate::Device::list), or by a part of its
+    /// name in any letter case.
+    #[must_use]
+    pub fn device(self, index_or_name: impl ToString) -> Self {
+        Self { device: Some(index_or_name.to_string()), ..self }
+    }
+
+    /// The CPU backend's threads, the calling one included. The default is one for each physical core.
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads: Some(threads), ..self }
+    }
+
+    /// The most bytes that one job may allocate. A larger job is refused before it starts. The default
+    /// is three quarters of the machine's memory, or of its container's.
+    #[must_use]
+    pub fn max_memory(self, bytes: u64) -> Self {
+        Self { max_memory: Some(bytes), ..self }
+    }
+
+    /// Whether the caller left the choice, and so any fallback, to us.
+    pub(crate) fn is_automatic(&self) -> bool {
+        self.backend == Backend::Auto && self.device.is_none()
+    }
+
+    pub(crate) fn budget(&self) -> u64 {
+        self.max_memory.unwrap_or_else(|| {
+            let mut system = sysinfo::System::new();
+            system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
+            match system.total_memory() {
+                // The system does not say; failed allocations are still reported.
+                0 => u64::MAX,
+                total => {
+                    system.cgroup_limits().map_or(total, |limits| limits.total_memory.min(total)) / 4 * 3
+                }
+            }
+        })
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    Some(std::env::var_os(name)?.to_string_lossy().trim().to_owned()).filter(|value| !value.is_empty())
+}

@@ -1,0 +1,87 @@
+//! A computation with static shapes, as a list of nodes in the order that they run.
+
+pub(crate) mod memory;
+pub(crate) mod passes;
+
+use crate::error::Result;
+use crate::op::layout::Layout;
+use crate::op::{Cost, Op};
+
+/// A tensor in a graph.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Value(pub usize);
+
+#[derive(Clone, Debug)]
+pub(crate) struct ValueInfo {
+    pub shape: Vec<usize>,
+    pub layout: Layout,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Node {
+    pub op: Op,
+    pub inputs: Vec<Value>,
+    pub outputs: Vec<Value>,
+}
+
+/// A graph is valid by construction: adding a node checks its parameters and shapes.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Graph {
+    pub values: Vec<ValueInfo>,
+    pub nodes: Vec<Node>,
+    pub inputs: Vec<Value>,
+    /// Distinct values, each made by a node.
+    pub outputs: Vec<Value>,
+}
+
+impl Graph {
+    /// The graph of one operator.
+    pub fn single(op: Op, shapes: &[&[usize]]) -> Result<Self> {
+        let mut graph = Self::default();
+        let inputs: Vec<Value> = shapes.iter().map(|shape| graph.input(shape)).collect();
+        graph.outputs = graph.node(op, &inputs)?;
+        Ok(graph)
+    }
+
+    pub fn input(&mut self, shape: &[usize]) -> Value {
+        let value = self.value(shape.to_vec(), Layout::RowMajor);
+        self.inputs.push(value);
+        value
+    }
+
+    /// Adds a node and gives its outputs.
+    pub fn node(&mut self, op: Op, inputs: &[Value]) -> Result<Vec<Value>> {
+        let shapes = op.output_shapes(&self.shapes(inputs))?;
+        let outputs: Vec<Value> =
+            shapes.into_iter().map(|shape| self.value(shape, Layout::RowMajor)).collect();
+        self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone() });
+        Ok(outputs)
+    }
+
+    fn value(&mut self, shape: Vec<usize>, layout: Layout) -> Value {
+        self.values.push(ValueInfo { shape, layout });
+        Value(self.values.len() - 1)
+    }
+
+    pub fn shape(&self, value: Value) -> &[usize] {
+        &self.values[value.0].shape
+    }
+
+    pub fn shapes(&self, values: &[Value]) -> Vec<&[usize]> {
+        values.iter().map(|&value| self.shape(value)).collect()
+    }
+
+    /// See [`Layout::storage`].
+    pub fn storage(&self, value: Value) -> [usize; 4] {
+        self.values[value.0].layout.storage(self.shape(value))
+    }
+
+    /// The 32-bit words that a value occupies, padding included.
+    pub fn words(&self, value: Value) -> usize {
+        self.storage(value).iter().product()
+    }
+
+    pub fn cost(&self, node: &Node) -> Cost {
+        node.op.cost(&self.shapes(&node.inputs), &self.shapes(&node.outputs))
+    }
+}

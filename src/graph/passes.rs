@@ -1,0 +1,76 @@
+//! Rewrites that leave a graph's results unchanged.
+
+use super::{Graph, Node, Value};
+use crate::op::Op;
+use crate::op::layout::Layout;
+
+impl Graph {
+    /// Drops the nodes that no output depends on.
+    pub fn prune(&mut self) {
+        let mut needed = vec![false; self.values.len()];
+        self.outputs.iter().for_each(|value| needed[value.0] = true);
+        self.nodes.reverse();
+        self.nodes.retain(|node| {
+            let keep = node.outputs.iter().any(|value| needed[value.0]);
+            node.inputs.iter().for_each(|value| needed[value.0] |= keep);
+            keep
+        });
+        self.nodes.reverse();
+    }
+
+    /// Gives each node its inputs in the layouts that `wanted` names, as `(input index, layout)`.
+    /// A value is repacked once for each layout, just before its first use.
+    pub fn with_layouts(&self, wanted: impl Fn(&Node) -> Vec<(usize, Layout)>) -> Self {
+        let mut graph = Self { nodes: Vec::new(), ..self.clone() };
+        let mut repacked: Vec<((Value, Layout), Value)> = Vec::new();
+        for node in &self.nodes {
+            let mut inputs = node.inputs.clone();
+            for (index, layout) in wanted(node) {
+                let source = inputs[index];
+                let known =
+                    repacked.iter().find(|(key, _)| *key == (source, layout)).map(|&(_, value)| value);
+                inputs[index] = known.unwrap_or_else(|| {
+                    let value = graph.value(self.shape(source).to_vec(), layout);
+                    graph.nodes.push(Node {
+                        op: Op::Repack(layout),
+                        inputs: vec![source],
+                        outputs: vec![value],
+                    });
+                    repacked.push(((source, layout), value));
+                    value
+                });
+            }
+            graph.nodes.push(Node { inputs, ..node.clone() });
+        }
+        graph
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::op::layout::Blocks;
+
+    fn two_norms() -> Graph {
+        let mut graph = Graph::single(Op::ChannelNorm, &[&[1, 3, 2, 2]]).unwrap();
+        graph.node(Op::ChannelNorm, &[graph.inputs[0]]).unwrap();
+        graph
+    }
+
+    #[test]
+    fn pruning_keeps_only_what_the_outputs_need() {
+        let mut graph = two_norms();
+        graph.prune();
+        assert_eq!(graph.nodes.len(), 1);
+        assert_eq!(graph.nodes[0].outputs, graph.outputs);
+    }
+
+    #[test]
+    fn two_readers_share_one_repacking() {
+        let layout = Layout::Channels(Blocks { segment: 3, lanes: 4 });
+        let graph = two_norms().with_layouts(|_| vec![(0, layout)]);
+        let ops: Vec<Op> = graph.nodes.iter().map(|node| node.op).collect();
+        assert_eq!(ops, [Op::Repack(layout), Op::ChannelNorm, Op::ChannelNorm]);
+        assert_eq!(graph.words(graph.nodes[2].inputs[0]), 16);
+    }
+}

@@ -1,0 +1,113 @@
+//! A graph as a list of GPU dispatches, in plain data. Nothing here talks to a driver.
+
+mod correlation;
+mod deform;
+mod kernel;
+pub(crate) mod program;
+mod repack;
+mod split;
+pub(crate) mod target;
+mod warp;
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+use crate::graph::memory::Buffers;
+use crate::graph::{Graph, Node};
+use crate::op::Op;
+use kernel::Kernel;
+use program::Program;
+use target::Target;
+
+/// Everything that a driver needs to run a graph. Lengths and offsets are in 32-bit words.
+#[derive(Debug)]
+pub(crate) struct Recording {
+    pub buffers: Vec<usize>,
+    pub inputs: Vec<Slice>,
+    pub outputs: Vec<Slice>,
+    pub steps: Vec<Step>,
+}
+
+/// Part of a buffer.
+#[derive(Clone, Debug)]
+pub(crate) struct Slice {
+    pub buffer: usize,
+    pub words: Range<usize>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    Dispatch(Dispatch),
+    Copy { from: Slice, to: Slice },
+}
+
+#[derive(Debug)]
+pub(crate) struct Dispatch {
+    pub program: Program,
+    /// The members of the shader's `Params`, as `("src.width", bits)`.
+    pub uniforms: Vec<(String, u32)>,
+    /// By the name of the shader's storage variable.
+    pub bindings: Vec<(&'static str, Slice)>,
+    pub grid: [u32; 2],
+    /// See [`Cost::work`](crate::op::Cost::work).
+    pub work: f64,
+}
+
+/// The names of the variants that can run some node of `graph`; for each node, its default first.
+pub(crate) fn variants(graph: &Graph, target: &Target) -> Vec<&'static str> {
+    let mut names = Vec::new();
+    for kernel in graph.nodes.iter().flat_map(|node| candidates(graph, node, target)) {
+        if !names.contains(&kernel.variant()) {
+            names.push(kernel.variant());
+        }
+    }
+    names
+}
+
+/// Plans `graph` for `target`. Nodes that have the named `variant` use it instead of their default.
+pub(crate) fn record(graph: &Graph, target: &Target, variant: Option<&str>) -> Result<Recording> {
+    let choose = |graph: &Graph, node: &Node| {
+        let mut kernels = candidates(graph, node, target);
+        let named = kernels.iter().position(|kernel| Some(kernel.variant()) == variant);
+        (!kernels.is_empty()).then(|| kernels.swap_remove(named.unwrap_or(0)))
+    };
+    let graph =
+        graph.with_layouts(|node| choose(graph, node).map(|kernel| kernel.layouts()).unwrap_or_default());
+    let buffers = Buffers::plan(&graph, |_| false);
+    if let Some(words) = buffers.words.iter().find(|&&words| words > target.buffer_words) {
+        return Err(Error::unsupported(format!(
+            "a tensor needs {} MiB, but this device's buffers hold at most {} MiB",
+            words.div_ceil(1 << 18),
+            target.buffer_words >> 18
+        )));
+    }
+
+    let mut recorder = split::Recorder::new(&graph, &buffers, target);
+    for node in &graph.nodes {
+        choose(&graph, node)
+            .ok_or_else(|| Error::unsupported("no kernel fits this device's workgroups"))
+            .and_then(|kernel| recorder.record(node, kernel.as_ref()))
+            .map_err(|error| error.within(node.op.name()))?;
+    }
+    Ok(recorder.finish())
+}
+
+/// The kernels that can run a node on `target`, best first. The choice depends on shapes, never on layouts.
+fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel>> {
+    let inputs = graph.shapes(&node.inputs);
+    let output = graph.shape(node.outputs[0]);
+    let mut kernels = match &node.op {
+        Op::Correlation(op) => correlation::kernels(op.geometry(inputs[0], output), target),
+        Op::SpatialCorrelation(op) => correlation::kernels(op.geometry(inputs[0], output), target),
+        Op::Resample2d(op) => vec![warp::resample2d(op, output)],
+        Op::GridSample(op) => vec![warp::grid_sample(op, output)],
+        Op::ChannelNorm => vec![warp::channel_norm(inputs[0])],
+        Op::DeformSample(op) => vec![deform::sample(op.geometry(&inputs))],
+        Op::DeformConv(op) => deform::convolutions(op.geometry(&inputs), target),
+        Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
+    };
+    kernels.retain(|kernel| {
+        kernel.program().threads <= target.threads && kernel.shared_bytes() <= target.shared_bytes
+    });
+    kernels
+}

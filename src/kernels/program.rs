@@ -1,0 +1,157 @@
+//! WGSL sources, and what their declarations say about bindings and uniforms.
+
+use std::fmt::Write;
+
+use crate::error::{Error, Result};
+
+/// A kernel's file from `shaders/`, with the shared files that it needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Source {
+    pub name: &'static str,
+    pub parts: &'static [&'static str],
+}
+
+/// `source!("kernel", "shared file", ...)`. Every kernel gets `shared/launch.wgsl`.
+macro_rules! source {
+    ($name:literal $(, $shared:literal)*) => {
+        $crate::kernels::program::Source {
+            name: $name,
+            parts: &[
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/launch.wgsl")),
+                $(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/", $shared, ".wgsl")),)*
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name, ".wgsl")),
+            ],
+        }
+    };
+}
+pub(super) use source;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Constant {
+    Number(usize),
+    Flag(bool),
+}
+
+impl From<usize> for Constant {
+    fn from(number: usize) -> Self {
+        Self::Number(number)
+    }
+}
+
+impl From<bool> for Constant {
+    fn from(flag: bool) -> Self {
+        Self::Flag(flag)
+    }
+}
+
+/// A source with its constants: one pipeline. Constants are prepended as `const`, because an
+/// `override` cannot size an array.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Program {
+    pub source: Source,
+    /// The workgroup size, which shaders know as `THREADS`.
+    pub threads: usize,
+    constants: Vec<(&'static str, Constant)>,
+}
+
+impl std::hash::Hash for Program {
+    /// The name stands in for the text.
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        (self.source.name, self.threads, &self.constants).hash(state);
+    }
+}
+
+impl Program {
+    pub fn new(source: Source, threads: usize) -> Self {
+        Self { source, threads, constants: vec![("THREADS", threads.into())] }
+    }
+
+    pub fn with(mut self, name: &'static str, value: impl Into<Constant>) -> Self {
+        self.constants.push((name, value.into()));
+        self
+    }
+
+    pub fn wgsl(&self) -> String {
+        let mut text = String::new();
+        for (name, value) in &self.constants {
+            // Writing to a string cannot fail.
+            let _ = match value {
+                Constant::Number(number) => writeln!(text, "const {name} = {number}u;"),
+                Constant::Flag(flag) => writeln!(text, "const {name} = {flag};"),
+            };
+        }
+        text + &self.source.parts.join("\n")
+    }
+
+    pub fn parse(&self) -> Result<(naga::Module, Interface)> {
+        let text = self.wgsl();
+        let module = naga::front::wgsl::parse_str(&text)
+            .map_err(|error| Error::device(error.emit_to_string(&text)).within(self.source.name))?;
+        let interface = Interface::of(&module);
+        Ok((module, interface))
+    }
+}
+
+/// A shader's bindings, read from its own declarations so that the host mirrors no struct by hand.
+/// Binding 0 is the uniform block.
+#[derive(Debug, Default)]
+pub(crate) struct Interface {
+    pub storage: Vec<Storage>,
+    /// Each scalar of the uniform block: its path and its offset in words.
+    uniforms: Vec<(String, usize)>,
+    uniform_words: usize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Storage {
+    pub name: String,
+    pub binding: u32,
+    pub writable: bool,
+}
+
+impl Interface {
+    fn of(module: &naga::Module) -> Self {
+        let mut interface = Self::default();
+        for (_, global) in module.global_variables.iter() {
+            match (global.space, &global.binding) {
+                (naga::AddressSpace::Uniform, _) => interface.add_uniform(module, global.ty, "", 0),
+                (naga::AddressSpace::Storage { access }, Some(binding)) => interface.storage.push(Storage {
+                    name: global.name.clone().unwrap_or_default(),
+                    binding: binding.binding,
+                    writable: access.contains(naga::StorageAccess::STORE),
+                }),
+                _ => {}
+            }
+        }
+        interface
+    }
+
+    fn add_uniform(&mut self, module: &naga::Module, ty: naga::Handle<naga::Type>, path: &str, offset: u32) {
+        let naga::TypeInner::Struct { members, span } = &module.types[ty].inner else {
+            self.uniforms.push((path.trim_start_matches('.').to_owned(), offset as usize / 4));
+            return;
+        };
+        self.uniform_words = self.uniform_words.max((offset + span) as usize / 4);
+        for member in members {
+            let path = format!("{path}.{}", member.name.as_deref().unwrap_or_default());
+            self.add_uniform(module, member.ty, &path, offset + member.offset);
+        }
+    }
+
+    /// The uniform block's contents.
+    pub fn encode(&self, values: &[(String, u32)]) -> Result<Vec<u32>> {
+        let mut block = vec![0; self.uniform_words];
+        for (path, offset) in &self.uniforms {
+            block[*offset] = *named(values, path)?;
+        }
+        Ok(block)
+    }
+}
+
+/// What the host supplies for one of a shader's declarations.
+pub(crate) fn named<'a, T>(supplied: &'a [(impl AsRef<str>, T)], name: &str) -> Result<&'a T> {
+    let found = supplied.iter().find(|(key, _)| key.as_ref() == name);
+    found
+        .map(|(_, value)| value)
+        .ok_or_else(|| Error::device(format!("a shader's `{name}` was not supplied")))
+}

@@ -1,0 +1,40 @@
+//! What lowering needs to know of a device.
+
+/// A device's limits and character. Lengths are in 32-bit words.
+#[derive(Clone, Copy, Debug)]
+pub struct Target {
+    /// The longest storage binding.
+    pub binding_words: usize,
+    /// The longest buffer.
+    pub buffer_words: usize,
+    /// What a storage binding's offset must be a multiple of.
+    pub align_words: usize,
+    /// Workgroups along one axis of a grid.
+    pub grid_side: usize,
+    /// Invocations in a workgroup.
+    pub threads: usize,
+    /// Workgroup memory.
+    pub shared_bytes: usize,
+    /// Loop iterations, of all loops together, after which the driver silently ends an invocation's loops.
+    pub loop_cap: usize,
+    /// The most [work](crate::op::Cost::work) in one dispatch or submission, to stay far below the watchdog.
+    pub work_cap: f64,
+    /// Whether the driver emulates workgroups on a CPU, where workgroup memory only costs time.
+    pub software: bool,
+}
+
+impl Target {
+    /// WebGPU's default limits, on a slow GPU.
+    pub const WEBGPU: Self = Self {
+        binding_words: 32 << 20,
+        buffer_words: 64 << 20,
+        align_words: 64,
+        grid_side: 65_535,
+        threads: 256,
+        shared_bytes: 16_384,
+        loop_cap: usize::MAX,
+        // A twentieth of a second at 100 GFLOP/s.
+        work_cap: 5e9,
+        software: false,
+    };
+}

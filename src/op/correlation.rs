@@ -1,0 +1,256 @@
+//! Correlation, in FlowNet2's convention and in the spatial sampler's.
+
+use super::check;
+use crate::error::{Error, Result};
+use crate::tensor::nchw;
+
+/// Parameters of FlowNet2's correlation layer, for [`Device::correlation`](crate::Device::correlation).
+///
+/// ```
+/// use anywarp::Correlation;
+///
+/// let flownetc = Correlation::new(20).stride2(2); // 21 x 21 shifts
+/// let pwcnet = Correlation::new(4); // 9 x 9 shifts
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Correlation {
+    pub(crate) pad_size: usize,
+    pub(crate) kernel_size: usize,
+    pub(crate) max_displacement: usize,
+    pub(crate) stride1: usize,
+    pub(crate) stride2: usize,
+    pub(crate) window: CorrelationWindow,
+}
+
+/// Where a [`Correlation`] kernel wider than one pixel lies. The two originals disagree.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum CorrelationWindow {
+    /// As in NVIDIA's flownet2-pytorch: the kernel's radius above and left of Caffe's.
+    #[default]
+    Nvidia,
+    /// As in the authors' Caffe code.
+    Caffe,
+}
+
+impl Correlation {
+    /// Compares single pixels at every shift up to `max_displacement`, keeping the height and width.
+    pub fn new(max_displacement: usize) -> Self {
+        Self {
+            pad_size: max_displacement,
+            kernel_size: 1,
+            max_displacement,
+            stride1: 1,
+            stride2: 1,
+            window: CorrelationWindow::Nvidia,
+        }
+    }
+
+    /// Zeros added on every side of both inputs. The default is `max_displacement`.
+    #[must_use]
+    pub fn pad_size(self, pad_size: usize) -> Self {
+        Self { pad_size, ..self }
+    }
+
+    /// The side of the compared patches, which must be odd. The default is 1.
+    #[must_use]
+    pub fn kernel_size(self, kernel_size: usize) -> Self {
+        Self { kernel_size, ..self }
+    }
+
+    /// The step between output pixels. The default is 1.
+    #[must_use]
+    pub fn stride1(self, stride1: usize) -> Self {
+        Self { stride1, ..self }
+    }
+
+    /// The step between shifts. The default is 1.
+    #[must_use]
+    pub fn stride2(self, stride2: usize) -> Self {
+        Self { stride2, ..self }
+    }
+
+    /// Which original to follow when `kernel_size` is above 1. The default is NVIDIA's.
+    #[must_use]
+    pub fn window(self, window: CorrelationWindow) -> Self {
+        Self { window, ..self }
+    }
+
+    pub(super) fn window_area(&self) -> f64 {
+        (self.kernel_size as f64).powi(2)
+    }
+
+    pub(super) fn output_shape(&self, inputs: [&[usize]; 2]) -> Result<Vec<usize>> {
+        let [n, _, h, w] = same_images(inputs)?;
+        check::parameter("pad_size", &[self.pad_size], 0)?;
+        check::parameter("kernel_size", &[self.kernel_size], 1)?;
+        check::parameter("max_displacement", &[self.max_displacement], 0)?;
+        check::parameter("stride1", &[self.stride1], 1)?;
+        check::parameter("stride2", &[self.stride2], 1)?;
+        if self.kernel_size.is_multiple_of(2) {
+            return Err(Error::invalid(format!("kernel_size must be odd, but is {}", self.kernel_size)));
+        }
+        let border = self.max_displacement + self.kernel_size / 2;
+        let side = |size: usize| (size + 2 * self.pad_size).saturating_sub(2 * border).div_ceil(self.stride1);
+        if side(h) == 0 || side(w) == 0 {
+            return Err(Error::invalid(format!(
+                "a {h} x {w} input with pad_size {} has no pixel left inside a border of {border}",
+                self.pad_size
+            ))
+            .with_help(format!("set pad_size to {border} to keep the size")));
+        }
+        Ok(vec![n, self.shifts().saturating_pow(2), side(h), side(w)])
+    }
+
+    fn shifts(&self) -> usize {
+        2 * (self.max_displacement / self.stride2) + 1
+    }
+
+    pub(crate) fn geometry(&self, input: &[usize], output: &[usize]) -> Geometry {
+        let [batch, channels, h, w] = nchw(input);
+        let lag = match self.window {
+            CorrelationWindow::Nvidia => self.kernel_size / 2,
+            CorrelationWindow::Caffe => 0,
+        };
+        let axis = |size, out| Axis {
+            size,
+            out,
+            origin: self.max_displacement as isize - (self.pad_size + lag) as isize,
+            stride: self.stride1,
+            kernel: self.kernel_size,
+            dilation: 1,
+            shifts: self.shifts(),
+            step: self.stride2,
+        };
+        let scale = (1.0 / (self.window_area() * channels as f64)) as f32;
+        Geometry { batch, channels, y: axis(h, output[2]), x: axis(w, output[3]), scale }
+    }
+}
+
+/// Parameters of the `spatial-correlation-sampler` package and of mmcv's `Correlation`, for
+/// [`Device::spatial_correlation`](crate::Device::spatial_correlation). Pairs are `[height, width]`.
+///
+/// ```
+/// let flownetc = anywarp::SpatialCorrelation::new([21, 21]).dilation_patch([2, 2]);
+/// let stereo = anywarp::SpatialCorrelation::new([1, 81]);
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SpatialCorrelation {
+    pub(crate) patch_size: [usize; 2],
+    pub(crate) kernel_size: [usize; 2],
+    pub(crate) stride: [usize; 2],
+    pub(crate) padding: [usize; 2],
+    pub(crate) dilation: [usize; 2],
+    pub(crate) dilation_patch: [usize; 2],
+}
+
+impl SpatialCorrelation {
+    /// Compares single pixels at `patch_size` shifts, keeping the height and width.
+    pub fn new(patch_size: [usize; 2]) -> Self {
+        let one = [1, 1];
+        Self {
+            patch_size,
+            kernel_size: one,
+            stride: one,
+            padding: [0, 0],
+            dilation: one,
+            dilation_patch: one,
+        }
+    }
+
+    /// The size of the compared windows. The default is 1.
+    #[must_use]
+    pub fn kernel_size(self, kernel_size: [usize; 2]) -> Self {
+        Self { kernel_size, ..self }
+    }
+
+    /// The step between output pixels. The default is 1.
+    #[must_use]
+    pub fn stride(self, stride: [usize; 2]) -> Self {
+        Self { stride, ..self }
+    }
+
+    /// Zeros added on each side. The default is 0.
+    #[must_use]
+    pub fn padding(self, padding: [usize; 2]) -> Self {
+        Self { padding, ..self }
+    }
+
+    /// The step between a window's pixels. The default is 1.
+    #[must_use]
+    pub fn dilation(self, dilation: [usize; 2]) -> Self {
+        Self { dilation, ..self }
+    }
+
+    /// The step between shifts. The default is 1.
+    #[must_use]
+    pub fn dilation_patch(self, dilation_patch: [usize; 2]) -> Self {
+        Self { dilation_patch, ..self }
+    }
+
+    pub(super) fn window_area(&self) -> f64 {
+        self.kernel_size[0] as f64 * self.kernel_size[1] as f64
+    }
+
+    pub(super) fn output_shape(&self, inputs: [&[usize]; 2]) -> Result<Vec<usize>> {
+        let [n, _, h, w] = same_images(inputs)?;
+        let [ph, pw] = self.patch_size;
+        check::parameter("patch_size", &self.patch_size, 1)?;
+        check::parameter("dilation_patch", &self.dilation_patch, 1)?;
+        let reach = [0, 1].map(|axis| (self.patch_size[axis] - 1).saturating_mul(self.dilation_patch[axis]));
+        check::parameter("(patch_size - 1) * dilation_patch", &reach, 0)?;
+        let [ho, wo] =
+            check::window_output([h, w], self.kernel_size, self.stride, self.padding, self.dilation)?;
+        Ok(vec![n, ph, pw, ho, wo])
+    }
+
+    pub(crate) fn geometry(&self, input: &[usize], output: &[usize]) -> Geometry {
+        let axis = |a: usize| Axis {
+            size: input[2 + a],
+            out: output[3 + a],
+            origin: -(self.padding[a] as isize),
+            stride: self.stride[a],
+            kernel: self.kernel_size[a],
+            dilation: self.dilation[a],
+            shifts: self.patch_size[a],
+            step: self.dilation_patch[a],
+        };
+        Geometry { batch: input[0], channels: input[1], y: axis(0), x: axis(1), scale: 1.0 }
+    }
+}
+
+fn same_images([first, second]: [&[usize]; 2]) -> Result<[usize; 4]> {
+    let shape = check::image("input1", first)?;
+    check::shape_is("input2", second, shape, "that of input1")?;
+    Ok(shape)
+}
+
+/// Both conventions in the one form that the kernels compute.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Geometry {
+    pub batch: usize,
+    pub channels: usize,
+    pub y: Axis,
+    pub x: Axis,
+    pub scale: f32,
+}
+
+/// Output `o` multiplies the first input at `origin + o * stride + tap * dilation` by the second
+/// input `first_shift() + shift * step` further on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Axis {
+    pub size: usize,
+    pub out: usize,
+    pub origin: isize,
+    pub stride: usize,
+    pub kernel: usize,
+    pub dilation: usize,
+    pub shifts: usize,
+    pub step: usize,
+}
+
+impl Axis {
+    pub fn first_shift(&self) -> isize {
+        -(((self.shifts - 1) / 2 * self.step) as isize)
+    }
+}

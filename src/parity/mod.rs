@@ -1,0 +1,145 @@
+//! Holds every backend and kernel variant to the same numbers. The command and the tests share it.
+
+pub(crate) mod case;
+pub(crate) mod random;
+pub(crate) mod seeded;
+pub(crate) mod stored;
+
+use std::sync::Arc;
+
+use crate::backend::Engine;
+use crate::backend::info::DeviceInfo;
+use crate::backend::wgpu::Gpu;
+use crate::device::{DeviceOptions, survey};
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::Graph;
+use crate::kernels::target::Target;
+use crate::op::Op;
+use crate::op::correlation::Correlation;
+use crate::op::resample::Resample2d;
+use case::{Case, Verdict};
+use random::Random;
+use stored::Stored;
+
+/// What became of a case.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    /// Within the tolerance.
+    Ok,
+    /// Beyond the tolerance, or the file or the device is broken.
+    Failed,
+    /// Beyond this version, this device or the memory budget.
+    Skipped,
+}
+
+/// One case on one device with one kernel variant. These are the fields of `anywarp parity --json`.
+#[derive(Clone, Debug, serde::Serialize)]
+pub struct Outcome {
+    /// The operator.
+    pub op: String,
+    /// The case.
+    pub name: String,
+    /// See [`Backend::name`](crate::Backend::name).
+    pub backend: &'static str,
+    /// The device's name.
+    pub device: String,
+    /// The kernel variant, if one was chosen.
+    pub variant: Option<String>,
+    /// See [`Verdict::error`], but always finite, since JSON has no infinity. `None` if nothing ran.
+    pub error: Option<f64>,
+    /// What became of it.
+    pub status: Status,
+    /// Why it failed or was skipped.
+    pub reason: Option<String>,
+}
+
+/// A device under test. It has had no self-check: finding faults is the point.
+pub struct Subject {
+    found: survey::Found,
+    pub(crate) engine: Result<Arc<dyn Engine>>,
+    budget: u64,
+}
+
+impl Subject {
+    /// Opens every device that `options` admit, software drivers included.
+    pub fn all(options: &DeviceOptions) -> Result<Vec<Self>> {
+        let subject = |found: survey::Found| match found.open(options) {
+            Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error),
+            engine => Ok(Self { engine, found, budget: options.budget() }),
+        };
+        survey::matching(options)?.into_iter().map(subject).collect()
+    }
+
+    /// The device.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.found.info
+    }
+
+    /// The same adapter, opened anew with lower limits. `None` for the CPU, which has none.
+    pub fn limited(&self, lower: impl FnOnce(&mut Target)) -> Option<Self> {
+        let engine = self.reopen()?.map(|mut gpu| {
+            lower(&mut gpu.target);
+            Arc::new(gpu) as _
+        });
+        Some(Self { found: self.found.clone(), engine, budget: self.budget })
+    }
+
+    pub(crate) fn reopen(&self) -> Option<Result<Gpu>> {
+        self.found.adapter.as_ref().map(Gpu::open)
+    }
+
+    /// Runs a case with every variant that applies to it.
+    pub fn check(&self, case: &Case) -> Vec<Outcome> {
+        let engine = match &self.engine {
+            Ok(engine) => engine.as_ref(),
+            Err(error) => return vec![self.outcome(case.op, &case.name, None, Err(error.clone()))],
+        };
+        let mut variants: Vec<Option<String>> = engine.variants(&case.graph).into_iter().map(Some).collect();
+        // With none that fits, the default says why.
+        variants.resize(variants.len().max(1), None);
+        let outcome = |variant: Option<String>| {
+            let verdict = case.run(engine, variant.as_deref(), self.budget);
+            self.outcome(case.op, &case.name, variant, verdict)
+        };
+        variants.into_iter().map(outcome).collect()
+    }
+
+    /// Reads a stored case and runs it.
+    pub fn check_stored(&self, stored: &Stored) -> Vec<Outcome> {
+        match stored.load() {
+            Ok(case) => self.check(&case),
+            Err(error) => vec![self.outcome(&stored.op, &stored.name, None, Err(error))],
+        }
+    }
+
+    fn outcome(&self, op: &str, name: &str, variant: Option<String>, verdict: Result<Verdict>) -> Outcome {
+        let error = verdict.as_ref().ok().map(|verdict| verdict.error.min(1e30));
+        let (status, reason) = match verdict {
+            Ok(Verdict { failure: None, .. }) => (Status::Ok, None),
+            Ok(Verdict { failure, .. }) => (Status::Failed, failure),
+            Err(error) => {
+                let declined = matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::OutOfMemory);
+                (if declined { Status::Skipped } else { Status::Failed }, Some(error.cause().to_owned()))
+            }
+        };
+        let (backend, device) = (self.info().backend.name(), self.info().name.clone());
+        Outcome { op: op.to_owned(), name: name.to_owned(), backend, device, variant, error, status, reason }
+    }
+}
+
+/// A quick test of a device: workgroup memory and barriers, gathers, and one kernel reading another's result.
+pub(crate) fn self_check(engine: &dyn Engine) -> Result<()> {
+    let mut random = Random::new(0);
+    let inputs = [5, 5, 2].map(|channels| random.tensor([1, channels, 9, 35], 2.0)).to_vec();
+    let mut graph = Graph::default();
+    let [first, second, flow] = [0, 1, 2].map(|index| graph.input(inputs[index].shape()));
+    let warped = graph.node(Op::Resample2d(Resample2d::bilinear()), &[second, flow])?[0];
+    graph.outputs = graph.node(Op::Correlation(Correlation::new(1)), &[first, warped])?;
+    let verdict = Case::of_graph("self-check", graph, inputs)?.run(engine, None, u64::MAX);
+    match verdict.map_err(|error| error.within("it failed its self-check"))?.failure {
+        None => Ok(()),
+        Some(failure) => Err(Error::device(format!("it failed its self-check: {failure}"))
+            .with_help("update the graphics driver, or use the `cpu` backend")),
+    }
+}

@@ -1,0 +1,107 @@
+//! Every operator in plain scalar code with `f64` sums: the oracle for the backends, never a fast path.
+//!
+//! Sampling positions are computed in `f32`, as in the originals, because their rounding decides
+//! which pixel is nearest.
+
+mod correlation;
+mod deform;
+mod warp;
+
+use crate::error::Result;
+use crate::graph::Graph;
+use crate::op::Op;
+use crate::tensor::{Tensor, TensorView, nchw};
+
+/// Evaluates a graph, one node at a time.
+pub(crate) fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let mut values = vec![Tensor::from_fn([0], |_| 0.0); graph.values.len()];
+    for (value, tensor) in graph.inputs.iter().zip(inputs) {
+        values[value.0] = tensor.clone();
+    }
+    for node in &graph.nodes {
+        let operands: Vec<TensorView<'_>> = node.inputs.iter().map(|value| values[value.0].view()).collect();
+        for (value, tensor) in node.outputs.iter().zip(evaluate(&node.op, &operands)?) {
+            values[value.0] = tensor;
+        }
+    }
+    Ok(graph.outputs.iter().map(|value| values[value.0].clone()).collect())
+}
+
+fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
+    let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
+    let outputs = op.output_shapes(&shapes)?;
+    let shape = &outputs[0];
+    Ok(vec![match op {
+        Op::Correlation(op) => correlation::flownet(op, inputs[0], inputs[1], shape),
+        Op::SpatialCorrelation(op) => correlation::spatial(op, inputs[0], inputs[1], shape),
+        Op::Resample2d(op) => warp::resample2d(op, inputs[0], inputs[1], shape),
+        Op::ChannelNorm => channel_norm(inputs[0], shape),
+        Op::DeformSample(op) => deform::sample(op, inputs),
+        Op::DeformConv(op) => deform::convolve(op, inputs, shape),
+        Op::GridSample(op) => warp::grid_sample(op, inputs[0], inputs[1], shape),
+        // Layouts are a backend's affair; the values are the same.
+        Op::Repack(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
+    }])
+}
+
+fn channel_norm(input: TensorView<'_>, shape: &[usize]) -> Tensor {
+    generate(shape, |[n, _, y, x]| {
+        (0..input.shape()[1]).map(|c| f64::from(at(input, [n, c, y, x])).powi(2)).sum::<f64>().sqrt()
+    })
+}
+
+/// A tensor of `RANK` axes, from each element's coordinates.
+fn generate<const RANK: usize>(shape: &[usize], value: impl Fn([usize; RANK]) -> f64) -> Tensor {
+    Tensor::from_fn(shape, |mut index| {
+        let mut coordinates = [0; RANK];
+        for axis in (0..RANK).rev() {
+            coordinates[axis] = index % shape[axis];
+            index /= shape[axis];
+        }
+        value(coordinates) as f32
+    })
+}
+
+fn at(tensor: TensorView<'_>, [n, c, y, x]: [usize; 4]) -> f32 {
+    let [_, channels, height, width] = nchw(tensor.shape());
+    tensor.as_slice()[((n * channels + c) * height + y) * width + x]
+}
+
+/// One channel of one image.
+#[derive(Clone, Copy)]
+struct Plane<'a> {
+    data: &'a [f32],
+    height: i64,
+    width: i64,
+}
+
+impl<'a> Plane<'a> {
+    fn of(tensor: TensorView<'a>, n: usize, c: usize) -> Self {
+        let [_, channels, height, width] = nchw(tensor.shape());
+        let data = &tensor.as_slice()[(n * channels + c) * height * width..][..height * width];
+        Self { data, height: height as i64, width: width as i64 }
+    }
+
+    /// The pixel, or zero outside the image.
+    fn zero_padded(self, y: i64, x: i64) -> f64 {
+        let inside = (0..self.height).contains(&y) && (0..self.width).contains(&x);
+        if inside { f64::from(self.data[(y * self.width + x) as usize]) } else { 0.0 }
+    }
+}
+
+/// A position as its pixel and the fraction past it. NaN counts as hugely negative.
+fn split(position: f32) -> (i64, f64) {
+    let position = f64::from(bounded(position));
+    (position.floor() as i64, position - position.floor())
+}
+
+fn bounded(position: f32) -> f32 {
+    if position.is_nan() { -1e9 } else { position.clamp(-1e9, 1e9) }
+}
+
+/// Blends the four pixels around `(y, x)`.
+fn bilinear(y: f32, x: f32, pixel: impl Fn(i64, i64) -> f64) -> f64 {
+    let ((y, b), (x, a)) = (split(y), split(x));
+    let row = |y| (1.0 - a) * pixel(y, x) + a * pixel(y, x + 1);
+    (1.0 - b) * row(y) + b * row(y + 1)
+}
