@@ -1,4 +1,5 @@
-//! `cargo bench -- FILTER`. `ANYWARP_BACKEND` and `ANYWARP_DEVICE` choose the device.
+//! `cargo bench -- FILTER`. `ANYWARP_BACKEND` and `ANYWARP_DEVICE` choose the device, and
+//! `ANYWARP_BENCH_THREADS` the CPU's threads.
 //!
 //! - `call/CASE` is what a caller waits for: from host memory to a new tensor in host memory.
 //! - `kernel/CASE/VARIANT` is one kernel variant with its repacking, and without transfers.
@@ -11,7 +12,10 @@ use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
 
 /// The options that name the device in use, so that `auto` does not move single operators to the CPU.
 fn options() -> DeviceOptions {
-    let options = DeviceOptions::from_env().unwrap();
+    let mut options = DeviceOptions::from_env().unwrap();
+    if let Ok(threads) = std::env::var("ANYWARP_BENCH_THREADS") {
+        options = options.threads(threads.parse().unwrap());
+    }
     let info = Device::open(&options).unwrap().info();
     eprintln!("on {info}, {}", info.driver);
     options.backend(info.backend).device(info.name)

@@ -13,7 +13,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of, run_of};
-use super::vector::{iota, load, splat, store};
+use super::vector::{iota, load, prefetch_run, splat, store};
 use crate::op::correlation::Geometry;
 
 /// The output rows in a register tile.
@@ -24,6 +24,8 @@ const DEPTH: usize = 64;
 const RING_WORDS: usize = 96 << 10;
 /// The widest strip. Its sums stay in the first cache until they are written.
 const MAX_STRIP: usize = 256;
+/// How far ahead of packing the inputs are prefetched.
+const CHANNELS_AHEAD: usize = 8;
 
 struct Correlation {
     geometry: Geometry,
@@ -115,6 +117,9 @@ impl Correlation {
         let (packed_line, sums) = rest.split_at_mut(self.depth * self.line_pitch);
         let left = x.origin + (columns.start * x.stride) as isize;
         let top = |m: usize| y.origin + ((chain + m * chains) * y.stride) as isize;
+        let output = |m: usize, line: usize, u: usize| {
+            (((n * y.shifts + line - m) * x.shifts + u) * y.out + chain + m * chains) * x.out + columns.start
+        };
 
         let mut in_ring = 0;
         for line in part_of(part, self.grid[2], rows + y.shifts - 1) {
@@ -148,10 +153,12 @@ impl Correlation {
                     _ => self.multiply::<S, 1, SHIFTS>(simd, [row(0)], packed_line, sums, columns.len()),
                 }
                 for r in 0..count {
-                    let (v, out_row) = (line - m - r, chain + (m + r) * chains);
                     for u in 0..x.shifts {
-                        let start =
-                            (((n * y.shifts + v) * x.shifts + u) * y.out + out_row) * x.out + columns.start;
+                        // The same shift of the row that this one is followed by, a tile later.
+                        if m + r + ROWS < meeting.end {
+                            task.outputs[0].prefetch(output(m + r + ROWS, line, u), columns.len());
+                        }
+                        let start = output(m + r, line, u);
                         let sums = &sums[(r * self.shifts + u) * self.strip..];
                         for at in (0..columns.len()).step_by(S::f32s::LEN) {
                             task.outputs[0].store::<S>(
@@ -173,9 +180,11 @@ impl Correlation {
         &self,
         image: &[f32],
         [top, left]: [isize; 2],
+        words: usize,
         mut pack: impl FnMut(usize, Row<'_>, isize),
     ) {
         let Geometry { channels, y, x, .. } = self.geometry;
+        let ahead = CHANNELS_AHEAD * y.size * x.size;
         for tap in 0..y.kernel * x.kernel {
             let row = usize::try_from(top + (tap / x.kernel * y.dilation) as isize)
                 .ok()
@@ -183,6 +192,7 @@ impl Correlation {
             let left = left + (tap % x.kernel * x.dilation) as isize;
             for c in 0..channels {
                 let pixels = row.map_or(0..0, |row| run_of(c * y.size + row, x.size, usize::MAX));
+                prefetch_run(image.as_ptr(), (pixels.start + ahead).wrapping_add_signed(left), words);
                 pack(tap * channels + c, Row { image, pixels, stride: x.stride }, left);
             }
         }
@@ -194,6 +204,7 @@ impl Correlation {
         self.for_each_depth(
             image,
             corner,
+            self.strip,
             #[inline(always)]
             |k, row, left| {
                 for at in (0..self.strip).step_by(S::f32s::LEN) {
@@ -211,6 +222,7 @@ impl Correlation {
         self.for_each_depth(
             image,
             corner,
+            length,
             #[inline(always)]
             |k, row, left| {
                 for copy in 0..copies {

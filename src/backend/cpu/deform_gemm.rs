@@ -184,8 +184,8 @@ fn multiply<S: Simd, const ROWS: usize>(
     let tiles = panel.chunks_exact(ROWS * PITCH).zip(sums.chunks_exact_mut(ROWS * width));
     for (panel, sums) in tiles.take(pixels.div_ceil(ROWS)) {
         let mut tile = [[splat(simd, 0.0); 2]; ROWS];
-        for (k, weights) in (0..DEPTH).zip(weights.chunks_exact(width)) {
-            let (low, high) = (load(simd, weights, 0), load(simd, weights, lanes));
+        for k in 0..(weights.len() / width).min(DEPTH) {
+            let (low, high) = (load(simd, weights, k * width), load(simd, weights, k * width + lanes));
             for (row, sums) in tile.iter_mut().enumerate() {
                 let sample = splat(simd, panel[row * PITCH + k]);
                 *sums = [low.mul_add(sample, sums[0]), high.mul_add(sample, sums[1])];

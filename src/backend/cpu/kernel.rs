@@ -5,6 +5,8 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
+use super::vector::prefetch_run;
+
 /// What kernels size their tiles and tasks by.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Machine {
@@ -119,6 +121,12 @@ impl Output {
         // SAFETY: the range is within the output, as just checked, and by `Kernel`'s contract no other
         // task touches it. No reference to an output exists, so `values` cannot overlap it.
         unsafe { self.start.add(at).copy_from_nonoverlapping(values.as_ptr(), values.len()) }
+    }
+
+    /// Fetches the lines that a later write will need: a store that misses holds up all those behind it.
+    #[inline(always)]
+    pub fn prefetch(&self, at: usize, words: usize) {
+        prefetch_run(self.start, at, words);
     }
 
     /// Writes as many lanes as fit in `room`.

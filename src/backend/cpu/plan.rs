@@ -4,13 +4,12 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::kernel::{Output, Step, Task};
 use super::team::Team;
+use super::vector::LINE;
 use crate::backend::{Compile, Plan, make_room, out_of_memory};
 use crate::error::Result;
 use crate::graph::memory::Buffers;
 use crate::graph::{Graph, Value};
 
-/// The words in a cache line.
-const LINE: usize = 16;
 /// The most inputs, and the most outputs, of any node.
 const MAX_OPERANDS: usize = 6;
 /// [Work](crate::op::Cost::work) that takes about as long as waking a thread.

@@ -28,6 +28,9 @@ pub(super) trait Stencil<S: Simd>: Copy {
     fn empty(simd: S) -> Self;
 
     fn sample(&self, simd: S, plane: &[f32]) -> S::f32s;
+
+    /// An offset that its first lane reads.
+    fn anchor(&self) -> usize;
 }
 
 /// `sum + value * weight`. A pixel that only stands in for an outside tap may be NaN, so where the
@@ -124,6 +127,11 @@ impl<S: Simd> Stencil<S> for Bilinear<S> {
     }
 
     #[inline(always)]
+    fn anchor(&self) -> usize {
+        self.offsets[0] as usize
+    }
+
+    #[inline(always)]
     fn sample(&self, simd: S, plane: &[f32]) -> S::f32s {
         let plane = &plane[..self.extent.words()];
         let [right, down] = Self::steps(self.extent);
@@ -170,6 +178,11 @@ impl<S: Simd, const N: usize> Stencil<S> for Separable<S, N> {
     #[inline(always)]
     fn empty(simd: S) -> Self {
         Self { taps: [[(S::u32s::splat(simd, 0), splat(simd, 0.0)); N]; 2] }
+    }
+
+    #[inline(always)]
+    fn anchor(&self) -> usize {
+        (self.taps[0][0].0[0] + self.taps[1][N / 2].0[0]) as usize
     }
 
     #[inline(always)]

@@ -41,6 +41,37 @@ fn tail(values: &[f32], at: usize) -> [f32; MAX_LANES] {
     std::array::from_fn(|lane| values.get(at + lane).copied().unwrap_or(0.0))
 }
 
+/// The `f32`s in a cache line.
+pub(super) const LINE: usize = 16;
+
+/// Starts loading the cache line `at` words past `base`, which may be anywhere. Hardware prefetchers do not
+/// follow a walk across planes or rows, which changes page at each step.
+#[inline(always)]
+pub(super) fn prefetch(base: *const f32, at: usize) {
+    let address = base.wrapping_add(at);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE, and a prefetch neither faults nor changes memory.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T1>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch neither faults nor changes memory.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+    let _ = address;
+}
+
+/// [`prefetch`] for `words` words.
+#[inline(always)]
+pub(super) fn prefetch_run(base: *const f32, at: usize, words: usize) {
+    for word in (0..words + LINE - 1).step_by(LINE) {
+        prefetch(base, at.wrapping_add(word));
+    }
+}
+
 /// `value` limited to `low..=high`. NaN gives `low`.
 #[inline(always)]
 pub(super) fn bound<S: Simd>(simd: S, value: S::f32s, low: f32, high: f32) -> S::f32s {

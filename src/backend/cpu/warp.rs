@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
 use super::stencil::{Bilinear, Extent, Separable, Stencil};
-use super::vector::{Cursor, bound, load_or_zero, splat};
+use super::vector::{Cursor, bound, load_or_zero, prefetch, splat};
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::resample::Resample2d;
 use crate::tensor::nchw;
@@ -125,6 +125,8 @@ impl Warp {
         let pixels = run_of(run, RUN, self.pixels);
         let motion = &task.inputs[1][n * 2 * self.pixels..];
         let mut cursor = Cursor::new(pixels.start, self.width);
+        // If the motion is smooth, a later sweep of the same channel will read this much further on.
+        let ahead = ((VECTORS * lanes).div_ceil(self.width) + 2) * self.extent.pitch;
         let mut stencils = [T::empty(simd); VECTORS];
         for first in pixels.clone().step_by(VECTORS * lanes) {
             let stencils = &mut stencils[..(pixels.end - first).div_ceil(lanes).min(VECTORS)];
@@ -135,6 +137,7 @@ impl Warp {
                 let plane = n * self.channels + c;
                 let source = &task.inputs[0][plane * self.input_pixels..];
                 for (index, stencil) in stencils.iter().enumerate() {
+                    prefetch(source.as_ptr(), stencil.anchor() + ahead);
                     let (at, values) = (first + index * lanes, stencil.sample(simd, source));
                     task.outputs[0].store::<S>(plane * self.pixels + at, values, pixels.end - at);
                 }
