@@ -5,11 +5,13 @@
 mod backend;
 mod device;
 mod error;
+mod estimator;
 mod graph;
 #[doc(hidden)]
 pub mod internals;
 mod io;
 mod kernels;
+mod models;
 mod op;
 mod parity;
 mod reference;
@@ -19,6 +21,7 @@ mod workload;
 pub use backend::info::{Backend, DeviceInfo, DeviceKind};
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
+pub use estimator::FlowEstimator;
 pub use io::{FlowError, FlowField, Frame};
 pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 pub use op::deform::Deform;

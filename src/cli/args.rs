@@ -19,6 +19,8 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Estimate the motion from one picture to another
+    Flow(Flow),
     /// Measure a flow file against the true flow
     Eval(Eval),
     /// Convert a flow file to another format, or to a picture
@@ -27,6 +29,21 @@ pub enum Command {
     Devices(Compute),
     /// Check every operator and kernel variant on every device
     Parity(Parity),
+}
+
+#[derive(Args)]
+pub struct Flow {
+    /// The first frame: PNG, JPEG, PPM, PGM, BMP, TIFF or WebP
+    #[arg(value_name = "A")]
+    pub first: PathBuf,
+    /// The second frame, of the same size
+    #[arg(value_name = "B")]
+    pub second: PathBuf,
+    /// A file to write: .flo, .kitti.png, .pfm, .npy, or .png for a picture. May be repeated
+    #[arg(short, long, value_name = "OUT", required = true)]
+    pub output: Vec<PathBuf>,
+    #[command(flatten)]
+    pub compute: Compute,
 }
 
 #[derive(Args)]

@@ -3,6 +3,7 @@
 mod args;
 mod devices;
 mod files;
+mod flow;
 mod parity;
 mod terminal;
 
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     terminal::show_warnings();
     let outcome = match &cli.command {
+        Command::Flow(flow) => flow::run(flow, cli.json),
         Command::Eval(eval) => files::eval(eval, cli.json),
         Command::Convert(convert) => files::convert(convert, cli.json),
         Command::Devices(compute) => devices::run(compute, cli.json),

@@ -14,3 +14,4 @@ mod source;
 pub use field::{FlowError, FlowField};
 pub use frame::Frame;
 pub use outputs::Outputs;
+pub(crate) use size::Size;

@@ -9,7 +9,7 @@ const MAX_SIDE: usize = 32768;
 
 /// A width and height that are not zero and within the limit, so products of them cannot overflow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Size {
+pub(crate) struct Size {
     pub width: usize,
     pub height: usize,
 }

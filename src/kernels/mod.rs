@@ -6,6 +6,7 @@ mod kernel;
 pub(crate) mod program;
 mod repack;
 mod split;
+mod stage;
 pub(crate) mod target;
 mod warp;
 
@@ -104,6 +105,7 @@ fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel
         Op::ChannelNorm => vec![warp::channel_norm(inputs[0])],
         Op::DeformSample(op) => vec![deform::sample(op.geometry(&inputs))],
         Op::DeformConv(op) => deform::convolutions(op.geometry(&inputs), target),
+        Op::Stage(op) => stage::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
     };
     kernels.retain(|kernel| {

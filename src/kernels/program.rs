@@ -30,6 +30,8 @@ pub(super) use source;
 pub(crate) enum Constant {
     Number(usize),
     Flag(bool),
+    /// The bits of an `f32`.
+    Real(u32),
 }
 
 impl From<usize> for Constant {
@@ -41,6 +43,12 @@ impl From<usize> for Constant {
 impl From<bool> for Constant {
     fn from(flag: bool) -> Self {
         Self::Flag(flag)
+    }
+}
+
+impl From<f32> for Constant {
+    fn from(real: f32) -> Self {
+        Self::Real(real.to_bits())
     }
 }
 
@@ -78,6 +86,7 @@ impl Program {
             let _ = match value {
                 Constant::Number(number) => writeln!(text, "const {name} = {number}u;"),
                 Constant::Flag(flag) => writeln!(text, "const {name} = {flag};"),
+                Constant::Real(bits) => writeln!(text, "const {name} = {:e}f;", f32::from_bits(*bits)),
             };
         }
         text + &self.source.parts.join("\n")

@@ -6,6 +6,7 @@ pub(crate) mod deform;
 pub(crate) mod grid_sample;
 pub(crate) mod layout;
 pub(crate) mod resample;
+pub(crate) mod stage;
 
 use crate::error::Result;
 use correlation::{Correlation, SpatialCorrelation};
@@ -13,6 +14,7 @@ use deform::{DeformConv, DeformSample};
 use grid_sample::GridSample;
 use layout::Layout;
 use resample::Resample2d;
+use stage::Stage;
 
 /// Everything a graph node can do.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,6 +33,8 @@ pub enum Op {
     DeformConv(DeformConv),
     /// `(input, grid)`
     GridSample(GridSample),
+    /// A part of the built-in estimator.
+    Stage(Stage),
     /// `(input)`: the same values in another layout. Only the layout pass inserts it.
     Repack(Layout),
 }
@@ -62,6 +66,7 @@ impl Op {
             Self::DeformSample(_) => "deform_sample",
             Self::DeformConv(_) => "deform_conv",
             Self::GridSample(_) => "grid_sample",
+            Self::Stage(stage) => stage.name(),
             Self::Repack(_) => "repack",
         }
     }
@@ -88,6 +93,7 @@ impl Op {
             Self::DeformSample(op) => op.output_shape(inputs)?,
             Self::DeformConv(op) => op.output_shape(inputs)?,
             Self::GridSample(_) => grid_sample::output_shape(check::arity(inputs)?)?,
+            Self::Stage(stage) => stage.output_shape(inputs)?,
             Self::Repack(_) => check::arity::<1>(inputs)?[0].to_vec(),
         }])
     }
@@ -104,6 +110,7 @@ impl Op {
             Self::Resample2d(_) | Self::DeformSample(_) => BILINEAR,
             Self::GridSample(op) => 2.0 * op.mode.taps() as f64,
             Self::DeformConv(op) => 2.0 * count(&inputs[op.weight_index()][1..]),
+            Self::Stage(stage) => stage.flops(inputs[0][1]) as f64 / outputs[0][1] as f64,
             Self::Repack(_) => 0.0,
         };
         Cost {

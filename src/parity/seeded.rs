@@ -8,12 +8,13 @@ use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation}
 use crate::op::deform::Deform;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::resample::Resample2d;
+use crate::op::stage::{CANDIDATES, FEATURES, SYSTEM, Stage};
 use crate::tensor::Tensor;
 
 /// Cases of every operator.
 pub fn seeded() -> Result<Vec<Case>> {
     let random = &mut Random::new(1);
-    let tables = [correlations, warps, norms, deformables, wild_positions];
+    let tables = [correlations, warps, norms, deformables, wild_positions, stages];
     Ok(tables.into_iter().map(|table| table(random)).collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -159,4 +160,50 @@ fn wild_positions(random: &mut Random) -> Result<Vec<Case>> {
         Ok(case)
     };
     rows.into_iter().map(case).collect()
+}
+
+fn stages(random: &mut Random) -> Result<Vec<Case>> {
+    let mut cases = Vec::new();
+    for (size_name, size @ [height, width]) in [
+        ("ragged", [13, 37]),
+        ("several-bands", [58, 18]),
+        ("several-strips", [3, 260]),
+        ("one-pixel", [1, 1]),
+    ] {
+        let mut planes = |channels, size: [usize; 2], low: f32, high: f32| {
+            Tensor::from_fn([1, channels, size[0], size[1]], |_| {
+                low + (high - low) * (0.5 + 0.5 * random.signed())
+            })
+        };
+        let half = size.map(|side: usize| side.div_ceil(2));
+        // Colours close enough for likeness to take its whole range.
+        let [first, second] = [(); 2].map(|()| planes(FEATURES, size, -20.0, 20.0));
+        let [flow, other] = [(); 2].map(|()| planes(2, size, -1.0, 1.0));
+        let (rgb, trust) = (planes(3, size, 0.0, 255.0), planes(1, size, 0.0, 1.0));
+        let (costs, system) = (planes(CANDIDATES, size, 0.0, 2.0), planes(SYSTEM, size, 0.0, 0.5));
+        let (coarse_trust, coarse_flow) = (planes(1, half, 0.0, 1.0), planes(2, half, -9.0, 9.0));
+        let volume = planes(25, [height, width.min(37)], -2e-4, 2e-4);
+        let mut rows = vec![
+            ("", Stage::Halve, vec![&rgb]),
+            ("trust-", Stage::Double(size), vec![&coarse_trust]),
+            ("flow-", Stage::Double(size), vec![&coarse_flow]),
+            ("", Stage::Features, vec![&rgb]),
+            ("forward-", Stage::Peak { backward: false }, vec![&volume]),
+            ("backward-", Stage::Peak { backward: true }, vec![&volume]),
+            ("", Stage::Mismatch { step: 4 }, vec![&first, &second, &flow, &other]),
+            ("", Stage::Choose { step: 4 }, vec![&costs, &first, &flow, &other]),
+            ("", Stage::Trust, vec![&flow, &other]),
+            ("filter-", Stage::Median { step: 2, fill: false }, vec![&flow, &first, &trust]),
+            ("fill-", Stage::Median { step: 16, fill: true }, vec![&flow, &first, &trust]),
+            ("", Stage::Linearise, vec![&first, &second, &flow, &trust]),
+            ("", Stage::Relax, vec![&system, &flow, &other]),
+        ];
+        // Only narrow levels are described.
+        rows.extend((width < 100).then(|| ("", Stage::Describe, vec![&first])));
+        for (prefix, stage, inputs) in rows {
+            let inputs = inputs.into_iter().cloned().collect();
+            cases.push(Case::new(format!("{prefix}{size_name}"), Op::Stage(stage), inputs)?);
+        }
+    }
+    Ok(cases)
 }

@@ -5,6 +5,7 @@
 
 mod correlation;
 mod deform;
+mod stage;
 mod warp;
 
 use crate::error::Result;
@@ -39,6 +40,7 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         Op::DeformSample(op) => deform::sample(op, inputs),
         Op::DeformConv(op) => deform::convolve(op, inputs, shape),
         Op::GridSample(op) => warp::grid_sample(op, inputs[0], inputs[1], shape),
+        Op::Stage(op) => stage::evaluate(*op, inputs, shape),
         // Layouts are a backend's affair; the values are the same.
         Op::Repack(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
     }])

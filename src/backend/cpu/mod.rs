@@ -10,6 +10,7 @@ mod kernel;
 mod norm;
 mod plan;
 mod repack;
+mod stage;
 mod stencil;
 mod team;
 mod vector;
@@ -129,6 +130,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
             Layout::Filter(filter) => deform_gemm::step(op.geometry(&inputs), filter, machine),
             _ => deform::convolve(op.geometry(&inputs), machine),
         },
+        Op::Stage(op) => stage::step(*op, inputs[0], output, machine),
         Op::Repack(layout) => repack::step(*layout, output, machine),
     }
 }

@@ -1,0 +1,41 @@
+// The candidate motion with the least mismatch over the 3 x 3 pixels around.
+
+struct Params {
+    piece: Piece,
+    mismatch: View,
+    features: View,
+    flow: View,
+    offer: View,
+    dst: View,
+    step: u32,
+}
+
+@group(0) @binding(5) var<storage, read> mismatch: array<f32>;
+
+@compute @workgroup_size(THREADS)
+fn main(id: Invocation) {
+    let s = locate(id, p.dst.width, 1u);
+    if !s.live {
+        return;
+    }
+    let pixel = pixel_of(s);
+    let centre = colour(pixel);
+    var costs: array<f32, CANDIDATES>;
+    var total = 0.0;
+    for (var tap = 0u; tap < 9u; tap++) {
+        let neighbour = pixel + tap_offset(tap, 3u);
+        let weight = likeness(centre, neighbour) + LIKENESS_FLOOR;
+        let i = near(p.mismatch, neighbour);
+        total += weight;
+        for (var index = 0u; index < CANDIDATES; index++) {
+            costs[index] = fma(mismatch[i + index * p.mismatch.plane_stride], weight, costs[index]);
+        }
+    }
+    var best = costs[0] * KEEP_SHARE - total * KEEP_MARGIN;
+    var chosen = 0u;
+    for (var index = 1u; index < CANDIDATES; index++) {
+        chosen = select(chosen, index, costs[index] < best);
+        best = min(best, costs[index]);
+    }
+    put_pair(s, 0u, candidate(pixel, chosen));
+}

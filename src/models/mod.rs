@@ -1,0 +1,3 @@
+//! Whole estimators as graphs. They name no backend.
+
+pub(crate) mod builtin;
