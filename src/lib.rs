@@ -1,4 +1,32 @@
 //! Optical flow, correlation, warping and deformable convolution on any GPU or CPU.
+//!
+//! Open a [`Device`], and call its operators on [`Tensor`]s or give it to a [`FlowEstimator`]. A GPU is used
+//! through Vulkan, Metal, DX12 or GL if there is one that passes a self-check; otherwise the CPU is.
+//!
+//! ```
+//! use anywarp::{Correlation, Device, FlowEstimator, Frame, Tensor};
+//!
+//! let device = Device::auto()?;
+//!
+//! let first = Frame::open("examples/sample/frame1.png")?;
+//! let second = Frame::open("examples/sample/frame2.png")?;
+//! let flow = FlowEstimator::builtin(&device, first.width(), first.height())?.estimate(&first, &second)?;
+//! println!("the centre moved by {:?}", flow.get(flow.width() / 2, flow.height() / 2));
+//!
+//! let features = Tensor::new([1, 8, 12, 16], vec![0.5; 8 * 12 * 16])?;
+//! let volume = device.correlation(&features, &features, Correlation::new(4))?;
+//! assert_eq!(volume.shape(), [1, 81, 12, 16]);
+//! # Ok::<(), anywarp::Error>(())
+//! ```
+//!
+//! The library never prints, and reads the environment only in [`DeviceOptions::from_env`]. It reports
+//! through the `log` crate why it passed a device over.
+//!
+//! # Stability
+//!
+//! Programs written against one release keep working in later ones. Free to change are the hidden
+//! `internals` module, the names of kernel variants, the wording of messages, and the built-in estimator's
+//! exact numbers.
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 

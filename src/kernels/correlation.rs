@@ -53,17 +53,10 @@ pub(super) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
     };
 
     let mut kernels = vec![
-        tiled("tiled", 3, 9, 256),
+        tiled("tiled-3x9", 3, 9, 256),
+        tiled("tiled-3x9-small", 3, 9, 128),
         tiled("tiled-7x7", 7, 7, 256),
-        tiled("tiled-7x7s", 7, 7, 128),
-        tiled("tiled-3x9s", 3, 9, 128),
-        tiled("tiled-5x9", 5, 9, 256),
-        tiled("tiled-9x3", 9, 3, 256),
-        tiled("tiled-3x3", 3, 3, 256),
-        tiled("tiled-3x11", 3, 11, 256),
         Some(direct("register", 3, 9)),
-        Some(direct("register-7x7", 7, 7)),
-        Some(direct("register-3x3", 3, 3)),
         Some(direct("direct", 1, 1)),
     ];
     if target.software {

@@ -105,19 +105,9 @@ const fn tiled(
 
 const TILES: &[Tile] = &[
     tiled("tiled-64x64", 64, 64, 4, [4, 1]),
-    tiled("tiled-64x64d", 64, 64, 8, [4, 1]),
-    tiled("tiled-64x64r", 64, 64, 4, [4, 2]),
-    tiled("tiled-64x64rd", 64, 64, 8, [4, 2]),
-    tiled("tiled-64x128", 64, 128, 4, [4, 2]),
-    tiled("tiled-64x32", 64, 32, 8, [4, 1]),
     tiled("tiled-128x64", 128, 64, 4, [4, 2]),
-    tiled("tiled-128x32", 128, 32, 4, [4, 2]),
-    tiled("tiled-128x32d", 128, 32, 8, [4, 1]),
-    tiled("tiled-128x128", 128, 128, 4, [8, 2]),
     tiled("tiled-32x128", 32, 128, 4, [4, 1]),
-    Tile { name: "register", outputs: 64, shared: None },
     Tile { name: "register-32", outputs: 32, shared: None },
-    Tile { name: "register-16", outputs: 16, shared: None },
     Tile { name: "direct", outputs: 4, shared: None },
 ];
 

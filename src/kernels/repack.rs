@@ -1,6 +1,6 @@
 //! The kernels that change a value's layout. On a GPU, every packed layout has four lanes.
 
-use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS};
+use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, runs, times};
 use super::program::{Program, source};
 use crate::op::layout::{Blocks, Filter, Layout};
 
@@ -9,9 +9,12 @@ pub(super) fn kernel(layout: &Layout, shape: &[usize]) -> Option<Box<dyn Kernel>
     match *layout {
         Layout::RowMajor => None,
         Layout::Channels(blocks) => Some(Box::new(PackChannels { blocks, storage })),
-        Layout::Filter(filter) => {
-            Some(Box::new(PackFilter { filter, storage, group_outputs: shape[0] / filter.groups }))
-        }
+        Layout::Filter(filter) => Some(Box::new(PackFilter {
+            filter,
+            storage,
+            group_outputs: shape[0] / filter.groups,
+            taps: shape[2] * shape[3],
+        })),
     }
 }
 
@@ -48,6 +51,7 @@ struct PackFilter {
     filter: Filter,
     storage: [usize; 4],
     group_outputs: usize,
+    taps: usize,
 }
 
 impl Kernel for PackFilter {
@@ -62,10 +66,12 @@ impl Kernel for PackFilter {
     fn launch(&self, piece: &Piece) -> Launch {
         let tiles = &piece.channels;
         let outputs = |tile| self.filter.outputs(tile, self.group_outputs);
+        let segments = runs(&piece.rows, self.filter.blocks.per_segment() * self.taps);
         Launch {
             operands: vec![
                 Operand::input("src", 0, piece)
                     .batch(outputs(tiles.start).start..outputs(tiles.end - 1).end)
+                    .planes(times(&segments, self.filter.blocks.segment))
                     .rows(ALL),
                 Operand::dst(piece).planes(tiles.clone()),
             ],

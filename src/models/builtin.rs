@@ -119,7 +119,7 @@ impl Level {
             g,
             from,
             Estimate { flow, trust },
-            if self.depth == 0 { &[8, 4, 2] } else { &[1] },
+            if self.depth == 0 { &[7, 3, 1] } else { &[1] },
             false,
         )
     }

@@ -84,9 +84,10 @@ constants! {
     SMOOTHNESS = 0.75;
     /// The errors, in pixels, below which the data and the smoothness terms turn from linear to quadratic.
     DATA_SOFTNESS = 0.2;
-    SMOOTH_SOFTNESS = 0.03;
-    /// Keeps a pixel's 2 x 2 system well conditioned: this, plus a tenth of this times its trace.
-    DAMPING = 0.01;
+    SMOOTH_SOFTNESS = 0.05;
+    /// Added to the diagonal of a pixel's 2 x 2 system, with a tenth of it times the trace. With less, rounding
+    /// differences between backends grow from level to level where the frames are ambiguous.
+    DAMPING = 0.1;
     /// The over-relaxation factor.
     OVERSHOOT = 1.85;
 }

@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use memmap2::MmapMut;
+
 use super::kernel::{Output, Step, Task};
 use super::team::Team;
 use super::vector::LINE;
@@ -27,7 +29,7 @@ pub(super) struct CpuPlan {
     value_words: usize,
     scratch_words: usize,
     /// Workspaces that no run is using. Concurrent runs each get their own.
-    idle: Mutex<Vec<Vec<f32>>>,
+    idle: Mutex<Vec<MmapMut>>,
     poison: bool,
 }
 
@@ -86,7 +88,7 @@ impl CpuPlan {
     }
 
     fn workspace_words(&self) -> usize {
-        self.scratch_words.saturating_mul(self.threads).saturating_add(self.value_words + LINE)
+        self.scratch_words.saturating_mul(self.threads).saturating_add(self.value_words)
     }
 
     fn run_in(&self, workspace: &mut [f32], inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
@@ -102,8 +104,7 @@ impl CpuPlan {
         if self.poison {
             workspace.fill(f32::NAN);
         }
-        let aligned = workspace.as_ptr().align_offset(4 * LINE).min(LINE);
-        let (values, scratch) = workspace[aligned..].split_at_mut(self.value_words);
+        let (values, scratch) = workspace.split_at_mut(self.value_words);
         let memory = Memory {
             inputs,
             outputs: outputs.iter_mut().map(Vec::as_mut_ptr).zip(self.output_words.iter().copied()).collect(),
@@ -121,6 +122,15 @@ impl CpuPlan {
     }
 }
 
+/// Zeroed memory that starts on a page, and so on a cache line.
+fn fresh_pages(words: usize) -> Option<MmapMut> {
+    let pages = MmapMut::map_anon(words.checked_mul(4)?).ok()?;
+    // With small pages, a first run spends a fifth of its time in page faults. A refusal costs only that.
+    #[cfg(target_os = "linux")]
+    pages.advise(memmap2::Advice::HugePage).ok();
+    Some(pages)
+}
+
 /// 0, and the sum up to each item.
 fn running_totals(items: impl Iterator<Item = usize>) -> Vec<usize> {
     let mut totals = vec![0];
@@ -134,9 +144,8 @@ impl Plan for CpuPlan {
     fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
         let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
         let (spare, words) = (idle().pop(), self.workspace_words());
-        let fresh = || bytemuck::try_zeroed_vec(words).ok();
-        let mut workspace = spare.or_else(fresh).ok_or_else(|| out_of_memory(words))?;
-        self.run_in(&mut workspace, inputs, outputs)?;
+        let mut workspace = spare.or_else(|| fresh_pages(words)).ok_or_else(|| out_of_memory(words))?;
+        self.run_in(bytemuck::cast_slice_mut(&mut workspace), inputs, outputs)?;
         idle().push(workspace);
         Ok(())
     }

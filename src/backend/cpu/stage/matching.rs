@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::{HERE, Rule, Site, likeness, tap_offset};
 use crate::backend::cpu::stencil::{Bilinear, Extent, Stencil};
-use crate::backend::cpu::vector::{bound, iota};
+use crate::backend::cpu::vector::{LINE, bound, iota, prefetch};
 use crate::op::stage::{
     CANDIDATES, COLOUR_RANGE, FEATURES, FLAT_ENERGY, KEEP_MARGIN, KEEP_SHARE, LIKENESS_FLOOR, NOISE,
     OUTSIDE_MISMATCH, PATCH, SHIFT_PENALTY,
@@ -53,6 +53,7 @@ unsafe impl Rule for Peak {
                 };
                 // Lanes past a border read a neighbouring row, and are left out below.
                 let at = ((plane * height + y) * width + x) as usize;
+                prefetch(volume.as_ptr(), at.wrapping_add(2 * LINE));
                 let scores = match volume.get(at..at.wrapping_add(S::f32s::LEN)) {
                     Some(scores) => S::f32s::from_slice(site.simd, scores),
                     None => {

@@ -6,7 +6,7 @@
 use fearless_simd::prelude::*;
 
 use crate::backend::cpu::kernel::{Kernel, Machine, Step, Task, part_of};
-use crate::backend::cpu::vector::{MAX_LANES, iota, load, load_or_zero, splat, store};
+use crate::backend::cpu::vector::{MAX_LANES, iota, load, load_or_zero, prefetch_run, splat, store};
 use crate::op::stage::{OVERSHOOT, SWEEPS, SYSTEM};
 
 const HALO: usize = 2 * SWEEPS;
@@ -107,6 +107,7 @@ impl<S: Simd> Tile<S> {
         let (simd, lanes, [height, width]) = (self.simd, S::f32s::LEN, self.image);
         for plane in 0..PLANES {
             let start = (plane % SYSTEM * height + y) * width + self.left;
+            prefetch_run(inputs[if plane < SYSTEM { 0 } else { 2 }].as_ptr(), start + 2 * width, self.width);
             for x in (0..self.width).step_by(2 * lanes) {
                 let mut pair = [splat(simd, 0.0); 2];
                 for (values, x) in pair.iter_mut().zip([x, x + lanes]) {
@@ -131,33 +132,42 @@ impl<S: Simd> Tile<S> {
     fn update(&self, y: usize, side: usize, ring: &mut [f32]) {
         const RIGHT: usize = 5 * PITCH;
         const DOWN: usize = 6 * PITCH;
+        const CORRECTION: usize = SYSTEM * PITCH;
+        /// From the first column of a row's first plane to the last of its last, and the one after.
+        const SPAN: usize = PLANES * PITCH - MAX_LANES + 1;
         let simd = self.simd;
-        let (own, before) = (place(y, side, 0), place(y, 1 - side, 0) + side - 1);
-        let (above, below) = (place(y + RING - 1, side, 0), place(y + 1, side, 0));
+        // Slices of a constant length, which spares the loop its bounds checks.
+        let starts = [
+            place(y, side, 0),
+            place(y, 1 - side, 0) + side - 1,
+            place(y + RING - 1, side, 0),
+            place(y + 1, side, 0),
+        ];
+        let Ok([own, beside, above, below]) = ring.get_disjoint_mut(starts.map(|start| start..start + SPAN))
+        else {
+            unreachable!("the rows and sides are distinct, and the ring is padded");
+        };
         // Above the image the ring still holds zeros, but below it an old row.
         let (has_below, stay) = (f32::from(y + 1 < self.image[0]), 1.0 - OVERSHOOT);
-        for x in (0..self.width.div_ceil(2)).step_by(S::f32s::LEN) {
+        for vector in 0..self.width.div_ceil(2 * S::f32s::LEN).min(HALF_WIDTH / S::f32s::LEN) {
+            let x = vector * S::f32s::LEN;
             let edges = [
-                (before, load(simd, ring, before + RIGHT + x)),
-                (before + 1, load(simd, ring, own + RIGHT + x)),
-                (above, load(simd, ring, above + DOWN + x)),
-                (below, load(simd, ring, own + DOWN + x) * has_below),
+                (&beside[..], load(simd, beside, RIGHT + x)),
+                (&beside[1..], load(simd, own, RIGHT + x)),
+                (&above[..], load(simd, above, DOWN + x)),
+                (&below[..], load(simd, own, DOWN + x) * has_below),
             ];
             let mut pull = [splat(simd, 0.0); 2];
             for (neighbour, weight) in edges {
                 for (c, pull) in pull.iter_mut().enumerate() {
-                    *pull = load(simd, ring, neighbour + (SYSTEM + c) * PITCH + x).mul_add(weight, *pull);
+                    *pull = load(simd, neighbour, CORRECTION + c * PITCH + x).mul_add(weight, *pull);
                 }
             }
             for c in 0..2 {
-                let at = own + c * PITCH + x;
-                let kept = load(simd, ring, at + SYSTEM * PITCH).mul_add(stay, load(simd, ring, at));
-                let pulled = load(simd, ring, at + 2 * PITCH).mul_add(pull[0], kept);
-                store::<S>(
-                    load(simd, ring, at + 3 * PITCH).mul_add(pull[1], pulled),
-                    ring,
-                    at + SYSTEM * PITCH,
-                );
+                let at = c * PITCH + x;
+                let kept = load(simd, own, CORRECTION + at).mul_add(stay, load(simd, own, at));
+                let pulled = load(simd, own, at + 2 * PITCH).mul_add(pull[0], kept);
+                store::<S>(load(simd, own, at + 3 * PITCH).mul_add(pull[1], pulled), own, CORRECTION + at);
             }
         }
     }

@@ -1,0 +1,96 @@
+//! Every kernel variant on every device, against the reference and against the originals' results.
+
+mod support;
+
+use anywarp::Backend;
+use anywarp::internals::{Status, Target, Workload, seeded, stored};
+use support::{SUBJECTS, adapters, assert_all_ok, in_repository, say, test_data};
+
+/// `ANYWARP_EXPECT` lists, with commas, what must be present: a backend, or `backend:part of the driver`.
+#[test]
+fn the_expected_backends_are_present() {
+    let infos: Vec<_> = SUBJECTS.iter().map(|subject| subject.info()).collect();
+    for info in &infos {
+        say(&format!("testing on {info}, {}, {}", info.kind, info.driver));
+    }
+    for backend in [Backend::Cpu, Backend::Vulkan, Backend::Metal, Backend::Dx12, Backend::Gl] {
+        if !infos.iter().any(|info| info.backend == backend) {
+            say(&format!("NOT TESTED: the {backend} backend, which has no device here"));
+        }
+    }
+    assert!(!infos.is_empty());
+    for expected in std::env::var("ANYWARP_EXPECT").unwrap_or_default().split_terminator(',') {
+        let (backend, driver) = expected.split_once(':').unwrap_or((expected, ""));
+        let found = infos.iter().any(|info| info.backend.name() == backend && info.driver.contains(driver));
+        assert!(found, "{expected} is missing from {infos:?}");
+    }
+}
+
+#[test]
+fn seeded_cases_match_the_reference() {
+    let cases = seeded().unwrap();
+    assert_all_ok(SUBJECTS.iter().flat_map(|subject| cases.iter().flat_map(|case| subject.check(case))));
+}
+
+#[test]
+fn the_originals_results_are_reproduced() {
+    let cases = stored(&in_repository("tests/ops")).unwrap();
+    assert_all_ok(
+        SUBJECTS.iter().flat_map(|subject| cases.iter().flat_map(|case| subject.check_stored(case))),
+    );
+}
+
+#[test]
+#[ignore = "needs ANYWARP_TEST_DATA"]
+fn all_of_the_originals_results_are_reproduced() {
+    let ours: Vec<_> = seeded().unwrap().iter().map(|case| case.op).collect();
+    let mut cases = stored(&test_data("fixtures/ops")).unwrap();
+    cases.retain(|case| ours.contains(&case.op.as_str()));
+    assert_all_ok(
+        SUBJECTS.iter().flat_map(|subject| cases.iter().flat_map(|case| subject.check_stored(case))),
+    );
+}
+
+#[test]
+#[ignore = "slow"]
+fn full_size_cases_match_the_reference() {
+    let cases: Vec<_> = Workload::all().iter().map(|workload| workload.case().unwrap()).collect();
+    assert_all_ok(SUBJECTS.iter().flat_map(|subject| cases.iter().flat_map(|case| subject.check(case))));
+}
+
+/// Small inputs meet what large ones meet on real devices. A case that cannot be cut finely enough
+/// may be declined, but never answered wrongly.
+#[test]
+fn low_limits_change_no_result() {
+    type Lower = fn(&mut Target);
+    let limits: [(&str, Lower, bool); 6] = [
+        ("grids are folded", |target| target.grid_side = 6, false),
+        ("operands are cut into slices and bands", |target| target.binding_words = 20_000, false),
+        ("a tile of weights may exceed a binding", |target| target.binding_words = 6400, true),
+        ("a plane may exceed a binding", |target| target.binding_words = 512, true),
+        ("depth is cut", |target| target.loop_cap = 700, true),
+        ("work is spread over submissions", |target| target.work_cap = 3e5, false),
+    ];
+    let cases = seeded().unwrap();
+    for adapter in adapters("low limits") {
+        for (why, lower, may_decline) in limits {
+            println!("{}: {why}", adapter.info());
+            let subject = adapter.limited(lower).unwrap();
+            let mut outcomes: Vec<_> = cases.iter().flat_map(|case| subject.check(case)).collect();
+            let all = outcomes.len();
+            outcomes.retain(|outcome| !(may_decline && outcome.status == Status::Skipped));
+            assert!(4 * outcomes.len() > 3 * all, "{why}: only {} of {all} ran", outcomes.len());
+            assert_all_ok(outcomes);
+        }
+    }
+}
+
+#[test]
+fn the_least_that_a_driver_may_offer_runs_everything() {
+    let cases = seeded().unwrap();
+    for adapter in adapters("the least limits") {
+        let subject =
+            adapter.limited(|target| (target.threads, target.shared_bytes) = (128, 16_352)).unwrap();
+        assert_all_ok(cases.iter().flat_map(|case| subject.check(case)));
+    }
+}

@@ -1,0 +1,52 @@
+//! What the tests share: the devices under test, and the data that is not in the repository.
+#![allow(dead_code, reason = "each test program uses a part")]
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use anywarp::internals::{Outcome, Status, Subject};
+use anywarp::{Backend, Device, DeviceOptions};
+
+/// Every device here, or those that `ANYWARP_BACKEND` and `ANYWARP_DEVICE` choose.
+pub static SUBJECTS: LazyLock<Vec<Subject>> =
+    LazyLock::new(|| Subject::all(&DeviceOptions::from_env().unwrap()).unwrap());
+
+/// The same devices, through the public API.
+pub fn devices() -> Vec<Device> {
+    let open = |subject: &Subject| {
+        Device::open(&DeviceOptions::new().backend(subject.info().backend).device(&subject.info().name))
+            .unwrap()
+    };
+    SUBJECTS.iter().map(open).collect()
+}
+
+/// The devices that run WGSL. If there is none, the test says that it did not run.
+pub fn adapters(test: &str) -> Vec<&'static Subject> {
+    let adapters: Vec<_> = SUBJECTS.iter().filter(|subject| subject.info().backend != Backend::Cpu).collect();
+    if adapters.is_empty() {
+        say(&format!("NOT TESTED: {test}, which needs a GPU or a software driver"));
+    }
+    adapters
+}
+
+/// Prints past the test harness, which hides what passing tests print.
+pub fn say(text: &str) {
+    writeln!(std::io::stderr(), "{text}").unwrap();
+}
+
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// A path under `ANYWARP_TEST_DATA`. Tests that call this are `#[ignore]`d.
+pub fn test_data(path: &str) -> PathBuf {
+    Path::new(&std::env::var_os("ANYWARP_TEST_DATA").expect("set ANYWARP_TEST_DATA")).join(path)
+}
+
+/// Fails unless something ran and all of it passed, naming every case that did not.
+pub fn assert_all_ok(outcomes: impl IntoIterator<Item = Outcome>) {
+    let (ok, bad): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(|outcome| outcome.status == Status::Ok);
+    assert!(bad.is_empty(), "{}", bad.iter().map(|outcome| format!("{outcome:?}\n")).collect::<String>());
+    assert!(!ok.is_empty(), "nothing ran");
+}
