@@ -17,7 +17,7 @@ pub struct Target {
     pub shared_bytes: usize,
     /// Loop iterations, of all loops together, after which the driver silently ends an invocation's loops.
     pub loop_cap: usize,
-    /// The most [work](crate::op::Cost::work) in one dispatch or submission, to stay far below the watchdog.
+    /// The most work (`Cost::work`) in one dispatch or submission, to stay far below the watchdog.
     pub work_cap: f64,
     /// Whether the driver emulates workgroups on a CPU, where workgroup memory only costs time.
     pub software: bool,

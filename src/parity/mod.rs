@@ -46,7 +46,7 @@ pub struct Outcome {
     pub device: String,
     /// The kernel variant, if one was chosen.
     pub variant: Option<String>,
-    /// See [`Verdict::error`], but always finite, since JSON has no infinity. `None` if nothing ran.
+    /// `max|got - want| / max|want|`, but always finite, since JSON has no infinity. `None` if nothing ran.
     pub error: Option<f64>,
     /// What became of it.
     pub status: Status,

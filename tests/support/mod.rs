@@ -32,7 +32,7 @@ pub fn adapters(test: &str) -> Vec<&'static Subject> {
 
 /// Prints past the test harness, which hides what passing tests print.
 pub fn say(text: &str) {
-    writeln!(std::io::stderr(), "{text}").unwrap();
+    writeln!(std::io::stderr().lock(), "{text}").unwrap();
 }
 
 pub fn in_repository(path: &str) -> PathBuf {
