@@ -6,7 +6,7 @@ use crate::backend::cpu::Cpu;
 use crate::device::ladder::Ladder;
 use crate::{Device, Result};
 
-pub use crate::io::Outputs;
+pub use crate::io::{Checkpoint, Outputs};
 pub use crate::kernels::target::Target;
 pub use crate::op::Op;
 pub use crate::parity::case::Case;

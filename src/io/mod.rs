@@ -2,6 +2,7 @@
 //!
 //! Parsers work on bytes and know no paths; `source::parse` puts the file's name on their errors.
 
+mod checkpoint;
 mod field;
 mod flow;
 mod frame;
@@ -11,6 +12,7 @@ mod picture;
 mod size;
 mod source;
 
+pub use checkpoint::Checkpoint;
 pub use field::{FlowError, FlowField};
 pub use frame::Frame;
 pub use outputs::Outputs;

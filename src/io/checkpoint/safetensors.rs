@@ -1,0 +1,56 @@
+//! safetensors: a length, a JSON header, then dense tensors back to back.
+
+use std::fs::File;
+
+use safetensors::Dtype as Stored;
+use safetensors::tensor::{Metadata, TensorInfo};
+
+use super::dtype::{Dtype, unsupported};
+use super::extent::Extent;
+use super::view::View;
+use super::{in_tensor, shortened};
+use crate::error::Result;
+use crate::io::source::{damaged, field};
+
+/// Room for over 100,000 tensors. Parsed, a header can take twenty times its length.
+const MAX_HEADER_BYTES: u64 = 16 << 20;
+
+pub(super) fn tensors(file: &File, length: u64) -> Result<Vec<(String, View)>> {
+    let claimed = u64::from_le_bytes(field(&Extent::plain(0, 8).read(file, 0..8)?, 0)?);
+    if claimed > MAX_HEADER_BYTES {
+        return Err(damaged("safetensors", format!("its header claims {claimed} bytes")));
+    }
+    let header: Vec<u8> = Extent::plain(8, claimed).inside(length)?.read(file, 0..claimed)?;
+    // This checks that the tensors tile the data, and that each has the bytes that its shape needs.
+    let header: Metadata = serde_json::from_slice(&header)
+        .map_err(|error| damaged("safetensors", shortened(&error.to_string())))?;
+    let data = Extent::plain(8 + claimed, header.data_len() as u64).inside(length)?;
+    let mut tensors: Vec<_> = header.tensors().into_iter().collect();
+    // So that a file with several faults always gets the same message.
+    tensors.sort_by(|a, b| a.0.cmp(&b.0));
+    let resolve = |(key, info): (String, _)| match view(info, data.start) {
+        Ok(view) => Ok((key, view)),
+        Err(error) => Err(in_tensor(&key, error)),
+    };
+    tensors.into_iter().map(resolve).collect()
+}
+
+fn view(info: &TensorInfo, data_start: u64) -> Result<View> {
+    let dtype = match info.dtype {
+        Stored::F16 => Dtype::F16,
+        Stored::BF16 => Dtype::Bf16,
+        Stored::F32 => Dtype::F32,
+        Stored::F64 => Dtype::F64,
+        Stored::I8 => Dtype::I8,
+        Stored::I16 => Dtype::I16,
+        Stored::I32 => Dtype::I32,
+        Stored::I64 => Dtype::I64,
+        Stored::U8 | Stored::BOOL => Dtype::U8,
+        Stored::U16 => Dtype::U16,
+        Stored::U32 => Dtype::U32,
+        Stored::U64 => Dtype::U64,
+        other => return Err(unsupported(&format!("{other:?}"))),
+    };
+    let (start, end) = info.data_offsets;
+    View::dense(Extent::plain(data_start + start as u64, (end - start) as u64), dtype, info.shape.clone())
+}

@@ -1,0 +1,110 @@
+//! Finding the network's weights among everything else that a training script saved.
+
+use std::collections::{HashSet, VecDeque};
+
+use super::object::{Budget, Id, Objects};
+use super::pickle::{MAX_TEXT, bad};
+use super::torch::is_tensor;
+use super::view::{MAX_RANK, View};
+use crate::error::Result;
+
+/// Keys under which scripts commonly keep the weights.
+const USUAL_KEYS: [&str; 9] = [
+    "state_dict",
+    "model_state_dict",
+    "model_state",
+    "model",
+    "module",
+    "net",
+    "network",
+    "params",
+    "weights",
+];
+/// About the most memory that a tensor takes once it is a `View`, apart from its key.
+const TENSOR_BYTES: usize = size_of::<View>() + 2 * size_of::<[usize; MAX_RANK]>();
+
+type Named = Vec<(String, Id)>;
+
+/// The keys and tensors of the likeliest dictionary or module: one under a usual key, then the one with the
+/// most tensors, then the nearest to the top. Empty if there is none.
+pub(super) fn find(objects: &Objects) -> Result<Named> {
+    let mut search = Search { objects, budget: Budget::new() };
+    let mut queue = VecDeque::from([(objects.root, false)]);
+    let mut seen = HashSet::new();
+    let (mut best, mut best_is_usual) = (Vec::new(), false);
+    while let Some((id, usual)) = queue.pop_front() {
+        if is_tensor(objects, id) || !seen.insert((id, usual)) {
+            continue;
+        }
+        let entries = search.entries(id)?;
+        // An optimiser's state has more tensors than the network.
+        if field(&entries, "param_groups").is_some() {
+            continue;
+        }
+        let mut tensors = search.module(id)?;
+        search.collect("", &entries, &mut tensors)?;
+        if !tensors.is_empty() && (usual, tensors.len()) > (best_is_usual, best.len()) {
+            (best, best_is_usual) = (tensors, usual);
+        }
+        let entries = entries.iter().filter(|(key, _)| !key.starts_with("optim"));
+        queue.extend(entries.map(|(key, value)| (*value, usual || USUAL_KEYS.contains(key))));
+        let items = objects.sequence(id).unwrap_or_default();
+        search.budget.spend(items.len() * size_of::<(Id, bool)>())?;
+        queue.extend(items.iter().map(|&item| (item, usual)));
+    }
+    Ok(best)
+}
+
+struct Search<'a> {
+    objects: &'a Objects,
+    budget: Budget,
+}
+
+impl<'a> Search<'a> {
+    /// A dictionary's entries whose keys are text.
+    fn entries(&mut self, id: Id) -> Result<Vec<(&'a str, Id)>> {
+        let entries = self.objects.entries(id, &mut self.budget)?.into_iter();
+        Ok(entries.filter_map(|[key, value]| Some((self.objects.text(key)?, value))).collect())
+    }
+
+    fn collect(&mut self, prefix: &str, entries: &[(&str, Id)], tensors: &mut Named) -> Result<()> {
+        for &(key, value) in entries.iter().filter(|(_, value)| is_tensor(self.objects, *value)) {
+            self.budget.spend(TENSOR_BYTES + prefix.len() + key.len())?;
+            tensors.push((format!("{prefix}{key}"), value));
+        }
+        Ok(())
+    }
+
+    /// What `state_dict()` would return, if `root` is a whole `nn.Module`.
+    fn module(&mut self, root: Id) -> Result<Named> {
+        let mut tensors = Vec::new();
+        let mut pending = vec![(String::new(), root)];
+        while let Some((prefix, module)) = pending.pop() {
+            let Some(state) = self.objects.state(module) else { continue };
+            let state = self.entries(state)?;
+            let mut part = |name| field(&state, name).map_or(Ok(Vec::new()), |id| self.entries(id));
+            let (parameters, mut buffers, children) =
+                (part("_parameters")?, part("_buffers")?, part("_modules")?);
+            if let Some(unsaved) = field(&state, "_non_persistent_buffers_set") {
+                let unsaved = self.objects.items(unsaved);
+                self.budget.spend(unsaved.len().saturating_mul(buffers.len() * size_of::<Id>()))?;
+                buffers.retain(|&(key, _)| unsaved.iter().all(|&name| self.objects.text(name) != Some(key)));
+            }
+            self.collect(&prefix, &parameters, &mut tensors)?;
+            self.collect(&prefix, &buffers, &mut tensors)?;
+            for (name, child) in children {
+                let prefix = format!("{prefix}{name}.");
+                if prefix.len() > MAX_TEXT {
+                    return Err(bad("its modules nest without end"));
+                }
+                self.budget.spend(size_of::<(String, Id)>() + prefix.len())?;
+                pending.push((prefix, child));
+            }
+        }
+        Ok(tensors)
+    }
+}
+
+fn field(entries: &[(&str, Id)], name: &str) -> Option<Id> {
+    entries.iter().find(|(key, _)| *key == name).map(|&(_, value)| value)
+}
