@@ -1,5 +1,10 @@
 //! The checkpoint reader, on files that PyTorch wrote and on files built here.
 
+mod forge;
+mod fuzz;
+mod layouts;
+mod refusals;
+#[path = "../support/mod.rs"]
 mod support;
 
 use std::fs;
@@ -14,7 +19,7 @@ use support::{in_repository, test_data};
 type Content = Vec<(String, Vec<usize>, Vec<u32>)>;
 
 fn sample(name: &str) -> PathBuf {
-    in_repository("tests/checkpoints").join(name)
+    in_repository("tests/checkpoints/samples").join(name)
 }
 
 fn json(path: PathBuf) -> Map<String, Value> {
@@ -28,6 +33,15 @@ fn content(checkpoint: &Checkpoint) -> anywarp::Result<Content> {
         Ok((key.to_owned(), shape.to_vec(), values.into_iter().map(f32::to_bits).collect()))
     };
     checkpoint.tensors().map(read).collect()
+}
+
+/// Opens `bytes` as a file, and reads every tensor. Checks that an error names the file.
+fn load(bytes: &[u8]) -> anywarp::Result<Content> {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    let loaded = Checkpoint::open(file.path()).and_then(|checkpoint| content(&checkpoint));
+    loaded
+        .inspect_err(|error| assert!(error.to_string().starts_with(file.path().to_str().unwrap()), "{error}"))
 }
 
 fn expected(prefix: &str) -> Content {
@@ -64,6 +78,17 @@ fn samples_have_the_values_that_pytorch_reads() {
         }
     }
     assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn threads_read_at_once() {
+    let checkpoint = Checkpoint::open(&sample("plain.zip.pth")).unwrap();
+    let expected = expected("plain/");
+    std::thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| (0..100).for_each(|_| assert_eq!(content(&checkpoint).unwrap(), expected)));
+        }
+    });
 }
 
 #[test]
