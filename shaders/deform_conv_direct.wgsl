@@ -20,9 +20,7 @@ fn main(id: Invocation) {
         }
         let samples = sample_step(s, tile, k, taps);
         for (var q = 0u; q < TILE_QUADS; q++) {
-            let i = at(p.weight, 0u, tile, k, q);
-            let block = mat4x4(weight[i], weight[i + TILE_QUADS], weight[i + 2u * TILE_QUADS], weight[i + 3u * TILE_QUADS]);
-            sums[q] = accumulate(sums[q], block, samples);
+            sums[q] = accumulate(sums[q], weight_block(tile, k, q), samples);
         }
     }
     for (var q = 0u; q < TILE_QUADS; q++) {

@@ -1,98 +1,27 @@
-// Deformable convolution as a GEMM that samples straight into its workgroup tile: no column buffer.
+// Deformable convolution through `gemm_tiled`, which it samples straight into: no column buffer.
 //
-// Work:      a workgroup takes TILE_PIXELS pixels and TILE_QUADS * 4 outputs, STAGE steps of depth at a
-//            time. To stage, an invocation samples RUN consecutive steps of one pixel, which mostly share
-//            their corners. To multiply, it holds PIXELS pixels by OUTPUT_QUADS * 4 outputs; its pixels
-//            lie PIXEL_LANES apart, so that neighbours read and store neighbouring addresses.
-// Constants: TILE_PIXELS, TILE_QUADS, STAGE, PIXELS, OUTPUT_QUADS.
-// Cost:      arithmetic-bound if the tile is wide enough in outputs to hide the sampling.
-// Matches:   `reference::deform::convolve`.
+// Cost:    arithmetic-bound if the tile is wide enough in outputs to hide the sampling.
+// Matches: `reference::deform::convolve`.
 
-const PIXEL_LANES = TILE_PIXELS / PIXELS;
-const RUN = STAGE * TILE_PIXELS / THREADS;
-const STEP_WEIGHTS = 4u * TILE_QUADS;
-const_assert RUN * THREADS == STAGE * TILE_PIXELS && THREADS % TILE_PIXELS == 0u;
-const_assert THREADS * OUTPUT_QUADS == PIXEL_LANES * TILE_QUADS;
+var<private> run_corners: Corners;
+var<private> next_motion: vec3<f32>;
 
-var<workgroup> sample_tile: array<vec4<f32>, STAGE * TILE_PIXELS>;
-var<workgroup> weight_tile: array<vec4<f32>, STAGE * STEP_WEIGHTS>;
-
-fn tile_site(group: u32, pixel: u32) -> Site {
-    return site_in(group, TILE_PIXELS, pixel, p.piece.rows, p.dst.width, p.piece.channels);
+fn grid_width() -> u32 {
+    return p.dst.width;
 }
 
-@compute @workgroup_size(THREADS)
-fn main(
-    @builtin(workgroup_id) group_id: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
-    @builtin(local_invocation_index) lane: u32,
-) {
-    let group = unfold(group_id, groups);
-    let origin = tile_site(group, 0u);
-    if !origin.live {
-        return;
+// The steps of a run mostly share their corners. Offsets are fetched a stage ahead, since the corner loads
+// cannot start until they arrive.
+fn staged_samples(s: Site, tile: u32, k: u32, in_run: u32) -> vec4<f32> {
+    let last = p.piece.depth + p.piece.depths - 1u;
+    if in_run == 0u {
+        if k < p.piece.depth + STAGE {
+            next_motion = step_motion(s, tile, k);
+        }
+        run_corners = step_corners(s, k, next_motion);
+        next_motion = step_motion(s, tile, min(k + STAGE, last));
+    } else if k % QUADS == 0u {
+        run_corners = step_corners(s, k, step_motion(s, tile, k));
     }
-    let tile = p.piece.channel + origin.block;
-    let end = p.piece.depth + p.piece.depths;
-
-    // Past the last pixel, sample the tile's first one again: that keeps every load in bounds.
-    let sampled_pixel = lane % TILE_PIXELS;
-    let s = tile_site(group, select(0u, sampled_pixel, tile_site(group, sampled_pixel).live));
-    let run = lane / TILE_PIXELS * RUN;
-    let pixel_lane = lane % PIXEL_LANES;
-    let first_quad = lane / PIXEL_LANES * OUTPUT_QUADS;
-
-    var sums: array<vec4<f32>, PIXELS * OUTPUT_QUADS>;
-    // Offsets are fetched a stage ahead, since the corner loads cannot start until they arrive.
-    var motion = step_motion(s, tile, min(p.piece.depth + run, end - 1u));
-    for (var stage = p.piece.depth; stage < end; stage += STAGE) {
-        var taps = step_corners(s, stage + run, motion);
-        motion = step_motion(s, tile, min(stage + STAGE + run, end - 1u));
-        for (var r = 0u; r < RUN; r++) {
-            let k = min(stage + run + r, end - 1u);
-            if r > 0u && k % QUADS == 0u {
-                taps = step_corners(s, k, step_motion(s, tile, k));
-            }
-            let samples = sample_step(s, tile, k, taps);
-            sample_tile[(run + r) * TILE_PIXELS + sampled_pixel] = select(vec4(0.0), samples, stage + run + r < end);
-        }
-        let last_weight = min(STAGE, end - stage) * STEP_WEIGHTS - 1u;
-        for (var first = 0u; first < STAGE * STEP_WEIGHTS; first += THREADS) {
-            let i = first + lane;
-            let weights = weight[at(p.weight, 0u, tile, stage, min(i, last_weight))];
-            if i < STAGE * STEP_WEIGHTS {
-                weight_tile[i] = select(vec4(0.0), weights, i <= last_weight);
-            }
-        }
-        workgroupBarrier();
-
-        for (var k = 0u; k < STAGE; k++) {
-            var samples: array<vec4<f32>, PIXELS>;
-            for (var i = 0u; i < PIXELS; i++) {
-                samples[i] = sample_tile[k * TILE_PIXELS + i * PIXEL_LANES + pixel_lane];
-            }
-            for (var q = 0u; q < OUTPUT_QUADS; q++) {
-                let w = k * STEP_WEIGHTS + first_quad + q;
-                let block = mat4x4(
-                    weight_tile[w],
-                    weight_tile[w + TILE_QUADS],
-                    weight_tile[w + 2u * TILE_QUADS],
-                    weight_tile[w + 3u * TILE_QUADS],
-                );
-                for (var i = 0u; i < PIXELS; i++) {
-                    sums[q * PIXELS + i] = accumulate(sums[q * PIXELS + i], block, samples[i]);
-                }
-            }
-        }
-        workgroupBarrier();
-    }
-
-    for (var i = 0u; i < PIXELS; i++) {
-        let out = tile_site(group, i * PIXEL_LANES + pixel_lane);
-        for (var q = 0u; q < OUTPUT_QUADS; q++) {
-            if out.live {
-                store_quad(out, tile, first_quad + q, sums[q * PIXELS + i]);
-            }
-        }
-    }
+    return sample_step(s, tile, k, run_corners);
 }

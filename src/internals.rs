@@ -8,7 +8,9 @@ use crate::{Device, Result};
 
 pub use crate::io::{Checkpoint, Outputs};
 pub use crate::kernels::target::Target;
+pub use crate::models::networks;
 pub use crate::op::Op;
+pub use crate::op::conv::Conv;
 pub use crate::parity::case::Case;
 pub use crate::parity::random::{DeformLayer, Random};
 pub use crate::parity::seeded::seeded;

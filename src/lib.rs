@@ -33,7 +33,7 @@
 mod backend;
 mod device;
 mod error;
-mod estimator;
+mod flow;
 mod graph;
 #[doc(hidden)]
 pub mod internals;
@@ -49,7 +49,7 @@ mod workload;
 pub use backend::info::{Backend, DeviceInfo, DeviceKind};
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
-pub use estimator::FlowEstimator;
+pub use flow::{FlowEstimator, FlowModel, FlowOptions, Vid2Vid};
 pub use io::{FlowError, FlowField, Frame};
 pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 pub use op::deform::Deform;

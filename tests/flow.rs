@@ -2,23 +2,14 @@
 
 mod support;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anywarp::internals::Random;
 use anywarp::{Backend, Device, DeviceOptions, ErrorKind, FlowEstimator, FlowField, Frame};
-use support::{adapters, devices, in_repository, say, test_data};
+use support::{adapters, devices, in_repository, named, pair, real_pairs, say};
 
 fn estimate(device: &Device, [first, second]: &[Frame; 2]) -> FlowField {
     FlowEstimator::builtin(device, first.width(), first.height()).unwrap().estimate(first, second).unwrap()
-}
-
-fn named(folder: &Path, stem: &str) -> PathBuf {
-    let mut paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
-    paths.find(|path| path.file_stem().is_some_and(|found| found == stem)).unwrap()
-}
-
-fn pair(folder: &Path) -> [Frame; 2] {
-    ["frame1", "frame2"].map(|stem| Frame::open(named(folder, stem)).unwrap())
 }
 
 fn median_distance(a: &FlowField, b: impl Fn(usize) -> [f32; 2]) -> f32 {
@@ -130,16 +121,6 @@ fn wrong_sizes_and_budgets_are_errors() {
     }
 }
 
-/// Each real pair's name and folder, with the error of OpenCV's DIS on it.
-fn real_pairs() -> Vec<(String, PathBuf, f64)> {
-    let baselines: serde_json::Value =
-        serde_json::from_slice(&std::fs::read(test_data("data/baselines.json")).unwrap()).unwrap();
-    let row = |(name, errors): (&String, &serde_json::Value)| {
-        (name.clone(), test_data("data/pairs").join(name), errors["dis_medium_fullres"].as_f64().unwrap())
-    };
-    baselines["epe"].as_object().unwrap().iter().map(row).collect()
-}
-
 #[test]
 #[ignore = "needs ANYWARP_TEST_DATA"]
 fn real_pairs_are_estimated_better_than_by_dis() {
@@ -149,7 +130,7 @@ fn real_pairs_are_estimated_better_than_by_dis() {
         println!("{name}: {epe:.3} against {dis:.3}");
         epe / dis
     };
-    let ratios: Vec<f64> = real_pairs().into_iter().map(ratio).collect();
+    let ratios: Vec<f64> = real_pairs("dis_medium_fullres").into_iter().map(ratio).collect();
     let mean = (ratios.iter().map(|ratio| ratio.ln()).sum::<f64>() / ratios.len() as f64).exp();
     let worst = ratios.iter().copied().fold(0.0, f64::max);
     say(&format!(
@@ -164,7 +145,7 @@ fn real_pairs_are_estimated_better_than_by_dis() {
 fn full_size_pairs_agree_between_backends() {
     if !adapters("agreement on real pairs").is_empty() {
         let devices = devices();
-        real_pairs()
+        real_pairs("dis_medium_fullres")
             .iter()
             .for_each(|(name, folder, _)| assert_backends_agree(name, &pair(folder), &devices));
     }

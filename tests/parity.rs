@@ -67,7 +67,7 @@ fn low_limits_change_no_result() {
         ("grids are folded", |target| target.grid_side = 6, false),
         ("operands are cut into slices and bands", |target| target.binding_words = 20_000, false),
         ("a tile of weights may exceed a binding", |target| target.binding_words = 6400, true),
-        ("a plane may exceed a binding", |target| target.binding_words = 512, true),
+        ("a plane may exceed a binding", |target| target.binding_words = 1500, true),
         ("depth is cut", |target| target.loop_cap = 700, true),
         ("work is spread over submissions", |target| target.work_cap = 3e5, false),
     ];

@@ -48,13 +48,7 @@ fn sample_step(s: Site, tile: u32, k: u32, taps: Corners) -> vec4<f32> {
     return corner(i.x, w.x) + corner(i.y, w.y) + corner(i.z, w.z) + corner(i.w, w.w);
 }
 
-// sum + weights * samples, as 16 fused multiply-adds.
-fn accumulate(sum: vec4<f32>, weights: mat4x4<f32>, samples: vec4<f32>) -> vec4<f32> {
-    let half = fma(weights[1], samples.yyyy, fma(weights[0], samples.xxxx, sum));
-    return fma(weights[3], samples.wwww, fma(weights[2], samples.zzzz, half));
-}
-
-fn store_output(s: Site, tile: u32, output_in_tile: u32, sum: f32) {
+fn store_result(s: Site, tile: u32, output_in_tile: u32, sum: f32) {
     let in_group = tile % p.group_tiles * TILE_QUADS * 4u + output_in_tile;
     if in_group >= p.group_outputs {
         return;
@@ -68,11 +62,4 @@ fn store_output(s: Site, tile: u32, output_in_tile: u32, sum: f32) {
         start = bias[p.bias.base + channel];
     }
     dst[i] = start + sum;
-}
-
-fn store_quad(s: Site, tile: u32, quad: u32, sums: vec4<f32>) {
-    store_output(s, tile, 4u * quad, sums.x);
-    store_output(s, tile, 4u * quad + 1u, sums.y);
-    store_output(s, tile, 4u * quad + 2u, sums.z);
-    store_output(s, tile, 4u * quad + 3u, sums.w);
 }

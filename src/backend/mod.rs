@@ -5,7 +5,7 @@ pub(crate) mod info;
 pub(crate) mod wgpu;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::Graph;
+use crate::graph::{Graph, ValueInfo};
 use info::DeviceInfo;
 
 /// An opened device.
@@ -38,24 +38,25 @@ pub(crate) struct Compile<'a> {
     pub variant: Option<&'a str>,
     /// Fills memory with NaN before each run, so that an element that no kernel wrote shows.
     pub poison: bool,
-    /// The most bytes that a run may need, its outputs included.
+    /// The most bytes that a run may need, its outputs and weights included.
     pub budget: u64,
 }
 
 impl Compile<'_> {
-    /// Refuses, before anything is allocated, a plan that would hold `words` besides `graph`'s outputs.
-    fn afford(&self, graph: &Graph, words: u64) -> Result<()> {
-        let outputs: u64 = graph.outputs.iter().map(|&value| graph.words(value) as u64).sum();
-        let needed = words.saturating_add(outputs).saturating_mul(4);
+    /// Refuses, before anything is allocated, a run that needs `words` besides its `constants`.
+    fn afford(&self, words: u64, constants: &[ValueInfo]) -> Result<()> {
+        let weights: u64 = constants.iter().map(|info| info.words() as u64).sum();
+        let needed = words.saturating_add(weights).saturating_mul(4);
         if needed <= self.budget {
             return Ok(());
         }
-        let (needed, budget) = (needed.div_ceil(1 << 20), self.budget >> 20);
-        Err(Error::new(
-            ErrorKind::OutOfMemory,
-            format!("this needs {needed} MiB, but the budget is {budget} MiB"),
-        )
-        .with_help("use smaller inputs, or raise the budget (--max-memory)"))
+        let budget = match self.budget {
+            bytes @ ..0x10_0000 => format!("{bytes} bytes"),
+            bytes => format!("{} MiB", bytes >> 20),
+        };
+        let cause = format!("this needs {} MiB, but the budget is {budget}", needed.div_ceil(1 << 20));
+        Err(Error::new(ErrorKind::OutOfMemory, cause)
+            .with_help("use smaller inputs, or raise the budget (--max-memory)"))
     }
 }
 

@@ -108,6 +108,10 @@ impl Ladder {
     /// Reports that `engine` failed a job, which is an error only at the bottom. A device that misbehaved
     /// is dropped for good; one that was merely too small stays for other jobs.
     pub(super) fn step_down(&self, engine: &Arc<dyn Engine>, error: Error) -> Result<()> {
+        // A damaged file is no device's fault.
+        if matches!(error.kind(), ErrorKind::Io | ErrorKind::Format) {
+            return Err(error);
+        }
         if Arc::ptr_eq(engine, &self.floor) {
             return Err(match error.kind() {
                 ErrorKind::Unsupported => {

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use super::{Graph, Value};
 
 /// Values assigned to buffers. Two values share one only if no node, and nothing between two nodes,
-/// needs both; so a node's outputs never share a buffer with its inputs, as wgpu demands.
+/// needs both; so a node's outputs share a buffer with its inputs only as views of one value.
 #[derive(Debug)]
 pub(crate) struct Buffers {
     /// The length of each buffer, in 32-bit words.
@@ -15,13 +15,13 @@ pub(crate) struct Buffers {
 }
 
 impl Buffers {
-    /// Plans every value in use, except those for which `external` holds.
+    /// Plans every value in use, except constants, views, and those for which `external` holds.
     pub fn plan(graph: &Graph, external: impl Fn(Value) -> bool) -> Self {
         let mut values: Vec<(Value, RangeInclusive<usize>)> = lifetimes(graph)
             .into_iter()
             .enumerate()
             .filter_map(|(index, life)| Some((Value(index), life?)))
-            .filter(|(value, _)| !external(*value))
+            .filter(|(value, _)| !external(*value) && graph.values[value.0].constant.is_none())
             .collect();
         // Largest first, so that a buffer never has to grow.
         values.sort_by_key(|(value, _)| Reverse(graph.words(*value)));
@@ -42,7 +42,7 @@ impl Buffers {
         plan
     }
 
-    /// The buffer that holds `value`, unless it is external or unused.
+    /// The buffer that holds `value`, if it was planned.
     pub fn of(&self, value: Value) -> Option<usize> {
         self.of_value[value.0]
     }
@@ -52,6 +52,7 @@ impl Buffers {
 fn lifetimes(graph: &Graph) -> Vec<Option<RangeInclusive<usize>>> {
     let mut lives: Vec<Option<RangeInclusive<usize>>> = vec![None; graph.values.len()];
     let mut touch = |value: &Value, time: usize| {
+        let (value, _) = graph.root(*value);
         let first = lives[value.0].as_ref().map_or(time, |life| *life.start());
         lives[value.0] = Some(first..=time);
     };

@@ -1,11 +1,16 @@
 //! A computation with static shapes, as a list of nodes in the order that they run.
 
+pub(crate) mod constant;
+mod fuse;
+mod layers;
 pub(crate) mod memory;
-pub(crate) mod passes;
+mod passes;
+mod views;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::op::layout::Layout;
 use crate::op::{Cost, Op};
+use constant::Constant;
 
 /// A tensor in a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +20,16 @@ pub(crate) struct Value(pub usize);
 pub(crate) struct ValueInfo {
     pub shape: Vec<usize>,
     pub layout: Layout,
+    pub constant: Option<Constant>,
+    /// For a view: the value whose memory it lies in, and how many words into that.
+    pub within: Option<(Value, usize)>,
+}
+
+impl ValueInfo {
+    /// The 32-bit words that it occupies, padding included.
+    pub fn words(&self) -> usize {
+        self.layout.storage(&self.shape).iter().product()
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -49,9 +64,32 @@ impl Graph {
         value
     }
 
+    /// The value of a constant. Asking twice gives the same one.
+    pub fn constant(&mut self, shape: &[usize], constant: Constant) -> Value {
+        let same = |info: &ValueInfo| info.constant.as_ref().is_some_and(|other| other.name == constant.name);
+        self.values.iter().position(same).map(Value).unwrap_or_else(|| {
+            let value = self.value(shape.to_vec(), Layout::RowMajor);
+            self.values[value.0].constant = Some(constant);
+            value
+        })
+    }
+
+    /// The constants that some node reads.
+    pub fn constants(&self) -> Vec<Value> {
+        let read = self.nodes.iter().flat_map(|node| &node.inputs).map(|&value| self.root(value).0);
+        let mut constants: Vec<Value> =
+            read.filter(|value| self.values[value.0].constant.is_some()).collect();
+        constants.sort_unstable_by_key(|value| value.0);
+        constants.dedup();
+        constants
+    }
+
     /// Adds a node and gives its outputs.
     pub fn node(&mut self, op: Op, inputs: &[Value]) -> Result<Vec<Value>> {
         let shapes = op.output_shapes(&self.shapes(inputs))?;
+        if matches!(op, Op::Conv(_)) && self.values[inputs[1].0].constant.is_none() {
+            return Err(Error::unsupported("a convolution's weight must be a constant"));
+        }
         let outputs: Vec<Value> =
             shapes.into_iter().map(|shape| self.value(shape, Layout::RowMajor)).collect();
         self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone() });
@@ -59,7 +97,7 @@ impl Graph {
     }
 
     fn value(&mut self, shape: Vec<usize>, layout: Layout) -> Value {
-        self.values.push(ValueInfo { shape, layout });
+        self.values.push(ValueInfo { shape, layout, constant: None, within: None });
         Value(self.values.len() - 1)
     }
 
@@ -76,9 +114,8 @@ impl Graph {
         self.values[value.0].layout.storage(self.shape(value))
     }
 
-    /// The 32-bit words that a value occupies, padding included.
     pub fn words(&self, value: Value) -> usize {
-        self.storage(value).iter().product()
+        self.values[value.0].words()
     }
 
     pub fn cost(&self, node: &Node) -> Cost {

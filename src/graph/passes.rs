@@ -5,8 +5,17 @@ use crate::op::Op;
 use crate::op::layout::Layout;
 
 impl Graph {
+    /// The graph as backends run it: pruned, fused, and with views in place of joins and slices.
+    pub fn optimised(&self) -> Self {
+        let mut graph = self.clone();
+        graph.prune();
+        graph.fuse();
+        graph.make_views();
+        graph
+    }
+
     /// Drops the nodes that no output depends on.
-    pub fn prune(&mut self) {
+    fn prune(&mut self) {
         let mut needed = vec![false; self.values.len()];
         self.outputs.iter().for_each(|value| needed[value.0] = true);
         self.nodes.reverse();
@@ -31,11 +40,16 @@ impl Graph {
                     repacked.iter().find(|(key, _)| *key == (source, layout)).map(|&(_, value)| value);
                 inputs[index] = known.unwrap_or_else(|| {
                     let value = graph.value(self.shape(source).to_vec(), layout);
-                    graph.nodes.push(Node {
-                        op: Op::Repack(layout),
-                        inputs: vec![source],
-                        outputs: vec![value],
-                    });
+                    match layout {
+                        Layout::Packed(_) => {
+                            graph.values[value.0].constant = self.values[source.0].constant.clone()
+                        }
+                        _ => graph.nodes.push(Node {
+                            op: Op::Repack(layout),
+                            inputs: vec![source],
+                            outputs: vec![value],
+                        }),
+                    }
                     repacked.push(((source, layout), value));
                     value
                 });

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::gemm::Tile;
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, runs, times};
 use super::program::{Program, source};
 use super::target::Target;
@@ -76,39 +77,12 @@ impl Kernel for Sample {
     }
 }
 
-/// A GEMM tile. See `deform_conv_tiled.wgsl`.
-#[derive(Clone, Copy)]
-struct Tile {
-    name: &'static str,
-    outputs: usize,
-    /// `None` for `deform_conv_direct.wgsl`.
-    shared: Option<Shared>,
-}
-
-#[derive(Clone, Copy)]
-struct Shared {
-    pixels: usize,
-    stage: usize,
-    /// An invocation's pixels, and its quads of outputs.
-    registers: [usize; 2],
-}
-
-const fn tiled(
-    name: &'static str,
-    outputs: usize,
-    pixels: usize,
-    stage: usize,
-    registers: [usize; 2],
-) -> Tile {
-    Tile { name, outputs, shared: Some(Shared { pixels, stage, registers }) }
-}
-
 const TILES: &[Tile] = &[
-    tiled("tiled-64x64", 64, 64, 4, [4, 1]),
-    tiled("tiled-128x64", 128, 64, 4, [4, 2]),
-    tiled("tiled-32x128", 32, 128, 4, [4, 1]),
-    Tile { name: "register-32", outputs: 32, shared: None },
-    Tile { name: "direct", outputs: 4, shared: None },
+    Tile::tiled("tiled-64x64", 64, 64, [4, 1]),
+    Tile::tiled("tiled-128x64", 128, 64, [4, 2]),
+    Tile::tiled("tiled-32x128", 32, 128, [4, 1]),
+    Tile::direct("register-32", 32, 1),
+    Tile::direct("direct", 4, 1),
 ];
 
 struct Convolve {
@@ -127,18 +101,16 @@ pub(super) fn convolutions(geometry: Convolution, target: &Target) -> Vec<Box<dy
         (..=32, _) => "tiled-32x128",
         _ => "tiled-64x64",
     };
-    let mut tiles = TILES.to_vec();
-    tiles.sort_by_key(|tile| tile.name != default);
     let filter = |tile| Filter { blocks: Blocks { segment, lanes: 4 }, groups: geometry.groups, tile };
-    tiles
+    Tile::ordered(TILES, default, target)
         .into_iter()
-        .map(|tile| Box::new(Convolve { geometry, tile, filter: filter(tile.outputs) }) as _)
+        .map(|tile| Box::new(Convolve { geometry, tile, filter: filter(tile.results) }) as _)
         .collect()
 }
 
 impl Convolve {
     fn group_tiles(&self) -> usize {
-        self.geometry.group_outputs.div_ceil(self.tile.outputs)
+        self.geometry.group_outputs.div_ceil(self.tile.results)
     }
 }
 
@@ -148,28 +120,16 @@ impl Kernel for Convolve {
     }
 
     fn program(&self) -> Program {
-        let tile_quads = self.tile.outputs / 4;
-        let program = match self.tile.shared {
-            Some(Shared { pixels, stage, registers }) => {
-                let source = source!("deform_conv_tiled", "bilinear", "deform_taps", "deform_conv");
-                Program::new(source, pixels / registers[0] * tile_quads / registers[1])
-                    .with("TILE_PIXELS", pixels)
-                    .with("STAGE", stage)
-                    .with("PIXELS", registers[0])
-                    .with("OUTPUT_QUADS", registers[1])
-            }
-            None => {
-                Program::new(source!("deform_conv_direct", "bilinear", "deform_taps", "deform_conv"), THREADS)
-            }
-        };
-        with_taps(program, &self.geometry.sampling)
-            .with("TILE_QUADS", tile_quads)
+        let tiled =
+            source!("deform_conv_tiled", "bilinear", "deform_taps", "deform_conv", "gemm", "gemm_tiled");
+        let direct = source!("deform_conv_direct", "bilinear", "deform_taps", "deform_conv", "gemm");
+        with_taps(self.tile.program(tiled, direct), &self.geometry.sampling)
             .with("QUADS", self.filter.blocks.per_segment())
             .with("BIASED", self.geometry.op.biased)
     }
 
     fn shared_bytes(&self) -> usize {
-        self.tile.shared.map_or(0, |shared| 16 * shared.stage * (shared.pixels + self.tile.outputs))
+        self.tile.shared_bytes()
     }
 
     fn layouts(&self) -> Vec<(usize, Layout)> {
@@ -216,17 +176,11 @@ impl Kernel for Convolve {
             ("group_tiles", self.group_tiles() as u32),
             ("group_outputs", group_outputs as u32),
         ]);
-        let (span, step_loops, last_steps) = match self.tile.shared {
-            Some(Shared { pixels, stage, registers: [p, q] }) => (pixels, (p + 2) * (q + 1) + 6, stage + 2),
-            None => (THREADS, self.tile.outputs / 4 + 2, 1),
-        };
         Launch {
             operands,
             scalars,
-            workgroups: piece.batch.len()
-                * tiles.len()
-                * (piece.rows.len() * sampling.out_width).div_ceil(span),
-            loops: (piece.depth.len() + last_steps) * step_loops,
+            workgroups: self.tile.workgroups(piece, sampling.out_width),
+            loops: self.tile.loops(piece),
         }
     }
 }

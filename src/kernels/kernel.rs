@@ -76,6 +76,8 @@ pub(super) struct Operand {
     pub rows: Range<usize>,
     /// Whether the last two axes count as one row, as for a grid of `(x, y)` pairs.
     pub pairs: bool,
+    /// Whether the piece leaves some of these elements of an output to other pieces.
+    pub partly_written: bool,
 }
 
 pub(super) const ALL: Range<usize> = 0..usize::MAX;
@@ -83,7 +85,15 @@ pub(super) const ALL: Range<usize> = 0..usize::MAX;
 impl Operand {
     /// The piece's images and rows, in all planes.
     pub fn new(name: &'static str, port: Port, piece: &Piece) -> Self {
-        Self { name, port, batch: piece.batch.clone(), planes: ALL, rows: piece.rows.clone(), pairs: false }
+        Self {
+            name,
+            port,
+            batch: piece.batch.clone(),
+            planes: ALL,
+            rows: piece.rows.clone(),
+            pairs: false,
+            partly_written: false,
+        }
     }
 
     pub fn input(name: &'static str, index: usize, piece: &Piece) -> Self {

@@ -1,8 +1,11 @@
 //! A graph as a list of GPU dispatches, in plain data. Nothing here talks to a driver.
 
+mod conv;
 mod correlation;
 mod deform;
+mod gemm;
 mod kernel;
+mod layers;
 pub(crate) mod program;
 mod repack;
 mod split;
@@ -14,7 +17,7 @@ use std::ops::Range;
 
 use crate::error::{Error, Result};
 use crate::graph::memory::Buffers;
-use crate::graph::{Graph, Node};
+use crate::graph::{Graph, Node, ValueInfo};
 use crate::op::Op;
 use kernel::Kernel;
 use program::Program;
@@ -23,6 +26,9 @@ use target::Target;
 /// Everything that a driver needs to run a graph. Lengths and offsets are in 32-bit words.
 #[derive(Debug)]
 pub(crate) struct Recording {
+    /// The first buffers hold these, and are never written.
+    pub constants: Vec<ValueInfo>,
+    /// The lengths of the others.
     pub buffers: Vec<usize>,
     pub inputs: Vec<Slice>,
     pub outputs: Vec<Slice>,
@@ -72,10 +78,14 @@ pub(crate) fn record(graph: &Graph, target: &Target, variant: Option<&str>) -> R
         let named = kernels.iter().position(|kernel| Some(kernel.variant()) == variant);
         (!kernels.is_empty()).then(|| kernels.swap_remove(named.unwrap_or(0)))
     };
+    let graph = graph.optimised();
     let graph =
-        graph.with_layouts(|node| choose(graph, node).map(|kernel| kernel.layouts()).unwrap_or_default());
+        graph.with_layouts(|node| choose(&graph, node).map(|kernel| kernel.layouts()).unwrap_or_default());
     let buffers = Buffers::plan(&graph, |_| false);
-    if let Some(words) = buffers.words.iter().find(|&&words| words > target.buffer_words) {
+    let constants = graph.constants().into_iter().map(|value| graph.words(value));
+    if let Some(words) =
+        constants.chain(buffers.words.iter().copied()).find(|&words| words > target.buffer_words)
+    {
         return Err(Error::unsupported(format!(
             "a tensor needs {} MiB, but this device's buffers hold at most {} MiB",
             words.div_ceil(1 << 18),
@@ -105,6 +115,14 @@ fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel
         Op::ChannelNorm => vec![warp::channel_norm(inputs[0])],
         Op::DeformSample(op) => vec![deform::sample(op.geometry(&inputs))],
         Op::DeformConv(op) => deform::convolutions(op.geometry(&inputs), target),
+        Op::Conv(op) => conv::kernels(op.geometry(inputs[0], inputs[1], output), target),
+        Op::Pointwise(op) => vec![layers::pointwise(*op, &inputs)],
+        Op::Resize(op) => vec![layers::resize(*op, inputs[0], output)],
+        Op::MeanPool(side) => vec![layers::mean_pool(*side, output)],
+        Op::Moments => layers::moments(inputs[0]),
+        Op::Lookup(op) => vec![layers::lookup(*op, inputs[0])],
+        Op::ConvexUpsample(factor) => vec![layers::convex_upsample(*factor, inputs[0])],
+        Op::Concat | Op::Slice { .. } => Vec::new(),
         Op::Stage(op) => stage::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
     };

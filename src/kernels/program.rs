@@ -60,6 +60,8 @@ pub(crate) struct Program {
     /// The workgroup size, which shaders know as `THREADS`.
     pub threads: usize,
     constants: Vec<(&'static str, Constant)>,
+    /// Declares the inputs writable too. wgpu demands that where one is in the same buffer as an output.
+    pub all_writable: bool,
 }
 
 impl std::hash::Hash for Program {
@@ -71,7 +73,7 @@ impl std::hash::Hash for Program {
 
 impl Program {
     pub fn new(source: Source, threads: usize) -> Self {
-        Self { source, threads, constants: vec![("THREADS", threads.into())] }
+        Self { source, threads, constants: vec![("THREADS", threads.into())], all_writable: false }
     }
 
     pub fn with(mut self, name: &'static str, value: impl Into<Constant>) -> Self {
@@ -89,7 +91,8 @@ impl Program {
                 Constant::Real(bits) => writeln!(text, "const {name} = {:e}f;", f32::from_bits(*bits)),
             };
         }
-        text + &self.source.parts.join("\n")
+        text += &self.source.parts.join("\n");
+        if self.all_writable { text.replace("<storage, read>", "<storage, read_write>") } else { text }
     }
 
     pub fn parse(&self) -> Result<(naga::Module, Interface)> {

@@ -7,7 +7,7 @@ use crate::op::layout::{Blocks, Filter, Layout};
 pub(super) fn kernel(layout: &Layout, shape: &[usize]) -> Option<Box<dyn Kernel>> {
     let storage = layout.storage(shape);
     match *layout {
-        Layout::RowMajor => None,
+        Layout::RowMajor | Layout::Packed(_) => None,
         Layout::Channels(blocks) => Some(Box::new(PackChannels { blocks, storage })),
         Layout::Filter(filter) => Some(Box::new(PackFilter {
             filter,

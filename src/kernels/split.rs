@@ -18,6 +18,7 @@ pub(super) struct Recorder<'a> {
     graph: &'a Graph,
     buffers: &'a Buffers,
     target: &'a Target,
+    constants: Vec<Value>,
     /// The compact buffers, one for each operand position. They are numbered after the graph's.
     compact: Vec<usize>,
     steps: Vec<Step>,
@@ -40,6 +41,8 @@ impl Job<'_> {
 /// An [`Operand`] resolved against its value. Lengths are in array elements of `lanes` words.
 struct Window {
     buffer: usize,
+    /// Where the value starts in the buffer, in words.
+    start: usize,
     lanes: usize,
     size: [usize; 4],
     batch: Range<usize>,
@@ -49,7 +52,7 @@ struct Window {
 
 impl Window {
     fn word(&self, n: usize, plane: usize, row: usize) -> usize {
-        ((n * self.size[1] + plane) * self.size[2] + row) * self.size[3] * self.lanes
+        self.start + ((n * self.size[1] + plane) * self.size[2] + row) * self.size[3] * self.lanes
     }
 
     /// From its first word to its last, gaps included.
@@ -96,7 +99,7 @@ impl Window {
 
 impl<'a> Recorder<'a> {
     pub fn new(graph: &'a Graph, buffers: &'a Buffers, target: &'a Target) -> Self {
-        Self { graph, buffers, target, compact: Vec::new(), steps: Vec::new() }
+        Self { graph, buffers, target, constants: graph.constants(), compact: Vec::new(), steps: Vec::new() }
     }
 
     pub fn record(&mut self, node: &Node, kernel: &dyn Kernel) -> Result<()> {
@@ -108,8 +111,9 @@ impl<'a> Recorder<'a> {
     }
 
     pub fn finish(self) -> Recording {
-        let whole = |&value: &Value| Slice { buffer: self.buffer(value), words: 0..self.graph.words(value) };
+        let whole = |&value: &Value| Slice { buffer: self.place(value).0, words: 0..self.graph.words(value) };
         Recording {
+            constants: self.constants.iter().map(|value| self.graph.values[value.0].clone()).collect(),
             inputs: self.graph.inputs.iter().map(whole).collect(),
             outputs: self.graph.outputs.iter().map(whole).collect(),
             buffers: [self.buffers.words.as_slice(), &self.compact].concat(),
@@ -117,8 +121,12 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    fn buffer(&self, value: Value) -> usize {
-        self.buffers.of(value).expect("no value is external to a GPU plan")
+    /// A value's buffer, and where it starts in that.
+    fn place(&self, value: Value) -> (usize, usize) {
+        let (root, start) = self.graph.root(value);
+        let planned = self.buffers.of(root).map(|buffer| self.constants.len() + buffer);
+        let buffer = planned.or_else(|| self.constants.iter().position(|&constant| constant == root));
+        (buffer.expect("no value is external to a GPU plan"), start)
     }
 
     fn record_piece(&mut self, job: &Job<'_>, piece: Piece) -> Result<()> {
@@ -179,8 +187,10 @@ impl<'a> Recorder<'a> {
             let start = range.start.min(side - 1);
             start..range.end.clamp(start + 1, side)
         };
+        let (buffer, start) = self.place(value);
         Window {
-            buffer: self.buffer(value),
+            buffer,
+            start,
             lanes,
             size,
             batch: clip(&operand.batch, size[0]),
@@ -214,7 +224,7 @@ impl<'a> Recorder<'a> {
             } else {
                 let slice = self.compact_buffer(position, window.compact_words());
                 let written = matches!(operand.port, Port::Output(_));
-                if !written || piece.depth.start > 0 {
+                if !written || operand.partly_written || piece.depth.start > 0 {
                     self.steps.extend(window.bands(slice.buffer).map(|(from, to)| Step::Copy { from, to }));
                 }
                 if written {
@@ -229,8 +239,16 @@ impl<'a> Recorder<'a> {
 
         let folds = workgroups.div_ceil(self.target.grid_side);
         let grid = [workgroups.div_ceil(folds) as u32, folds as u32];
-        let dispatch =
-            Dispatch { program: job.kernel.program(), uniforms, bindings, grid, work: job.work(piece) };
+        let buffers = |written: bool| {
+            let ports = operands.iter().map(|operand| matches!(operand.port, Port::Output(_)));
+            ports
+                .zip(&bindings)
+                .filter(move |(output, _)| *output == written)
+                .map(|(_, (_, slice))| slice.buffer)
+        };
+        let mut program = job.kernel.program();
+        program.all_writable = buffers(true).any(|output| buffers(false).any(|input| input == output));
+        let dispatch = Dispatch { program, uniforms, bindings, grid, work: job.work(piece) };
         self.steps.push(Step::Dispatch(dispatch));
         self.steps.append(&mut afterwards);
     }
@@ -238,7 +256,7 @@ impl<'a> Recorder<'a> {
     fn compact_buffer(&mut self, position: usize, words: usize) -> Slice {
         self.compact.resize(self.compact.len().max(position + 1), 0);
         self.compact[position] = self.compact[position].max(words);
-        Slice { buffer: self.buffers.words.len() + position, words: 0..words }
+        Slice { buffer: self.constants.len() + self.buffers.words.len() + position, words: 0..words }
     }
 }
 

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::graph::{Graph, Value};
 use crate::op::Op;
 use crate::op::correlation::Correlation;
-use crate::op::resample::Resample2d;
+use crate::op::pointwise::{Activation, Function, Pointwise};
 use crate::op::stage::Stage;
 
 /// Frames are halved until no side is longer than this.
@@ -20,15 +20,30 @@ const MATCHED_PIXELS: usize = 40_000;
 const WARPS: [usize; 2] = [3, 4];
 const RELAXATIONS: usize = 2;
 
-/// From two `[1, 3, height, width]` RGB frames, of 0 to 255, to `[1, 2, height, width]` flow.
-pub(crate) fn graph(height: usize, width: usize) -> Result<Graph> {
-    let mut g = Graph::default();
-    let frames = [(); 2].map(|()| g.input(&[1, 3, height, width]));
-    let [forward, _] = level(&mut g, frames, 0)?;
-    g.outputs = vec![forward.flow];
-    // Levels are built in both directions, but the finest need less than that.
-    g.prune();
-    Ok(g)
+/// The stages' thresholds are in levels of 0 to 255. Frames whose brightness deviates by less than this are
+/// amplified to it, by at most `MAX_GAIN`: that is what 8 bits stored in 16 need.
+const LEAST_CONTRAST: f32 = 16.0;
+const MAX_GAIN: f32 = 257.0;
+
+pub(super) fn flow(g: &mut Graph, frames: [Value; 2]) -> Result<Value> {
+    let gain = gain(g, frames[0])?;
+    let frames = both(|i| g.pointwise(Function::Multiply, &[frames[i], gain]))?;
+    Ok(level(g, frames, 0)?[0].flow)
+}
+
+/// `LEAST_CONTRAST / deviation`, limited to `1..=MAX_GAIN`.
+fn gain(g: &mut Graph, frame: Value) -> Result<Value> {
+    let rectified = |scale, shift| {
+        Op::Pointwise(Pointwise {
+            function: Function::Affine(scale, shift),
+            activation: Activation::Leaky(0.0),
+        })
+    };
+    let lengths = g.apply(Op::ChannelNorm, &[frame])?;
+    let inverse = g.node(Op::Moments, &[lengths])?[1];
+    let below_most = g.apply(rectified(-LEAST_CONTRAST * 3_f32.sqrt(), MAX_GAIN), &[inverse])?;
+    let above_one = g.apply(rectified(-1.0, MAX_GAIN - 1.0), &[below_most])?;
+    g.pointwise(Function::Affine(1.0, 1.0), &[above_one])
 }
 
 #[derive(Clone, Copy)]
@@ -71,10 +86,14 @@ impl Level {
     fn find_matches(&self, g: &mut Graph, coarse: Option<[Value; 2]>) -> Result<[Value; 2]> {
         let affordable = (VOLUME / (self.size[0] * self.size[1])).isqrt() / 2;
         let mut flows = match coarse {
-            None => self.search(g, affordable)?,
+            None => {
+                let any_two = g.slice(self.features[0], 0..2)?;
+                let still = g.scale(any_two, 0.0)?;
+                self.search(g, [still; 2], affordable)?
+            }
             Some(coarse) if affordable < MIN_REACH => coarse,
             Some(coarse) => {
-                let found = self.search(g, affordable)?;
+                let found = self.search(g, coarse, affordable)?;
                 both(|i| self.choose(g, i, coarse[i], found[i], 1))?
             }
         };
@@ -86,11 +105,11 @@ impl Level {
     }
 
     /// One correlation serves both directions.
-    fn search(&self, g: &mut Graph, affordable: usize) -> Result<[Value; 2]> {
+    fn search(&self, g: &mut Graph, flows: [Value; 2], affordable: usize) -> Result<[Value; 2]> {
         let reach = affordable.min(MAX_REACH).min(self.size[0].max(self.size[1]).div_ceil(3));
         let patches = both(|i| stage(g, Stage::Describe, &[self.features[i]]))?;
         let volume = g.node(Op::Correlation(Correlation::new(reach)), &patches)?[0];
-        both(|i| stage(g, Stage::Peak { backward: i == 1 }, &[volume]))
+        both(|i| stage(g, Stage::Peak { backward: i == 1 }, &[volume, flows[i]]))
     }
 
     fn choose(&self, g: &mut Graph, from: usize, flow: Value, offer: Value, step: usize) -> Result<Value> {
@@ -101,7 +120,7 @@ impl Level {
 
     /// Fills what the opposite flow does not confirm, occlusions above all, and removes outliers.
     fn clean(&self, g: &mut Graph, from: usize, flows: [Value; 2]) -> Result<Estimate> {
-        let back = warp(g, flows[1 - from], flows[from])?;
+        let back = g.warp(flows[1 - from], flows[from])?;
         let estimate = Estimate { flow: flows[from], trust: stage(g, Stage::Trust, &[flows[from], back])? };
         let filled = self.medians(g, from, estimate, &[32, 16, 8], true)?;
         self.medians(g, from, filled, &[8, 4, 2], false)
@@ -109,7 +128,7 @@ impl Level {
 
     fn refine(&self, g: &mut Graph, from: usize, Estimate { mut flow, trust }: Estimate) -> Result<Estimate> {
         for _ in 0..WARPS[self.depth.min(1)] {
-            let (start, warped) = (flow, warp(g, self.features[1 - from], flow)?);
+            let (start, warped) = (flow, g.warp(self.features[1 - from], flow)?);
             let system = stage(g, Stage::Linearise, &[self.features[from], warped, start, trust])?;
             for _ in 0..RELAXATIONS {
                 flow = stage(g, Stage::Relax, &[system, start, flow])?;
@@ -145,9 +164,5 @@ fn both<T>(mut make: impl FnMut(usize) -> Result<T>) -> Result<[T; 2]> {
 }
 
 fn stage(g: &mut Graph, stage: Stage, inputs: &[Value]) -> Result<Value> {
-    Ok(g.node(Op::Stage(stage), inputs)?[0])
-}
-
-fn warp(g: &mut Graph, image: Value, flow: Value) -> Result<Value> {
-    Ok(g.node(Op::Resample2d(Resample2d::bilinear()), &[image, flow])?[0])
+    g.apply(Op::Stage(stage), inputs)
 }

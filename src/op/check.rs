@@ -38,6 +38,19 @@ pub(super) fn image(name: &str, shape: &[usize]) -> Result<[usize; 4]> {
     Ok([n, c, h, w])
 }
 
+pub(super) fn only_image(inputs: &[&[usize]]) -> Result<[usize; 4]> {
+    image("input", arity::<1>(inputs)?[0])
+}
+
+/// The shape of images joined along their channels.
+pub(super) fn joined(parts: &[&[usize]]) -> Result<Vec<usize>> {
+    let [n, _, h, w] = image("a part", parts.first().copied().unwrap_or_default())?;
+    for part in parts {
+        shape_is("a part", part, [n, image("a part", part)?[1], h, w], "the batch and size of the first")?;
+    }
+    Ok(vec![n, parts.iter().map(|part| part[1]).sum(), h, w])
+}
+
 pub(super) fn output(shape: &[usize]) -> Result<()> {
     // Leaves room for padded layouts and for counting in bytes.
     if element_count(shape).is_none_or(|count| count as u64 > 1 << 48) {

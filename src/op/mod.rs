@@ -1,20 +1,31 @@
 //! The operators: their parameters, validation, output shapes and cost. No arithmetic happens here.
 
 mod check;
+pub(crate) mod conv;
 pub(crate) mod correlation;
 pub(crate) mod deform;
 pub(crate) mod grid_sample;
 pub(crate) mod layout;
+pub(crate) mod pointwise;
+pub(crate) mod raft;
 pub(crate) mod resample;
+pub(crate) mod resize;
 pub(crate) mod stage;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use conv::Conv;
 use correlation::{Correlation, SpatialCorrelation};
 use deform::{DeformConv, DeformSample};
 use grid_sample::GridSample;
 use layout::Layout;
+use pointwise::Pointwise;
+use raft::Lookup;
 use resample::Resample2d;
+use resize::Resize;
 use stage::Stage;
+
+/// Added to a variance before its root is taken, as PyTorch's norms do by default.
+pub(crate) const NORM_EPSILON: f32 = 1e-5;
 
 /// Everything a graph node can do.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,6 +44,25 @@ pub enum Op {
     DeformConv(DeformConv),
     /// `(input, grid)`
     GridSample(GridSample),
+    /// `(input, weight, bias, [residual])`
+    Conv(Conv),
+    /// `(a, [b], [c])`
+    Pointwise(Pointwise),
+    /// `(input)`
+    Resize(Resize),
+    /// `(input)`: the means of square blocks of this side. A partial block is dropped.
+    MeanPool(usize),
+    /// `(input)`: each plane's mean, and the inverse of its standard deviation.
+    Moments,
+    /// `(fmap1, one level of fmap2, positions)`
+    Lookup(Lookup),
+    /// `(flow, mask)`: RAFT's upsampling by this factor.
+    ConvexUpsample(usize),
+    /// `(part, ...)`, joined along the channels. No backend sees it: see `graph::views`.
+    Concat,
+    /// `(input)`: a range of channels. No backend sees it either.
+    #[expect(missing_docs, reason = "they are those of a range")]
+    Slice { start: usize, end: usize },
     /// A part of the built-in estimator.
     Stage(Stage),
     /// `(input)`: the same values in another layout. Only the layout pass inserts it.
@@ -66,6 +96,16 @@ impl Op {
             Self::DeformSample(_) => "deform_sample",
             Self::DeformConv(_) => "deform_conv",
             Self::GridSample(_) => "grid_sample",
+            Self::Conv(Conv { transposed: false, .. }) => "conv",
+            Self::Conv(_) => "conv_transpose",
+            Self::Pointwise(_) => "pointwise",
+            Self::Resize(_) => "resize",
+            Self::MeanPool(_) => "mean_pool",
+            Self::Moments => "moments",
+            Self::Lookup(_) => "corr_lookup",
+            Self::ConvexUpsample(_) => "convex_upsample",
+            Self::Concat => "concat",
+            Self::Slice { .. } => "slice",
             Self::Stage(stage) => stage.name(),
             Self::Repack(_) => "repack",
         }
@@ -86,13 +126,33 @@ impl Op {
             Self::SpatialCorrelation(op) => op.output_shape(check::arity(inputs)?)?,
             Self::Resample2d(_) => resample::output_shape(check::arity(inputs)?)?,
             Self::ChannelNorm => {
-                let [input] = check::arity(inputs)?;
-                let [n, _, h, w] = check::image("input", input)?;
+                let [n, _, h, w] = check::only_image(inputs)?;
                 vec![n, 1, h, w]
             }
             Self::DeformSample(op) => op.output_shape(inputs)?,
             Self::DeformConv(op) => op.output_shape(inputs)?,
             Self::GridSample(_) => grid_sample::output_shape(check::arity(inputs)?)?,
+            Self::Conv(op) => op.output_shape(inputs)?,
+            Self::Pointwise(op) => op.output_shape(inputs)?,
+            Self::Resize(op) => op.output_shape(check::arity(inputs)?)?,
+            &Self::MeanPool(side) => {
+                let [n, c, h, w] = check::only_image(inputs)?;
+                let [h, w] = check::window_output([h, w], [side; 2], [side; 2], [0; 2], [1; 2])?;
+                vec![n, c, h, w]
+            }
+            Self::Moments => {
+                let [n, c, ..] = check::only_image(inputs)?;
+                return Ok(vec![vec![n, c, 1, 1]; 2]);
+            }
+            Self::Lookup(op) => op.output_shape(check::arity(inputs)?)?,
+            Self::ConvexUpsample(factor) => raft::upsampled_shape(*factor, check::arity(inputs)?)?,
+            Self::Concat => check::joined(inputs)?,
+            &Self::Slice { start, end } => match check::only_image(inputs)? {
+                [n, c, h, w] if start < end && end <= c => vec![n, end - start, h, w],
+                [_, c, ..] => {
+                    return Err(Error::invalid(format!("{start}..{end} is not within {c} channels")));
+                }
+            },
             Self::Stage(stage) => stage.output_shape(inputs)?,
             Self::Repack(_) => check::arity::<1>(inputs)?[0].to_vec(),
         }])
@@ -111,7 +171,15 @@ impl Op {
             Self::GridSample(op) => 2.0 * op.mode.taps() as f64,
             Self::DeformConv(op) => 2.0 * count(&inputs[op.weight_index()][1..]),
             Self::Stage(stage) => stage.flops(inputs[0][1]) as f64 / outputs[0][1] as f64,
-            Self::Repack(_) => 0.0,
+            Self::Conv(op) => {
+                let gemm = op.geometry(inputs[0], inputs[1], outputs[0]);
+                2.0 * (gemm.group_channels * gemm.taps()) as f64
+            }
+            Self::Resize(_) | Self::Pointwise(_) => BILINEAR,
+            Self::MeanPool(_) | Self::Moments => 2.0 * count(inputs[0]) / count(outputs[0]),
+            Self::Lookup(_) => 4.0 * inputs[0][1] as f64,
+            Self::ConvexUpsample(_) => 100.0,
+            Self::Repack(_) | Self::Concat | Self::Slice { .. } => 0.0,
         };
         Cost {
             flops: flops_per_output * count(outputs[0]),

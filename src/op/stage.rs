@@ -17,7 +17,8 @@ pub enum Stage {
     Features,
     /// `(features)`: each pixel's patch as a vector of at most unit length, for correlating.
     Describe,
-    /// `(correlation)`: the best whole shift, as flow from the first frame or, if `backward`, from the second.
+    /// `(correlation, flow)`: the best whole shift, from the first frame or, if `backward`, from the second.
+    /// Where no shift stands out, as on a repeating pattern, the flow stays.
     Peak { backward: bool },
     /// `(features 1, features 2, flow, offer)`: how badly each of the [`CANDIDATES`] fits a pixel.
     Mismatch { step: usize },
@@ -65,8 +66,10 @@ constants! {
     NOISE = 1.0;
     /// Added to a patch's energy, so that a flat patch matches nothing well.
     FLAT_ENERGY = 0.5;
-    /// What each pixel of shift takes off a correlation, so that of equal matches the nearest wins.
-    SHIFT_PENALTY = 4e-5;
+    /// By how much a correlation's peak must top all shifts more than `PEAK_RADIUS` away from it. A perfect
+    /// match is 0.02, since correlation takes the mean over a patch's 50 channels.
+    PEAK_MARGIN = 0.002;
+    PEAK_RADIUS = 2.0;
     /// The mismatch of a pixel that leaves the frame: worse than a match, better than a wrong one.
     OUTSIDE_MISMATCH = 0.6;
     /// Another candidate must cost less than this share of the current one, less the margin. Were near
@@ -116,7 +119,7 @@ impl Stage {
             Self::Double(_) => (vec![first.min(2)], first.min(2)),
             Self::Features => (vec![3], FEATURES),
             Self::Describe => (vec![FEATURES], 2 * PATCH * PATCH),
-            Self::Peak { .. } => (vec![(first.isqrt() | 1).pow(2)], 2),
+            Self::Peak { .. } => (vec![(first.isqrt() | 1).pow(2), 2], 2),
             Self::Mismatch { .. } => (vec![FEATURES, FEATURES, 2, 2], CANDIDATES),
             Self::Choose { .. } => (vec![CANDIDATES, FEATURES, 2, 2], 2),
             Self::Trust => (vec![2, 2], 1),

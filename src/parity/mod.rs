@@ -1,6 +1,7 @@
 //! Holds every backend and kernel variant to the same numbers. The command and the tests share it.
 
 pub(crate) mod case;
+mod layers;
 pub(crate) mod random;
 pub(crate) mod seeded;
 pub(crate) mod stored;

@@ -1,6 +1,7 @@
 //! The built-in cases. Each name says why the case exists.
 
 use super::case::Case;
+use super::layers;
 use super::random::{DeformLayer, Random};
 use crate::error::Result;
 use crate::op::Op;
@@ -14,7 +15,19 @@ use crate::tensor::Tensor;
 /// Cases of every operator.
 pub fn seeded() -> Result<Vec<Case>> {
     let random = &mut Random::new(1);
-    let tables = [correlations, warps, norms, deformables, wild_positions, stages];
+    let tables = [
+        correlations,
+        warps,
+        norms,
+        deformables,
+        wild_positions,
+        stages,
+        layers::convolutions,
+        layers::passes,
+        layers::pointwise,
+        layers::planes,
+        layers::raft,
+    ];
     Ok(tables.into_iter().map(|table| table(random)).collect::<Result<Vec<_>>>()?.concat())
 }
 
@@ -182,14 +195,15 @@ fn stages(random: &mut Random) -> Result<Vec<Case>> {
         let (rgb, trust) = (planes(3, size, 0.0, 255.0), planes(1, size, 0.0, 1.0));
         let (costs, system) = (planes(CANDIDATES, size, 0.0, 2.0), planes(SYSTEM, size, 0.0, 0.5));
         let (coarse_trust, coarse_flow) = (planes(1, half, 0.0, 1.0), planes(2, half, -9.0, 9.0));
-        let volume = planes(25, [height, width.min(37)], -2e-4, 2e-4);
+        let narrow = [height, width.min(37)];
+        let (volume, fallback) = (planes(25, narrow, -0.02, 0.02), planes(2, narrow, -1.0, 1.0));
         let mut rows = vec![
             ("", Stage::Halve, vec![&rgb]),
             ("trust-", Stage::Double(size), vec![&coarse_trust]),
             ("flow-", Stage::Double(size), vec![&coarse_flow]),
             ("", Stage::Features, vec![&rgb]),
-            ("forward-", Stage::Peak { backward: false }, vec![&volume]),
-            ("backward-", Stage::Peak { backward: true }, vec![&volume]),
+            ("forward-", Stage::Peak { backward: false }, vec![&volume, &fallback]),
+            ("backward-", Stage::Peak { backward: true }, vec![&volume, &fallback]),
             ("", Stage::Mismatch { step: 4 }, vec![&first, &second, &flow, &other]),
             ("", Stage::Choose { step: 4 }, vec![&costs, &first, &flow, &other]),
             ("", Stage::Trust, vec![&flow, &other]),

@@ -14,6 +14,7 @@ use crate::op::Op;
 use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 use crate::op::deform::{Deform, DeformConv};
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
+use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;
 use crate::tensor::Tensor;
 
@@ -64,6 +65,14 @@ impl Stored {
         let (op, names) = file.operator(&self.op)?;
         let inputs = names.iter().map(|name| file.tensor(name)).collect::<Result<Vec<_>>>()?;
         let mut graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
+        if let Op::Lookup(Lookup { radius, .. }) = op {
+            let (&[first, second, coords], levels) = (graph.inputs.as_slice(), file.get("num_levels")?)
+            else {
+                unreachable!("a lookup has three inputs");
+            };
+            let pyramid = graph.pyramid(second, levels)?;
+            graph.outputs = vec![graph.lookup(first, &pyramid, coords, radius, false)?];
+        }
         let mut results = vec!["output"];
         if let Op::DeformConv(op) = op
             && file.has("columns")
@@ -201,6 +210,11 @@ impl<'a> File<'a> {
                     .align_corners(self.get("align_corners")?);
                 (Op::GridSample(op), vec!["input", "grid"])
             }
+            "corr_lookup" => {
+                let op = Lookup { radius: self.get("radius")?, level: 0, relative: false };
+                (Op::Lookup(op), vec!["fmap1", "fmap2", "coords"])
+            }
+            "convex_upsample" => (Op::ConvexUpsample(self.get("factor")?), vec!["flow", "mask"]),
             _ => return Err(Error::unsupported("this version does not have the operator")),
         })
     }

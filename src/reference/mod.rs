@@ -5,6 +5,8 @@
 
 mod correlation;
 mod deform;
+mod layers;
+mod raft;
 mod stage;
 mod warp;
 
@@ -18,6 +20,11 @@ pub(crate) fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let mut values = vec![Tensor::from_fn([0], |_| 0.0); graph.values.len()];
     for (value, tensor) in graph.inputs.iter().zip(inputs) {
         values[value.0] = tensor.clone();
+    }
+    for (tensor, info) in values.iter_mut().zip(&graph.values) {
+        if let Some(constant) = &info.constant {
+            *tensor = Tensor::new(info.shape.clone(), constant.load()?)?;
+        }
     }
     for node in &graph.nodes {
         let operands: Vec<TensorView<'_>> = node.inputs.iter().map(|value| values[value.0].view()).collect();
@@ -40,6 +47,15 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         Op::DeformSample(op) => deform::sample(op, inputs),
         Op::DeformConv(op) => deform::convolve(op, inputs, shape),
         Op::GridSample(op) => warp::grid_sample(op, inputs[0], inputs[1], shape),
+        Op::Conv(op) => layers::conv(op, inputs, shape),
+        Op::Pointwise(op) => layers::pointwise(op, inputs, shape),
+        Op::Resize(op) => layers::resize(op, inputs[0], shape),
+        Op::MeanPool(side) => layers::mean_pool(*side, inputs[0], shape),
+        Op::Moments => return Ok(layers::moments(inputs[0], shape)),
+        Op::Lookup(op) => raft::lookup(op, inputs, shape),
+        Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], inputs[1], shape),
+        Op::Concat => layers::channels(inputs, 0, shape),
+        Op::Slice { start, .. } => layers::channels(inputs, *start, shape),
         Op::Stage(op) => stage::evaluate(*op, inputs, shape),
         // Layouts are a backend's affair; the values are the same.
         Op::Repack(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,

@@ -1,12 +1,14 @@
 //! What the tests share: the devices under test, and the data that is not in the repository.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod weights;
+
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anywarp::internals::{Outcome, Status, Subject};
-use anywarp::{Backend, Device, DeviceOptions};
+use anywarp::{Backend, Device, DeviceOptions, Frame};
 
 /// Every device here, or those that `ANYWARP_BACKEND` and `ANYWARP_DEVICE` choose.
 pub static SUBJECTS: LazyLock<Vec<Subject>> =
@@ -42,6 +44,26 @@ pub fn in_repository(path: &str) -> PathBuf {
 /// A path under `ANYWARP_TEST_DATA`. Tests that call this are `#[ignore]`d.
 pub fn test_data(path: &str) -> PathBuf {
     Path::new(&std::env::var_os("ANYWARP_TEST_DATA").expect("set ANYWARP_TEST_DATA")).join(path)
+}
+
+/// The file in a folder that has this name before its ending.
+pub fn named(folder: &Path, stem: &str) -> PathBuf {
+    let mut paths = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    paths.find(|path| path.file_stem().is_some_and(|found| found == stem)).unwrap()
+}
+
+pub fn pair(folder: &Path) -> [Frame; 2] {
+    ["frame1", "frame2"].map(|stem| Frame::open(named(folder, stem)).unwrap())
+}
+
+/// Each real pair's name and folder, with the error of a baseline on it.
+pub fn real_pairs(baseline: &str) -> Vec<(String, PathBuf, f64)> {
+    let baselines: serde_json::Value =
+        serde_json::from_slice(&std::fs::read(test_data("data/baselines.json")).unwrap()).unwrap();
+    let row = |(name, errors): (&String, &serde_json::Value)| {
+        (name.clone(), test_data("data/pairs").join(name), errors[baseline].as_f64().unwrap())
+    };
+    baselines["epe"].as_object().unwrap().iter().map(row).collect()
 }
 
 /// Fails unless something ran and all of it passed, naming every case that did not.

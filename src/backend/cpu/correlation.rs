@@ -8,12 +8,11 @@
 //!
 //! A kernel's taps are packed as extra depth, so the tile knows nothing of them, nor of strides or padding.
 
-use std::ops::Range;
-
 use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of, run_of};
-use super::vector::{iota, load, prefetch_run, splat, store};
+use super::row::Row;
+use super::vector::{load, prefetch_run, splat, store};
 use crate::op::correlation::Geometry;
 
 /// The output rows in a register tile.
@@ -300,39 +299,5 @@ impl Correlation {
             }
         }
         tile
-    }
-}
-
-/// One row of an image, with zeros on both sides.
-struct Row<'a> {
-    image: &'a [f32],
-    pixels: Range<usize>,
-    stride: usize,
-}
-
-impl Row<'_> {
-    /// The pixels at `left + (first + lane) * stride`.
-    #[inline(always)]
-    fn load<S: Simd>(&self, simd: S, left: isize, first: usize) -> S::f32s {
-        let (x, width) = (left + (first * self.stride) as isize, self.pixels.len() as isize);
-        if self.stride == 1 {
-            let (start, end) = (self.pixels.start.wrapping_add_signed(x), x + S::f32s::LEN as isize);
-            if x >= 0 && end <= width {
-                return load(simd, self.image, start);
-            }
-            if x >= width || end <= 0 {
-                return splat(simd, 0.0);
-            }
-            // Across an edge, read into the neighbouring row and mask that.
-            if let Some(pixels) = self.image.get(start..start.wrapping_add(S::f32s::LEN)) {
-                let column = iota(simd) + x as f32;
-                let inside = column.simd_ge(0.0) & column.simd_lt(width as f32);
-                return inside.select(S::f32s::from_slice(simd, pixels), splat(simd, 0.0));
-            }
-        }
-        let pixels = &self.image[self.pixels.clone()];
-        let pixel =
-            |lane: usize| pixels.get((lane * self.stride).wrapping_add_signed(x)).copied().unwrap_or(0.0);
-        S::f32s::from_fn(simd, pixel)
     }
 }

@@ -3,13 +3,18 @@
 //! Whatever a kernel calls is `#[inline(always)]`: only then is it compiled for the instruction set
 //! that was dispatched to.
 
+mod conv;
 mod correlation;
 mod deform;
 mod deform_gemm;
 mod kernel;
 mod norm;
 mod plan;
+mod planes;
+mod pointwise;
+mod raft;
 mod repack;
+mod row;
 mod stage;
 mod stencil;
 mod team;
@@ -98,7 +103,8 @@ impl Engine for Cpu {
         let level = sets.iter().find(|(name, _)| *name == set).unwrap_or(&sets[0]).1;
         let machine = Machine::new(level, self.team.threads());
 
-        let graph = graph.with_layouts(|node| layouts(graph, node, machine, method));
+        let graph = graph.optimised();
+        let graph = graph.with_layouts(|node| layouts(&graph, node, machine, method));
         let steps = graph.nodes.iter().map(|node| step(&graph, node, machine)).collect();
         Ok(Box::new(CpuPlan::new(&graph, steps, self.team.clone(), options)?))
     }
@@ -106,8 +112,17 @@ impl Engine for Cpu {
 
 /// The inputs that a node's kernel wants repacked.
 fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(usize, Layout)> {
-    let Op::DeformConv(op) = node.op else { return Vec::new() };
-    let geometry = op.geometry(&graph.shapes(&node.inputs));
+    let inputs = graph.shapes(&node.inputs);
+    let op = match node.op {
+        Op::Conv(op) => {
+            let gemm = op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0]));
+            return vec![(1, Layout::Packed(conv::packing(&gemm, machine)))];
+        }
+        Op::Lookup(_) => return raft::lookup_layouts(inputs[0][1], machine),
+        Op::DeformConv(op) => op,
+        _ => return Vec::new(),
+    };
+    let geometry = op.geometry(&inputs);
     // With this few outputs, a GEMM tile would be nearly empty.
     if method == "planar" || (method != "gemm" && geometry.group_outputs <= 4) {
         return Vec::new();
@@ -130,6 +145,14 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
             Layout::Filter(filter) => deform_gemm::step(op.geometry(&inputs), filter, machine),
             _ => deform::convolve(op.geometry(&inputs), machine),
         },
+        Op::Conv(op) => conv::step(op.geometry(inputs[0], inputs[1], output), machine),
+        Op::Pointwise(op) => pointwise::step(*op, &inputs, machine),
+        Op::Resize(op) => planes::resize(*op, inputs[0], output, machine),
+        Op::MeanPool(side) => planes::mean_pool(*side, inputs[0], output, machine),
+        Op::Moments => planes::moments(inputs[0], machine),
+        Op::Lookup(op) => raft::lookup(*op, &inputs, machine),
+        Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], machine),
+        Op::Concat | Op::Slice { .. } => unreachable!("they have become views"),
         Op::Stage(op) => stage::step(*op, inputs[0], output, machine),
         Op::Repack(layout) => repack::step(*layout, output, machine),
     }

@@ -12,6 +12,8 @@ use crate::error::Result;
 use crate::graph::memory::Buffers;
 use crate::graph::{Graph, Value};
 
+/// The number by which [constants](crate::graph::constant) know this backend.
+const HOST: u64 = 0;
 /// The most inputs, and the most outputs, of any node.
 const MAX_OPERANDS: usize = 6;
 /// [Work](crate::op::Cost::work) that takes about as long as waking a thread.
@@ -21,6 +23,7 @@ pub(super) struct CpuPlan {
     team: Arc<Team>,
     threads: usize,
     nodes: Vec<Bound>,
+    constants: Vec<Arc<Vec<f32>>>,
     /// See [`Team::run`].
     ends: Vec<usize>,
     input_words: Vec<usize>,
@@ -39,12 +42,21 @@ struct Bound {
     outputs: Vec<Place>,
 }
 
-/// Where a value lives. The graph's inputs and outputs are used where the caller has them.
+/// Where a value lives: `words` from `start` on in some region.
 #[derive(Clone, Copy)]
-enum Place {
+struct Place {
+    region: Region,
+    start: usize,
+    words: usize,
+}
+
+/// The graph's inputs and outputs are used where the caller has them.
+#[derive(Clone, Copy)]
+enum Region {
     Input(usize),
     Output(usize),
-    Workspace { start: usize, words: usize },
+    Constant(usize),
+    Workspace,
 }
 
 impl CpuPlan {
@@ -54,18 +66,23 @@ impl CpuPlan {
         // The spare line keeps buffers whose size is a power of two out of each other's cache sets.
         let room = |words: usize| words.next_multiple_of(LINE) + LINE;
         let starts = running_totals(buffers.words.iter().map(|&words| room(words)));
-        let place = |value: &Value| {
-            let among = |values: &[Value]| values.iter().position(|other| other == value);
-            let inner = buffers
-                .of(*value)
-                .map(|buffer| Place::Workspace { start: starts[buffer], words: graph.words(*value) });
-            (inner.or(among(&graph.inputs).map(Place::Input)).or(among(&graph.outputs).map(Place::Output)))
-                .expect("a node's operand is planned unless it is external")
+        let constants = graph.constants();
+        let place = |&value: &Value| {
+            let ((root, start), words) = (graph.root(value), graph.words(value));
+            if let Some(buffer) = buffers.of(root) {
+                return Place { region: Region::Workspace, start: starts[buffer] + start, words };
+            }
+            let among = |values: &[Value]| values.iter().position(|&other| other == root);
+            let external =
+                among(&graph.inputs).map(Region::Input).or(among(&graph.outputs).map(Region::Output));
+            let region = external.or_else(|| among(&constants).map(Region::Constant));
+            Place { region: region.expect("a node's operand is planned unless it is external"), start, words }
         };
         let work: f64 = graph.nodes.iter().map(|node| graph.cost(node).work()).sum();
         let most_tasks = steps.iter().map(|step| step.tasks).max().unwrap_or(1);
         let words = |values: &[Value]| values.iter().map(|&value| graph.words(value)).collect();
-        let plan = Self {
+        let mut plan = Self {
+            constants: Vec::new(),
             threads: team.threads().min(most_tasks).min((work / WORK_PER_THREAD) as usize).max(1),
             team,
             ends: running_totals(steps.iter().map(|step| step.tasks))[1..].to_vec(),
@@ -83,7 +100,12 @@ impl CpuPlan {
             idle: Mutex::default(),
             poison: options.poison,
         };
-        options.afford(graph, plan.workspace_words() as u64)?;
+        let constants: Vec<_> = constants.iter().map(|value| graph.values[value.0].clone()).collect();
+        let outputs: usize = plan.output_words.iter().sum();
+        options.afford(plan.workspace_words().saturating_add(outputs) as u64, &constants)?;
+        for info in &constants {
+            plan.constants.push(info.on_device(HOST, Ok)?);
+        }
         Ok(plan)
     }
 
@@ -107,15 +129,16 @@ impl CpuPlan {
         let (values, scratch) = workspace.split_at_mut(self.value_words);
         let memory = Memory {
             inputs,
+            constants: &self.constants,
             outputs: outputs.iter_mut().map(Vec::as_mut_ptr).zip(self.output_words.iter().copied()).collect(),
-            values: values.as_mut_ptr(),
+            values: (values.as_mut_ptr(), values.len()),
         };
         let scratches = scratch.chunks_exact_mut(self.scratch_words).take(self.threads);
         self.team
             .run(&self.ends, scratches, |node, task, scratch| memory.run(&self.nodes[node], task, scratch));
         for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
-            // SAFETY: the capacity was reserved above. Some node makes each of the graph's outputs, all
-            // of its tasks have run, and by `Kernel`'s contract they wrote every element.
+            // SAFETY: the capacity was reserved above. Nodes make all of each of the graph's outputs, all
+            // of their tasks have run, and by `Kernel`'s contract they wrote every element.
             unsafe { output.set_len(words) };
         }
         Ok(())
@@ -159,7 +182,8 @@ impl Plan for CpuPlan {
 struct Memory<'a> {
     inputs: &'a [&'a [f32]],
     outputs: Vec<(*mut f32, usize)>,
-    values: *mut f32,
+    constants: &'a [Arc<Vec<f32>>],
+    values: (*mut f32, usize),
 }
 
 // SAFETY: the pointers come from exclusive borrows that outlive the run. Threads use them only in
@@ -168,11 +192,15 @@ unsafe impl Sync for Memory<'_> {}
 
 impl Memory<'_> {
     fn locate(&self, place: Place) -> (*mut f32, usize) {
-        match place {
-            Place::Input(index) => (self.inputs[index].as_ptr().cast_mut(), self.inputs[index].len()),
-            Place::Output(index) => self.outputs[index],
-            Place::Workspace { start, words } => (self.values.wrapping_add(start), words),
-        }
+        let read_only = |values: &[f32]| (values.as_ptr().cast_mut(), values.len());
+        let (base, length) = match place.region {
+            Region::Input(index) => read_only(self.inputs[index]),
+            Region::Constant(index) => read_only(&self.constants[index]),
+            Region::Output(index) => self.outputs[index],
+            Region::Workspace => self.values,
+        };
+        assert!(place.start + place.words <= length);
+        (base.wrapping_add(place.start), place.words)
     }
 
     fn run(&self, node: &Bound, index: usize, scratch: &mut [f32]) {
@@ -180,15 +208,15 @@ impl Memory<'_> {
         for (position, &place) in node.inputs.iter().enumerate() {
             let (start, words) = self.locate(place);
             // SAFETY: the place is in bounds, and was filled by the caller or by an earlier node, all of
-            // whose tasks `Team` has waited for. Only this node runs now, and `Buffers` keeps its
-            // outputs apart from its inputs, so nothing writes here.
+            // whose tasks `Team` has waited for. Only this node runs now, and its outputs overlap
+            // none of its inputs, even as views of one value, so nothing writes here.
             inputs[position] = unsafe { std::slice::from_raw_parts(start, words) };
         }
         let outputs: [Output; MAX_OPERANDS] = std::array::from_fn(|position| {
             let (start, words) =
-                node.outputs.get(position).map_or((self.values, 0), |&place| self.locate(place));
-            // SAFETY: a node's output is never one of the graph's inputs, so it is writable. `Buffers`
-            // gives it memory that no other live value has, and only this node's tasks run now.
+                node.outputs.get(position).map_or((self.values.0, 0), |&place| self.locate(place));
+            // SAFETY: a node's output is never in a constant or an input of the graph, so it is writable.
+            // No value that is ready and still needed has any of its memory, and only this node's tasks run now.
             unsafe { Output::new(start, words) }
         });
         let (inputs, outputs) = (&inputs[..node.inputs.len()], &outputs[..node.outputs.len()]);

@@ -21,6 +21,7 @@ pub(super) fn step(layout: Layout, shape: &[usize], machine: Machine) -> Step {
         // Planes are blocks of one lane.
         Layout::RowMajor => pack_channels(Blocks { segment: 1, lanes: 1 }),
         Layout::Channels(blocks) => pack_channels(blocks),
+        Layout::Packed(_) => unreachable!("constants are packed on the host"),
         Layout::Filter(filter) => {
             let grid = [layout.storage(shape)[1], filter.blocks.count(channels)];
             machine.step(PackFilter {

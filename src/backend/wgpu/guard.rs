@@ -1,8 +1,17 @@
 //! Turns everything that can go wrong inside wgpu into an [`Error`].
 
 use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result};
+
+/// One submission is sized to take a fraction of a second. After this long, the driver has hung.
+pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Waits for one submission, or for all.
+pub(super) fn wait(device: &wgpu::Device, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
+    device.poll(wgpu::PollType::Wait { submission_index, timeout: Some(PATIENCE) }).map(drop).map_err(failed)
+}
 
 /// Runs `work` under error scopes, which leaves the device's own handlers to whoever owns it.
 pub(super) fn guarded<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>) -> Result<T> {

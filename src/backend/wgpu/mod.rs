@@ -6,10 +6,12 @@ mod pipeline;
 mod plan;
 mod quirks;
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use super::info::DeviceInfo;
 use super::{Compile, Engine, Plan};
 use crate::error::{Error, Result};
-use crate::graph::Graph;
+use crate::graph::{Graph, ValueInfo};
 use crate::kernels;
 use crate::kernels::target::Target;
 pub(crate) use adapter::{Adapter, adapters};
@@ -19,6 +21,8 @@ use plan::GpuPlan;
 
 pub(crate) struct Gpu {
     info: DeviceInfo,
+    /// The number by which [constants](crate::graph::constant) know this device. 0 is the host's.
+    id: u64,
     device: wgpu::Device,
     queue: wgpu::Queue,
     /// Tests lower these limits.
@@ -41,7 +45,34 @@ impl Gpu {
                 .map_err(|error| Error::device(format!("cannot be opened: {error}")))
         })?;
         let target = quirks::target(&adapter.info, &limits);
-        Ok(Self { info: adapter.info.clone(), device, queue, target, pipelines: Pipelines::default() })
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        let id = OPENED.fetch_add(1, Ordering::Relaxed) + 1;
+        Ok(Self { id, info: adapter.info.clone(), device, queue, target, pipelines: Pipelines::default() })
+    }
+
+    /// A constant's buffer, which is made once for this device and shared by all plans.
+    fn constant(&self, info: &ValueInfo) -> Result<wgpu::Buffer> {
+        let upload = |values: Vec<f32>| {
+            let usage =
+                wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
+            let descriptor = wgpu::BufferDescriptor {
+                label: None,
+                size: 4 * values.len() as u64,
+                usage,
+                mapped_at_creation: false,
+            };
+            let buffer = self.device.create_buffer(&descriptor);
+            self.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
+            // Otherwise the staging copies of a whole model would pile up.
+            if values.len() > 1 << 18 {
+                self.queue.submit([]);
+                guard::wait(&self.device, None)?;
+            }
+            Ok(buffer)
+        };
+        // Under its own guard, so that an invalid buffer is never kept.
+        let buffer = info.on_device(self.id, |values| guarded(&self.device, || upload(values)))?;
+        Ok(wgpu::Buffer::clone(&buffer))
     }
 
     /// Loses the device as a driver reset would, for tests.
@@ -61,7 +92,11 @@ impl Engine for Gpu {
 
     fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
         let recording = kernels::record(graph, &self.target, options.variant)?;
-        options.afford(graph, plan::words(&recording))?;
+        options.afford(
+            plan::words(&recording)
+                + recording.outputs.iter().map(|slice| slice.words.len() as u64).sum::<u64>(),
+            &recording.constants,
+        )?;
         guarded(&self.device, || Ok(Box::new(GpuPlan::new(self, &recording, options.poison)?) as _))
     }
 }

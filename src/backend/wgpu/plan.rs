@@ -2,20 +2,16 @@
 
 use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
-use std::time::Duration;
 
 use wgpu::BufferUsages as Usage;
 
 use super::Gpu;
-use super::guard::{failed, guarded};
+use super::guard::{PATIENCE, failed, guarded, wait};
 use super::pipeline::Pipeline;
 use crate::backend::{Plan, make_room};
 use crate::error::Result;
 use crate::kernels::program::named;
 use crate::kernels::{Dispatch, Recording, Slice, Step};
-
-/// One submission is sized to take a fraction of a second. After this long, the driver has hung.
-const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The room for one dispatch's uniforms, and a multiple of every driver's alignment.
 const UNIFORM_WORDS: usize = 128;
@@ -24,6 +20,8 @@ pub(super) struct GpuPlan {
     device: wgpu::Device,
     queue: wgpu::Queue,
     buffers: Vec<wgpu::Buffer>,
+    /// How many of the buffers, from the first on, hold constants.
+    constants: usize,
     /// Each input and output, with the buffer through which the host reaches it. Those of the inputs
     /// are mapped between runs, and those of the outputs are not.
     inputs: Vec<(Slice, wgpu::Buffer)>,
@@ -64,10 +62,14 @@ impl GpuPlan {
             slices.iter().map(|slice| (slice.clone(), buffer(slice.words.len(), usage))).collect()
         };
         let storage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
+        let mut buffers =
+            recording.constants.iter().map(|info| gpu.constant(info)).collect::<Result<Vec<_>>>()?;
+        buffers.extend(recording.buffers.iter().map(|&words| buffer(words, storage)));
         let mut plan = Self {
             device: gpu.device.clone(),
             queue: gpu.queue.clone(),
-            buffers: recording.buffers.iter().map(|&words| buffer(words, storage)).collect(),
+            buffers,
+            constants: recording.constants.len(),
             inputs: staged(&recording.inputs, Usage::MAP_WRITE | Usage::COPY_SRC),
             outputs: staged(&recording.outputs, Usage::MAP_READ | Usage::COPY_DST),
             submissions: Vec::new(),
@@ -139,7 +141,7 @@ impl GpuPlan {
 
     fn upload(&self, inputs: &[&[f32]]) -> Result<wgpu::CommandEncoder> {
         if self.poison {
-            for buffer in &self.buffers {
+            for buffer in &self.buffers[self.constants..] {
                 self.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
             }
         }
@@ -190,7 +192,7 @@ impl GpuPlan {
                 if index > 0 {
                     let full = std::mem::replace(&mut encoder, self.encoder());
                     if let Some(earlier) = running.replace(self.send(full)?) {
-                        self.wait(Some(earlier))?;
+                        wait(&self.device, Some(earlier))?;
                     }
                 }
                 self.encode(&mut encoder, commands);
@@ -207,13 +209,6 @@ impl GpuPlan {
         self.queue.submit([encoder.finish()]).ok_or_else(|| failed("it refused a submission"))
     }
 
-    fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-        self.device
-            .poll(wgpu::PollType::Wait { submission_index, timeout: Some(PATIENCE) })
-            .map_err(failed)?;
-        Ok(())
-    }
-
     /// A lost device is noticed here at the latest: its dispatches report nothing, but mapping fails.
     fn download(&self, outputs: &mut [Vec<f32>]) -> Result<()> {
         let (sender, mapped) = mpsc::channel();
@@ -225,7 +220,7 @@ impl GpuPlan {
             }
         }
         drop(sender);
-        self.wait(None)?;
+        wait(&self.device, None)?;
         for _ in 0..self.inputs.len() + self.outputs.len() {
             mapped.recv_timeout(PATIENCE).map_err(failed)?.map_err(failed)?;
         }

@@ -1,0 +1,65 @@
+// Each plane's mean, and the inverse of its standard deviation.
+//
+// Work:      one workgroup per plane, which reads it twice: a single pass would lose a small deviation to
+//            cancellation.
+// Constants: EPSILON.
+// Matches:   `reference::layers::moments`.
+
+struct Params {
+    piece: Piece,
+    src: View,
+    dst: View,
+    inverse: View,
+}
+
+@group(0) @binding(1) var<storage, read> src: array<f32>;
+@group(0) @binding(2) var<storage, read_write> dst: array<f32>;
+@group(0) @binding(3) var<storage, read_write> inverse: array<f32>;
+
+var<workgroup> partial: array<vec2<f32>, THREADS>;
+
+fn total(lane: u32, own: vec2<f32>) -> vec2<f32> {
+    workgroupBarrier();
+    partial[lane] = own;
+    for (var half = THREADS / 2u; half > 0u; half /= 2u) {
+        workgroupBarrier();
+        if lane < half {
+            partial[lane] += partial[lane + half];
+        }
+    }
+    workgroupBarrier();
+    return partial[0];
+}
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) group_id: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = unfold(group_id, groups);
+    if group >= p.piece.batches * p.piece.channels {
+        return;
+    }
+    let n = p.piece.batch + group / p.piece.channels;
+    let c = p.piece.channel + group % p.piece.channels;
+    let first = at(p.src, n, c, 0u, 0u);
+    let pixels = p.src.height * p.src.width;
+
+    // The second pass also sums what the first one's rounding left.
+    var mean = 0.0;
+    var moments = vec2(0.0);
+    for (var round = 0u; round < 2u; round++) {
+        var sums = vec2(0.0);
+        for (var i = lane; i < pixels; i += THREADS) {
+            let value = src[first + i] - mean;
+            sums += vec2(value, value * value);
+        }
+        moments = total(lane, sums) / f32(pixels);
+        mean += moments.x;
+    }
+    if lane == 0u {
+        dst[at(p.dst, n, c, 0u, 0u)] = mean;
+        inverse[at(p.inverse, n, c, 0u, 0u)] = inverseSqrt(max(moments.y - moments.x * moments.x, 0.0) + EPSILON);
+    }
+}

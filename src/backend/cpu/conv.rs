@@ -1,0 +1,285 @@
+//! Convolution as an implicit GEMM, with vectors along the pixels.
+//!
+//! A task takes a tile of the grid and some of the results. For each slice of channels it copies the tile's
+//! *patch* of the input, padded and with the phases of the stride apart. Every tap is then the same run of
+//! positions at another offset, so no column matrix is built, and a pixel is copied once instead of once for
+//! each tap. Positions run on through a row's padding; those few sums are dropped.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of, run_of};
+use super::pointwise::activate;
+use super::row::Row;
+use super::vector::{LINE, MAX_LANES, load, load_or_zero, splat, store};
+use crate::op::conv::{Axis, Gemm};
+use crate::op::layout::Packing;
+
+/// A register tile is this many vectors of positions, by 4 results or, with 32 registers, by 8.
+const VECTORS: usize = 3;
+/// A task's positions and results. Its sums, its patch and a slice of its weights share the second cache.
+const POSITIONS: usize = 544;
+const RESULTS: usize = 128;
+const PATCH_WORDS: usize = 24 << 10;
+/// The depth of a slice: enough to hide loading the sums, while a register tile's inputs stay in the first cache.
+const DEPTH: usize = 288;
+
+pub(super) fn packing(gemm: &Gemm, machine: Machine) -> Packing {
+    gemm.packing(if has_32_registers(machine.lanes) { 8 } else { 4 })
+}
+
+/// One axis of a tile and its patch.
+struct Side {
+    /// The tile's points, and the patch's.
+    points: usize,
+    patch: usize,
+    /// The remainders of the stride that some tap reads.
+    remainders: Vec<usize>,
+}
+
+impl Side {
+    fn new(axis: Axis, most: usize) -> Self {
+        let points = axis.grid.div_ceil(axis.grid.div_ceil(most.max(1)));
+        let mut remainders: Vec<usize> =
+            (0..axis.kernel).map(|tap| tap * axis.dilation % axis.stride).collect();
+        remainders.sort_unstable();
+        remainders.dedup();
+        Self { points, patch: points + Self::reach(axis), remainders }
+    }
+
+    fn reach(axis: Axis) -> usize {
+        (axis.kernel - 1) * axis.dilation / axis.stride
+    }
+
+    /// Which remainder a tap reads, and how far into the patch.
+    fn place(&self, axis: Axis, tap: usize) -> (usize, usize) {
+        let distance = tap * axis.dilation;
+        (
+            self.remainders.partition_point(|&remainder| remainder < distance % axis.stride),
+            distance / axis.stride,
+        )
+    }
+}
+
+struct Convolve {
+    gemm: Gemm,
+    y: Side,
+    x: Side,
+    /// The words of one channel's patch, and the channels in a slice.
+    channel_words: usize,
+    slice: usize,
+    /// For each depth in a slice, where it starts in the patch.
+    offsets: Vec<usize>,
+    /// The words of one result's sums.
+    pitch: usize,
+    /// A group's tiles of results, and the results in each.
+    tiles: usize,
+    tile: usize,
+    /// Images, groups, bands, strips, and parts of the tiles.
+    grid: [usize; 5],
+}
+
+pub(super) fn step(gemm: Gemm, machine: Machine) -> Step {
+    let x = Side::new(gemm.x, 128.max(8 * Side::reach(gemm.x)));
+    let y = Side::new(gemm.y, POSITIONS / x.points);
+    let plane = y.patch.saturating_mul(x.patch);
+    // An odd number of lines spreads the channels over the cache's sets.
+    let odd_lines = |words: usize| (words.div_ceil(LINE) | 1).saturating_mul(LINE);
+    let channel_words = odd_lines(plane.saturating_mul(y.remainders.len() * x.remainders.len()));
+    let most = (DEPTH / gemm.taps()).min(PATCH_WORDS / channel_words).max(1);
+    let slice = gemm.group_channels.div_ceil(gemm.group_channels.div_ceil(most));
+    let offset = |k: usize| {
+        let (tap, across) = (k % gemm.taps(), gemm.x.kernel);
+        let ((row_plane, row), (column_plane, column)) =
+            (y.place(gemm.y, tap / across), x.place(gemm.x, tap % across));
+        k / gemm.taps() * channel_words
+            + (row_plane * x.remainders.len() + column_plane) * plane
+            + row * x.patch
+            + column
+    };
+    let offsets = (0..slice * gemm.taps()).map(offset).collect();
+
+    let tile = packing(&gemm, machine).tile;
+    let tiles = gemm.results().div_ceil(tile);
+    let mut grid =
+        [gemm.batch, gemm.op.groups, gemm.y.grid.div_ceil(y.points), gemm.x.grid.div_ceil(x.points), 1];
+    // Each part copies the patch again.
+    grid[4] = machine.parts(grid.iter().product(), gemm.results() / 32).max(gemm.results().div_ceil(RESULTS));
+    let pitch = odd_lines(y.points * x.patch + VECTORS * MAX_LANES);
+    machine.step(Convolve { gemm, y, x, channel_words, slice, offsets, pitch, tiles, tile, grid })
+}
+
+/// What one task computes.
+struct Share {
+    n: usize,
+    group: usize,
+    rows: Range<usize>,
+    columns: Range<usize>,
+}
+
+// SAFETY: an output is one result at one point of the grid. Each task writes one part of a group's results
+// at the points of one tile, and those cover all pairs.
+unsafe impl Kernel for Convolve {
+    fn tasks(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    fn scratch(&self) -> usize {
+        self.patch_words().saturating_add(self.tiles.div_ceil(self.grid[4]) * self.tile * self.pitch)
+    }
+
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, mut task: Task<'_>) {
+        let gemm = &self.gemm;
+        let [n, group, band, strip, part] = task.position(self.grid);
+        let (rows, columns) =
+            (run_of(band, self.y.points, gemm.y.grid), run_of(strip, self.x.points, gemm.x.grid));
+        let positions = (rows.len() - 1) * self.x.patch + columns.len();
+        let (share, tiles) = (Share { n, group, rows, columns }, part_of(part, self.grid[4], self.tiles));
+        let (patch, sums) = std::mem::take(&mut task.scratch).split_at_mut(self.patch_words());
+        let tile_words = (gemm.group_channels * gemm.taps()).next_multiple_of(Packing::STEP) * self.tile;
+
+        for first in (0..gemm.group_channels).step_by(self.slice) {
+            let channels = first..(first + self.slice).min(gemm.group_channels);
+            self.copy_patch(simd, task.inputs[0], &share, channels.clone(), patch);
+            let offsets = &self.offsets[..channels.len() * gemm.taps()];
+            for position in (0..positions).step_by(VECTORS * S::f32s::LEN) {
+                let patch = &patch[position..];
+                for (index, tile) in tiles.clone().enumerate() {
+                    let weights = &task.inputs[1]
+                        [(group * self.tiles + tile) * tile_words + first * gemm.taps() * self.tile..];
+                    let sums = &mut sums[index * self.tile * self.pitch + position..];
+                    // SAFETY: `position` is within one plane of the patch, so adding a tap's offset stays
+                    // within the slice's channels, and `patch_words` has a register tile to spare beyond them.
+                    unsafe {
+                        match has_32_registers(S::f32s::LEN) {
+                            true => self.multiply::<S, 8>(simd, patch, offsets, weights, sums, first == 0),
+                            false => self.multiply::<S, 4>(simd, patch, offsets, weights, sums, first == 0),
+                        }
+                    }
+                }
+            }
+        }
+        let results = tiles.start * self.tile..(tiles.end * self.tile).min(gemm.results());
+        for (result, sums) in results.zip(sums.chunks_exact(self.pitch)) {
+            self.finish(simd, &task, &share, result, sums);
+        }
+    }
+}
+
+impl Convolve {
+    fn patch_words(&self) -> usize {
+        self.channel_words.saturating_mul(self.slice).saturating_add(VECTORS * MAX_LANES)
+    }
+
+    /// A row's last vector runs into the next row, which is written after it.
+    #[inline(always)]
+    fn copy_patch<S: Simd>(
+        &self,
+        simd: S,
+        image: &[f32],
+        share: &Share,
+        channels: Range<usize>,
+        patch: &mut [f32],
+    ) {
+        let Gemm { op, group_channels, y, x, .. } = self.gemm;
+        for (index, c) in channels.enumerate() {
+            let plane = (share.n * op.groups + share.group) * group_channels + c;
+            let mut at = index * self.channel_words;
+            for &down in &self.y.remainders {
+                for &across in &self.x.remainders {
+                    let left = x.origin + (share.columns.start * x.stride + across) as isize;
+                    for line in share.rows.start..share.rows.start + self.y.patch {
+                        let row = (line * y.stride + down).wrapping_add_signed(y.origin);
+                        let pixels = if row < y.size {
+                            run_of(plane * y.size + row, x.size, usize::MAX)
+                        } else {
+                            0..0
+                        };
+                        let row = Row { image, pixels, stride: x.stride };
+                        for column in (0..self.x.patch).step_by(S::f32s::LEN) {
+                            store::<S>(row.load(simd, left, column), patch, at + column);
+                        }
+                        at += self.x.patch;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Adds one slice to a register tile of `sums`, or starts them.
+    ///
+    /// # Safety
+    ///
+    /// `patch` holds [`VECTORS`] vectors at each of `offsets`.
+    #[inline(always)]
+    unsafe fn multiply<S: Simd, const TILE: usize>(
+        &self,
+        simd: S,
+        patch: &[f32],
+        offsets: &[usize],
+        weights: &[f32],
+        sums: &mut [f32],
+        start: bool,
+    ) {
+        let lanes = S::f32s::LEN;
+        let mut tile = [[splat(simd, 0.0); VECTORS]; TILE];
+        for (&offset, weights) in offsets.iter().zip(weights.as_chunks::<TILE>().0) {
+            debug_assert!(offset + VECTORS * lanes <= patch.len());
+            // SAFETY: the caller vouches for this range.
+            let pixels = unsafe { patch.get_unchecked(offset..offset + VECTORS * lanes) };
+            let pixels = [load(simd, pixels, 0), load(simd, pixels, lanes), load(simd, pixels, 2 * lanes)];
+            for (sums, &weight) in tile.iter_mut().zip(weights) {
+                for (sum, pixels) in sums.iter_mut().zip(pixels) {
+                    *sum = pixels.mul_add(splat(simd, weight), *sum);
+                }
+            }
+        }
+        for (result, vectors) in tile.into_iter().enumerate() {
+            let sums = &mut sums[result * self.pitch..][..VECTORS * lanes];
+            for (index, vector) in vectors.into_iter().enumerate() {
+                store::<S>(
+                    if start { vector } else { vector + load(simd, sums, index * lanes) },
+                    sums,
+                    index * lanes,
+                );
+            }
+        }
+    }
+
+    /// Applies what was fused to one result, and writes it.
+    #[inline(always)]
+    fn finish<S: Simd>(&self, simd: S, task: &Task<'_>, share: &Share, result: usize, sums: &[f32]) {
+        let Gemm { op, group_outputs, y, x, .. } = self.gemm;
+        let (channel, phase) =
+            (share.group * group_outputs + result / self.gemm.phases(), result % self.gemm.phases());
+        let (bias, plane) = (task.inputs[2][channel], share.n * op.groups * group_outputs + channel);
+        for line in share.rows.clone() {
+            let sums = &sums[(line - share.rows.start) * self.x.patch..];
+            let row = (line * y.phases + phase / x.phases).wrapping_sub(y.crop);
+            if row >= y.out {
+                continue;
+            }
+            let start = (plane * y.out + row) * x.out;
+            for point in share.columns.clone().step_by(S::f32s::LEN) {
+                let mut values =
+                    activate(simd, op.activation, load(simd, sums, point - share.columns.start) + bias);
+                if let Some(after) = op.residual {
+                    values =
+                        activate(simd, after, values + load_or_zero(simd, task.inputs[3], start + point));
+                }
+                if x.phases == 1 {
+                    task.outputs[0].store::<S>(start + point, values, share.columns.end - point);
+                    continue;
+                }
+                for (point, &value) in (point..share.columns.end).zip(values.as_slice()) {
+                    let column = (point * x.phases + phase % x.phases).wrapping_sub(x.crop);
+                    if column < x.out {
+                        task.outputs[0].write(start + column, &[value]);
+                    }
+                }
+            }
+        }
+    }
+}

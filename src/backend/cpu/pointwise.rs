@@ -1,0 +1,102 @@
+//! Pointwise arithmetic, and the activations that other kernels fuse.
+
+use fearless_simd::prelude::*;
+
+use super::kernel::{Kernel, Machine, Step, Task, run_of};
+use super::vector::{load_or_zero, splat};
+use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::tensor::nchw;
+
+/// A task's elements.
+const RUN: usize = 16 << 10;
+
+/// Within two units in the last place, from -87 to 88, to which `x` is limited.
+#[inline(always)]
+pub(super) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    let x = x.max(-87.0).min(88.0);
+    let power = (x * std::f32::consts::LOG2_E).round_ties_even();
+    // ln 2 in two parts, of which the first multiplies exactly.
+    let rest = x - power * (355.0 / 512.0) + power * 2.121_944_4e-4;
+    let mut series = splat(simd, 1.0 / 5040.0);
+    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+        series = series.mul_add(rest, splat(simd, 1.0 / factorial));
+    }
+    let scale: S::f32s = ((power + 127.0) * 8_388_608.0).to_int::<S::i32s>().bitcast();
+    series * scale
+}
+
+#[inline(always)]
+pub(super) fn activate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> S::f32s {
+    match activation {
+        Activation::None => x,
+        Activation::Leaky(slope) => x.simd_lt(0.0).select(x * slope, x),
+        Activation::Sigmoid => splat(simd, 1.0) / (exp(simd, -x) + 1.0),
+        Activation::Tanh => splat(simd, 2.0) / (exp(simd, x * -2.0) + 1.0) - 1.0,
+        Activation::AtLeast(threshold) => x.simd_ge(threshold).select(splat(simd, 1.0), splat(simd, 0.0)),
+    }
+}
+
+struct Elements {
+    op: Pointwise,
+    /// The images, channels and pixels of each input. The first input's are the output's.
+    sizes: Vec<[usize; 3]>,
+    /// The planes in a task; above one only if they are short.
+    planes: usize,
+    /// Runs of planes, and runs of pixels.
+    grid: [usize; 2],
+}
+
+pub(super) fn step(op: Pointwise, inputs: &[&[usize]], machine: Machine) -> Step {
+    let sizes: Vec<_> = inputs.iter().map(|shape| nchw(shape)).map(|[n, c, h, w]| [n, c, h * w]).collect();
+    let [batch, channels, pixels] = sizes[0];
+    let planes = (RUN / pixels).max(1);
+    machine.step(Elements {
+        op,
+        sizes,
+        planes,
+        grid: [(batch * channels).div_ceil(planes), pixels.div_ceil(RUN)],
+    })
+}
+
+// SAFETY: each task writes one run of pixels in one run of planes; those cover the output.
+unsafe impl Kernel for Elements {
+    fn tasks(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
+        let ([planes, run], [batch, channels, length]) = (task.position(self.grid), self.sizes[0]);
+        let pixels = run_of(run, RUN, length);
+        for plane in run_of(planes, self.planes, batch * channels) {
+            // Each input's plane, and whether it is one repeated value. Absent inputs repeat the last.
+            let inputs = [0, 1, 2].map(|index| {
+                let index = index.min(self.sizes.len() - 1);
+                let [n, c, own] = self.sizes[index];
+                (&task.inputs[index][(plane / channels % n * c + plane % c) * own..], own < length)
+            });
+            for at in pixels.clone().step_by(S::f32s::LEN) {
+                let mut operands = [splat(simd, 0.0); 3];
+                for (operand, (values, repeated)) in operands.iter_mut().zip(inputs) {
+                    *operand = if repeated { splat(simd, values[0]) } else { load_or_zero(simd, values, at) };
+                }
+                let [a, b, c] = operands;
+                let value = match self.op.function {
+                    Function::Copy => a,
+                    Function::Affine(scale, shift) => a * scale + shift,
+                    Function::Add => a + b,
+                    Function::Subtract => a - b,
+                    Function::Multiply => a * b,
+                    Function::MultiplyAdd => a.mul_add(b, c),
+                    Function::Normalise => (a - b) * c,
+                    Function::Mix => (b - a).mul_add(c, a),
+                };
+                task.outputs[0].store::<S>(
+                    plane * length + at,
+                    activate(simd, self.op.activation, value),
+                    pixels.end - at,
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! Optical flow between two frames.
+
+use std::fmt;
+
+use super::FlowModel;
+use crate::backend::info::DeviceInfo;
+use crate::device::{Device, Job};
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::Graph;
+use crate::io::{FlowField, Frame, Size};
+use crate::models::Settings;
+
+/// How a [`FlowEstimator`] runs its model.
+#[derive(Clone, Debug)]
+pub struct FlowOptions(Settings);
+
+impl FlowOptions {
+    /// Full resolution, and the model's own number of iterations.
+    pub fn new() -> Self {
+        Self(Settings { iterations: None, scale: 1.0 })
+    }
+
+    /// RAFT's updates, from 1 to 256; other models have none. The default is that of the checkpoint's origin:
+    /// 20 for the authors', and 12 for torchvision's.
+    #[must_use]
+    pub fn iterations(self, iterations: usize) -> Self {
+        Self(Settings { iterations: Some(iterations), ..self.0 })
+    }
+
+    /// Computes on frames shrunk by this factor, above 0 and at most 1. The flow still has the frames' own
+    /// size, and is in their pixels. Time and memory fall with the factor's square.
+    #[must_use]
+    pub fn scale(self, scale: f64) -> Self {
+        Self(Settings { scale, ..self.0 })
+    }
+}
+
+impl Default for FlowOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Computes optical flow between frames of one size, wholly on one device.
+///
+/// Making one compiles its kernels and plans its memory, so keep it for as long as the size stays the same.
+/// Any number of threads may use it at once.
+///
+/// ```
+/// use anywarp::{Device, FlowEstimator, Frame};
+///
+/// let first = Frame::open("examples/sample/frame1.png")?;
+/// let second = Frame::open("examples/sample/frame2.png")?;
+/// let estimator = FlowEstimator::builtin(&Device::auto()?, first.width(), first.height())?;
+/// let flow = estimator.estimate(&first, &second)?;
+/// assert_eq!((flow.width(), flow.height()), (first.width(), first.height()));
+/// # Ok::<(), anywarp::Error>(())
+/// ```
+pub struct FlowEstimator {
+    device: Device,
+    job: Job,
+    size: Size,
+}
+
+impl FlowEstimator {
+    /// Prepares `model` for frames of this size, which may be any.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a size that no [`Frame`] has, or options that the model
+    /// does not take. Those of [`FlowModel::open`] if the weights turn out damaged, and those of [`Device`].
+    pub fn new(
+        device: &Device,
+        model: &FlowModel,
+        width: usize,
+        height: usize,
+        options: &FlowOptions,
+    ) -> Result<Self> {
+        let estimator = Self::of(device, width, height, |size| model.0.graph(size, &options.0));
+        estimator.map_err(|error| match error.kind() {
+            ErrorKind::OutOfMemory => error
+                .with_help("compute at a lower resolution (--scale 0.5), or raise the budget (--max-memory)"),
+            ErrorKind::Unsupported => error
+                .with_help("compute at a lower resolution (--scale 0.5), or use the `cpu` or `auto` backend"),
+            _ => error,
+        })
+    }
+
+    /// Short for [`new`](Self::new) with [`FlowModel::builtin`] and the default options.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`new`](Self::new).
+    pub fn builtin(device: &Device, width: usize, height: usize) -> Result<Self> {
+        Self::new(device, &FlowModel::builtin(), width, height, &FlowOptions::new())
+    }
+
+    /// `graph` gets the height and width. Its first output is the flow.
+    pub(super) fn of(
+        device: &Device,
+        width: usize,
+        height: usize,
+        graph: impl FnOnce([usize; 2]) -> Result<Graph>,
+    ) -> Result<Self> {
+        let size = Size::new(width, height)?;
+        let job = device.prepare(graph([height, width])?).map_err(|error| match error.kind() {
+            ErrorKind::Io | ErrorKind::Format => error,
+            _ => error.within(format_args!("flow at {size}")),
+        })?;
+        Ok(Self { device: device.clone(), job, size })
+    }
+
+    /// The device that it computes on. Under `auto`, that changes if the device fails.
+    pub fn device(&self) -> DeviceInfo {
+        self.job.device()
+    }
+
+    /// Where each pixel of `first` has moved to in `second`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a frame is not of the estimator's size, and
+    /// otherwise those of [`Device`].
+    pub fn estimate(&self, first: &Frame, second: &Frame) -> Result<FlowField> {
+        Ok(self.run(first, second)?.0)
+    }
+
+    /// The flow, and the graph's other outputs.
+    pub(super) fn run(&self, first: &Frame, second: &Frame) -> Result<(FlowField, Vec<Vec<f32>>)> {
+        for (name, frame) in [("first", first), ("second", second)] {
+            let (width, height, size) = (frame.width(), frame.height(), self.size);
+            if (width, height) != (size.width, size.height) {
+                let cause = format!("the {name} frame is {width}x{height}, but this estimator is for {size}");
+                return Err(
+                    Error::invalid(cause).with_help("resize the frame, or make an estimator for its size")
+                );
+            }
+        }
+        let mut outputs = self.device.run(&self.job, &[first.planes(), second.planes()])?;
+        let flow = outputs.remove(0);
+        if !flow.iter().fold(true, |all, value| all & value.is_finite()) {
+            return Err(Error::invalid(format!(
+                "the flow overflowed to NaN or infinity on {}",
+                self.device()
+            ))
+            .with_help("if the `cpu` backend does the same, the checkpoint's weights are at fault"));
+        }
+        Ok((FlowField::from_planes(self.size.width, self.size.height, &flow), outputs))
+    }
+}
+
+impl fmt::Debug for FlowEstimator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Size { width, height } = self.size;
+        f.debug_struct("FlowEstimator")
+            .field("width", &width)
+            .field("height", &height)
+            .finish_non_exhaustive()
+    }
+}

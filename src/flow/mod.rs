@@ -1,0 +1,9 @@
+//! Optical flow as users call it.
+
+mod estimator;
+mod model;
+mod vid2vid;
+
+pub use estimator::{FlowEstimator, FlowOptions};
+pub use model::FlowModel;
+pub use vid2vid::Vid2Vid;
