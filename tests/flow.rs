@@ -73,6 +73,27 @@ fn shifts_small_and_large_are_recovered() {
 }
 
 #[test]
+fn a_repeating_pattern_gets_its_shortest_motion_and_a_dim_one_is_seen() {
+    let texture =
+        |x: f32, y: f32| (0.9 * x + (0.7 * y).sin()).sin() + (0.5 * y + 2.0 * (0.31 * x).sin()).sin();
+    type Pattern<'a> = &'a dyn Fn(f32, f32) -> f32;
+    let rows: [(&str, Pattern); 3] = [
+        ("a chessboard", &|x, y| 128.0 + 100.0 * (8.0 * (x / 8.0).sin() * (y / 8.0).sin()).tanh()),
+        ("tiles", &|x, y| 128.0 + 50.0 * texture(x.rem_euclid(41.0), y.rem_euclid(37.0))),
+        ("a dim frame", &|x, y| 6.0 + 2.5 * texture(x / 2.0, y / 2.0)),
+    ];
+    for (why, pattern) in rows {
+        let frames = [[0.0, 0.0], [2.0, 1.0]].map(|[dx, dy]| {
+            let pixel =
+                |index: usize| [pattern((index % 320) as f32 - dx, (index / 320) as f32 - dy) as u8; 3];
+            Frame::from_rgb8(320, 240, &(0..320 * 240).flat_map(pixel).collect::<Vec<_>>()).unwrap()
+        });
+        let error = median_distance(&estimate(&Device::cpu().unwrap(), &frames), |_| [2.0, 1.0]);
+        assert!(error < 0.1, "{why}: off by {error} px");
+    }
+}
+
+#[test]
 fn any_size_in_gives_the_same_size_out() {
     let devices = devices();
     for [width, height] in [[1, 1], [2, 1], [1, 50], [3, 3], [41, 2], [17, 83], [2001, 3]] {

@@ -163,8 +163,9 @@ fn real_sizes_fit_their_budgets_and_larger_ones_are_refused() {
     {
         let file = hollow_checkpoint(&entries(network));
         let (model, cpu) = (FlowModel::open(file.path()).unwrap(), cpu_with(mebibytes << 20));
-        let plan =
-            |factor: usize, options| FlowEstimator::new(&cpu, &model, factor * width, factor * height, &options);
+        let plan = |factor: usize, options| {
+            FlowEstimator::new(&cpu, &model, factor * width, factor * height, &options)
+        };
         let error = plan(2, FlowOptions::new()).unwrap_err();
         let text = error.to_string();
         assert!(

@@ -32,10 +32,14 @@ fn main(id: Invocation) {
         }
     }
     var best = costs[0] * KEEP_SHARE - total * KEEP_MARGIN;
-    var chosen = 0u;
+    var chosen = candidate(pixel, 0u);
+    let own_length = abs(chosen.x) + abs(chosen.y);
     for (var index = 1u; index < CANDIDATES; index++) {
-        chosen = select(chosen, index, costs[index] < best);
-        best = min(best, costs[index]);
+        let offered = candidate(pixel, index);
+        let leap = min((abs(offered.x) + abs(offered.y) - own_length - 1.0) * 0.5, 1.0);
+        let cost = max(costs[index], leap * total * GOOD_FIT);
+        chosen = select(chosen, offered, cost < best);
+        best = min(best, cost);
     }
-    put_pair(s, 0u, candidate(pixel, chosen));
+    put_pair(s, 0u, chosen);
 }

@@ -52,7 +52,7 @@ impl StageKernel {
             Stage::Double(_) => vec![("src", (rows.start / 2).saturating_sub(1)..rows.end / 2 + 1)],
             Stage::Features => vec![("src", within(1))],
             Stage::Describe => vec![("features", within(PATCH / 2))],
-            Stage::Peak { .. } => vec![("src", within(self.channels.isqrt() / 2)), ("flow", within(0))],
+            Stage::Peak { .. } => vec![("src", within(self.channels.isqrt() / 2))],
             Stage::Mismatch { step } => {
                 vec![("features", within(0)), ("second", ALL), ("flow", within(0)), ("offer", within(step))]
             }

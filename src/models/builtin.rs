@@ -55,23 +55,24 @@ struct Estimate {
 /// The forward and the backward estimate, for frames that have been halved `depth` times.
 fn level(g: &mut Graph, frames: [Value; 2], depth: usize) -> Result<[Estimate; 2]> {
     let size @ [height, width] = [g.shape(frames[0])[2], g.shape(frames[0])[3]];
-    let mut coarse = None;
+    let mut coarser = None;
     if height.max(width) > TOP_SIDE {
         let halved = both(|i| stage(g, Stage::Halve, &[frames[i]]))?;
-        let small = level(g, halved, depth + 1)?;
-        let mut double = |value| stage(g, Stage::Double(size), &[value]);
-        coarse =
-            Some(both(|i| Ok(Estimate { flow: double(small[i].flow)?, trust: double(small[i].trust)? }))?);
+        coarser = Some(level(g, halved, depth + 1)?);
     }
     let level = Level { features: both(|i| stage(g, Stage::Features, &[frames[i]]))?, size, depth };
-    let matched = match coarse {
-        Some(coarse) if depth == 0 && height * width > MATCHED_PIXELS => coarse,
-        _ => {
-            let flows = level.find_matches(g, coarse.map(|coarse| coarse.map(|estimate| estimate.flow)))?;
-            both(|i| level.clean(g, i, flows))?
+    let mut estimates = both(|i| match coarser {
+        Some(small) => {
+            let mut double = |value| stage(g, Stage::Double(size), &[value]);
+            Ok(Estimate { flow: double(small[i].flow)?, trust: double(small[i].trust)? })
         }
-    };
-    both(|i| level.refine(g, i, matched[i]))
+        None => level.start(g, i),
+    })?;
+    if depth > 0 || height * width <= MATCHED_PIXELS {
+        let flows = level.find_matches(g, estimates.map(|estimate| estimate.flow))?;
+        estimates = both(|i| level.clean(g, i, flows))?;
+    }
+    both(|i| level.refine(g, i, estimates[i]))
 }
 
 /// Its methods take a direction, `from`: the index of the frame that the flow starts in.
@@ -82,21 +83,23 @@ struct Level {
 }
 
 impl Level {
-    /// Lets each pixel swap its flow for a better one, from a wide search or from pixels further away.
-    fn find_matches(&self, g: &mut Graph, coarse: Option<[Value; 2]>) -> Result<[Value; 2]> {
-        let affordable = (VOLUME / (self.size[0] * self.size[1])).isqrt() / 2;
-        let mut flows = match coarse {
-            None => {
-                let any_two = g.slice(self.features[0], 0..2)?;
-                let still = g.scale(any_two, 0.0)?;
-                self.search(g, [still; 2], affordable)?
-            }
-            Some(coarse) if affordable < MIN_REACH => coarse,
-            Some(coarse) => {
-                let found = self.search(g, coarse, affordable)?;
-                both(|i| self.choose(g, i, coarse[i], found[i], 1))?
-            }
+    /// The motion that refining from rest finds.
+    fn start(&self, g: &mut Graph, from: usize) -> Result<Estimate> {
+        let mut filled = |channels, value| {
+            let any = g.slice(self.features[0], 0..channels)?;
+            g.pointwise(Function::Affine(0.0, value), &[any])
         };
+        let still = Estimate { flow: filled(2, 0.0)?, trust: filled(1, 1.0)? };
+        self.refine(g, from, still)
+    }
+
+    /// Lets each pixel swap its flow for a better one, from a wide search or from pixels further away.
+    fn find_matches(&self, g: &mut Graph, mut flows: [Value; 2]) -> Result<[Value; 2]> {
+        let affordable = (VOLUME / (self.size[0] * self.size[1])).isqrt() / 2;
+        if affordable >= MIN_REACH {
+            let found = self.search(g, affordable)?;
+            flows = both(|i| self.choose(g, i, flows[i], found[i], 1))?;
+        }
         let steps: &[usize] = if self.depth <= 1 { &[8, 2] } else { &[16, 8, 4, 2, 1] };
         for &step in steps {
             flows = both(|i| self.choose(g, i, flows[i], flows[i], step))?;
@@ -105,11 +108,11 @@ impl Level {
     }
 
     /// One correlation serves both directions.
-    fn search(&self, g: &mut Graph, flows: [Value; 2], affordable: usize) -> Result<[Value; 2]> {
+    fn search(&self, g: &mut Graph, affordable: usize) -> Result<[Value; 2]> {
         let reach = affordable.min(MAX_REACH).min(self.size[0].max(self.size[1]).div_ceil(3));
         let patches = both(|i| stage(g, Stage::Describe, &[self.features[i]]))?;
         let volume = g.node(Op::Correlation(Correlation::new(reach)), &patches)?[0];
-        both(|i| stage(g, Stage::Peak { backward: i == 1 }, &[volume, flows[i]]))
+        both(|i| stage(g, Stage::Peak { backward: i == 1 }, &[volume]))
     }
 
     fn choose(&self, g: &mut Graph, from: usize, flow: Value, offer: Value, step: usize) -> Result<Value> {

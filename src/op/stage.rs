@@ -17,8 +17,7 @@ pub enum Stage {
     Features,
     /// `(features)`: each pixel's patch as a vector of at most unit length, for correlating.
     Describe,
-    /// `(correlation, flow)`: the best whole shift, from the first frame or, if `backward`, from the second.
-    /// Where no shift stands out, as on a repeating pattern, the flow stays.
+    /// `(correlation)`: the best whole shift, as flow from the first frame or, if `backward`, from the second.
     Peak { backward: bool },
     /// `(features 1, features 2, flow, offer)`: how badly each of the [`CANDIDATES`] fits a pixel.
     Mismatch { step: usize },
@@ -66,16 +65,17 @@ constants! {
     NOISE = 1.0;
     /// Added to a patch's energy, so that a flat patch matches nothing well.
     FLAT_ENERGY = 0.5;
-    /// By how much a correlation's peak must top all shifts more than `PEAK_RADIUS` away from it. A perfect
-    /// match is 0.02, since correlation takes the mean over a patch's 50 channels.
-    PEAK_MARGIN = 0.002;
-    PEAK_RADIUS = 2.0;
+    /// What each pixel of shift takes off a correlation, where a perfect match is 0.02.
+    SHIFT_PENALTY = 1.2e-4;
     /// The mismatch of a pixel that leaves the frame: worse than a match, better than a wrong one.
     OUTSIDE_MISMATCH = 0.6;
     /// Another candidate must cost less than this share of the current one, less the margin. Were near
     /// ties allowed to flip, backends would disagree.
     KEEP_SHARE = 0.95;
     KEEP_MARGIN = 0.01;
+    /// A motion over three pixels longer than the current one costs at least this, so it never replaces one
+    /// that fits well. On a repeating pattern, some distant repeat always fits a little better than the truth.
+    GOOD_FIT = 0.3;
     /// The squared miss of a round trip that halves trust: in pixels, and as a share of the squared motion.
     MISS_PIXELS = 0.5;
     MISS_SHARE = 0.01;
@@ -119,7 +119,7 @@ impl Stage {
             Self::Double(_) => (vec![first.min(2)], first.min(2)),
             Self::Features => (vec![3], FEATURES),
             Self::Describe => (vec![FEATURES], 2 * PATCH * PATCH),
-            Self::Peak { .. } => (vec![(first.isqrt() | 1).pow(2), 2], 2),
+            Self::Peak { .. } => (vec![(first.isqrt() | 1).pow(2)], 2),
             Self::Mismatch { .. } => (vec![FEATURES, FEATURES, 2, 2], CANDIDATES),
             Self::Choose { .. } => (vec![CANDIDATES, FEATURES, 2, 2], 2),
             Self::Trust => (vec![2, 2], 1),

@@ -193,19 +193,19 @@ fn stages(random: &mut Random) -> Result<Vec<Case>> {
         let [first, second] = [(); 2].map(|()| planes(FEATURES, size, -20.0, 20.0));
         let [flow, other] = [(); 2].map(|()| planes(2, size, -1.0, 1.0));
         let (rgb, trust) = (planes(3, size, 0.0, 255.0), planes(1, size, 0.0, 1.0));
-        let (costs, system) = (planes(CANDIDATES, size, 0.0, 2.0), planes(SYSTEM, size, 0.0, 0.5));
+        let (costs, system) = (planes(CANDIDATES, size, 0.0, 0.8), planes(SYSTEM, size, 0.0, 0.5));
+        let far = planes(2, size, -4.0, 4.0);
         let (coarse_trust, coarse_flow) = (planes(1, half, 0.0, 1.0), planes(2, half, -9.0, 9.0));
-        let narrow = [height, width.min(37)];
-        let (volume, fallback) = (planes(25, narrow, -0.02, 0.02), planes(2, narrow, -1.0, 1.0));
+        let volume = planes(25, [height, width.min(37)], -5e-4, 5e-4);
         let mut rows = vec![
             ("", Stage::Halve, vec![&rgb]),
             ("trust-", Stage::Double(size), vec![&coarse_trust]),
             ("flow-", Stage::Double(size), vec![&coarse_flow]),
             ("", Stage::Features, vec![&rgb]),
-            ("forward-", Stage::Peak { backward: false }, vec![&volume, &fallback]),
-            ("backward-", Stage::Peak { backward: true }, vec![&volume, &fallback]),
+            ("forward-", Stage::Peak { backward: false }, vec![&volume]),
+            ("backward-", Stage::Peak { backward: true }, vec![&volume]),
             ("", Stage::Mismatch { step: 4 }, vec![&first, &second, &flow, &other]),
-            ("", Stage::Choose { step: 4 }, vec![&costs, &first, &flow, &other]),
+            ("", Stage::Choose { step: 4 }, vec![&costs, &first, &flow, &far]),
             ("", Stage::Trust, vec![&flow, &other]),
             ("filter-", Stage::Median { step: 2, fill: false }, vec![&flow, &first, &trust]),
             ("fill-", Stage::Median { step: 16, fill: true }, vec![&flow, &first, &trust]),

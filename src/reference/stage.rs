@@ -14,7 +14,7 @@ pub(super) fn evaluate(stage: Stage, inputs: &[TensorView<'_>], shape: &[usize])
         Stage::Double(_) => double(images[0], at),
         Stage::Features => features(images[0], at),
         Stage::Describe => describe(images[0], at),
-        Stage::Peak { backward } => peak(images[0], images[1], backward, at),
+        Stage::Peak { backward } => peak(images[0], backward, at),
         Stage::Mismatch { step } => mismatch(&images, step, at),
         Stage::Choose { step } => choose(&images, step, at),
         Stage::Trust => trust(images[0], images[1], at),
@@ -128,9 +128,8 @@ fn describe(features: Image<'_>, at: Pixel) -> Vec<f64> {
     patch.iter().map(|value| value / length).collect()
 }
 
-/// The rival is found in the same pass, as the best score that was far from the peak of its time.
-fn peak(volume: Image<'_>, flow: Image<'_>, backward: bool, at: Pixel) -> Vec<f64> {
-    let (mut best, mut rival, mut peak) = (-1.0_f64, -1.0_f64, [0_i64; 2]);
+fn peak(volume: Image<'_>, backward: bool, at: Pixel) -> Vec<f64> {
+    let mut best = (f64::MIN, [0, 0]);
     for (shift, to) in square(at, volume.channels().isqrt(), 1).enumerate() {
         let motion = [to[0] - at[0], to[1] - at[1]];
         // Seen from the first frame, a backward match starts at its far end and has the opposite shift.
@@ -139,17 +138,12 @@ fn peak(volume: Image<'_>, flow: Image<'_>, backward: bool, at: Pixel) -> Vec<f6
         } else {
             volume.channel(shift, at)
         };
-        if !volume.holds(to.map(|index| index as f32)) {
-            continue;
-        }
-        if (0..2).any(|axis| (motion[axis] - peak[axis]).abs() as f32 > PEAK_RADIUS) {
-            rival = rival.max(best.min(score));
-        }
-        if score > best {
-            (best, peak) = (score, motion);
+        let score = score - real(SHIFT_PENALTY) * (motion[0].abs() + motion[1].abs()) as f64;
+        if volume.holds(to.map(|index| index as f32)) && score > best.0 {
+            best = (score, motion);
         }
     }
-    if best - rival > real(PEAK_MARGIN) { peak.map(|shift| shift as f64).to_vec() } else { flow.at(at) }
+    best.1.map(|shift| shift as f64).to_vec()
 }
 
 fn candidates(flow: Image<'_>, offer: Image<'_>, step: usize, at: Pixel) -> Vec<Vec<f64>> {
@@ -172,13 +166,19 @@ fn mismatch(inputs: &[Image<'_>], step: usize, at: Pixel) -> Vec<f64> {
 fn choose(inputs: &[Image<'_>], step: usize, at: Pixel) -> Vec<f64> {
     let weight = |tap| inputs[1].likeness(at, tap) + real(LIKENESS_FLOOR);
     let total: f64 = square(at, 3, 1).map(weight).sum();
+    let motions = candidates(inputs[2], inputs[3], step, at);
+    let length = |index: usize| distance(&motions[index], &[0.0; 2]);
     let cost = |index| {
         let mean =
             square(at, 3, 1).map(|tap| weight(tap) * inputs[0].channel(index, tap)).sum::<f64>() / total;
-        if index == 0 { mean * real(KEEP_SHARE) - real(KEEP_MARGIN) } else { mean }
+        if index == 0 {
+            mean * real(KEEP_SHARE) - real(KEEP_MARGIN)
+        } else {
+            mean.max(((length(index) - length(0) - 1.0) / 2.0).min(1.0) * real(GOOD_FIT))
+        }
     };
     let best = (1..CANDIDATES).fold(0, |best, index| if cost(index) < cost(best) { index } else { best });
-    candidates(inputs[2], inputs[3], step, at).swap_remove(best)
+    motions[best].clone()
 }
 
 fn trust(flow: Image<'_>, back: Image<'_>, at: Pixel) -> Vec<f64> {

@@ -6,8 +6,8 @@ use super::{HERE, Rule, Site, likeness, tap_offset};
 use crate::backend::cpu::stencil::{Bilinear, Extent, Stencil};
 use crate::backend::cpu::vector::{LINE, bound, iota, prefetch};
 use crate::op::stage::{
-    CANDIDATES, COLOUR_RANGE, FEATURES, FLAT_ENERGY, KEEP_MARGIN, KEEP_SHARE, LIKENESS_FLOOR, NOISE,
-    OUTSIDE_MISMATCH, PATCH, PEAK_MARGIN, PEAK_RADIUS,
+    CANDIDATES, COLOUR_RANGE, FEATURES, FLAT_ENERGY, GOOD_FIT, KEEP_MARGIN, KEEP_SHARE, LIKENESS_FLOOR,
+    NOISE, OUTSIDE_MISMATCH, PATCH, SHIFT_PENALTY,
 };
 
 pub(super) struct Describe;
@@ -44,7 +44,7 @@ unsafe impl Rule for Peak {
     fn apply<S: Simd>(&self, site: &Site<'_, S>) {
         let (side, [height, width]) = (self.side as isize, site.grid.input.map(|side| side as isize));
         let (radius, volume) = (side / 2, site.inputs[0]);
-        let ([mut best, mut rival], [mut u, mut v]) = ([site.all(-1.0); 2], [site.all(0.0); 2]);
+        let (mut best, mut u, mut v) = (site.all(f32::MIN), site.all(0.0), site.all(0.0));
         for dy in (-radius).max(-site.y)..=radius.min(height - 1 - site.y) {
             for dx in -radius..=radius {
                 let [plane, y, x] = match self.backward {
@@ -60,17 +60,14 @@ unsafe impl Rule for Peak {
                         S::f32s::from_fn(site.simd, |lane| *volume.get(at.wrapping_add(lane)).unwrap_or(&0.0))
                     }
                 };
+                let scores = scores - SHIFT_PENALTY * (dx.abs() + dy.abs()) as f32;
                 let target = iota(site.simd) + (site.x + dx) as f32;
-                let scores =
-                    (target.simd_ge(0.0) & target.simd_lt(width as f32)).select(scores, site.all(-1.0));
-                let far = (u - dx as f32).abs().max((v - dy as f32).abs()).simd_gt(PEAK_RADIUS);
-                let better = scores.simd_gt(best);
-                (best, rival) = (best.max(scores), far.select(rival.max(best.min(scores)), rival));
+                let better = scores.simd_gt(best) & target.simd_ge(0.0) & target.simd_lt(width as f32);
+                best = better.select(scores, best);
                 (u, v) = (better.select(site.all(dx as f32), u), better.select(site.all(dy as f32), v));
             }
         }
-        let (distinct, own) = ((best - rival).simd_gt(PEAK_MARGIN), site.near::<2>(1, HERE));
-        site.put_all([distinct.select(u, own[0]), distinct.select(v, own[1])]);
+        site.put_all([u, v]);
     }
 }
 
@@ -131,8 +128,12 @@ unsafe impl Rule for Choose {
         }
         let mut best = costs[0] * KEEP_SHARE - total * KEEP_MARGIN;
         let [mut u, mut v] = candidate(site, 0, self.step);
+        let length = u.abs() + v.abs();
         for (index, &cost) in costs.iter().enumerate().skip(1) {
-            let (better, offered) = (cost.simd_lt(best), candidate(site, index, self.step));
+            let offered = candidate(site, index, self.step);
+            let leap = ((offered[0].abs() + offered[1].abs() - length - 1.0) * 0.5).min(1.0);
+            let cost = cost.max(leap * total * GOOD_FIT);
+            let better = cost.simd_lt(best);
             (best, u, v) = (cost.min(best), better.select(offered[0], u), better.select(offered[1], v));
         }
         site.put_all([u, v]);

@@ -79,7 +79,8 @@ unsafe impl Kernel for Relax {
                 }
                 for x in columns.clone().step_by(S::f32s::LEN) {
                     let flow = load_or_zero(simd, task.inputs[1], start + x) + load(simd, &row, x - left);
-                    task.outputs[0].store::<S>(start + x, flow, columns.end - x);
+                    // Motion that fades into a still area must reach zero before it gets subnormal, and so slow.
+                    task.outputs[0].store::<S>(start + x, flow + 1e-3 - 1e-3, columns.end - x);
                 }
             }
         }
