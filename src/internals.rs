@@ -6,14 +6,19 @@ use crate::backend::cpu::Cpu;
 use crate::device::ladder::Ladder;
 use crate::{Device, Result};
 
-pub use crate::io::Outputs;
+pub use crate::dataset::{Dataset, Row, Score};
+pub use crate::io::folder::is_frame_name;
+pub use crate::io::temporary::abandon_files;
+pub use crate::io::{Format, Outputs, PictureOutput, Product};
 pub use crate::kernels::target::Target;
 pub use crate::op::Op;
+pub use crate::pair::{Request, open_pair};
 pub use crate::parity::case::Case;
 pub use crate::parity::random::{DeformLayer, Random};
 pub use crate::parity::seeded::seeded;
 pub use crate::parity::stored::{Stored, stored};
 pub use crate::parity::{Outcome, Status, Subject};
+pub use crate::sequence::{Sequence, SequenceOptions};
 pub use crate::workload::Workload;
 
 /// What `auto` would be if `subject` were the best GPU, and a function that loses that GPU as a driver

@@ -31,6 +31,7 @@
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
 mod backend;
+mod dataset;
 mod device;
 mod error;
 mod estimator;
@@ -41,16 +42,19 @@ mod io;
 mod kernels;
 mod models;
 mod op;
+mod pair;
 mod parity;
 mod reference;
+mod sequence;
 mod tensor;
+mod warping;
 mod workload;
 
 pub use backend::info::{Backend, DeviceInfo, DeviceKind};
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use estimator::FlowEstimator;
-pub use io::{FlowError, FlowField, Frame};
+pub use io::{FlowError, FlowField, Frame, Mask};
 pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 pub use op::deform::Deform;
 pub use op::grid_sample::{GridSample, Interpolation, Padding};

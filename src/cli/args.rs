@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use anywarp::internals::Format;
 use anywarp::{Backend, DeviceOptions};
 use clap::{Args, Parser, Subcommand};
+
+use crate::model::Model;
 
 /// Optical flow on any GPU or CPU.
 #[derive(Parser)]
@@ -19,9 +22,11 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Estimate the motion from one picture to another
+    /// Estimate the motion from one picture to another, or through a folder of frames or a video
     Flow(Flow),
-    /// Measure a flow file against the true flow
+    /// Move a picture back along a flow field
+    Warp(Warp),
+    /// Measure a flow file against the true flow, or the estimator on a dataset
     Eval(Eval),
     /// Convert a flow file to another format, or to a picture
     Convert(Convert),
@@ -33,25 +38,75 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Flow {
-    /// The first frame: PNG, JPEG, PPM, PGM, BMP, TIFF or WebP
+    /// The first frame: PNG, JPEG, PPM, PGM, BMP, TIFF or WebP. Alone: a folder of frames, or a video
     #[arg(value_name = "A")]
     pub first: PathBuf,
     /// The second frame, of the same size
     #[arg(value_name = "B")]
-    pub second: PathBuf,
-    /// A file to write: .flo, .kitti.png, .pfm, .npy, or .png for a picture. May be repeated
-    #[arg(short, long, value_name = "OUT", required = true)]
+    pub second: Option<PathBuf>,
+    /// A file to write: .flo, .kitti.png, .pfm, .npy, or .png for a picture. For a sequence: a folder, or a
+    /// video such as flow.mp4. May be repeated
+    #[arg(short, long, value_name = "OUT", required_unless_present_any = ["occlusion", "confidence"])]
     pub output: Vec<PathBuf>,
+    /// Go from the later frame to the earlier one
+    #[arg(long)]
+    pub backward: bool,
+    /// Write a mask that is white where a pixel is hidden in the other frame: a .png, or a folder or video
+    #[arg(long, value_name = "OUT")]
+    pub occlusion: Option<PathBuf>,
+    /// Write a mask that is white where the flow leads to the same colour: a .png, or a folder or video
+    #[arg(long, value_name = "OUT")]
+    pub confidence: Option<PathBuf>,
+    /// The motion that gets full colour [default: a picture's largest; for a video, measured on a sample]
+    #[arg(long, value_name = "PIXELS", value_parser = positive)]
+    pub max_flow: Option<f64>,
+    #[command(flatten)]
+    pub sequence: Sequence,
+    #[command(flatten)]
+    pub model: Model,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sequences")]
+#[group(conflicts_with = "second")]
+pub struct Sequence {
+    /// What to write into a folder: flo, kitti.png, pfm, npy or png. May be repeated [default: flo]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Format::named)]
+    pub format: Vec<Format>,
+    /// Skip the pairs whose files are already there
+    #[arg(long)]
+    pub resume: bool,
+    /// The frame rate of a video to write [default: that of the video read, or 25]
+    #[arg(long, value_name = "RATE", value_parser = positive)]
+    pub fps: Option<f64>,
+}
+
+#[derive(Args)]
+pub struct Warp {
+    /// The picture to move. Given the flow from A to B, B comes to look like A
+    pub image: PathBuf,
+    /// A flow file of the same size: .flo, KITTI .png, .pfm or .npy
+    pub flow: PathBuf,
+    /// The .png file to write
+    #[arg(short, long, value_name = "OUT")]
+    pub output: PathBuf,
     #[command(flatten)]
     pub compute: Compute,
 }
 
 #[derive(Args)]
 pub struct Eval {
-    /// The estimated flow: .flo, KITTI .png, .pfm or .npy
+    /// The estimated flow: .flo, KITTI .png, .pfm or .npy. Alone: a Sintel, KITTI or Middlebury folder
+    #[arg(value_name = "ESTIMATE|DATASET")]
     pub estimate: PathBuf,
     /// The true flow; its unknown pixels are left out
-    pub truth: PathBuf,
+    pub truth: Option<PathBuf>,
+    #[command(flatten)]
+    pub model: Model,
+    #[command(flatten)]
+    pub compute: Compute,
 }
 
 #[derive(Args)]
@@ -116,6 +171,14 @@ fn backend(text: &str) -> anywarp::Result<anywarp::Result<Backend>> {
         Err(error) if error.kind() == anywarp::ErrorKind::InvalidInput => Err(error),
         parsed => Ok(parsed),
     }
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|&number: &f64| number > 0.0 && number.is_finite())
+        .ok_or("give a number above 0")
 }
 
 /// Bytes, or a number with K, M, G or T as powers of 1024; `B` or `iB` may follow.

@@ -1,17 +1,18 @@
-//! `anywarp eval` and `anywarp convert`.
+//! The commands that estimate nothing: `eval` of two files, `convert` and `warp`.
 
-use anywarp::FlowField;
-use anywarp::internals::Outputs;
+use std::path::Path;
+
+use anywarp::internals::{Outputs, PictureOutput};
+use anywarp::{Device, FlowField, Frame};
 use serde_json::json;
 
 use crate::Outcome;
-use crate::args::{Convert, Eval};
+use crate::args::{Convert, Warp};
 use crate::terminal::print;
 
-pub fn eval(args: &Eval, json: bool) -> Outcome {
-    let (estimate, truth) = (FlowField::open(&args.estimate)?, FlowField::open(&args.truth)?);
-    let error = (estimate.evaluate(&truth))
-        .map_err(|error| format!("{} against {}: {error}", args.estimate.display(), args.truth.display()))?;
+pub fn eval(estimate: &Path, truth: &Path, json: bool) -> Outcome {
+    let error = (FlowField::open(estimate)?.evaluate(&FlowField::open(truth)?))
+        .map_err(|error| format!("{} against {}: {error}", estimate.display(), truth.display()))?;
     if json {
         return print(json!({ "epe": error.epe, "outliers": error.outliers, "pixels": error.pixels }));
     }
@@ -22,5 +23,15 @@ pub fn convert(args: &Convert, json: bool) -> Outcome {
     let outputs = Outputs::check(std::slice::from_ref(&args.output), &[&args.input])?;
     let flow = FlowField::open(&args.input)?;
     outputs.write(&flow)?;
+    if json { print(json!({ "width": flow.width(), "height": flow.height() })) } else { Ok(()) }
+}
+
+pub fn warp(args: &Warp, json: bool) -> Outcome {
+    let options = args.compute.options()?;
+    let output = PictureOutput::check(&args.output, &[&args.image, &args.flow])?;
+    let (image, flow) = (Frame::open(&args.image)?, FlowField::open(&args.flow)?);
+    let warped = (flow.warp(&Device::open(&options)?, &image))
+        .map_err(|error| format!("{} along {}: {error}", args.image.display(), args.flow.display()))?;
+    output.write(&warped)?;
     if json { print(json!({ "width": flow.width(), "height": flow.height() })) } else { Ok(()) }
 }

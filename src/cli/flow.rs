@@ -1,50 +1,98 @@
 //! `anywarp flow`.
 
+use std::path::Path;
 use std::time::Instant;
 
-use anywarp::internals::Outputs;
-use anywarp::{Device, FlowEstimator, Frame};
-use serde_json::json;
+use anywarp::internals::{Product, Request, Sequence, SequenceOptions, open_pair};
+use anywarp::{DeviceInfo, DeviceOptions, FlowEstimator};
+use serde_json::{Value, json};
 
-use crate::Outcome;
 use crate::args::Flow;
-use crate::terminal::print;
+use crate::model::Loaded;
+use crate::terminal::{print, progress};
+use crate::{Outcome, interrupt};
 
-pub fn run(args: &Flow, json: bool) -> Outcome {
-    let options = args.compute.options()?;
-    let outputs = Outputs::check(&args.output, &[&args.first, &args.second])?;
-    let (first, second) = (Frame::open(&args.first)?, Frame::open(&args.second)?);
-    let (width, height) = (first.width(), first.height());
-    if (second.width(), second.height()) != (width, height) {
-        return Err(format!(
-            "the frames differ in size: {} is {width}x{height}, but {} is {}x{}\n  \
-             help: resize or crop them to the same size",
-            args.first.display(),
-            args.second.display(),
-            second.width(),
-            second.height()
-        )
-        .into());
-    }
+pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
+    let (options, request) = (args.compute.options()?, request(args));
+    let outputs = request.files(&[&args.first, second])?;
+    let frames = open_pair(&args.first, second)?;
+    let (width, height) = (frames[0].width(), frames[0].height());
 
-    let (estimator, setup_ms) = timed(|| FlowEstimator::builtin(&Device::open(&options)?, width, height))?;
-    let (flow, run_ms) = timed(|| estimator.estimate(&first, &second))?;
+    let ((model, estimator), setup_ms) = timed(|| set_up(args, &options, width, height))?;
+    let (products, run_ms) = timed(|| request.compute(&model.device, &estimator, frames.each_ref()))?;
     let device = estimator.device();
     // Encoding needs memory too.
-    drop((estimator, first, second));
-    outputs.write(&flow)?;
+    drop((estimator, model, frames));
+    outputs.write_products(&products, args.max_flow)?;
 
     if json {
-        return print(json!({
-            "backend": device.backend.name(),
-            "device": device.name,
-            "width": width,
-            "height": height,
-            "setup_ms": setup_ms,
-            "run_ms": run_ms,
-        }));
+        return print(report(&device, width, height, setup_ms, run_ms));
     }
     print(format_args!("{width}x{height} on {device}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up"))
+}
+
+pub fn sequence(args: &Flow, json: bool) -> Outcome {
+    let options = args.compute.options()?;
+    let flags = &args.sequence;
+    let settings = SequenceOptions { formats: flags.format.clone(), resume: flags.resume, rate: flags.fps };
+    interrupt::clean_up_first();
+    let sequence = Sequence::open(&args.first, request(args), &settings)?;
+    let ((width, height), skipped) = (sequence.size(), sequence.skipped());
+
+    let ((model, estimator), setup_ms) = timed(|| set_up(args, &options, width, height))?;
+    let ((max_flow, pairs), run_ms) = timed(|| {
+        let bar = progress("colour scale", sequence.samples());
+        let max_flow = sequence.colour_scale(&estimator, move || bar.inc(1))?;
+        let bar = progress("flow", sequence.remaining());
+        Ok((max_flow, sequence.run(&model.device, &estimator, max_flow, move || bar.inc(1))?))
+    })?;
+    let device = estimator.device();
+
+    if json {
+        let mut report = report(&device, width, height, setup_ms, run_ms);
+        (report["pairs"], report["skipped"], report["max_flow"]) =
+            (pairs.into(), skipped.into(), max_flow.into());
+        return print(report);
+    }
+    let mut line =
+        format!("{pairs} {} of {width}x{height} on {device}", if pairs == 1 { "pair" } else { "pairs" });
+    line += &format!(": {:.2} s, after {setup_ms:.1} ms of set-up", run_ms / 1e3);
+    if skipped > 0 {
+        line += &format!("; {skipped} already done");
+    }
+    if let Some(max_flow) = max_flow {
+        line += &format!("; full colour at {max_flow} px");
+    }
+    print(line)
+}
+
+fn request(args: &Flow) -> Request {
+    let outputs = (args.output.iter().map(|name| (Product::Flow, name.clone())))
+        .chain(args.occlusion.clone().map(|name| (Product::Occlusion, name)))
+        .chain(args.confidence.clone().map(|name| (Product::Confidence, name)));
+    Request { outputs: outputs.collect(), backward: args.backward, max_flow: args.max_flow }
+}
+
+fn set_up(
+    args: &Flow,
+    options: &DeviceOptions,
+    width: usize,
+    height: usize,
+) -> anywarp::Result<(Loaded, FlowEstimator)> {
+    let model = args.model.load(options)?;
+    let estimator = model.estimator(width, height)?;
+    Ok((model, estimator))
+}
+
+fn report(device: &DeviceInfo, width: usize, height: usize, setup_ms: f64, run_ms: f64) -> Value {
+    json!({
+        "backend": device.backend.name(),
+        "device": device.name,
+        "width": width,
+        "height": height,
+        "setup_ms": setup_ms,
+        "run_ms": run_ms,
+    })
 }
 
 /// The result, and the milliseconds that it took.

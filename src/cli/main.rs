@@ -1,15 +1,20 @@
 //! The `anywarp` command: arguments in, results out. `docs/command-line.md` is its manual.
 
 mod args;
+mod dataset;
 mod devices;
 mod files;
 mod flow;
+mod interrupt;
+mod model;
 mod parity;
 mod terminal;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use anywarp::internals::is_frame_name;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser};
 
 use args::{Cli, Command};
 
@@ -20,8 +25,22 @@ fn main() -> ExitCode {
     let cli = Cli::parse();
     terminal::show_warnings();
     let outcome = match &cli.command {
-        Command::Flow(flow) => flow::run(flow, cli.json),
-        Command::Eval(eval) => files::eval(eval, cli.json),
+        Command::Flow(flow) => match &flow.second {
+            Some(second) => flow::pair(flow, second, cli.json),
+            None if is_frame_name(&flow.first) && !flow.first.is_dir() => missing(
+                "flow",
+                "one frame has no flow: give a second one, <B>, or a folder of frames or a video",
+            ),
+            None => flow::sequence(flow, cli.json),
+        },
+        Command::Warp(warp) => files::warp(warp, cli.json),
+        Command::Eval(eval) => match &eval.truth {
+            Some(truth) => files::eval(&eval.estimate, truth, cli.json),
+            None if eval.estimate.is_file() => {
+                missing("eval", "give the true flow, <TRUTH>, after a flow file, or a dataset's folder alone")
+            }
+            None => dataset::run(eval, cli.json),
+        },
         Command::Convert(convert) => files::convert(convert, cli.json),
         Command::Devices(compute) => devices::run(compute, cli.json),
         Command::Parity(parity) => parity::run(parity, cli.json),
@@ -33,4 +52,12 @@ fn main() -> ExitCode {
             ExitCode::FAILURE
         }
     }
+}
+
+/// Exits as clap does for a missing argument, where only the files show that one is missing.
+fn missing(command: &str, message: &str) -> ! {
+    let mut cli = Cli::command();
+    cli.build();
+    let mut usage = cli.find_subcommand(command).unwrap_or(&cli).clone();
+    usage.error(ErrorKind::MissingRequiredArgument, message).exit()
 }

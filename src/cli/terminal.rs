@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
 use crate::Outcome;
 
 /// Prints a result. A reader that has stopped listening, such as `head`, is no failure.
@@ -42,6 +44,16 @@ pub fn show_warnings() {
     if log::set_logger(&Warnings).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
     }
+}
+
+/// A bar that counts pairs on standard error, if that is a terminal. Dropping it clears it.
+pub fn progress(message: &'static str, pairs: usize) -> ProgressBar {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} pairs, {eta} left");
+    let bar = ProgressBar::new(pairs as u64)
+        .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        .with_finish(ProgressFinish::AndClear);
+    bar.set_message(message);
+    bar
 }
 
 /// Rows of cells as left-aligned columns.

@@ -8,7 +8,7 @@ use super::{Outputs, flow, source};
 use crate::error::{Error, Result};
 
 /// What the Middlebury tools store in both components of an unknown pixel.
-pub(super) const UNKNOWN: [f32; 2] = [1e10; 2];
+pub(crate) const UNKNOWN: [f32; 2] = [1e10; 2];
 /// Motion of this magnitude or more is unknown.
 const UNKNOWN_FROM: f64 = 1e9;
 
@@ -141,7 +141,7 @@ impl FlowField {
     /// Hue is direction. Saturation is magnitude, relative to the largest known motion in this
     /// field. Still pixels are white and unknown ones black.
     pub fn to_rgb8(&self) -> Vec<u8> {
-        flow::wheel::paint(self.motions())
+        flow::wheel::paint(self.motions(), None)
     }
 
     /// Measures this estimate against the truth, over the pixels whose true motion is known.
@@ -189,7 +189,11 @@ impl FlowField {
         Ok(FlowError { epe: total / count, outliers: 100.0 * outliers as f64 / count, pixels })
     }
 
-    pub(super) fn motions(&self) -> &[[f32; 2]] {
+    pub(crate) fn size(&self) -> Size {
+        self.size
+    }
+
+    pub(crate) fn motions(&self) -> &[[f32; 2]] {
         self.values.as_chunks().0
     }
 }
@@ -201,13 +205,13 @@ impl fmt::Debug for FlowField {
     }
 }
 
-pub(super) fn magnitude(motion: [f32; 2]) -> f64 {
+pub(crate) fn magnitude(motion: [f32; 2]) -> f64 {
     let [x, y] = motion.map(f64::from);
     (x * x + y * y).sqrt()
 }
 
 /// NaN fails the comparison too.
-pub(super) fn is_known(motion: [f32; 2]) -> bool {
+pub(crate) fn is_known(motion: [f32; 2]) -> bool {
     magnitude(motion) < UNKNOWN_FROM
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::size::Size;
-use super::{picture, source};
+use super::{PictureOutput, picture, source};
 use crate::error::{Error, Result};
 
 /// An upright RGB picture: one of the two inputs of optical flow.
@@ -64,12 +64,34 @@ impl Frame {
         self.size.height
     }
 
+    /// The picture as `[height][width][3]` RGB bytes, each rounded to the nearest.
+    pub fn to_rgb8(&self) -> Vec<u8> {
+        let pixels = self.size.pixels();
+        let pixel =
+            |index: usize| [0, 1, 2].map(|channel| self.planes[channel * pixels + index].round() as u8);
+        (0..pixels).map(pixel).collect::<Vec<_>>().into_flattened()
+    }
+
+    /// Writes an 8-bit PNG file. A failure leaves an existing one as it was.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the name does not end in `.png`.
+    /// [`Io`](crate::ErrorKind::Io) if it cannot be written.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        PictureOutput::check(path.as_ref(), &[])?.write(self)
+    }
+
+    pub(crate) fn size(&self) -> Size {
+        self.size
+    }
+
     /// Planar RGB, `[3][height][width]`, from 0 to 255.
     pub(crate) fn planes(&self) -> &[f32] {
         &self.planes
     }
 
-    pub(super) fn from_planes(size: Size, planes: Vec<f32>) -> Self {
+    pub(crate) fn from_planes(size: Size, planes: Vec<f32>) -> Self {
         assert_eq!(planes.len(), 3 * size.pixels());
         Self { size, planes }
     }

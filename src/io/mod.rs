@@ -2,16 +2,25 @@
 //!
 //! Parsers work on bytes and know no paths; `source::parse` puts the file's name on their errors.
 
-mod field;
+pub(crate) mod field;
 mod flow;
+pub(crate) mod folder;
 mod frame;
+mod mask;
 mod netpbm;
 mod outputs;
 mod picture;
+mod products;
 mod size;
 mod source;
+pub(crate) mod target;
+pub(crate) mod temporary;
+pub(crate) mod video;
 
 pub use field::{FlowError, FlowField};
+pub use flow::Format;
 pub use frame::Frame;
-pub use outputs::Outputs;
+pub use mask::Mask;
+pub use outputs::{Outputs, PictureOutput};
+pub use products::{Product, Products};
 pub(crate) use size::Size;

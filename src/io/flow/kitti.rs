@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use image::{DynamicImage, ExtendedColorType};
 
-use super::{READABLE, write_png};
+use super::READABLE;
 use crate::error::{Error, Result};
 use crate::io::field::{FlowField, UNKNOWN, is_known};
 use crate::io::picture::png;
@@ -63,5 +63,5 @@ pub(super) fn write(flow: &FlowField, out: &mut impl Write) -> io::Result<()> {
     let pixel =
         |&[x, y]: &[f32; 2]| if is_known([x, y]) { [encode(x) as u16, encode(y) as u16, 1] } else { [0; 3] };
     let pixels: Vec<[u16; 3]> = flow.motions().iter().map(pixel).collect();
-    write_png(flow, bytemuck::cast_slice(&pixels), ExtendedColorType::Rgb16, out)
+    png::write(flow.size(), bytemuck::cast_slice(&pixels), ExtendedColorType::Rgb16, out)
 }

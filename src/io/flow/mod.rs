@@ -9,10 +9,10 @@ pub(super) mod wheel;
 use std::io::{self, Write};
 use std::path::Path;
 
-use image::codecs::png::PngEncoder;
-use image::{ExtendedColorType, ImageEncoder, ImageError};
+use image::ExtendedColorType;
 
 use super::FlowField;
+use super::picture::png;
 use super::source::{Content, Parser, malformed};
 use crate::error::{Error, Result};
 
@@ -32,12 +32,17 @@ pub(super) fn parser(content: Content) -> Result<Parser<FlowField>> {
 }
 
 /// A format that flow is written in.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Format {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    /// Middlebury's.
     Flo,
+    /// A 16-bit PNG.
     Kitti,
+    /// A PNG picture.
     Wheel,
+    /// FlyingThings3D's.
     Pfm,
+    /// NumPy's.
     Npy,
 }
 
@@ -51,7 +56,7 @@ impl Format {
         (".npy", Self::Npy),
     ];
 
-    pub fn of(path: &Path) -> Result<Self> {
+    pub(crate) fn of(path: &Path) -> Result<Self> {
         let name = path.to_string_lossy().to_ascii_lowercase();
         let found = Self::ENDINGS.into_iter().find(|(ending, _)| name.ends_with(ending));
         found.map(|(_, format)| format).ok_or_else(|| {
@@ -60,36 +65,45 @@ impl Format {
         })
     }
 
+    /// The format whose ending is `name`, with or without the dot.
+    pub fn named(name: &str) -> Result<Self> {
+        let name = name.trim_start_matches('.').to_ascii_lowercase();
+        let found = Self::ENDINGS
+            .into_iter()
+            .find(|(ending, _)| name == ending[1..] || (name == "kitti" && *ending == ".kitti.png"));
+        found
+            .map(|(_, format)| format)
+            .ok_or_else(|| Error::invalid("give flo, kitti.png, pfm, npy, or png for pictures"))
+    }
+
+    pub(crate) fn ending(self) -> &'static str {
+        Self::ENDINGS.into_iter().find(|&(_, format)| format == self).map_or("", |(ending, _)| ending)
+    }
+
     /// Fails if this format cannot hold the field. Call it before [`Self::write`].
-    pub fn check(self, flow: &FlowField) -> Result<()> {
+    pub(super) fn check(self, flow: &FlowField) -> Result<()> {
         match self {
             Self::Kitti => kitti::check_range(flow),
             _ => Ok(()),
         }
     }
 
-    pub fn write(self, flow: &FlowField, out: &mut impl Write) -> io::Result<()> {
+    pub(super) fn write(
+        self,
+        flow: &FlowField,
+        max_flow: Option<f64>,
+        out: &mut impl Write,
+    ) -> io::Result<()> {
         match self {
             Self::Flo => flo::write(flow, out),
             Self::Kitti => kitti::write(flow, out),
-            Self::Wheel => write_png(flow, &flow.to_rgb8(), ExtendedColorType::Rgb8, out),
+            Self::Wheel => {
+                png::write(flow.size(), &wheel::paint(flow.motions(), max_flow), ExtendedColorType::Rgb8, out)
+            }
             Self::Pfm => pfm::write(flow, out),
             Self::Npy => npy::write(flow, out),
         }
     }
-}
-
-fn write_png(
-    flow: &FlowField,
-    samples: &[u8],
-    kind: ExtendedColorType,
-    out: &mut impl Write,
-) -> io::Result<()> {
-    let written = PngEncoder::new(out).write_image(samples, flow.width() as u32, flow.height() as u32, kind);
-    written.map_err(|error| match error {
-        ImageError::IoError(error) => error,
-        other => io::Error::other(other),
-    })
 }
 
 /// Writes little-endian floats; `out` is buffered.

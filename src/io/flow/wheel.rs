@@ -9,6 +9,9 @@ use crate::io::field::{is_known, magnitude};
 const CORNERS: [([i32; 3], i32); 6] =
     [([1, 0, 0], 15), ([1, 1, 0], 6), ([0, 1, 0], 4), ([0, 1, 1], 11), ([0, 0, 1], 13), ([1, 0, 1], 6)];
 
+/// How the Middlebury code dims motion that is off the scale.
+const BEYOND: f64 = 0.75;
+
 fn hues() -> Vec<[f64; 3]> {
     let mut hues = Vec::new();
     for (index, (from, steps)) in CORNERS.into_iter().enumerate() {
@@ -20,11 +23,11 @@ fn hues() -> Vec<[f64; 3]> {
     hues
 }
 
-/// RGB bytes for each motion, with the largest known one fully saturated.
-pub(in crate::io) fn paint(motions: &[[f32; 2]]) -> Vec<u8> {
+/// RGB bytes for each motion. One of `max_flow`, or else the largest known one, is fully saturated.
+pub(in crate::io) fn paint(motions: &[[f32; 2]], max_flow: Option<f64>) -> Vec<u8> {
     let hues = hues();
     let known = motions.iter().copied().filter(|&motion| is_known(motion));
-    let largest = known.map(magnitude).fold(f64::MIN_POSITIVE, f64::max);
+    let largest = max_flow.unwrap_or_else(|| known.map(magnitude).fold(f64::MIN_POSITIVE, f64::max));
     let colour = |&motion: &[f32; 2]| {
         if !is_known(motion) {
             return [0; 3];
@@ -35,7 +38,7 @@ pub(in crate::io) fn paint(motions: &[[f32; 2]]) -> Vec<u8> {
         let saturation = magnitude(motion) / largest;
         [0, 1, 2].map(|c| {
             let hue = before[c] + position.fract() * (after[c] - before[c]);
-            (255.0 - saturation * (255.0 - hue)) as u8
+            (if saturation > 1.0 { BEYOND * hue } else { 255.0 - saturation * (255.0 - hue) }) as u8
         })
     };
     motions.iter().map(colour).collect::<Vec<_>>().into_flattened()

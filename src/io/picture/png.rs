@@ -1,9 +1,9 @@
 //! PNG.
 
-use std::io::Cursor;
+use std::io::{self, Cursor, Write};
 
-use image::codecs::png::PngDecoder;
-use image::{DynamicImage, Limits};
+use image::codecs::png::{PngDecoder, PngEncoder};
+use image::{DynamicImage, ExtendedColorType, ImageEncoder, ImageError, Limits};
 
 use super::{DEFLATE_RATIO, orientation, to_frame, undecodable};
 use crate::error::Result;
@@ -75,4 +75,17 @@ fn next_chunk<'a>(bytes: &mut &'a [u8]) -> Option<(&'a [u8; 4], &'a [u8])> {
     let (_checksum, rest) = rest.split_first_chunk::<4>()?;
     *bytes = rest;
     Some((kind, body))
+}
+
+pub(in crate::io) fn write(
+    size: Size,
+    samples: &[u8],
+    kind: ExtendedColorType,
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let written = PngEncoder::new(out).write_image(samples, size.width as u32, size.height as u32, kind);
+    written.map_err(|error| match error {
+        ImageError::IoError(error) => error,
+        other => io::Error::other(other),
+    })
 }

@@ -1,0 +1,43 @@
+//! `anywarp eval DATASET`.
+
+use anywarp::internals::{Dataset, Row, Score};
+use serde_json::json;
+
+use crate::Outcome;
+use crate::args::Eval;
+use crate::terminal::{print, progress, table};
+
+pub fn run(args: &Eval, json: bool) -> Outcome {
+    let options = args.compute.options()?;
+    let dataset = Dataset::open(&args.estimate)?;
+    let model = args.model.load(&options)?;
+    let bar = progress(dataset.name, dataset.pairs());
+    let Score { device, scenes, passes, total } =
+        dataset.evaluate(|width, height| model.estimator(width, height), move || bar.inc(1))?;
+
+    if json {
+        return print(json!({
+            "dataset": dataset.name,
+            "backend": device.backend.name(),
+            "device": device.name,
+            "pairs": total.pairs,
+            "pixels": total.pixels,
+            "epe": total.epe,
+            "outliers": total.outliers,
+            "passes": passes,
+            "scenes": scenes,
+        }));
+    }
+    let cells = |row: &Row| {
+        let scene = row.scene.as_deref().unwrap_or("all");
+        let name = row.pass.map_or(scene.to_owned(), |pass| format!("{pass}/{scene}"));
+        [name, row.pairs.to_string(), format!("{:.4}", row.epe), format!("{:.3}", row.outliers)]
+    };
+    // Sintel's passes are reported apart.
+    let rows = scenes.iter().chain(&passes).chain(passes.is_empty().then_some(&total)).map(cells);
+    print(format_args!(
+        "{} on {device}\n{}",
+        dataset.name,
+        table(["scene", "pairs", "epe", "outliers"], rows)
+    ))
+}

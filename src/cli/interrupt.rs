@@ -1,0 +1,22 @@
+//! Ctrl-C, on systems where an unfinished file has a name.
+
+/// From now on, an interrupt removes unfinished files before it ends the process.
+#[cfg(unix)]
+pub fn clean_up_first() {
+    use signal_hook::consts::{SIGINT, SIGTERM};
+
+    let Ok(mut signals) = signal_hook::iterator::Signals::new([SIGINT, SIGTERM]) else { return };
+    std::thread::spawn(move || {
+        for signal in &mut signals {
+            // Dying of the signal, rather than exiting, stops a shell's loop too.
+            anywarp::internals::abandon_files(|| {
+                signal_hook::low_level::emulate_default_handler(signal).ok();
+            });
+        }
+    });
+}
+
+#[cfg(windows)]
+pub fn clean_up_first() {
+    ctrlc::set_handler(|| anywarp::internals::abandon_files(|| std::process::exit(130))).ok();
+}

@@ -1,0 +1,78 @@
+//! Listing a folder as a person would.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use super::source::unreadable;
+use crate::error::{Error, ErrorKind, Result};
+
+const FRAME_EXTENSIONS: [&str; 13] =
+    ["png", "jpg", "jpeg", "jpe", "jfif", "ppm", "pgm", "pbm", "pnm", "bmp", "tif", "tiff", "webp"];
+
+pub(crate) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+}
+
+/// Whether the name is that of a picture. Going by content would pass a damaged frame over in silence.
+pub fn is_frame_name(path: &Path) -> bool {
+    has_extension(path, &FRAME_EXTENSIONS)
+}
+
+/// All that is not hidden, in natural order.
+pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = fs::read_dir(folder).and_then(|entries| entries.collect::<io::Result<Vec<_>>>());
+    let entries = entries.map_err(|error| unreadable(error).within(folder.display()))?;
+    let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+    let mut paths: Vec<_> = visible.map(fs::DirEntry::path).collect();
+    paths.sort_by_cached_key(|path| (natural(&stem(path)), stem(path), path.clone()));
+    Ok(paths)
+}
+
+/// The frames in a folder: at least two, and each with a stem of its own.
+pub(crate) fn frames(folder: &Path) -> Result<Vec<PathBuf>> {
+    let (mut frames, others): (Vec<_>, Vec<_>) =
+        list(folder)?.into_iter().partition(|path| is_frame_name(path));
+    // A broken link stays, to be reported. A FIFO would block.
+    frames.retain(|path| fs::metadata(path).map_or(true, |metadata| metadata.is_file()));
+    if frames.len() < 2 {
+        let help = match others.iter().find(|path| path.is_dir()) {
+            Some(inner) => format!("sub-folders are not searched; name one, such as {}", inner.display()),
+            None => "frames end in .png, .jpg, .ppm, .pgm, .bmp, .tif or .webp".to_owned(),
+        };
+        let cause = format!("flow needs at least 2 frames, but the folder has {}", frames.len());
+        return Err(Error::file(ErrorKind::InvalidInput, folder, cause).with_help(help));
+    }
+    // Letter case does not count, since the outputs' file system may ignore it.
+    if let Some([a, b]) = frames.windows(2).find(|pair| stem(&pair[0]) == stem(&pair[1])) {
+        let cause = format!("the frames {} and {} have the same name", a.display(), b.display());
+        return Err(Error::invalid(cause)
+            .with_help("rename or move one: order and outputs go by the name without its ending"));
+    }
+    Ok(frames)
+}
+
+fn stem(path: &Path) -> Vec<u8> {
+    path.file_stem().unwrap_or_default().as_encoded_bytes().to_ascii_lowercase()
+}
+
+/// A key by which runs of digits, of any length, sort as numbers.
+fn natural(name: &[u8]) -> Vec<(usize, Vec<u8>)> {
+    let part = |run: &[u8]| match run[0].is_ascii_digit() {
+        true => {
+            let digits: Vec<u8> = run.iter().copied().skip_while(|&digit| digit == b'0').collect();
+            (digits.len(), digits)
+        }
+        false => (usize::MAX, run.to_vec()),
+    };
+    name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(part).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn numbers_sort_by_value() {
+        let sorted =
+            ["0", "2", "010", "99999999999999999999999", "a", "a1", "a1_2", "a1_10", "a02", "a10", "b1"];
+        assert!(sorted.is_sorted_by_key(|name| super::natural(name.as_bytes())));
+    }
+}

@@ -1,0 +1,8 @@
+//! Video, through the user's own `ffmpeg` program.
+
+mod ffmpeg;
+mod reader;
+mod writer;
+
+pub(crate) use reader::{Decoder, Video};
+pub(crate) use writer::{Encoder, is_video_name};

@@ -1,0 +1,94 @@
+//! Writing pictures as a video that appears only when it is complete.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::Stdio;
+
+use super::ffmpeg::{self, Process};
+use crate::error::{Error, ErrorKind, Result};
+use crate::io::Size;
+use crate::io::folder::has_extension;
+use crate::io::target::{Target, unwritable};
+use crate::io::temporary::Temporary;
+
+/// Extensions and ffmpeg's names for them. It cannot guess from a temporary file.
+const CONTAINERS: [(&str, &str); 6] =
+    [("mp4", "mp4"), ("m4v", "mp4"), ("mov", "mov"), ("mkv", "matroska"), ("webm", "webm"), ("avi", "avi")];
+
+fn container(name: &Path) -> Option<&'static str> {
+    CONTAINERS.into_iter().find(|(extension, _)| has_extension(name, &[extension])).map(|(_, format)| format)
+}
+
+pub(crate) fn is_video_name(name: &Path) -> bool {
+    container(name).is_some()
+}
+
+pub(crate) struct Encoder {
+    // Declared first, so that ffmpeg has stopped when the file is removed.
+    process: Process,
+    temporary: Temporary,
+    pub target: Target,
+    size: Size,
+}
+
+impl Encoder {
+    pub fn start(target: Target, size: Size, rate: f64) -> Result<Self> {
+        let temporary = target.stage(|_| Ok(()))?;
+        let file = temporary.file().try_clone().map_err(|error| target.blame(unwritable(error)))?;
+        let Size { width, height } = even(size);
+        let mut command = ffmpeg::command();
+        command.args([
+            "-f",
+            "rawvideo",
+            "-pixel_format",
+            "rgb24",
+            "-video_size",
+            &format!("{width}x{height}"),
+        ]);
+        command.args(["-framerate", &rate.to_string(), "-i", "-"]);
+        // The codec is the container's default. Players take 4:2:0, and guess the matrix unless told.
+        command.args(["-pix_fmt", "yuv420p", "-colorspace", "smpte170m"]);
+        // For MPEG-4, which stands in for x264 in some builds, and whose default quality is very low.
+        command.args(["-q:v", "2"]);
+        command.args(["-f", container(&target.name).unwrap_or("mp4"), "-y"]);
+        command.arg(ffmpeg::url(temporary.path_for_child())).stdin(Stdio::piped()).stdout(file);
+        let process = Process::start(&mut command).map_err(|error| target.blame(error))?;
+        Ok(Self { process, temporary, target, size })
+    }
+
+    /// Appends a picture of RGB bytes.
+    pub fn write(&mut self, picture: &[u8]) -> Result<()> {
+        let Size { width, height } = even(self.size);
+        let mut padded = Vec::with_capacity(3 * width * height);
+        let rows = picture.chunks_exact(3 * self.size.width);
+        for row in rows.clone().chain(rows.last()).take(height) {
+            padded.extend_from_slice(row);
+            padded.extend_from_slice(&row[row.len() - 3 * (width - self.size.width)..]);
+        }
+        if self.process.child.stdin.as_mut().is_some_and(|stdin| stdin.write_all(&padded).is_ok()) {
+            return Ok(());
+        }
+        let said = self.process.finish().err().unwrap_or_else(|| "it stopped early".to_owned());
+        Err(self.failure(&said))
+    }
+
+    pub fn finish(mut self) -> Result<()> {
+        match self.process.finish() {
+            Ok(said) if said.is_empty() => {}
+            // Before version 6, it exits with 0 when the disk is too full for the index.
+            Ok(said) | Err(said) => return Err(self.failure(&said)),
+        }
+        self.temporary.file().sync_all().map_err(|error| self.target.blame(unwritable(error)))?;
+        self.target.commit(self.temporary)
+    }
+
+    fn failure(&self, said: &str) -> Error {
+        Error::file(ErrorKind::Io, &self.target.name, format_args!("ffmpeg cannot write it: {said}"))
+            .with_help("check the free space, try another ending, or write a folder with --format png")
+    }
+}
+
+/// 4:2:0 has no odd sizes.
+fn even(size: Size) -> Size {
+    Size { width: size.width.next_multiple_of(2), height: size.height.next_multiple_of(2) }
+}

@@ -1,0 +1,68 @@
+//! What `anywarp flow` computes for each pair of frames.
+
+use std::path::{Path, PathBuf};
+
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::estimator::FlowEstimator;
+use crate::io::{Frame, Outputs, Product, Products, Size};
+
+/// What to compute, and where it goes.
+pub struct Request {
+    /// Files for one pair; folders and videos for a sequence.
+    pub outputs: Vec<(Product, PathBuf)>,
+    /// Swaps the frames, for the masks too.
+    pub backward: bool,
+    /// The motion that gets full colour in pictures.
+    pub max_flow: Option<f64>,
+}
+
+impl Request {
+    /// Checks the outputs as the files of a single pair.
+    pub fn files(&self, inputs: &[&Path]) -> Result<Outputs> {
+        (self.outputs.iter())
+            .try_fold(Outputs::default(), |all, (product, name)| all.and(*product, name, None, inputs))
+    }
+
+    /// Takes the earlier frame first. Occlusion costs a second estimate.
+    pub fn compute(
+        &self,
+        device: &Device,
+        estimator: &FlowEstimator,
+        frames: [&Frame; 2],
+    ) -> Result<Products> {
+        let [from, to] = self.directed(frames);
+        let wanted = |wanted| self.outputs.iter().any(|(product, _)| *product == wanted);
+        let (flow, mut masks) = (estimator.estimate(from, to)?, Vec::new());
+        if wanted(Product::Occlusion) {
+            masks.push((Product::Occlusion, flow.occlusion(device, &estimator.estimate(to, from)?)?));
+        }
+        if wanted(Product::Confidence) {
+            masks.push((Product::Confidence, flow.confidence(device, from, to)?));
+        }
+        Ok(Products { flow, masks })
+    }
+
+    /// The earlier and the later of something, as where the flow starts and ends.
+    pub(crate) fn directed<T>(&self, [earlier, later]: [T; 2]) -> [T; 2] {
+        if self.backward { [later, earlier] } else { [earlier, later] }
+    }
+}
+
+/// Reads two frames of one size.
+pub fn open_pair(first: &Path, second: &Path) -> Result<[Frame; 2]> {
+    let frames = [Frame::open(first)?, Frame::open(second)?];
+    same_size(
+        (&first.display().to_string(), frames[0].size()),
+        (&second.display().to_string(), frames[1].size()),
+    )?;
+    Ok(frames)
+}
+
+pub(crate) fn same_size((first, expected): (&str, Size), (second, found): (&str, Size)) -> Result<()> {
+    if found == expected {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("the frames differ in size: {first} is {expected}, but {second} is {found}"))
+        .with_help("resize or crop them to the same size"))
+}
