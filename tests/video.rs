@@ -1,0 +1,150 @@
+//! `anywarp flow` from and to video. These need `ffmpeg`.
+#![cfg(feature = "cli")]
+
+#[path = "support/scratch.rs"]
+mod scratch;
+mod support;
+
+use std::fs;
+use std::process::Command;
+
+use anywarp::Frame;
+use scratch::{SIZE, Scratch};
+
+/// The pairs move by 1, 2, 3 and 4 pixels.
+const SHIFTS: [f32; 5] = [0.0, 1.0, 3.0, 6.0, 10.0];
+
+/// A folder with those frames in `in`, if there is an ffmpeg.
+fn with_ffmpeg(test: &str) -> Option<Scratch> {
+    if Command::new("ffmpeg").arg("-version").output().is_err() {
+        assert!(std::env::var_os("ANYWARP_EXPECT").is_none(), "ffmpeg is missing");
+        support::say(&format!("NOT TESTED: {test}, which needs ffmpeg"));
+        return None;
+    }
+    let scratch = Scratch::new();
+    scratch.frames("in", SIZE, &SHIFTS);
+    Some(scratch)
+}
+
+/// What it printed, if it succeeded.
+fn try_ffmpeg(scratch: &Scratch, line: &str) -> Result<String, String> {
+    let ran = Command::new("ffmpeg").current_dir(scratch.path(".")).args(line.split(' ')).output().unwrap();
+    let said = String::from_utf8_lossy(&ran.stderr).into_owned();
+    if ran.status.success() { Ok(said) } else { Err(said) }
+}
+
+fn ffmpeg(scratch: &Scratch, line: &str) -> String {
+    try_ffmpeg(scratch, line).unwrap()
+}
+
+fn motions(scratch: &Scratch, folder: &str) -> Vec<[i32; 2]> {
+    scratch.list(folder).iter().map(|name| scratch.motion(&format!("{folder}/{name}"))).collect()
+}
+
+#[test]
+fn every_frame_is_read_once_whatever_the_timing_and_name() {
+    let Some(scratch) = with_ffmpeg("reading video") else { return };
+    // Gaps of 0.04 to 1.5 seconds.
+    ffmpeg(&scratch, "-i in/%d.png -vf setpts=N*N*N/25/TB -c:v png uneven.mkv");
+    let name = if cfg!(windows) { "-at12%d.mkv" } else { "-at:12%d.mkv" };
+    fs::rename(scratch.path("uneven.mkv"), scratch.path(name)).unwrap();
+    assert_eq!(scratch.json(&format!("flow -o out -- {name}"))["pairs"], 4);
+    assert_eq!(scratch.list("out"), ["000000.flo", "000001.flo", "000002.flo", "000003.flo"]);
+    assert_eq!(motions(&scratch, "out"), [[1, 0], [2, 0], [3, 0], [4, 0]]);
+
+    let whole = scratch.tree("out");
+    fs::remove_file(scratch.path("out/000002.flo")).unwrap();
+    assert_eq!(scratch.json(&format!("flow -o out --resume -- {name}"))["pairs"], 1);
+    assert!(scratch.tree("out") == whole);
+}
+
+#[test]
+fn a_phone_video_is_turned_upright() {
+    let Some(scratch) = with_ffmpeg("rotated video") else { return };
+    ffmpeg(&scratch, "-i in/%d.png -c:v mpeg4 -q:v 1 flat.mp4");
+    try_ffmpeg(&scratch, "-display_rotation 90 -i flat.mp4 -c copy phone.mp4")
+        .unwrap_or_else(|_| ffmpeg(&scratch, "-i flat.mp4 -c copy -metadata:s:v rotate=90 phone.mp4"));
+    let report = scratch.json("flow phone.mp4 -o out");
+    assert_eq!((&report["width"], &report["height"]), (&48.into(), &64.into()));
+    assert_eq!(motions(&scratch, "out"), [[0, -1], [0, -2], [0, -3], [0, -4]]);
+}
+
+#[test]
+fn a_written_video_has_steady_colours_an_even_size_and_the_rate_of_its_source() {
+    let Some(scratch) = with_ffmpeg("writing video") else { return };
+    scratch.frames("odd", [65, 49], &SHIFTS);
+    ffmpeg(&scratch, "-framerate 30000/1001 -i odd/%d.png -c:v png odd.mov");
+    scratch.write("flow.mp4", "an earlier result");
+    let report = scratch.json("flow odd.mov -o flow.mp4 -o out --occlusion hidden.mkv");
+    assert!((3.9..5.0).contains(&report["max_flow"].as_f64().unwrap()), "{report}");
+
+    let said = ffmpeg(&scratch, "-i flow.mp4 out/%d.png");
+    assert!(said.contains("66x50") && said.contains("29.97 fps") && said.contains("yuv420p"), "{said}");
+    assert_eq!(scratch.list("out").len(), 4 + 4);
+    let green =
+        |n| Frame::open(scratch.path(&format!("out/{n}.png"))).unwrap().to_rgb8()[3 * (24 * 66 + 32) + 1];
+    let greens = [1, 2, 3, 4].map(green);
+    assert!(greens.is_sorted_by(|a, b| a.saturating_sub(*b) > 30), "{greens:?}");
+
+    assert_eq!(scratch.json("flow in --output=-slow.mp4 --fps 5 --max-flow 9")["max_flow"], 9.0);
+    assert!(ffmpeg(&scratch, "-i ./-slow.mp4 -f null -").contains(" 5 fps"));
+}
+
+#[test]
+fn a_bad_video_is_named_and_harms_no_file() {
+    let Some(scratch) = with_ffmpeg("bad video") else { return };
+    ffmpeg(&scratch, "-i in/%d.png -c:v png clip.mov -c:v png clip.mkv -c:v png -movflags faststart web.mov");
+    ffmpeg(&scratch, "-i in/0.png -c:v png single.mov");
+    ffmpeg(&scratch, "-f lavfi -i sine=d=0.1 sound.wav");
+    for name in ["clip.mov", "clip.mkv", "web.mov"] {
+        let whole = scratch.read(name);
+        scratch.write(&format!("cut-{name}"), &whole[..whole.len() * 7 / 10]);
+    }
+    scratch.write("text.mp4", "no video");
+    scratch.write("old.mp4", "an earlier result");
+    scratch.write("in/4.png", "no picture");
+    scratch.assert_refused(&[
+        ("flow text.mp4 -o out", 1, &["text.mp4", "ffmpeg"]),
+        ("flow cut-clip.mov -o out", 1, &["cut-clip.mov", "ffmpeg"]),
+        ("flow cut-clip.mkv -o old.mp4", 1, &["cut-clip.mkv", "prematurely"]),
+        ("flow cut-web.mov -o old.mp4", 1, &["cut-web.mov", "ffmpeg"]),
+        ("flow single.mov -o out", 1, &["single.mov", "at least 2"]),
+        ("flow sound.wav -o out", 1, &["sound.wav", "no video stream"]),
+        ("flow clip.mov -o ./clip.mov", 1, &["also the input"]),
+        ("flow clip.mov -o new.mp4 --confidence new.mp4", 1, &["twice"]),
+        ("flow in -o old.mp4 --max-flow 4", 1, &["4.png"]),
+    ]);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_signal_leaves_no_part_of_a_video() {
+    let Some(scratch) = with_ffmpeg("interrupted video") else { return };
+    ffmpeg(&scratch, "-f lavfi -i testsrc=s=64x48:d=120 -c:v mpeg4 long.mp4");
+    for (signal, out) in [(2, "interrupted"), (9, "killed")] {
+        scratch.interrupt(&format!("flow long.mp4 -o {out} -o {out}/flow.mp4 --max-flow 4"), out, signal);
+        assert!(scratch.list(out).iter().all(|name| name.ends_with(".flo")), "{:?}", scratch.list(out));
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn a_missing_or_failing_ffmpeg_is_reported() {
+    let scratch = Scratch::new();
+    scratch.frames("in", SIZE, &SHIFTS);
+    scratch.write("clip.mp4", "unread");
+    scratch.write("script", "#!/bin/sh\necho 'Unknown encoder' >&2\nexit 1\n");
+    // Made by another process: a file that this one had open for writing may be too busy to run.
+    let installed =
+        Command::new("install").args([scratch.path("script"), scratch.place("broken/ffmpeg")]).status();
+    assert!(installed.unwrap().success());
+    let before = scratch.tree(".");
+    for (path, cause) in [("none", "install it"), ("broken", "Unknown encoder")] {
+        for line in ["flow clip.mp4 -o out", "flow in -o flow.mp4"] {
+            let ran = scratch.command(line).env("PATH", scratch.path(path)).output().unwrap();
+            let said = String::from_utf8_lossy(&ran.stderr);
+            assert!(ran.status.code() == Some(1) && said.contains(cause), "{line}: {said}");
+        }
+    }
+    assert!(scratch.tree(".") == before);
+}
