@@ -44,8 +44,10 @@ fn motions(scratch: &Scratch, folder: &str) -> Vec<[i32; 2]> {
 #[test]
 fn every_frame_is_read_once_whatever_the_timing_and_name() {
     let Some(scratch) = with_ffmpeg("reading video") else { return };
-    // Gaps of 0.04 to 1.5 seconds.
-    ffmpeg(&scratch, "-i in/%d.png -vf setpts=N*N*N/25/TB -c:v png uneven.mkv");
+    // Gaps of 0 to 1.3 seconds.
+    let uneven =
+        |sync| format!("-i in/%d.png -vf setpts=N*N*(N-1)/25/TB {sync} passthrough -c:v png uneven.mkv");
+    try_ffmpeg(&scratch, &uneven("-fps_mode")).unwrap_or_else(|_| ffmpeg(&scratch, &uneven("-vsync")));
     let name = if cfg!(windows) { "-at12%d.mkv" } else { "-at:12%d.mkv" };
     fs::rename(scratch.path("uneven.mkv"), scratch.path(name)).unwrap();
     assert_eq!(scratch.json(&format!("flow -o out -- {name}"))["pairs"], 4);
@@ -101,10 +103,12 @@ fn a_bad_video_is_named_and_harms_no_file() {
         scratch.write(&format!("cut-{name}"), &whole[..whole.len() * 7 / 10]);
     }
     scratch.write("text.mp4", "no video");
+    scratch.write("frames.txt", "in/0.png\n".repeat(500));
     scratch.write("old.mp4", "an earlier result");
     scratch.write("in/4.png", "no picture");
     scratch.assert_refused(&[
         ("flow text.mp4 -o out", 1, &["text.mp4", "ffmpeg"]),
+        ("flow frames.txt -o out", 1, &["frames.txt", "text file"]),
         ("flow cut-clip.mov -o out", 1, &["cut-clip.mov", "ffmpeg"]),
         ("flow cut-clip.mkv -o old.mp4", 1, &["cut-clip.mkv", "prematurely"]),
         ("flow cut-web.mov -o old.mp4", 1, &["cut-web.mov", "ffmpeg"]),

@@ -82,7 +82,7 @@ impl Sequence {
         let count = self.samples();
         let samples: Vec<_> = (0..count).map(|n| (2 * n + 1) * self.source.pairs() / (2 * count)).collect();
         let Some(last) = samples.last() else { return Ok(self.request.max_flow) };
-        let (source, size, mut scale) = (&self.source, self.size, LEAST_SCALE);
+        let (source, size, mut scales) = (&self.source, self.size, Vec::new());
         ahead(
             |send| source.read(size, last + 1, |pair| samples.contains(&pair), send),
             |(_, frames)| {
@@ -91,11 +91,16 @@ impl Sequence {
                 let mut lengths: Vec<_> =
                     flow.motions().iter().map(|&m| if is_known(m) { magnitude(m) } else { 0.0 }).collect();
                 let rank = (COVERED * lengths.len() as f64) as usize;
-                scale = scale.max(*lengths.select_nth_unstable_by(rank, f64::total_cmp).1);
+                scales.push(*lengths.select_nth_unstable_by(rank, f64::total_cmp).1);
                 tick();
                 Ok(())
             },
         )?;
+        // The largest may span a cut, which would wash out all the rest. A short clip has none to spare.
+        scales.sort_by(|a, b| b.total_cmp(a));
+        let scale = scales
+            .get(usize::from(scales.len() == SAMPLES))
+            .map_or(LEAST_SCALE, |scale| scale.max(LEAST_SCALE));
         // Rounded, so that the number printed gives the same colours when passed back.
         Ok(Some((scale * 10.0).ceil() / 10.0))
     }

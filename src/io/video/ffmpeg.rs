@@ -1,7 +1,7 @@
 //! Running `ffmpeg`, and hearing what it has to say.
 
 use std::ffi::OsString;
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::thread::{self, JoinHandle};
@@ -9,11 +9,13 @@ use std::thread::{self, JoinHandle};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A damaged video can draw a complaint for every frame. The first ones hold the cause.
-const KEPT_BYTES: u64 = 1 << 14;
 const QUOTED_LINES: usize = 3;
 
 /// Damage that ffmpeg reports and yet exits with 0 after.
 const DAMAGE: [&str; 3] = ["ended prematurely", "partial file", "error while decoding"];
+
+/// With a variable frame rate, frames share time stamps in the pipe, where none is used.
+const NOISE: [&str; 2] = ["non monotonically increasing dts", "Last message repeated"];
 
 pub(super) fn command() -> Command {
     let mut command = Command::new("ffmpeg");
@@ -32,7 +34,7 @@ pub(super) fn url(path: &Path) -> OsString {
 /// A running ffmpeg. Dropping it stops it.
 pub(super) struct Process {
     pub child: Child,
-    messages: Option<JoinHandle<Vec<u8>>>,
+    messages: Option<JoinHandle<(String, bool)>>,
 }
 
 impl Process {
@@ -47,24 +49,15 @@ impl Process {
             )
         })?;
         // Drained all the time, or ffmpeg would block on a full pipe.
-        let messages = child.stderr.take().map(|mut stderr| {
-            thread::spawn(move || {
-                let mut kept = Vec::new();
-                stderr.by_ref().take(KEPT_BYTES).read_to_end(&mut kept).ok();
-                io::copy(&mut stderr, &mut io::sink()).ok();
-                kept
-            })
-        });
+        let messages = child.stderr.take().map(|stderr| thread::spawn(|| listen(stderr)));
         Ok(Self { child, messages })
     }
 
     /// Ends its input and waits. Both sides hold what it said, which after a success may be nothing.
     pub fn finish(&mut self) -> std::result::Result<String, String> {
         let status = self.child.wait().map_err(|error| error.to_string())?;
-        let messages = self.messages.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
-        let messages = String::from_utf8_lossy(&messages);
-        let said = quote(&messages);
-        match status.success() && !DAMAGE.iter().any(|words| messages.contains(words)) {
+        let (said, damaged) = self.messages.take().and_then(|thread| thread.join().ok()).unwrap_or_default();
+        match status.success() && !damaged {
             true => Ok(said),
             false if said.is_empty() => Err(status.to_string()),
             false => Err(said),
@@ -79,13 +72,24 @@ impl Drop for Process {
     }
 }
 
-/// The first lines, without their `[h264 @ 0x5581]` tags.
-fn quote(messages: &str) -> String {
-    let untagged = messages.lines().map(|mut line| {
+/// Its first few messages without their `[h264 @ 0x5581]` tags, and whether any told of damage.
+fn listen(stderr: impl Read) -> (String, bool) {
+    let (mut quoted, mut damaged) = (Vec::new(), false);
+    for line in BufReader::new(stderr).split(b'\n').map_while(io::Result::ok) {
+        let line = String::from_utf8_lossy(&line);
+        let mut line = line.trim().trim_end_matches('.');
         while let Some((_, rest)) = line.strip_prefix('[').and_then(|line| line.split_once("] ")) {
             line = rest;
         }
-        line.trim().trim_end_matches('.')
-    });
-    untagged.filter(|line| !line.is_empty()).take(QUOTED_LINES).collect::<Vec<_>>().join("; ")
+        let has = |words: &[&str]| words.iter().any(|words| line.contains(words));
+        damaged |= has(&DAMAGE);
+        if quoted.len() < QUOTED_LINES
+            && !line.is_empty()
+            && !has(&NOISE)
+            && !quoted.iter().any(|seen| seen == line)
+        {
+            quoted.push(line.to_owned());
+        }
+    }
+    (quoted.join("; "), damaged)
 }

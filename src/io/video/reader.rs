@@ -43,6 +43,9 @@ impl Video {
                     .ok()
                     .zip(below.trim().parse::<f64>().ok())
                     .map(|(a, b)| a / b);
+            } else if line.trim_end() == "#codec_id 0: ansi" {
+                // ffmpeg would play it as scrolling text.
+                return Err(malformed("this is a text file, not a video").with_help(WHAT_TO_GIVE));
             } else if line.starts_with("0,") {
                 frames += 1;
                 // The times of decoding and of showing follow. A missing one is `i64::MIN`.
@@ -54,9 +57,7 @@ impl Video {
             }
         }
         process.finish().map_err(|said| match said.contains("matches no streams") {
-            true => {
-                malformed("the file has no video stream").with_help("give a video, or a folder of frames")
-            }
+            true => malformed("the file has no video stream").with_help(WHAT_TO_GIVE),
             false => malformed(format!("ffmpeg cannot read it as a video: {said}")).with_help(REPAIR),
         })?;
         let rate = tick
@@ -92,6 +93,7 @@ impl Video {
     }
 }
 
+const WHAT_TO_GIVE: &str = "give a video, or a folder of frames";
 const REPAIR: &str = "copy it again, or keep what can be read with `ffmpeg -i IN repaired.mp4`";
 
 /// The capital `V` passes over cover pictures.
