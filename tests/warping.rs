@@ -87,5 +87,5 @@ fn occlusion_agrees_with_sintel() {
         counts[usize::from(truth[0] > 0)][*found as usize] += 1.0;
     }
     let [of_visible, of_hidden] = counts.map(|[passed, marked]| marked / (passed + marked));
-    assert!(of_hidden > 0.7 && of_visible < 0.3, "marked {of_hidden} of hidden, {of_visible} of visible");
+    assert!(of_hidden > 0.6 && of_visible < 0.15, "marked {of_hidden} of hidden, {of_visible} of visible");
 }
