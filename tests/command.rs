@@ -98,12 +98,36 @@ fn the_format_and_name_of_a_frame_do_not_change_the_flow() {
     folder.write("my clip/deuxième.JPG", &[b"P6 384 256 255\n", second.as_raw().as_slice()].concat());
     let plain = folder.run("flow a.png b.png -o plain.flo --backend cpu");
     assert!(
-        plain.out.contains("384x256 on ") && plain.out.contains(" ms") && plain.err.is_empty(),
+        plain.out.contains("384x256 by the built-in estimator on ")
+            && plain.out.contains(" ms")
+            && plain.err.is_empty(),
         "{plain:?}"
     );
     folder.json("flow a.png my+clip/deuxième.JPG -o mixed.flo --backend CPU --threads 3");
     let [plain, mixed] = ["plain.flo", "mixed.flo"].map(|name| FlowField::open(folder.path(name)).unwrap());
     assert!(plain.as_slice() == mixed.as_slice());
+}
+
+#[test]
+fn a_checkpoint_is_used_whatever_its_name() {
+    let folder = Folder::new();
+    support::weights::write(&folder.path("net.npy"), &support::weights::entries("RAFT small"));
+    let report = folder.json("flow a.png b.png --weights net.npy --iterations 2 --scale 0.25 -o f.flo");
+    assert_eq!((&report["model"], &report["width"]), (&"RAFT small".into(), &384.into()));
+    assert_eq!(FlowField::open(folder.path("f.flo")).unwrap().height(), 256);
+    for (flags, code, words) in [
+        ("--weights net.npy -o net.npy", 1, "input"),
+        ("--weights net.npy --max-memory 10M -o g.flo", 1, "--scale"),
+        ("--weights truth.png -o g.flo", 1, "truth.png"),
+        ("--iterations 3 -o g.flo", 2, "--weights"),
+        ("--scale 50% -o g.flo", 2, "such as 0.5"),
+    ] {
+        let ran = folder.run(&format!("flow a.png b.png {flags}"));
+        assert!(
+            ran.code == code && ran.err.contains(words) && !folder.path("g.flo").exists(),
+            "{flags}: {ran:?}"
+        );
+    }
 }
 
 #[test]

@@ -4,7 +4,7 @@
 
 mod support;
 
-use anywarp::internals::{Case, DeformLayer, Op, Random};
+use anywarp::internals::{Case, Conv, DeformLayer, Op, Random};
 use anywarp::{
     Backend, Correlation, CorrelationWindow, Deform, ErrorKind, GridSample, Interpolation, Padding,
     Resample2d, SpatialCorrelation, Tensor,
@@ -17,7 +17,11 @@ use support::{SUBJECTS, assert_all_ok};
 
 /// Runs `cases` on the CPU. New parameters mean new shaders, which are slow to compile, so adapters
 /// get a sixteenth of them.
-fn check<S: Strategy>(cases: u32, strategy: S, build: impl Fn(S::Value, &mut Random) -> (Op, Vec<Tensor>)) {
+fn check_cases<S: Strategy>(
+    cases: u32,
+    strategy: S,
+    build: impl Fn(S::Value, &mut Random) -> anywarp::Result<Case>,
+) {
     let soak: u32 = std::env::var("ANYWARP_SOAK").map_or(1, |factor| factor.parse().unwrap());
     let strategy = (strategy, any::<u64>());
     for subject in SUBJECTS.iter() {
@@ -31,8 +35,7 @@ fn check<S: Strategy>(cases: u32, strategy: S, build: impl Fn(S::Value, &mut Ran
             ..Config::default()
         };
         let result = TestRunner::new(config).run(&strategy, |(value, seed)| {
-            let (op, inputs) = build(value, &mut Random::new(seed));
-            let case = Case::new("random", op, inputs).map_err(|error| {
+            let case = build(value, &mut Random::new(seed)).map_err(|error| {
                 assert_eq!(error.kind(), ErrorKind::InvalidInput);
                 TestCaseError::reject("the window does not fit")
             })?;
@@ -62,6 +65,32 @@ fn pixels(random: &mut Random, shape: [usize; 4]) -> Tensor {
     let mut tensor = random.tensor(shape, 1.0);
     tensor.as_mut_slice().iter_mut().for_each(|value| *value += 0.5);
     tensor
+}
+
+fn check<S: Strategy>(cases: u32, strategy: S, build: impl Fn(S::Value, &mut Random) -> (Op, Vec<Tensor>)) {
+    check_cases(cases, strategy, |value, random| {
+        let (op, inputs) = build(value, random);
+        Case::new("random", op, inputs)
+    });
+}
+
+#[test]
+fn convolutions() {
+    let pair = |range: std::ops::RangeInclusive<usize>| [range.clone(), range];
+    let sizes = (1..=2_usize, 1..=3_usize, 1..=20_usize, 1..=40_usize, [1..=12_usize, 1..=40]);
+    let taps = (pair(1..=4), pair(1..=3), pair(0..=3), pair(1..=3), any::<bool>());
+    check_cases(
+        160,
+        (sizes, taps),
+        |((n, groups, c, outputs, size), (kernel, stride, padding, dilation, transposed)), random| {
+            let dilation = if transposed { [1, 1] } else { dilation };
+            // Large enough for the kernel, or for the padding that a transposed convolution takes off.
+            let [h, w] = [0, 1]
+                .map(|a| size[a] + if transposed { 2 * padding[a] } else { dilation[a] * (kernel[a] - 1) });
+            let op = Conv { stride, padding, dilation, groups, transposed, ..Conv::PLAIN };
+            Case::conv("random", random, [n, groups * c, h, w], op, groups * outputs, kernel)
+        },
+    );
 }
 
 #[test]

@@ -83,8 +83,10 @@ pub(crate) fn matching(options: &DeviceOptions) -> Result<Vec<Found>> {
     if fitting.is_empty() || wanted.is_empty() {
         let within = if backend == Backend::Auto { String::new() } else { format!(" on backend {backend}") };
         let names: Vec<String> = listed().map(|(index, found)| format!("{index}: {}", found.info)).collect();
-        return Err(Error::device(format!("there is no device {wanted:?}{within}"))
-            .with_help(format!("give an index or a part of a name: {}", names.join("; "))));
+        return Err(Error::device(format!("there is no device {wanted:?}{within}")).with_help(format!(
+            "set --device or ANYWARP_DEVICE to an index or a part of a name: {}",
+            names.join("; ")
+        )));
     }
     Ok(fitting)
 }

@@ -1,0 +1,52 @@
+//! The one place where the command makes estimators.
+
+use std::path::PathBuf;
+
+use anywarp::{Device, DeviceOptions, FlowEstimator, FlowModel, FlowOptions, Result};
+use clap::Args;
+
+/// The flags that choose an estimator.
+#[derive(Args)]
+#[command(next_help_heading = "Model")]
+pub struct Model {
+    /// A checkpoint of FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), PWC-Net or RAFT [default: the built-in estimator]
+    #[arg(long, value_name = "FILE")]
+    pub weights: Option<PathBuf>,
+
+    /// RAFT's updates [default: 20, or 12 for torchvision's checkpoints]
+    #[arg(long, value_name = "N", requires = "weights", value_parser = clap::value_parser!(u16).range(1..=256))]
+    iterations: Option<u16>,
+
+    /// Compute on frames shrunk by this factor, such as 0.5; the flow keeps their full size
+    #[arg(long, value_name = "FACTOR", value_parser = scale)]
+    scale: Option<f64>,
+}
+
+fn scale(text: &str) -> std::result::Result<f64, &'static str> {
+    let factor = text.trim().parse().ok().filter(|factor| *factor > 0.0 && *factor <= 1.0);
+    factor.ok_or("give a factor above 0 and at most 1, such as 0.5")
+}
+
+/// A model on its device: all the set-up that does not depend on the frames' size.
+pub struct Loaded {
+    pub device: Device,
+    pub model: FlowModel,
+    options: FlowOptions,
+}
+
+impl Model {
+    pub fn load(&self, device: &DeviceOptions) -> Result<Loaded> {
+        let model = self.weights.as_ref().map_or(Ok(FlowModel::builtin()), FlowModel::open)?;
+        let mut options = FlowOptions::new().scale(self.scale.unwrap_or(1.0));
+        if let Some(iterations) = self.iterations {
+            options = options.iterations(iterations.into());
+        }
+        Ok(Loaded { device: Device::open(device)?, model, options })
+    }
+}
+
+impl Loaded {
+    pub fn estimator(&self, width: usize, height: usize) -> Result<FlowEstimator> {
+        FlowEstimator::new(&self.device, &self.model, width, height, &self.options)
+    }
+}
