@@ -1,7 +1,8 @@
 //! Optical flow, correlation, warping and deformable convolution on any GPU or CPU.
 //!
-//! Open a [`Device`], and call its operators on [`Tensor`]s or give it to a [`FlowEstimator`]. A GPU is used
-//! through Vulkan, Metal, DX12 or GL if there is one that passes a self-check; otherwise the CPU is.
+//! Open a [`Device`], and call its operators on [`Tensor`]s or give it to a [`FlowEstimator`], which runs a
+//! [`FlowModel`]. A GPU is used through Vulkan, Metal, DX12 or GL if there is one that passes a self-check;
+//! otherwise the CPU is.
 //!
 //! ```
 //! use anywarp::{Correlation, Device, FlowEstimator, Frame, Tensor};

@@ -79,7 +79,7 @@ fn a_repeating_pattern_gets_its_shortest_motion_and_a_dim_one_is_seen() {
     type Pattern<'a> = &'a dyn Fn(f32, f32) -> f32;
     let rows: [(&str, Pattern); 3] = [
         ("a chessboard", &|x, y| 128.0 + 100.0 * (8.0 * (x / 8.0).sin() * (y / 8.0).sin()).tanh()),
-        ("tiles", &|x, y| 128.0 + 50.0 * texture(x.rem_euclid(41.0), y.rem_euclid(37.0))),
+        ("tiles", &|x, y| 128.0 + 50.0 * texture(x.rem_euclid(41.0) / 2.0, y.rem_euclid(37.0) / 2.0)),
         ("a dim frame", &|x, y| 6.0 + 2.5 * texture(x / 2.0, y / 2.0)),
     ];
     for (why, pattern) in rows {

@@ -11,7 +11,7 @@ use anywarp::{
 };
 use serde_json::Value;
 use support::weights::{Entry, checkpoint, entries, entries_of, hollow_checkpoint};
-use support::{devices, in_repository, named, pair, real_pairs, test_data};
+use support::{adapters, devices, in_repository, named, pair, real_pairs, test_data};
 
 fn estimate(
     device: &Device,
@@ -243,6 +243,23 @@ fn the_originals_flow_is_reproduced() {
 #[ignore = "slow, and needs ANYWARP_TEST_DATA"]
 fn full_size_stacks_reproduce_the_originals_flow() {
     check_fixtures(&["flownet2cs", "flownet2css", "flownet2", "flownet2-batchnorm"]);
+}
+
+/// Its largest tensor has 143 MiB, more than a software driver binds.
+#[test]
+#[ignore = "slow"]
+fn full_size_flownet2_agrees_between_backends() {
+    let file = checkpoint(&entries("FlowNet2"));
+    let (model, frames) = (FlowModel::open(file.path()).unwrap(), noise(1024, 436));
+    let on = |device: &Device| estimate(device, &model, &frames, &FlowOptions::new());
+    if !adapters("FlowNet2 at a real size").is_empty() {
+        let expected = on(&Device::cpu().unwrap());
+        for device in devices().iter().filter(|device| device.info().backend != Backend::Cpu) {
+            let difference = largest_difference(on(device).as_slice(), expected.as_slice());
+            println!("{}: {difference:.1e} px", device.info());
+            assert!(difference < 2e-3, "{}: {difference} px", device.info());
+        }
+    }
 }
 
 #[test]
