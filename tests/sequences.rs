@@ -37,13 +37,31 @@ fn backward_results_are_named_after_the_frame_they_start_from() {
     let scratch = Scratch::new();
     scratch.frames("in", SIZE, &[0.0, 2.0, 5.0]);
     scratch.json("flow in -o out --backward --occlusion out --confidence sure");
-    assert_eq!(scratch.list("out"), ["1.flo", "1.png", "2.flo", "2.png"]);
+    assert_eq!(scratch.list("out"), [".anywarp-backward", "1.flo", "1.png", "2.flo", "2.png"]);
     assert_eq!(scratch.motion("out/2.flo"), [-3, 0]);
     scratch.json("flow in/2.png in/1.png --occlusion o.png --confidence c.png");
     assert!(
         scratch.read("out/2.png") == scratch.read("o.png")
             && scratch.read("sure/2.png") == scratch.read("c.png")
     );
+}
+
+#[test]
+fn a_resume_never_mixes_the_directions() {
+    let scratch = Scratch::new();
+    scratch.frames("in", SIZE, &[0.0, 1.0, 2.0, 3.0]);
+    scratch.json("flow in -o out --backward");
+    // As an interrupted run leaves it.
+    fs::remove_file(scratch.path("out/3.flo")).unwrap();
+    scratch.assert_refused(&[("flow in -o out --resume", 1, &["with --backward"])]);
+    assert_eq!(scratch.json("flow in -o out --resume --backward")["pairs"], 1);
+    scratch.json("flow in -o out");
+    assert_eq!(scratch.json("flow in -o out --resume")["skipped"], 3);
+    scratch.json("flow in -o out --backward");
+    scratch.assert_refused(&[
+        ("flow in -o out --resume", 1, &["with --backward"]),
+        ("flow in -o out --resume --backward", 1, &["without --backward"]),
+    ]);
 }
 
 #[test]

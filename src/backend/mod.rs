@@ -54,7 +54,12 @@ impl Compile<'_> {
             bytes @ ..0x10_0000 => format!("{bytes} bytes"),
             bytes => format!("{} MiB", bytes >> 20),
         };
-        let cause = format!("this needs {} MiB, but the budget is {budget}", needed.div_ceil(1 << 20));
+        let share = if weights >> 18 > 0 {
+            format!(" ({} MiB of it for the weights)", weights >> 18)
+        } else {
+            String::new()
+        };
+        let cause = format!("this needs {} MiB{share}, but the budget is {budget}", needed.div_ceil(1 << 20));
         Err(Error::new(ErrorKind::OutOfMemory, cause)
             .with_help("use smaller inputs, or raise the budget (--max-memory)"))
     }

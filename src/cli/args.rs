@@ -79,7 +79,7 @@ pub struct Sequence {
     #[arg(long)]
     pub resume: bool,
     /// The frame rate of a video to write [default: that of the video read, or 25]
-    #[arg(long, value_name = "RATE", value_parser = positive)]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
     pub fps: Option<f64>,
 }
 
@@ -172,6 +172,12 @@ fn backend(text: &str) -> anywarp::Result<anywarp::Result<Backend>> {
         Err(error) if error.kind() == anywarp::ErrorKind::InvalidInput => Err(error),
         parsed => Ok(parsed),
     }
+}
+
+/// A number, or a fraction such as ffprobe's 30000/1001.
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let (frames, seconds) = text.split_once('/').unwrap_or((text, "1"));
+    positive(&(positive(frames)? / positive(seconds)?).to_string())
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

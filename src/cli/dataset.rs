@@ -18,6 +18,7 @@ pub fn run(args: &Eval, json: bool) -> Outcome {
     if json {
         return print(json!({
             "dataset": dataset.name,
+            "model": model.model.name(),
             "backend": device.backend.name(),
             "device": device.name,
             "pairs": total.pairs,
@@ -36,8 +37,9 @@ pub fn run(args: &Eval, json: bool) -> Outcome {
     // Sintel's passes are reported apart.
     let rows = scenes.iter().chain(&passes).chain(passes.is_empty().then_some(&total)).map(cells);
     print(format_args!(
-        "{} on {device}\n{}",
+        "{} by {} on {device}\n{}",
         dataset.name,
+        model.model.name(),
         table(["scene", "pairs", "epe", "outliers"], rows)
     ))
 }

@@ -78,10 +78,12 @@ impl FlowEstimator {
     ) -> Result<Self> {
         let estimator = Self::of(device, width, height, |size| model.0.graph(size, &options.0));
         estimator.map_err(|error| match error.kind() {
-            ErrorKind::OutOfMemory => error
-                .with_help("compute at a lower resolution (--scale 0.5), or raise the budget (--max-memory)"),
-            ErrorKind::Unsupported => error
-                .with_help("compute at a lower resolution (--scale 0.5), or use the `cpu` or `auto` backend"),
+            ErrorKind::OutOfMemory => {
+                error.with_help("compute at a lower resolution (--scale), or raise the budget (--max-memory)")
+            }
+            ErrorKind::Unsupported => {
+                error.with_help("compute at a lower resolution (--scale), or use the `cpu` or `auto` backend")
+            }
             _ => error,
         })
     }

@@ -1,10 +1,10 @@
 //! vid2vid's flow and confidence.
 
 use super::{FlowEstimator, FlowModel};
+use crate::backend::info::DeviceInfo;
 use crate::device::Device;
 use crate::error::Result;
-use crate::io::{FlowField, Frame};
-use crate::tensor::Tensor;
+use crate::io::{FlowField, Frame, Mask};
 
 /// Reproduces `compute_flow_and_conf` of NVIDIA's vid2vid, for models that were trained on its results.
 ///
@@ -33,15 +33,20 @@ impl Vid2Vid {
         FlowEstimator::of(device, width, height, |size| model.0.vid2vid_graph(size)).map(Self)
     }
 
-    /// The flow from `first` to `second`, and a `[1, 1, height, width]` confidence: 1 where warping `second`
+    /// See [`FlowEstimator::device`].
+    pub fn device(&self) -> DeviceInfo {
+        self.0.device()
+    }
+
+    /// The flow from `first` to `second`, and its confidence: 1 where warping `second`
     /// back gives nearly `first`, 0 where not, and values between where that was resized.
     ///
     /// # Errors
     ///
     /// Those of [`FlowEstimator::estimate`].
-    pub fn estimate(&self, first: &Frame, second: &Frame) -> Result<(FlowField, Tensor)> {
+    pub fn estimate(&self, first: &Frame, second: &Frame) -> Result<(FlowField, Mask)> {
         let (flow, mut others) = self.0.run(first, second)?;
-        let confidence = Tensor::new([1, 1, flow.height(), flow.width()], others.swap_remove(0))?;
+        let confidence = Mask::new(flow.size(), others.swap_remove(0));
         Ok((flow, confidence))
     }
 }

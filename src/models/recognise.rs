@@ -88,6 +88,9 @@ pub(super) fn recognise(checkpoint: &Checkpoint) -> Result<(Network, String)> {
     }
     for (key, shape) in &tensors {
         let fault = match checkpoint.shape(&format!("{prefix}{key}")) {
+            Some(_) if !checkpoint.is_real(&format!("{prefix}{key}")) => {
+                format!("`{prefix}{key}` holds integers, as if quantised")
+            }
             Some(found) if found == shape => continue,
             Some(found) => format!("`{prefix}{key}` has shape {found:?} instead of {shape:?}"),
             None => format!("`{prefix}{key}` is missing"),

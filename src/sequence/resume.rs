@@ -16,12 +16,10 @@ pub(super) fn done(source: &Source, size: Size, all: &[Series], backward: bool) 
     let mut done = vec![true; source.pairs()];
     for series in all {
         let file = |frame| series.file(&source.stem(frame));
-        // Forward files are named after every frame but the last, and backward ones but the first.
-        let [ours, theirs] = if backward { [source.pairs(), 0] } else { [0, source.pairs()] };
-        if file(theirs).exists() && !file(ours).exists() {
-            let cause =
-                format!("this is from a run {} --backward", if backward { "without" } else { "with" });
-            return Err(refusal(&file(theirs), &cause, START_AFRESH));
+        // Only a forward run names a file after the first frame.
+        let (foreign, word) = if backward { (file(0), "without") } else { (series.backward_mark(), "with") };
+        if foreign.exists() {
+            return Err(refusal(&foreign, &format!("this is from a run {word} --backward"), START_AFRESH));
         }
         let mut whole_length = None;
         for (pair, done) in done.iter_mut().enumerate() {

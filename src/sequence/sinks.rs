@@ -30,6 +30,11 @@ pub(super) struct Series {
 }
 
 impl Series {
+    /// An empty file that says that the folder holds backward results, which their names cannot.
+    pub fn backward_mark(&self) -> PathBuf {
+        self.folder.join(".anywarp-backward")
+    }
+
     pub fn file(&self, stem: &OsStr) -> PathBuf {
         let mut name = stem.to_owned();
         name.push(self.format.ending());
@@ -43,6 +48,7 @@ pub(super) struct Sinks {
     pub videos: Vec<(Product, Encoder)>,
     /// The folders made here, outermost first.
     made: Vec<PathBuf>,
+    backward: bool,
 }
 
 impl Sinks {
@@ -54,8 +60,11 @@ impl Sinks {
         request: &Request,
         options: &SequenceOptions,
     ) -> Result<Self> {
-        let (videos, folders): (Vec<_>, Vec<_>) =
-            request.outputs.iter().partition(|(_, name)| is_video_name(name) && !name.is_dir());
+        let (videos, folders): (Vec<_>, Vec<_>) = request.outputs.iter().partition(|(_, name)| {
+            is_video_name(name)
+                && !name.is_dir()
+                && !name.to_string_lossy().ends_with(std::path::is_separator)
+        });
         if let Some((_, name)) = videos.first().filter(|_| options.resume) {
             return Err(refusal(
                 name,
@@ -68,6 +77,7 @@ impl Sinks {
                 .with_help("add -o FOLDER, or leave out --format"));
         }
         let mut sinks = Self::default();
+        sinks.backward = request.backward;
         for (product, folder) in folders {
             sinks.make(folder)?;
             let formats = match product {
@@ -152,6 +162,11 @@ impl Sinks {
         products: &Products,
         [pictures, videos]: [Option<f64>; 2],
     ) -> Result<()> {
+        for mark in
+            self.series.iter().map(Series::backward_mark).filter(|mark| self.backward && !mark.exists())
+        {
+            fs::write(&mark, "").map_err(|error| unwritable(error).within(mark.display()))?;
+        }
         self.files(stem)?.write_products(products, pictures)?;
         self.videos
             .iter_mut()
@@ -159,6 +174,10 @@ impl Sinks {
     }
 
     pub fn finish(mut self) -> Result<()> {
+        // Only now have all backward results been replaced. A mark that stays merely refuses a resume.
+        for series in self.series.iter().filter(|_| !self.backward) {
+            fs::remove_file(series.backward_mark()).ok();
+        }
         self.videos.drain(..).try_for_each(|(_, video)| video.finish())
     }
 }

@@ -46,7 +46,8 @@ fn peek(path: &Path) -> io::Result<(File, Vec<u8>)> {
 /// `None` for what has nothing to do with networks.
 fn recognise(head: &[u8]) -> Option<Result<Container>> {
     let refuse = |what: &str, help| Err(malformed(format!("this is {what}")).with_help(help));
-    let holds = |text: &[u8]| head.windows(text.len()).any(|window| window == text);
+    // A plain pickle of tensors has the signature too, but further in.
+    let holds = |text: &[u8]| head.windows(text.len()).take(24).any(|window| window == text);
     let is_tar = head.get(257..262) == Some(b"ustar");
     Some(match head {
         // First, because the header's length can look like any short signature.

@@ -59,6 +59,11 @@ impl Checkpoint {
         self.tensors.get(key).map(View::shape)
     }
 
+    /// Whether there is a tensor at `key` that is stored as floating-point numbers.
+    pub fn is_real(&self, key: &str) -> bool {
+        self.tensors.get(key).is_some_and(View::is_real)
+    }
+
     /// A tensor's values in row-major order. Several threads may read at once.
     pub fn read(&self, key: &str) -> Result<Vec<f32>> {
         let Some(view) = self.tensors.get(key) else {

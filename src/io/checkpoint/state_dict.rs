@@ -29,10 +29,11 @@ type Named = Vec<(String, Id)>;
 /// most tensors, then the nearest to the top. Empty if there is none.
 pub(super) fn find(objects: &Objects) -> Result<Named> {
     let mut search = Search { objects, budget: Budget::new() };
-    let mut queue = VecDeque::from([(objects.root, false)]);
+    let mut queue = VecDeque::from([(objects.root, "", false)]);
     let mut seen = HashSet::new();
     let (mut best, mut best_is_usual) = (Vec::new(), false);
-    while let Some((id, usual)) = queue.pop_front() {
+    let mut equals = Vec::new();
+    while let Some((id, name, usual)) = queue.pop_front() {
         if is_tensor(objects, id) || !seen.insert((id, usual)) {
             continue;
         }
@@ -44,13 +45,24 @@ pub(super) fn find(objects: &Objects) -> Result<Named> {
         let mut tensors = search.module(id)?;
         search.collect("", &entries, &mut tensors)?;
         if !tensors.is_empty() && (usual, tensors.len()) > (best_is_usual, best.len()) {
-            (best, best_is_usual) = (tensors, usual);
+            (best, best_is_usual, equals) = (tensors, usual, vec![name]);
+        } else if !tensors.is_empty()
+            && (usual, tensors.len()) == (best_is_usual, best.len())
+            && tensors != best
+        {
+            equals.push(name);
         }
         let entries = entries.iter().filter(|(key, _)| !key.starts_with("optim"));
-        queue.extend(entries.map(|(key, value)| (*value, usual || USUAL_KEYS.contains(key))));
+        queue.extend(entries.map(|(key, value)| (*value, *key, usual || USUAL_KEYS.contains(key))));
         let items = objects.sequence(id).unwrap_or_default();
-        search.budget.spend(items.len() * size_of::<(Id, bool)>())?;
-        queue.extend(items.iter().map(|&item| (item, usual)));
+        search.budget.spend(items.len() * size_of::<(Id, &str, bool)>())?;
+        queue.extend(items.iter().map(|&item| (item, name, usual)));
+    }
+    if let [first, second, ..] = equals[..] {
+        let [first, second] = [first, second].map(super::shortened);
+        log::warn!(
+            "the checkpoint has several sets of weights; using the one under {first:?}, not {second:?}"
+        );
     }
     Ok(best)
 }

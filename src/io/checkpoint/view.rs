@@ -68,6 +68,10 @@ impl View {
         &self.shape
     }
 
+    pub fn is_real(&self) -> bool {
+        matches!(self.dtype, Dtype::F16 | Dtype::Bf16 | Dtype::F32 | Dtype::F64)
+    }
+
     pub fn read(&self, file: &File) -> Result<Vec<f32>> {
         let contiguous = self.is_contiguous();
         if contiguous && self.dtype == Dtype::F32 && cfg!(target_endian = "little") {
