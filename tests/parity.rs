@@ -64,7 +64,7 @@ fn full_size_cases_match_the_reference() {
 fn low_limits_change_no_result() {
     type Lower = fn(&mut Target);
     let limits: [(&str, Lower, bool); 6] = [
-        ("grids are folded", |target| target.grid_side = 6, false),
+        ("grids are folded", |target| target.grid_side = 8, false),
         ("operands are cut into slices and bands", |target| target.binding_words = 20_000, false),
         ("a tile of weights may exceed a binding", |target| target.binding_words = 6400, true),
         ("a plane may exceed a binding", |target| target.binding_words = 1500, true),

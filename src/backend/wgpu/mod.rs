@@ -5,6 +5,7 @@ mod guard;
 mod pipeline;
 mod plan;
 mod quirks;
+mod turns;
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -18,16 +19,17 @@ pub(crate) use adapter::{Adapter, adapters};
 use guard::guarded;
 use pipeline::Pipelines;
 use plan::GpuPlan;
+use turns::Held;
 
 pub(crate) struct Gpu {
     info: DeviceInfo,
     /// The number by which [constants](crate::graph::constant) know this device. 0 is the host's.
     id: u64,
-    device: wgpu::Device,
-    queue: wgpu::Queue,
+    device: Held<wgpu::Device>,
+    queue: Held<wgpu::Queue>,
     /// Tests lower these limits.
     pub target: Target,
-    pipelines: Pipelines,
+    pipelines: Held<Pipelines>,
 }
 
 impl Gpu {
@@ -40,14 +42,18 @@ impl Gpu {
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
+        let turns = quirks::turns(&adapter.info);
         let (device, queue) = guard::without_panic(|| {
-            pollster::block_on(adapter.raw.request_device(&descriptor))
+            turns
+                .take(|| pollster::block_on(adapter.raw.request_device(&descriptor)))
                 .map_err(|error| Error::device(format!("cannot be opened: {error}")))
         })?;
         let target = quirks::target(&adapter.info, &limits);
         static OPENED: AtomicU64 = AtomicU64::new(0);
         let id = OPENED.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok(Self { id, info: adapter.info.clone(), device, queue, target, pipelines: Pipelines::default() })
+        let (device, queue, pipelines) =
+            (turns.hold(device), turns.hold(queue), turns.hold(Pipelines::default()));
+        Ok(Self { id, info: adapter.info.clone(), device, queue, target, pipelines })
     }
 
     /// A constant's buffer, which is made once for this device and shared by all plans.
@@ -68,7 +74,7 @@ impl Gpu {
                 self.queue.submit([]);
                 guard::wait(&self.device, None)?;
             }
-            Ok(buffer)
+            Ok(self.device.turns.hold(buffer))
         };
         // Under its own guard, so that an invalid buffer is never kept.
         let buffer = info.on_device(self.id, |values| guarded(&self.device, || upload(values)))?;
@@ -77,7 +83,7 @@ impl Gpu {
 
     /// Loses the device as a driver reset would, for tests.
     pub fn lose(&self) {
-        self.device.destroy();
+        self.device.turns.take(|| self.device.destroy());
     }
 }
 
@@ -97,6 +103,8 @@ impl Engine for Gpu {
                 + recording.outputs.iter().map(|slice| slice.words.len() as u64).sum::<u64>(),
             &recording.constants,
         )?;
-        guarded(&self.device, || Ok(Box::new(GpuPlan::new(self, &recording, options.poison)?) as _))
+        let turns = self.device.turns;
+        let plan = turns.take(|| guarded(&self.device, || GpuPlan::new(self, &recording, options.poison)))?;
+        Ok(Box::new(turns.hold(plan)))
     }
 }

@@ -8,6 +8,7 @@ use wgpu::BufferUsages as Usage;
 use super::Gpu;
 use super::guard::{PATIENCE, failed, guarded, wait};
 use super::pipeline::Pipeline;
+use super::turns::Held;
 use crate::backend::{Plan, make_room};
 use crate::error::Result;
 use crate::kernels::program::named;
@@ -66,8 +67,8 @@ impl GpuPlan {
             recording.constants.iter().map(|info| gpu.constant(info)).collect::<Result<Vec<_>>>()?;
         buffers.extend(recording.buffers.iter().map(|&words| buffer(words, storage)));
         let mut plan = Self {
-            device: gpu.device.clone(),
-            queue: gpu.queue.clone(),
+            device: wgpu::Device::clone(&gpu.device),
+            queue: wgpu::Queue::clone(&gpu.queue),
             buffers,
             constants: recording.constants.len(),
             inputs: staged(&recording.inputs, Usage::MAP_WRITE | Usage::COPY_SRC),
@@ -235,17 +236,18 @@ impl GpuPlan {
     }
 }
 
-impl Plan for GpuPlan {
+impl Plan for Held<GpuPlan> {
     fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
         self.repeat(inputs, outputs, 1)
     }
 
     fn repeat(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], times: usize) -> Result<()> {
         let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        guarded(&self.device, || {
+        let run = || {
             self.submit(self.upload(inputs)?, times)?;
             self.download(outputs)
-        })
+        };
+        self.turns.take(|| guarded(&self.device, run))
     }
 
     fn memory(&self) -> u64 {

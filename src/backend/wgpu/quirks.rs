@@ -1,5 +1,6 @@
 //! Everything that depends on who made the driver, each with its reason.
 
+use super::turns::Turns;
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::kernels::target::Target;
 
@@ -34,6 +35,11 @@ pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
         work_cap: if info.kind == DeviceKind::Discrete { 5e10 } else { Target::WEBGPU.work_cap },
         software: info.kind == DeviceKind::Software,
     }
+}
+
+/// See [`super::turns`].
+pub(super) fn turns(info: &DeviceInfo) -> Turns {
+    Turns(info.backend == Backend::Gl)
 }
 
 /// llvmpipe silently ends an invocation's loops after 65,535 iterations. Mesa 22 does, on Vulkan and
