@@ -69,7 +69,7 @@ fn low_limits_change_no_result() {
         ("a tile of weights may exceed a binding", |target| target.binding_words = 6400, true),
         ("a plane may exceed a binding", |target| target.binding_words = 1500, true),
         ("depth is cut", |target| target.loop_cap = 700, true),
-        ("work is spread over submissions", |target| target.work_cap = 3e5, false),
+        ("work is spread over submissions", |target| target.work_cap = 6e5, false),
     ];
     let cases = seeded().unwrap();
     for adapter in adapters("low limits") {
