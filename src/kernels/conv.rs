@@ -12,9 +12,9 @@ use crate::op::layout::{Layout, Packing};
 use crate::op::pointwise::Activation;
 
 const TILES: &[Tile] = &[
-    Tile::tiled("tiled-64x128", 64, 128, [4, 2]),
-    Tile::tiled("tiled-64x64", 64, 64, [4, 1]),
-    Tile::tiled("tiled-32x128", 32, 128, [4, 1]),
+    Tile::tiled("tiled-64x64", 64, 64, 8),
+    Tile::tiled("tiled-64x64-short", 64, 64, 4),
+    Tile::tiled("tiled-32x128", 32, 128, 4),
     Tile::direct("register-32", 32, 2),
     Tile::direct("direct", 8, 1),
 ];
@@ -25,16 +25,11 @@ struct Convolve {
 }
 
 pub(super) fn kernels(gemm: Gemm, target: &Target) -> Vec<Box<dyn Kernel>> {
-    /// Workgroups that keep a mid-range GPU's cores busy.
-    const ENOUGH: usize = 256;
-    let large_tiles =
-        gemm.batch * gemm.op.groups * (gemm.y.grid * gemm.x.grid).div_ceil(128) * gemm.results().div_ceil(64);
     let default = match (gemm.results(), target.software) {
         (..=16, _) => "direct",
         (_, true) => "register-32",
         (..=32, _) => "tiled-32x128",
-        _ if large_tiles < ENOUGH => "tiled-64x64",
-        _ => "tiled-64x128",
+        _ => "tiled-64x64",
     };
     Tile::ordered(TILES, default, target)
         .into_iter()

@@ -53,9 +53,8 @@ pub(super) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
     };
 
     let mut kernels = vec![
-        tiled("tiled-3x9", 3, 9, 256),
-        tiled("tiled-3x9-small", 3, 9, 128),
-        tiled("tiled-7x7", 7, 7, 256),
+        tiled("tiled-128", 3, 9, 128),
+        tiled("tiled-256", 3, 9, 256),
         Some(direct("register", 3, 9)),
         Some(direct("direct", 1, 1)),
     ];

@@ -78,9 +78,9 @@ impl Kernel for Sample {
 }
 
 const TILES: &[Tile] = &[
-    Tile::tiled("tiled-64x64", 64, 64, [4, 1]),
-    Tile::tiled("tiled-128x64", 128, 64, [4, 2]),
-    Tile::tiled("tiled-32x128", 32, 128, [4, 1]),
+    Tile::tiled("tiled-64x64", 64, 64, 8),
+    Tile::tiled("tiled-64x64-short", 64, 64, 4),
+    Tile::tiled("tiled-32x128", 32, 128, 4),
     Tile::direct("register-32", 32, 1),
     Tile::direct("direct", 4, 1),
 ];

@@ -17,16 +17,14 @@ pub(super) struct Tile {
 #[derive(Clone, Copy)]
 struct Shared {
     pixels: usize,
-    /// An invocation's quads of results.
-    quads: usize,
+    /// The steps of depth in it at a time.
+    stage: usize,
 }
 
-/// The steps of depth in workgroup memory at a time.
-const STAGE: usize = 4;
-
 impl Tile {
-    pub const fn tiled(name: &'static str, results: usize, pixels: usize, registers: [usize; 2]) -> Self {
-        Self { name, results, pixels: registers[0], shared: Some(Shared { pixels, quads: registers[1] }) }
+    /// An invocation holds 4 pixels by 4 results. With twice the results, NVIDIA's driver was three times slower.
+    pub const fn tiled(name: &'static str, results: usize, pixels: usize, stage: usize) -> Self {
+        Self { name, results, pixels: 4, shared: Some(Shared { pixels, stage }) }
     }
 
     pub const fn direct(name: &'static str, results: usize, pixels: usize) -> Self {
@@ -43,19 +41,17 @@ impl Tile {
 
     pub fn program(&self, tiled: Source, direct: Source) -> Program {
         let program = match self.shared {
-            Some(Shared { pixels, quads }) => {
-                Program::new(tiled, pixels / self.pixels * self.results / 4 / quads)
-                    .with("TILE_PIXELS", pixels)
-                    .with("STAGE", STAGE)
-                    .with("OUTPUT_QUADS", quads)
-            }
+            Some(Shared { pixels, stage }) => Program::new(tiled, pixels / self.pixels * self.results / 4)
+                .with("TILE_PIXELS", pixels)
+                .with("STAGE", stage)
+                .with("OUTPUT_QUADS", 1_usize),
             None => Program::new(direct, THREADS),
         };
         program.with("PIXELS", self.pixels).with("TILE_QUADS", self.results / 4)
     }
 
     pub fn shared_bytes(&self) -> usize {
-        self.shared.map_or(0, |shared| 16 * STAGE * (shared.pixels + self.results))
+        self.shared.map_or(0, |shared| 16 * shared.stage * (shared.pixels + self.results))
     }
 
     pub fn workgroups(&self, piece: &Piece, width: usize) -> usize {
@@ -65,8 +61,7 @@ impl Tile {
 
     /// See [`Launch::loops`](super::kernel::Launch::loops).
     pub fn loops(&self, piece: &Piece) -> usize {
-        let (quads, last_steps) =
-            self.shared.map_or((self.results / 4, 2), |shared| (shared.quads, STAGE + 2));
+        let (quads, last_steps) = self.shared.map_or((self.results / 4, 2), |shared| (1, shared.stage + 2));
         (piece.depth.len() + last_steps) * ((self.pixels + 2) * (quads + 1) + 6)
     }
 }

@@ -42,7 +42,10 @@ pub(crate) fn adapters(backend: Backend) -> Vec<Adapter> {
 fn describe(raw: wgpu::Adapter, backend: Backend) -> Option<Adapter> {
     let about = raw.get_info();
     let computes = raw.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS);
-    if !computes || raw.limits().max_storage_buffers_per_shader_stage < STORAGE_BUFFERS {
+    if !computes
+        || quirks::cannot_compute(&about)
+        || raw.limits().max_storage_buffers_per_shader_stage < STORAGE_BUFFERS
+    {
         log::info!(
             "{} ({backend}) has no compute shaders with {STORAGE_BUFFERS} storage buffers",
             about.name

@@ -18,6 +18,14 @@ pub(super) fn kind(about: &wgpu::AdapterInfo) -> DeviceKind {
     }
 }
 
+/// NVIDIA's EGL gives wgpu a desktop context of exactly version 3.3. It offers compute shaders as an
+/// extension, but they are written only for 4.3 and later. The versions of GL ES start with a word.
+pub(super) fn cannot_compute(about: &wgpu::AdapterInfo) -> bool {
+    let mut numbers = about.driver_info.split(['.', ' ']).map(str::parse::<u32>);
+    let is_old = matches!((numbers.next(), numbers.next()), (Some(Ok(major)), Some(Ok(minor))) if (major, minor) < (4, 3));
+    about.backend == wgpu::Backend::Gl && is_old
+}
+
 pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
     // Shaders address bytes with 32 bits, which some drivers treat as signed.
     let words = |bytes: u64| (bytes.min(i32::MAX as u64) / 4) as usize;
