@@ -12,7 +12,7 @@ use fearless_simd::{f32x4, f32x8, f32x16};
 use super::deform::{extent, place_tap};
 use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of, run_of};
 use super::stencil::{Bilinear, Stencil};
-use super::vector::{MAX_LANES, interleave, load, splat, store};
+use super::vector::{MAX_LANES, interleave, load, prefetch_run, splat, store};
 use crate::op::deform::Convolution;
 use crate::op::layout::{Blocks, Filter};
 
@@ -94,9 +94,23 @@ unsafe impl Kernel for Gemm {
                 let first = (group * self.tiles + tile) * self.steps + steps.start;
                 let weights = &weights[first * lanes * width..][..steps.len() * lanes * width];
                 if has_32_registers(S::f32s::LEN) {
-                    multiply::<S, 12>(simd, panel, weights, sums, share.pixels.len());
+                    multiply::<S, 12>(
+                        simd,
+                        panel,
+                        weights,
+                        sums,
+                        share.pixels.len(),
+                        self.steps * lanes * width,
+                    );
                 } else {
-                    multiply::<S, 6>(simd, panel, weights, sums, share.pixels.len());
+                    multiply::<S, 6>(
+                        simd,
+                        panel,
+                        weights,
+                        sums,
+                        share.pixels.len(),
+                        self.steps * lanes * width,
+                    );
                 }
             }
         }
@@ -171,7 +185,8 @@ impl Gemm {
 }
 
 /// `sums[pixel][output] += panel[pixel][k] * weights[k][output]`, in register tiles of `ROWS` pixels by
-/// two vectors. Rows past `pixels` are never stored, whatever they hold.
+/// two vectors. Rows past `pixels` are never stored, whatever they hold. The next tile's weights are `next`
+/// words further on.
 #[inline(always)]
 fn multiply<S: Simd, const ROWS: usize>(
     simd: S,
@@ -179,13 +194,19 @@ fn multiply<S: Simd, const ROWS: usize>(
     weights: &[f32],
     sums: &mut [f32],
     pixels: usize,
+    next: usize,
 ) {
     let (lanes, width) = (S::f32s::LEN, 2 * S::f32s::LEN);
     let tiles = panel.chunks_exact(ROWS * PITCH).zip(sums.chunks_exact_mut(ROWS * width));
-    for (panel, sums) in tiles.take(pixels.div_ceil(ROWS)) {
+    for (index, (panel, sums)) in tiles.take(pixels.div_ceil(ROWS)).enumerate() {
+        // Each register tile fetches its share of the next weights, which are far away.
+        let share = weights.len().div_ceil(RUN / ROWS);
+        prefetch_run(weights.as_ptr(), next + index * share, share);
         let mut tile = [[splat(simd, 0.0); 2]; ROWS];
         for k in 0..(weights.len() / width).min(DEPTH) {
-            let (low, high) = (load(simd, weights, k * width), load(simd, weights, k * width + lanes));
+            // SAFETY: `k` is below the number of whole steps in `weights`.
+            let step = unsafe { weights.get_unchecked(k * width..(k + 1) * width) };
+            let (low, high) = (load(simd, step, 0), load(simd, step, lanes));
             for (row, sums) in tile.iter_mut().enumerate() {
                 let sample = splat(simd, panel[row * PITCH + k]);
                 *sums = [low.mul_add(sample, sums[0]), high.mul_add(sample, sums[1])];
