@@ -4,15 +4,13 @@ use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::io::field::{UNKNOWN, is_known, magnitude};
 use crate::io::{FlowField, Frame, Mask, Size};
+use crate::models::vid2vid;
 use crate::op::resample::Resample2d;
 use crate::tensor::TensorView;
 
 /// The squared error that a round trip may have: this share of the squared motions, plus this many px².
 const ROUND_TRIP_SHARE: f64 = 0.01;
 const ROUND_TRIP_SLACK: f64 = 0.5;
-
-/// vid2vid's limit on the squared colour distance, for colours that run from -1 to 1.
-const COLOUR_LIMIT: f32 = 0.02;
 
 impl FlowField {
     /// Moves `second` back along this flow, so that it looks like the frame that the flow starts from.
@@ -101,9 +99,9 @@ impl FlowField {
         self.fits("second frame", second.size())?;
         let (warped, pixels) = (self.sample(device, second.planes())?, self.size().pixels());
         let confident = |(index, &motion): (usize, &[f32; 2])| {
-            let difference = |at: usize| ((first.planes()[at] - warped[at]) / 127.5).powi(2);
+            let difference = |at: usize| ((first.planes()[at] - warped[at]) / vid2vid::UNIT).powi(2);
             let distance: f32 = (0..3).map(|channel| difference(channel * pixels + index)).sum();
-            f32::from(is_known(motion) && distance < COLOUR_LIMIT)
+            f32::from(is_known(motion) && distance < vid2vid::SQUARED_ERROR)
         };
         Ok(Mask::new(self.size(), self.motions().iter().enumerate().map(confident).collect()))
     }

@@ -37,6 +37,12 @@ impl Graph {
         self.pointwise(Function::Affine(factor, 0.0), &[x])
     }
 
+    /// `channels` planes of `value`, with the batch and size of `like`, which must be finite.
+    pub fn filled(&mut self, like: Value, channels: usize, value: f32) -> Result<Value> {
+        let any = self.slice(like, 0..channels)?;
+        self.pointwise(Function::Affine(0.0, value), &[any])
+    }
+
     pub fn concat(&mut self, parts: &[Value]) -> Result<Value> {
         self.apply(Op::Concat, parts)
     }

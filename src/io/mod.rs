@@ -13,7 +13,7 @@ mod outputs;
 mod picture;
 mod products;
 mod size;
-mod source;
+pub(crate) mod source;
 pub(crate) mod target;
 pub(crate) mod temporary;
 pub(crate) mod video;

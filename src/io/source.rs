@@ -134,7 +134,7 @@ pub(super) fn unreadable(error: io::Error) -> Error {
     Error::new(ErrorKind::Io, cause).with_help(help)
 }
 
-pub(super) fn malformed(cause: impl Into<String>) -> Error {
+pub(crate) fn malformed(cause: impl Into<String>) -> Error {
     Error::new(ErrorKind::Format, cause)
 }
 

@@ -85,10 +85,7 @@ struct Level {
 impl Level {
     /// The motion that refining from rest finds.
     fn start(&self, g: &mut Graph, from: usize) -> Result<Estimate> {
-        let mut filled = |channels, value| {
-            let any = g.slice(self.features[0], 0..channels)?;
-            g.pointwise(Function::Affine(0.0, value), &[any])
-        };
+        let mut filled = |channels, value| g.filled(self.features[0], channels, value);
         let still = Estimate { flow: filled(2, 0.0)?, trust: filled(1, 1.0)? };
         self.refine(g, from, still)
     }
@@ -111,7 +108,7 @@ impl Level {
     fn search(&self, g: &mut Graph, affordable: usize) -> Result<[Value; 2]> {
         let reach = affordable.min(MAX_REACH).min(self.size[0].max(self.size[1]).div_ceil(3));
         let patches = both(|i| stage(g, Stage::Describe, &[self.features[i]]))?;
-        let volume = g.node(Op::Correlation(Correlation::new(reach)), &patches)?[0];
+        let volume = g.apply(Op::Correlation(Correlation::new(reach)), &patches)?;
         both(|i| stage(g, Stage::Peak { backward: i == 1 }, &[volume]))
     }
 

@@ -8,7 +8,7 @@ mod net;
 mod pwcnet;
 mod raft;
 mod recognise;
-mod vid2vid;
+pub(crate) mod vid2vid;
 
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Value};

@@ -84,8 +84,7 @@ fn correlate(g: &mut Graph, first: Value, second: Value) -> Result<Value> {
 /// the outside. From PyTorch 1.3 on, the original's unchanged code samples up to half a pixel off.
 fn warp(g: &mut Graph, image: Value, flow: Value) -> Result<Value> {
     let sample = |masked| Op::DeformSample(DeformSample { taps: Deform::new(), kernel: [1, 1], masked });
-    let (offset, plane) = (g.reverse(flow)?, g.slice(image, 0..1)?);
-    let ones = g.pointwise(Function::Affine(0.0, 1.0), &[plane])?;
+    let (offset, ones) = (g.reverse(flow)?, g.filled(image, 1, 1.0)?);
     let inside = g.apply(sample(false), &[ones, offset])?;
     let mask = g.activate(inside, Activation::AtLeast(0.9999))?;
     g.apply(sample(true), &[image, offset, mask])

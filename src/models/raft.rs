@@ -58,8 +58,7 @@ impl Raft {
         let g = &mut net.g;
         let (state, context) = (g.slice(encoded, 0..hidden)?, g.slice(encoded, hidden..all)?);
         let (mut state, context) = (g.activate(state, Activation::Tanh)?, g.activate(context, RELU)?);
-        let any_two = g.slice(state, 0..2)?;
-        let mut flow = g.scale(any_two, 0.0)?;
+        let mut flow = g.filled(state, 2, 0.0)?;
 
         for _ in 0..iterations {
             let windows = net.g.lookup(first, &pyramid, flow, self.by_size(3, 4), true)?;

@@ -8,9 +8,9 @@ use crate::op::pointwise::{Activation, Function};
 use crate::op::resize::ResizeMode;
 
 /// It scales frames to -1..1 and does not divide them again, so the network sees twice the usual contrast.
-const UNIT: f32 = 127.5;
+pub(crate) const UNIT: f32 = 127.5;
 /// A pixel is confident if its squared distance in that scale is below this.
-const SQUARED_ERROR: f32 = 0.02;
+pub(crate) const SQUARED_ERROR: f32 = 0.02;
 
 impl Model {
     /// Its outputs are the flow and the confidence.

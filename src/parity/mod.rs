@@ -17,7 +17,6 @@ use crate::graph::Graph;
 use crate::kernels::target::Target;
 use crate::op::Op;
 use crate::op::correlation::Correlation;
-use crate::op::resample::Resample2d;
 use case::{Case, Verdict};
 use random::Random;
 use stored::Stored;
@@ -135,7 +134,7 @@ pub(crate) fn self_check(engine: &dyn Engine) -> Result<()> {
     let inputs = [5, 5, 2].map(|channels| random.tensor([1, channels, 9, 35], 2.0)).to_vec();
     let mut graph = Graph::default();
     let [first, second, flow] = [0, 1, 2].map(|index| graph.input(inputs[index].shape()));
-    let warped = graph.node(Op::Resample2d(Resample2d::bilinear()), &[second, flow])?[0];
+    let warped = graph.warp(second, flow)?;
     graph.outputs = graph.node(Op::Correlation(Correlation::new(1)), &[first, warped])?;
     let verdict = Case::of_graph("self-check", graph, inputs)?.run(engine, None, u64::MAX);
     match verdict.map_err(|error| error.within("it failed its self-check"))?.failure {

@@ -10,6 +10,7 @@ use serde_json::{Map, Value as Json};
 use super::case::Case;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
+use crate::io::source::malformed;
 use crate::op::Op;
 use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 use crate::op::deform::{Deform, DeformConv};
@@ -99,10 +100,6 @@ impl Stored {
         }
         Ok(Case::expecting(&self.name, graph, inputs, expected))
     }
-}
-
-fn malformed(cause: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Format, cause)
 }
 
 struct File<'a> {
