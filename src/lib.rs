@@ -20,7 +20,7 @@
 //! # Ok::<(), anywarp::Error>(())
 //! ```
 //!
-//! The library never prints, and reads the environment only in [`DeviceOptions::from_env`]. It reports
+//! The library never prints, and reads its own variables only in [`DeviceOptions::from_env`]. It reports
 //! through the `log` crate why it passed a device over.
 //!
 //! # Stability
@@ -32,8 +32,10 @@
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
 mod backend;
+mod bench;
 mod dataset;
 mod device;
+mod emit;
 mod error;
 mod flow;
 mod graph;
@@ -45,9 +47,12 @@ mod models;
 mod op;
 mod pair;
 mod parity;
+mod profile;
+mod random;
 mod reference;
 mod sequence;
 mod tensor;
+mod tuning;
 mod warping;
 mod workload;
 

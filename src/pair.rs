@@ -44,7 +44,7 @@ impl Request {
     }
 
     /// The earlier and the later of something, as where the flow starts and ends.
-    pub(crate) fn directed<T>(&self, [earlier, later]: [T; 2]) -> [T; 2] {
+    pub fn directed<T>(&self, [earlier, later]: [T; 2]) -> [T; 2] {
         if self.backward { [later, earlier] } else { [earlier, later] }
     }
 }

@@ -1,100 +1,214 @@
-//! The named benchmark cases: operators at the sizes that real networks give them.
+//! The named benchmark cases: operators at the sizes that real networks give them, and whole networks.
 
-use crate::backend::{Compile, Plan};
-use crate::device::Device;
+use std::sync::OnceLock;
+
+use crate::backend::cpu::Cpu;
+use crate::backend::{Compile, Engine, Plan};
 use crate::error::{Error, Result};
+use crate::flow::{FlowModel, FlowOptions};
 use crate::graph::Graph;
+use crate::graph::choice::Choice;
+use crate::io::Size;
+use crate::models::Model;
 use crate::op::Op;
+use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
 use crate::op::resample::Resample2d;
-use crate::parity::Subject;
 use crate::parity::case::Case;
-use crate::parity::random::{DeformLayer, Random};
+use crate::parity::deform::DeformLayer;
+use crate::parity::draft::Draft;
+use crate::random::Random;
+use crate::reference;
 use crate::tensor::Tensor;
 
-/// An operator with its inputs.
+/// The cases of one operator.
+pub const OPERATORS: [&str; 8] = [
+    "correlation-flownetc",
+    "correlation-pwc",
+    "resample-3",
+    "resample-64",
+    "channelnorm",
+    "deform-64",
+    "deform-256",
+    "conv-256",
+];
+
+/// The cases of a whole estimator, with their networks and the width and height of their frames.
+pub const MODELS: [(&str, Option<&str>, [usize; 2]); 6] = [
+    ("builtin", None, [1024, 436]),
+    ("flownet2", Some("FlowNet2"), [1024, 384]),
+    ("flownet2c", Some("FlowNet2C"), [1024, 384]),
+    ("pwcnet", Some("PWC-Net"), [1024, 448]),
+    ("raft-small", Some("RAFT small (torchvision)"), [1024, 440]),
+    ("raft-large", Some("RAFT large (torchvision)"), [1024, 440]),
+];
+
+/// The reference takes some seconds for this many FLOPs.
+const REFERENCE_FLOPS: f64 = 1e10;
+
+/// A graph with its inputs.
 pub struct Workload {
     /// What benchmarks call it.
-    pub name: &'static str,
-    op: Op,
+    pub name: String,
+    /// Its sizes. Two workloads with the same name and sizes do the same work.
+    pub work: String,
+    pub(crate) graph: Graph,
     inputs: Vec<Tensor>,
-}
-
-/// A workload compiled with one kernel variant.
-pub struct Timed<'a> {
-    plan: Box<dyn Plan>,
-    inputs: Vec<&'a [f32]>,
-    outputs: [Vec<f32>; 1],
+    /// For flow, the mean difference that is allowed, as a share of the mean motion.
+    flow_tolerance: Option<f64>,
+    expected: OnceLock<Result<Case>>,
 }
 
 impl Workload {
-    /// All of them.
-    pub fn all() -> Vec<Self> {
+    /// One of [`OPERATORS`] or [`MODELS`]. A network has generated weights.
+    pub fn named(name: &str) -> Result<Self> {
+        Self::named_with(name, None, &FlowOptions::new())
+    }
+
+    /// The same, but a model has these options, and frames of `size` if there is one.
+    pub fn named_with(name: &str, size: Option<[usize; 2]>, options: &FlowOptions) -> Result<Self> {
+        if let Some(&(_, network, own_size)) = MODELS.iter().find(|(known, ..)| *known == name) {
+            let model = FlowModel(network.and_then(Model::generated).unwrap_or_else(Model::builtin));
+            return Ok(Self { name: name.into(), ..Self::flow(&model, size.unwrap_or(own_size), options)? });
+        }
         let random = &mut Random::new(1);
         let correlation = |random: &mut Random, shape: [usize; 4], parameters| {
             (Op::Correlation(parameters), vec![random.tensor(shape, 1.0), random.tensor(shape, 1.0)])
         };
         let resample = |random: &mut Random, shape: [usize; 4]| {
-            (
-                Op::Resample2d(Resample2d::bilinear()),
-                vec![random.tensor(shape, 1.0), smooth_flow(shape[2], shape[3])],
-            )
+            let flow = Tensor::from_fn([1, 2, shape[2], shape[3]], |index| {
+                smooth_motion(index % shape[3], index / shape[3] % shape[2])[index / (shape[2] * shape[3])]
+            });
+            (Op::Resample2d(Resample2d::bilinear()), vec![random.tensor(shape, 1.0), flow])
         };
         let edvr = DeformLayer { offset_groups: 8, ..DeformLayer::new([1, 64, 128, 128], 64) };
-        let rows = [
-            ("correlation-flownetc", correlation(random, [1, 256, 48, 128], Correlation::new(20).stride2(2))),
-            ("correlation-pwc", correlation(random, [1, 32, 96, 256], Correlation::new(4))),
-            ("resample-3", resample(random, [1, 3, 384, 1024])),
-            ("resample-64", resample(random, [1, 64, 96, 256])),
-            ("channelnorm", (Op::ChannelNorm, vec![random.tensor([1, 3, 384, 1024], 1.0)])),
-            ("deform-64", edvr.convolution(random, 2.0)),
-            ("deform-256", DeformLayer::new([1, 256, 50, 76], 256).convolution(random, 2.0)),
-        ];
-        rows.into_iter().map(|(name, (op, inputs))| Self { name, op, inputs }).collect()
+        let (op, inputs) = match name {
+            "correlation-flownetc" => correlation(random, [1, 256, 48, 128], Correlation::new(20).stride2(2)),
+            "correlation-pwc" => correlation(random, [1, 32, 96, 256], Correlation::new(4)),
+            "resample-3" => resample(random, [1, 3, 384, 1024]),
+            "resample-64" => resample(random, [1, 64, 96, 256]),
+            "channelnorm" => (Op::ChannelNorm, vec![random.tensor([1, 3, 384, 1024], 1.0)]),
+            "deform-64" => edvr.convolution(random, 2.0),
+            "deform-256" => DeformLayer::new([1, 256, 50, 76], 256).convolution(random, 2.0),
+            "conv-256" => {
+                let mut draft = Draft::new(random);
+                let input = draft.input([1, 256, 48, 128], 1.0);
+                draft.g.outputs =
+                    vec![draft.conv(input, Conv { padding: [1, 1], ..Conv::PLAIN }, 256, [3, 3])?];
+                return Ok(Self::operator(name, draft.g, draft.inputs));
+            }
+            _ => {
+                let names = OPERATORS.into_iter().chain(MODELS.map(|(name, ..)| name)).collect::<Vec<_>>();
+                let error = Error::invalid(format!("there is no case named {name:?}"));
+                return Err(error.with_help(format!("choose from {}", names.join(", "))));
+            }
+        };
+        let graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
+        Ok(Self::operator(name, graph, inputs))
     }
 
-    /// Runs it as the public operators do: from host memory into a new tensor.
-    pub fn run(&self, device: &Device) -> Result<Tensor> {
-        device.apply(self.op, &self.inputs.iter().map(Tensor::view).collect::<Vec<_>>())
+    pub(crate) fn operator(name: &str, graph: Graph, inputs: Vec<Tensor>) -> Self {
+        let work = inputs[0].shape()[1..].iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+        Self { name: name.into(), work, graph, inputs, flow_tolerance: None, expected: OnceLock::new() }
     }
 
-    /// The same as a parity case. The reference takes seconds at these sizes.
+    /// An estimator, on a generated texture that moves smoothly.
+    pub fn flow(model: &FlowModel, [width, height]: [usize; 2], options: &FlowOptions) -> Result<Self> {
+        let size = Size::new(width, height)?;
+        let graph = model.0.graph([height, width], &options.settings)?;
+        Ok(Self {
+            name: model.name(),
+            work: format!("{size}{}", model.0.describe(&options.settings)),
+            graph,
+            inputs: [0.0, 1.0].map(|time| texture(size, time)).into(),
+            // The built-in estimator chooses among candidates, so rounding can tip a pixel far.
+            flow_tolerance: Some(if model.0.is_builtin() { 1e-2 } else { 1e-3 }),
+            expected: OnceLock::new(),
+        })
+    }
+
+    /// Its inputs and then, for one operator, its constants.
+    pub fn operands(&self) -> Result<Vec<Tensor>> {
+        let constants = if self.flow_tolerance.is_some() { Vec::new() } else { self.graph.constants() };
+        let load = |value| Tensor::new(self.graph.shape(value), self.graph.values[value.0].recipe().load()?);
+        self.inputs.iter().cloned().map(Ok).chain(constants.into_iter().map(load)).collect()
+    }
+
+    pub(crate) fn inputs(&self) -> Vec<&[f32]> {
+        self.inputs.iter().map(Tensor::as_slice).collect()
+    }
+
+    /// A plan with its own copy of the weights, which goes when it does.
+    pub(crate) fn compile(
+        &self,
+        engine: &dyn Engine,
+        choice: Choice<'_>,
+        budget: u64,
+    ) -> Result<Box<dyn Plan>> {
+        engine.compile(&self.graph.detached(), &Compile::new(choice, budget))
+    }
+
+    /// From host memory into new host memory, as the public operators do.
+    pub(crate) fn run(&self, plan: &dyn Plan) -> Result<Vec<Vec<f32>>> {
+        let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
+        plan.run(&self.inputs(), &mut outputs).map(|()| outputs)
+    }
+
+    /// The same as a parity case, judged by the reference. That takes seconds at these sizes.
     pub fn case(&self) -> Result<Case> {
-        Case::new(self.name, self.op, self.inputs.clone())
+        Case::of_graph(&self.name, self.graph.clone(), self.inputs.clone())
     }
 
-    fn graph(&self) -> Result<Graph> {
-        Graph::single(self.op, &self.inputs.iter().map(Tensor::shape).collect::<Vec<_>>())
+    /// Judges by the CPU backend's direct kernels, even where the reference would not take too long.
+    pub(crate) fn trust_cpu(self) -> Self {
+        self.expected.get_or_init(|| self.expecting(self.on_cpu()));
+        self
     }
 
-    /// The kernel variants that a device has for it, the default first.
-    pub fn variants(&self, subject: &Subject) -> Result<Vec<String>> {
-        Ok(subject.engine.clone()?.variants(&self.graph()?))
+    fn on_cpu(&self) -> Result<Vec<Tensor>> {
+        let cpu = Cpu::open(None)?;
+        let plan = self.compile(&cpu, Choice::Named(&cpu.plain_variant()), u64::MAX)?;
+        let outputs = self.graph.outputs.iter().zip(self.run(plan.as_ref())?);
+        outputs.map(|(&value, words)| Tensor::new(self.graph.shape(value), words)).collect()
     }
 
-    /// Compiles one variant, and checks it against the CPU backend so that no wrong kernel is timed.
-    pub fn compile(&self, subject: &Subject, variant: &str) -> Result<Timed<'_>> {
-        let case = Case::expecting(self.name, self.graph()?, Vec::new(), vec![self.run(&Device::cpu()?)?]);
-        let options = Compile { variant: Some(variant), poison: false, budget: u64::MAX };
-        let plan = subject.engine.clone()?.compile(&case.graph, &options)?;
-        let mut timed =
-            Timed { plan, inputs: self.inputs.iter().map(Tensor::as_slice).collect(), outputs: [Vec::new()] };
-        timed.repeat(1)?;
-        case.judge(&timed.outputs).failure.map_or(Ok(timed), |failure| Err(Error::device(failure)))
+    fn expecting(&self, outputs: Result<Vec<Tensor>>) -> Result<Case> {
+        Ok(Case::expecting(&self.name, self.graph.clone(), Vec::new(), outputs?))
+    }
+
+    /// The relative error of an answer, which is a fault of the device if it is beyond the tolerance.
+    pub(crate) fn check(&self, outputs: &[Vec<f32>]) -> Result<f64> {
+        let is_small = self.flow_tolerance.is_none() && self.graph.total_cost().flops <= REFERENCE_FLOPS;
+        let expected = || if is_small { reference::run(&self.graph, &self.inputs) } else { self.on_cpu() };
+        let case = self.expected.get_or_init(|| self.expecting(expected())).as_ref().map_err(Error::clone)?;
+        let verdict =
+            self.flow_tolerance.map_or_else(|| case.judge(outputs), |most| case.judge_mean(outputs, most));
+        verdict
+            .failure
+            .map_or(Ok(verdict.error), |failure| Err(Error::device(format!("wrong result: {failure}"))))
     }
 }
 
-impl Timed<'_> {
-    /// Transfers the inputs once, computes `times` times, and transfers the result once.
-    pub fn repeat(&mut self, times: usize) -> Result<()> {
-        self.plan.repeat(&self.inputs, &mut self.outputs, times)
-    }
+/// Waves of up to 8 pixels, a few hundred pixels long.
+fn smooth_motion(x: usize, y: usize) -> [f32; 2] {
+    [0.0, 2.0].map(|phase| 8.0 * (x as f32 / 60.0 + y as f32 / 45.0 + phase).sin())
 }
 
-/// Waves of up to 8 pixels, a few hundred pixels long. `benches/peers.py` has the same formula.
-fn smooth_flow(height: usize, width: usize) -> Tensor {
-    Tensor::from_fn([1, 2, height, width], |index| {
-        let (axis, y, x) = (index / (height * width), index / width % height, index % width);
-        8.0 * (x as f32 / 60.0 + y as f32 / 45.0 + 2.0 * axis as f32).sin()
+/// Random values at three scales, interpolated, and moved by `time` times the smooth motion.
+fn texture(Size { width, height }: Size, time: f32) -> Tensor {
+    const SIDE: usize = 251;
+    let lattice = Random::new(2).tensor([3 * SIDE * SIDE], 1.0).into_vec();
+    Tensor::from_fn([1, 3, height, width], |index| {
+        let (c, y, x) = (index / (width * height), index / width % height, index % width);
+        let [u, v] = smooth_motion(x, y).map(|motion| 8.0 - time * motion);
+        let octave = |scale: f32| {
+            let (x, y) = ((x as f32 + u) / scale, (y as f32 + v) / scale);
+            let at = |i: usize, j: usize| {
+                lattice[(c * SIDE + (y as usize + j) % SIDE) * SIDE + (x as usize + i) % SIDE]
+            };
+            let row = |j| at(0, j) + (at(1, j) - at(0, j)) * x.fract();
+            row(0) + (row(1) - row(0)) * y.fract()
+        };
+        127.5 + 42.0 * (octave(3.0) + octave(11.0) + octave(37.0))
     })
 }

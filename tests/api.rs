@@ -133,14 +133,14 @@ fn a_device_that_is_named_but_missing_is_an_error() {
 fn auto_moves_to_the_cpu_when_its_gpu_is_lost() {
     let frames = anywarp::Frame::from_rgb8(40, 30, &[90; 40 * 30 * 3]).unwrap();
     for adapter in adapters("losing a device") {
-        let (device, lose) = auto_with(adapter).unwrap().unwrap();
+        let (device, lose) = auto_with(adapter, &DeviceOptions::new().no_cache()).unwrap().unwrap();
         let estimator = anywarp::FlowEstimator::builtin(&device, 40, 30).unwrap();
         assert_eq!(estimator.device(), *adapter.info());
         lose();
         assert_eq!(estimator.estimate(&frames, &frames).unwrap().get(20, 15), Some([0.0, 0.0]));
         assert_eq!((estimator.device().backend, device.info().backend), (Backend::Cpu, Backend::Cpu));
 
-        let (device, lose) = auto_with(adapter).unwrap().unwrap();
+        let (device, lose) = auto_with(adapter, &DeviceOptions::new().no_cache()).unwrap().unwrap();
         lose();
         assert_eq!(device.info().backend, Backend::Cpu, "the self-check must notice");
     }

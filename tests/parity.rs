@@ -3,7 +3,7 @@
 mod support;
 
 use anywarp::Backend;
-use anywarp::internals::{Status, Target, Workload, seeded, stored};
+use anywarp::internals::{OPERATORS, Status, Target, Workload, seeded, stored};
 use support::{SUBJECTS, adapters, assert_all_ok, in_repository, say, test_data};
 
 /// `ANYWARP_EXPECT` lists, with commas, what must be present: a backend, or `backend:part of the driver`.
@@ -54,7 +54,7 @@ fn all_of_the_originals_results_are_reproduced() {
 #[test]
 #[ignore = "slow"]
 fn full_size_cases_match_the_reference() {
-    let cases: Vec<_> = Workload::all().iter().map(|workload| workload.case().unwrap()).collect();
+    let cases: Vec<_> = OPERATORS.map(|name| Workload::named(name).unwrap().case().unwrap()).into();
     assert_all_ok(SUBJECTS.iter().flat_map(|subject| cases.iter().flat_map(|case| subject.check(case))));
 }
 

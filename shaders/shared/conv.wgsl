@@ -1,18 +1,10 @@
 // The operands of a convolution, and the two ends of its GEMM. `op::conv::Gemm` has the terms.
 //
 // Domain:    rows are those of the grid.
-// Constants: KERNEL_H, KERNEL_W, PHASES_Y, PHASES_X. Without a residual, the host binds the bias in its place.
+// Constants: KERNEL_H, KERNEL_W, PHASES_Y, PHASES_X.
 // Matches:   `reference::layers::conv`.
 
 const TAPS = KERNEL_H * KERNEL_W;
-
-// `origin` is signed; wrapping arithmetic gives the right coordinates.
-struct Axis {
-    @align(16) origin: u32,
-    stride: u32,
-    dilation: u32,
-    crop: u32,
-}
 
 struct Params {
     piece: Piece,
@@ -34,9 +26,6 @@ struct Params {
 
 @group(0) @binding(1) var<storage, read> src: array<f32>;
 @group(0) @binding(2) var<storage, read> weight: array<vec4<f32>>;
-@group(0) @binding(3) var<storage, read> bias: array<f32>;
-@group(0) @binding(4) var<storage, read> residual: array<f32>;
-@group(0) @binding(5) var<storage, read_write> dst: array<f32>;
 
 // Taps that fall outside read element 0 and are masked.
 fn sample_step(s: Site, tile: u32, k: u32) -> vec4<f32> {
@@ -65,10 +54,7 @@ fn store_result(s: Site, tile: u32, result_in_tile: u32, sum: f32) {
         value += dst[i];
     }
     if p.piece.depth + p.piece.depths == p.weight.height {
-        value = activate(p.activation, value + bias[p.bias.base + channel]);
-        if p.has_residual != 0u {
-            value = activate(p.after, value + residual[at(p.residual, s.n, channel, y, x)]);
-        }
+        value = finish(value, s.n, channel, y, x);
     }
     dst[i] = value;
 }

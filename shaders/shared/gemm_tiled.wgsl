@@ -2,22 +2,50 @@
 //
 // Work:      a workgroup takes TILE_PIXELS pixels and TILE_QUADS * 4 results, STAGE steps of depth at a
 //            time. To stage, an invocation samples a run of RUN steps of one pixel. To multiply, it holds
-//            PIXELS pixels by OUTPUT_QUADS * 4 results; its pixels lie PIXEL_LANES apart, so that neighbours
-//            read and store neighbouring addresses.
-// Constants: TILE_PIXELS, TILE_QUADS, STAGE, PIXELS, OUTPUT_QUADS.
+//            blocks of 4 pixels by 4 results; its pixels lie PIXEL_LANES apart, so that neighbours read and
+//            store neighbouring addresses. The blocks are variables and not an array, so that they stay in
+//            registers whether or not a driver unrolls loops.
+// Constants: TILE_PIXELS, TILE_QUADS, STAGE; PIXEL_QUADS and RESULT_QUADS, an invocation's blocks, 1 or 2 each.
 // Hooks:     `grid_width()` and `staged_samples(site, tile, step, index in run)`.
 
-const PIXEL_LANES = TILE_PIXELS / PIXELS;
+const PIXEL_LANES = TILE_PIXELS / (4u * PIXEL_QUADS);
 const RUN = STAGE * TILE_PIXELS / THREADS;
 const STEP_WEIGHTS = 4u * TILE_QUADS;
 const_assert RUN * THREADS == STAGE * TILE_PIXELS && THREADS % TILE_PIXELS == 0u;
-const_assert THREADS * OUTPUT_QUADS == PIXEL_LANES * TILE_QUADS;
+const_assert THREADS * RESULT_QUADS == PIXEL_LANES * TILE_QUADS && RESULT_QUADS <= PIXEL_QUADS;
 
 var<workgroup> sample_tile: array<vec4<f32>, STAGE * TILE_PIXELS>;
 var<workgroup> weight_tile: array<vec4<f32>, STAGE * STEP_WEIGHTS>;
 
 fn tile_site(group: u32, pixel: u32) -> Site {
     return site_in(group, TILE_PIXELS, pixel, p.piece.rows, grid_width(), p.piece.channels);
+}
+
+fn staged_pixels(i: u32) -> mat4x4<f32> {
+    return mat4x4(sample_tile[i], sample_tile[i + PIXEL_LANES], sample_tile[i + 2u * PIXEL_LANES], sample_tile[i + 3u * PIXEL_LANES]);
+}
+
+fn staged_weights(i: u32) -> mat4x4<f32> {
+    return mat4x4(weight_tile[i], weight_tile[i + TILE_QUADS], weight_tile[i + 2u * TILE_QUADS], weight_tile[i + 3u * TILE_QUADS]);
+}
+
+// Columns of `sums` and `pixels` are pixels.
+fn accumulate_block(sums: mat4x4<f32>, weights: mat4x4<f32>, pixels: mat4x4<f32>) -> mat4x4<f32> {
+    return mat4x4(
+        accumulate(sums[0], weights, pixels[0]),
+        accumulate(sums[1], weights, pixels[1]),
+        accumulate(sums[2], weights, pixels[2]),
+        accumulate(sums[3], weights, pixels[3]),
+    );
+}
+
+// One of four, without an index that would need memory.
+fn pick(i: u32, a: vec4<f32>, b: vec4<f32>, c: vec4<f32>, d: vec4<f32>) -> vec4<f32> {
+    return select(select(a, b, i == 1u), select(c, d, i == 3u), i >= 2u);
+}
+
+fn column(block: mat4x4<f32>, i: u32) -> vec4<f32> {
+    return pick(i, block[0], block[1], block[2], block[3]);
 }
 
 @compute @workgroup_size(THREADS)
@@ -39,9 +67,13 @@ fn main(
     let s = tile_site(group, select(0u, sampled_pixel, tile_site(group, sampled_pixel).live));
     let run = lane / TILE_PIXELS * RUN;
     let pixel_lane = lane % PIXEL_LANES;
-    let first_quad = lane / PIXEL_LANES * OUTPUT_QUADS;
+    let first_quad = lane / PIXEL_LANES * RESULT_QUADS;
 
-    var sums: array<vec4<f32>, PIXELS * OUTPUT_QUADS>;
+    // By quad of pixels, and then of results.
+    var sums_00: mat4x4<f32>;
+    var sums_01: mat4x4<f32>;
+    var sums_10: mat4x4<f32>;
+    var sums_11: mat4x4<f32>;
     for (var stage = p.piece.depth; stage < end; stage += STAGE) {
         for (var r = 0u; r < RUN; r++) {
             let samples = staged_samples(s, tile, min(stage + run + r, end - 1u), r);
@@ -58,31 +90,31 @@ fn main(
         workgroupBarrier();
 
         for (var k = 0u; k < STAGE; k++) {
-            var samples: array<vec4<f32>, PIXELS>;
-            for (var i = 0u; i < PIXELS; i++) {
-                samples[i] = sample_tile[k * TILE_PIXELS + i * PIXEL_LANES + pixel_lane];
-            }
-            for (var q = 0u; q < OUTPUT_QUADS; q++) {
-                let w = k * STEP_WEIGHTS + first_quad + q;
-                let block = mat4x4(
-                    weight_tile[w],
-                    weight_tile[w + TILE_QUADS],
-                    weight_tile[w + 2u * TILE_QUADS],
-                    weight_tile[w + 3u * TILE_QUADS],
-                );
-                for (var i = 0u; i < PIXELS; i++) {
-                    sums[q * PIXELS + i] = accumulate(sums[q * PIXELS + i], block, samples[i]);
+            let first_pixel = k * TILE_PIXELS + pixel_lane;
+            let first_weight = k * STEP_WEIGHTS + first_quad;
+            let pixels = staged_pixels(first_pixel);
+            let weights = staged_weights(first_weight);
+            sums_00 = accumulate_block(sums_00, weights, pixels);
+            if PIXEL_QUADS == 2u {
+                let more_pixels = staged_pixels(first_pixel + 4u * PIXEL_LANES);
+                sums_10 = accumulate_block(sums_10, weights, more_pixels);
+                if RESULT_QUADS == 2u {
+                    let more_weights = staged_weights(first_weight + 1u);
+                    sums_01 = accumulate_block(sums_01, more_weights, pixels);
+                    sums_11 = accumulate_block(sums_11, more_weights, more_pixels);
                 }
             }
         }
         workgroupBarrier();
     }
 
-    for (var i = 0u; i < PIXELS; i++) {
+    for (var i = 0u; i < 4u * PIXEL_QUADS; i++) {
         let out = tile_site(group, i * PIXEL_LANES + pixel_lane);
-        for (var q = 0u; q < OUTPUT_QUADS; q++) {
+        for (var q = 0u; q < RESULT_QUADS; q++) {
+            let j = i % 4u;
+            let sums = pick(i / 4u * 2u + q, column(sums_00, j), column(sums_01, j), column(sums_10, j), column(sums_11, j));
             if out.live {
-                store_quad(out, tile, first_quad + q, sums[q * PIXELS + i]);
+                store_quad(out, tile, first_quad + q, sums);
             }
         }
     }

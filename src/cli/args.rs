@@ -1,9 +1,11 @@
 //! The command line's grammar and help.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anywarp::internals::Format;
+use anywarp::internals::{Format, MODELS, OPERATORS};
 use anywarp::{Backend, DeviceOptions};
+use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::model::Model;
@@ -34,6 +36,10 @@ pub enum Command {
     Devices(Compute),
     /// Check every operator and kernel variant on every device
     Parity(Parity),
+    /// Time the operators and whole models on every device
+    Bench(Bench),
+    /// Find the fastest kernels for a model and a size on this machine, and remember them
+    Tune(Tune),
 }
 
 #[derive(Args)]
@@ -60,6 +66,9 @@ pub struct Flow {
     /// The motion that gets full colour [default: a picture's largest; for a video, measured on a sample]
     #[arg(long, value_name = "PIXELS", value_parser = positive)]
     pub max_flow: Option<f64>,
+    /// Run the pair once more, and print the time of each layer
+    #[arg(long, requires = "second")]
+    pub profile: bool,
     #[command(flatten)]
     pub sequence: Sequence,
     #[command(flatten)]
@@ -128,6 +137,53 @@ pub struct Parity {
     pub compute: Compute,
 }
 
+#[derive(Args)]
+#[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+pub struct Bench {
+    #[command(subcommand)]
+    pub command: Option<BenchCommand>,
+    /// A case to run. May be repeated [default: all, or with --weights only that model]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true, value_parser = case_names())]
+    pub case: Vec<String>,
+    /// The size of the models' frames, such as 1920x1080 [default: each case's own]
+    #[arg(long, value_name = "WxH", value_parser = size)]
+    pub size: Option<[usize; 2]>,
+    /// How long to time each case. Each runs at least three times
+    #[arg(long, value_name = "S", default_value = "1", value_parser = seconds)]
+    pub seconds: Duration,
+    /// Also write the results as one page with charts
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
+    #[command(flatten)]
+    pub model: Model,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Subcommand)]
+pub enum BenchCommand {
+    /// Compare two results of `anywarp bench --json`
+    Compare {
+        /// The earlier run, or the first machine
+        #[arg(value_name = "A.json")]
+        first: PathBuf,
+        /// The one to hold against it
+        #[arg(value_name = "B.json")]
+        second: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct Tune {
+    /// The size of the frames, such as 1920x1080
+    #[arg(long, value_name = "WxH", value_parser = size)]
+    pub size: [usize; 2],
+    #[command(flatten)]
+    pub model: Model,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
 /// The flags of every command that computes.
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
@@ -147,6 +203,14 @@ pub struct Compute {
     /// Refuse a job that needs more, such as 512M or 4G [default: 3/4 of the machine's]
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     max_memory: Option<u64>,
+
+    /// Where `tune` keeps its results [default: anywarp in the user's cache folder] [env: ANYWARP_CACHE_DIR]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+
+    /// Run the default kernels, whatever `tune` has found
+    #[arg(long, conflicts_with = "cache_dir")]
+    no_cache: bool,
 }
 
 impl Compute {
@@ -161,7 +225,12 @@ impl Compute {
         if let Some(bytes) = self.max_memory {
             options = options.max_memory(bytes);
         }
-        Ok(options)
+        let variable = std::env::var_os("ANYWARP_CACHE_DIR").filter(|folder| !folder.is_empty());
+        Ok(match self.cache_dir.clone().or(variable.map(PathBuf::from)) {
+            _ if self.no_cache => options.no_cache(),
+            Some(folder) => options.cache_dir(folder),
+            None => options,
+        })
     }
 }
 
@@ -172,6 +241,24 @@ fn backend(text: &str) -> anywarp::Result<anywarp::Result<Backend>> {
         Err(error) if error.kind() == anywarp::ErrorKind::InvalidInput => Err(error),
         parsed => Ok(parsed),
     }
+}
+
+fn case_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(
+        OPERATORS.into_iter().chain(MODELS.map(|(name, ..)| name)).chain(["operators", "models"]),
+    )
+}
+
+fn size(text: &str) -> Result<[usize; 2], &'static str> {
+    let side = |text: &str| text.trim().parse().ok().filter(|&side| side > 0);
+    let sides =
+        text.split_once(['x', 'X', '×', '*']).and_then(|(width, height)| Some([side(width)?, side(height)?]));
+    sides.ok_or("give a width and a height, such as 1920x1080")
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=3600.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0 to 3600, such as 0.5")
 }
 
 /// A number, or a fraction such as ffprobe's 30000/1001.

@@ -11,7 +11,7 @@ pub fn run(args: &Eval, json: bool) -> Outcome {
     let options = args.compute.options()?;
     let dataset = Dataset::open(&args.estimate)?;
     let model = args.model.load(&options)?;
-    let bar = progress(dataset.name, dataset.pairs());
+    let bar = progress(dataset.name, dataset.pairs(), "pairs");
     let Score { device, scenes, passes, total } =
         dataset.evaluate(|width, height| model.estimator(width, height), move || bar.inc(1))?;
 

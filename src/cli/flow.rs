@@ -1,15 +1,18 @@
 //! `anywarp flow`.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Instant;
 
-use anywarp::internals::{Product, Request, Sequence, SequenceOptions, open_pair};
+use anywarp::internals::{
+    Layer, Product, Profile, Request, Sequence, SequenceOptions, figure, open_pair, profile,
+};
 use anywarp::{DeviceInfo, DeviceOptions, FlowEstimator};
 use serde_json::{Value, json};
 
 use crate::args::Flow;
 use crate::model::Loaded;
-use crate::terminal::{print, progress};
+use crate::terminal::{print, progress, table};
 use crate::{Outcome, interrupt};
 
 pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
@@ -22,13 +25,20 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
     let ((model, estimator), setup_ms) = timed(|| set_up(args, &options, width, height))?;
     let (products, run_ms) = timed(|| request.compute(&model.device, &estimator, frames.each_ref()))?;
     let (name, device) = (model.model.name(), estimator.device());
+    let layers =
+        args.profile.then(|| profile(&estimator, request.directed(frames.each_ref()))).transpose()?;
     // Encoding needs memory too.
     drop((estimator, model, frames));
     outputs.write_products(&products, args.max_flow)?;
 
     if json {
-        return print(report(&name, &device, width, height, setup_ms, run_ms));
+        let mut report = report(&name, &device, width, height, setup_ms, run_ms);
+        if let Some(layers) = layers {
+            report["profile"] = json!(layers);
+        }
+        return print(report);
     }
+    layers.map_or(Ok(()), |layers| print(describe(&layers)))?;
     print(format_args!(
         "{width}x{height} by {name} on {device}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up"
     ))
@@ -44,9 +54,9 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
 
     let ((model, estimator), setup_ms) = timed(|| set_up(args, &options, width, height))?;
     let ((max_flow, pairs), run_ms) = timed(|| {
-        let bar = progress("colour scale", sequence.samples());
+        let bar = progress("colour scale", sequence.samples(), "pairs");
         let max_flow = sequence.colour_scale(&estimator, move || bar.inc(1))?;
-        let bar = progress("flow", sequence.remaining());
+        let bar = progress("flow", sequence.remaining(), "pairs");
         Ok((max_flow, sequence.run(&model.device, &estimator, max_flow, move || bar.inc(1))?))
     })?;
     let (name, device) = (model.model.name(), estimator.device());
@@ -69,6 +79,31 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
         line += &format!("; full colour at {max_flow} px");
     }
     print(line)
+}
+
+/// Each layer in order, and then each operator by its time.
+fn describe(Profile { transfer_ms, layers }: &Profile) -> String {
+    let total: f64 = layers.iter().map(|layer| layer.ms).sum();
+    let share = |ms: f64| format!("{:.1}%", 100.0 * ms / total);
+    let rows = layers.iter().map(|Layer { name, variant, shape, calls, ms, gflop, gb, .. }| {
+        let shape = shape[1..].iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+        let [gflops, gbps] = [gflop, gb].map(|amount| figure(1e3 * amount / ms.max(1e-6)));
+        [name.clone(), variant.clone(), shape, calls.to_string(), figure(*ms), share(*ms), gflops, gbps]
+    });
+    let mut ops: BTreeMap<&str, f64> = BTreeMap::new();
+    layers.iter().for_each(|layer| *ops.entry(layer.op).or_default() += layer.ms);
+    let mut ops: Vec<_> = ops.into_iter().collect();
+    ops.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let transfer = transfer_ms.map_or(String::new(), |ms| format!(", and {} ms in transfers", figure(ms)));
+    format!(
+        "{}\n\n{}\n\n{} ms in layers{transfer}",
+        table(["layer", "variant", "output", "calls", "ms", "share", "GFLOP/s", "GB/s"], rows),
+        table(
+            ["operator", "ms", "share"],
+            ops.into_iter().map(|(op, ms)| [op.into(), figure(ms), share(ms)])
+        ),
+        figure(total),
+    )
 }
 
 fn request(args: &Flow) -> Request {

@@ -1,6 +1,7 @@
 //! The `anywarp` command: arguments in, results out. `docs/command-line.md` is its manual.
 
 mod args;
+mod bench;
 mod dataset;
 mod devices;
 mod files;
@@ -9,6 +10,7 @@ mod interrupt;
 mod model;
 mod parity;
 mod terminal;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -16,7 +18,7 @@ use anywarp::internals::is_frame_name;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
-use args::{Cli, Command};
+use args::{BenchCommand, Cli, Command};
 
 /// Why a command failed, as the user should read it.
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -44,6 +46,11 @@ fn main() -> ExitCode {
         Command::Convert(convert) => files::convert(convert, cli.json),
         Command::Devices(compute) => devices::run(compute, cli.json),
         Command::Parity(parity) => parity::run(parity, cli.json),
+        Command::Bench(bench) => match &bench.command {
+            Some(BenchCommand::Compare { first, second }) => bench::compare(first, second, cli.json),
+            None => bench::run(bench, cli.json),
+        },
+        Command::Tune(tune) => tune::run(tune, cli.json),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

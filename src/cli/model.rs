@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use anywarp::internals::Workload;
 use anywarp::{Device, DeviceOptions, FlowEstimator, FlowModel, FlowOptions, Result};
 use clap::Args;
 
@@ -35,13 +36,29 @@ pub struct Loaded {
 }
 
 impl Model {
-    pub fn load(&self, device: &DeviceOptions) -> Result<Loaded> {
+    fn open(&self) -> Result<(FlowModel, FlowOptions)> {
         let model = self.weights.as_ref().map_or(Ok(FlowModel::builtin()), FlowModel::open)?;
-        let mut options = FlowOptions::new().scale(self.scale.unwrap_or(1.0));
+        let mut options = self.scaled();
         if let Some(iterations) = self.iterations {
             options = options.iterations(iterations.into());
         }
+        Ok((model, options))
+    }
+
+    pub fn load(&self, device: &DeviceOptions) -> Result<Loaded> {
+        let (model, options) = self.open()?;
         Ok(Loaded { device: Device::open(device)?, model, options })
+    }
+
+    /// The model on generated frames of this width and height.
+    pub fn workload(&self, size: [usize; 2]) -> Result<Workload> {
+        let (model, options) = self.open()?;
+        Workload::flow(&model, size, &options)
+    }
+
+    /// For a model with generated weights.
+    pub fn scaled(&self) -> FlowOptions {
+        FlowOptions::new().scale(self.scale.unwrap_or(1.0))
     }
 }
 

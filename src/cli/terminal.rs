@@ -46,13 +46,14 @@ pub fn show_warnings() {
     }
 }
 
-/// A bar that counts pairs on standard error, if that is a terminal. Dropping it clears it.
-pub fn progress(message: &'static str, pairs: usize) -> ProgressBar {
-    if pairs == 0 {
+/// A bar that counts `units` on standard error, if that is a terminal. Dropping it clears it.
+pub fn progress(message: &'static str, count: usize, units: &str) -> ProgressBar {
+    if count == 0 {
         return ProgressBar::hidden();
     }
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len} pairs, {eta} left");
-    let bar = ProgressBar::new(pairs as u64)
+    let style =
+        ProgressStyle::with_template(&["{msg} {wide_bar} {pos}/{len} ", units, ", {eta} left"].concat());
+    let bar = ProgressBar::new(count as u64)
         .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
         .with_finish(ProgressFinish::AndClear);
     bar.set_message(message);

@@ -7,7 +7,9 @@ use crate::backend::Engine;
 use crate::backend::info::DeviceInfo;
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::graph::choice::Choice;
 use crate::op::Op;
+use crate::profile::Profile;
 
 pub(crate) struct Job {
     pub graph: Graph,
@@ -26,6 +28,12 @@ impl Job {
     /// The device that it is on now.
     pub fn device(&self) -> DeviceInfo {
         self.placed().engine.info().clone()
+    }
+
+    pub fn profile(&self, inputs: &[&[f32]]) -> Result<Profile> {
+        let Placed { engine, plan, variants } = &*self.placed();
+        let timing = plan.measure(inputs, &mut vec![Vec::new(); self.graph.outputs.len()], true)?;
+        Ok(Profile::new(&self.graph, engine.as_ref(), Choice::Tuned(variants), &timing))
     }
 
     pub(super) fn run(&self, ladder: &Ladder, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {

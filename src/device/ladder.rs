@@ -1,5 +1,6 @@
 //! The devices that a job may run on, best first, and the way down when one fails.
 
+use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,8 +10,12 @@ use crate::backend::info::{DeviceInfo, DeviceKind};
 use crate::backend::{Compile, Engine, Plan};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
+use crate::graph::choice::{Choice, Tuned};
 use crate::op::Cost;
 use crate::parity::self_check;
+use crate::tuning::cache::Cache;
+use crate::tuning::search;
+use crate::workload::Workload;
 
 /// A device, and how to open it.
 pub(crate) type Rung = (DeviceInfo, Box<dyn FnOnce() -> Result<Arc<dyn Engine>> + Send>);
@@ -22,6 +27,7 @@ pub(crate) struct Ladder {
     above: Mutex<Option<Gpus>>,
     threads: usize,
     budget: u64,
+    tuning: Cache,
 }
 
 #[derive(Default)]
@@ -34,32 +40,36 @@ struct Gpus {
 pub(super) struct Placed {
     pub engine: Arc<dyn Engine>,
     pub plan: Box<dyn Plan>,
+    pub variants: Tuned,
 }
 
 impl Ladder {
     pub fn open(options: &DeviceOptions) -> Result<Self> {
         let cpu = Cpu::open(options.threads)?;
-        let threads = cpu.threads();
+        let threads = cpu.threads().unwrap_or(1);
+        let ladder =
+            |floor, above| Self { threads, above: Mutex::new(above), ..Self::of(floor, Vec::new(), options) };
         if options.is_automatic() {
-            return Ok(Self {
-                floor: Arc::new(cpu),
-                above: Mutex::new(None),
-                threads,
-                budget: options.budget(),
-            });
+            return Ok(ladder(Arc::new(cpu), None));
         }
         let found = survey::matching(options)?.swap_remove(0);
         let floor = match found.adapter {
             Some(_) => found.open(options).and_then(checked).map_err(|error| error.within(&found.info))?,
             None => Arc::new(cpu),
         };
-        Ok(Self { floor, above: Mutex::new(Some(Gpus::default())), threads, budget: options.budget() })
+        Ok(ladder(floor, Some(Gpus::default())))
     }
 
-    /// A ladder of given devices, for tests.
-    pub fn of(floor: Arc<dyn Engine>, above: Vec<Rung>) -> Self {
+    /// A ladder of given devices.
+    pub fn of(floor: Arc<dyn Engine>, above: Vec<Rung>, options: &DeviceOptions) -> Self {
         let above = Mutex::new(Some(Gpus { trusted: Vec::new(), untried: above.into() }));
-        Self { floor, above, threads: 1, budget: u64::MAX }
+        Self {
+            floor,
+            above,
+            threads: 1,
+            budget: options.budget(),
+            tuning: Cache::new(options.cache_folder()),
+        }
     }
 
     /// The best device that passes its self-check and is not among `passed_over`.
@@ -85,6 +95,36 @@ impl Ladder {
         }
     }
 
+    /// The device for a whole network: the best, unless tuning found the CPU faster.
+    pub(super) fn for_network(&self, graph: &Graph) -> Arc<dyn Engine> {
+        let best = self.best(&[]);
+        let speed =
+            |engine: &Arc<dyn Engine>| Some(self.tuning.find(engine.as_ref(), graph)?.flops_per_second);
+        let is_slower = || Some(speed(&self.floor)? > speed(&best)?);
+        if Arc::ptr_eq(&best, &self.floor) || is_slower() != Some(true) {
+            return best;
+        }
+        log::info!("passing over {}: tuning found the CPU faster", best.info());
+        self.floor.clone()
+    }
+
+    /// Tunes the best device and the bottom one, where the cache has nothing for them.
+    pub(super) fn tune(&self, graph: &Graph, workload: impl Fn() -> Result<Workload>) -> Result<()> {
+        let (mut engines, workload) = (vec![self.best(&[]), self.floor.clone()], LazyCell::new(workload));
+        engines.dedup_by(|a, b| Arc::ptr_eq(a, b));
+        for engine in engines.iter().filter(|engine| self.tuning.find(engine.as_ref(), graph).is_none()) {
+            match search(engine.as_ref(), workload.as_ref().map_err(Error::clone)?, self.budget, &|_, _| ()) {
+                Err(error) => self.step_down(engine, error)?,
+                Ok((entry, _)) => {
+                    if let Err(error) = self.tuning.store(engine.as_ref(), graph, entry) {
+                        log::warn!("the tuning will not be remembered: {}", error.cause());
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     /// The device for one operator whose operands are in host memory.
     pub(super) fn for_host_data(&self, cost: Cost) -> Arc<dyn Engine> {
         let best = gpu_pays(cost, DeviceKind::Discrete, self.threads).then(|| self.best(&[]));
@@ -96,8 +136,10 @@ impl Ladder {
     pub(super) fn place(&self, graph: &Graph, mut engine: Arc<dyn Engine>) -> Result<Placed> {
         let mut passed_over = Vec::new();
         loop {
-            match engine.compile(graph, &Compile { variant: None, poison: false, budget: self.budget }) {
-                Ok(plan) => return Ok(Placed { engine, plan }),
+            let variants =
+                self.tuning.find(engine.as_ref(), graph).map(|entry| entry.variants).unwrap_or_default();
+            match engine.compile(graph, &Compile::new(Choice::Tuned(&variants), self.budget)) {
+                Ok(plan) => return Ok(Placed { engine, plan, variants }),
                 Err(error) => self.step_down(&engine, error)?,
             }
             passed_over.push(engine);

@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::op::Op;
 use crate::tensor::{Tensor, TensorView};
+use crate::workload::Workload;
 use job::Cache;
 pub(crate) use job::Job;
 use ladder::Ladder;
@@ -87,7 +88,12 @@ impl Device {
 
     /// Compiles a whole network for the best device.
     pub(crate) fn prepare(&self, graph: Graph) -> Result<Job> {
-        Job::new(&self.0.ladder, graph, self.0.ladder.best(&[]))
+        let engine = self.0.ladder.for_network(&graph);
+        Job::new(&self.0.ladder, graph, engine)
+    }
+
+    pub(crate) fn tune(&self, graph: &Graph, workload: impl Fn() -> Result<Workload>) -> Result<()> {
+        self.0.ladder.tune(graph, workload)
     }
 
     pub(crate) fn run(&self, job: &Job, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {

@@ -1,5 +1,7 @@
 //! What a caller may say about the device to open.
 
+use std::path::PathBuf;
+
 use crate::backend::info::Backend;
 use crate::error::Result;
 
@@ -18,16 +20,25 @@ pub struct DeviceOptions {
     pub(crate) device: Option<String>,
     pub(crate) threads: Option<usize>,
     pub(crate) max_memory: Option<u64>,
+    pub(crate) cache: CacheFolder,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) enum CacheFolder {
+    #[default]
+    Users,
+    At(PathBuf),
+    Off,
 }
 
 impl DeviceOptions {
-    /// [`Backend::Auto`], with the default threads and memory budget. The environment is not read.
+    /// [`Backend::Auto`], with the default threads, memory budget and cache folder. No `ANYWARP_` variable is read.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Takes the backend from `ANYWARP_BACKEND` and the device from `ANYWARP_DEVICE`, where they are set
-    /// and not empty.
+    /// Takes the backend from `ANYWARP_BACKEND`, the device from `ANYWARP_DEVICE` and the cache folder from
+    /// `ANYWARP_CACHE_DIR`, where they are set and not empty.
     ///
     /// # Errors
     ///
@@ -35,7 +46,9 @@ impl DeviceOptions {
     pub fn from_env() -> Result<Self> {
         let backend = variable("ANYWARP_BACKEND").map(|name| name.parse::<Backend>()).transpose();
         let backend = backend.map_err(|error| error.within("ANYWARP_BACKEND"))?.unwrap_or_default();
-        Ok(Self { backend, device: variable("ANYWARP_DEVICE"), ..Self::default() })
+        let folder = std::env::var_os("ANYWARP_CACHE_DIR").filter(|folder| !folder.is_empty());
+        let cache = folder.map_or(CacheFolder::Users, |folder| CacheFolder::At(folder.into()));
+        Ok(Self { backend, device: variable("ANYWARP_DEVICE"), cache, ..Self::default() })
     }
 
     /// Any backend but [`Backend::Auto`] is a demand: if it does not work, that is an error.
@@ -62,6 +75,27 @@ impl DeviceOptions {
     #[must_use]
     pub fn max_memory(self, bytes: u64) -> Self {
         Self { max_memory: Some(bytes), ..self }
+    }
+
+    /// Where the results of [tuning](crate::FlowOptions::tune) are kept. The default is `anywarp` in the user's cache
+    /// folder. Only tuning writes there, and processes may share it.
+    #[must_use]
+    pub fn cache_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { cache: CacheFolder::At(folder.into()), ..self }
+    }
+
+    /// Neither reads nor writes a cache folder. What is tuned then lasts as long as the device.
+    #[must_use]
+    pub fn no_cache(self) -> Self {
+        Self { cache: CacheFolder::Off, ..self }
+    }
+
+    pub(crate) fn cache_folder(&self) -> Option<PathBuf> {
+        match &self.cache {
+            CacheFolder::Users => Some(dirs::cache_dir()?.join("anywarp")),
+            CacheFolder::At(folder) => Some(folder.clone()),
+            CacheFolder::Off => None,
+        }
     }
 
     /// Whether the caller left the choice, and so any fallback, to us.

@@ -9,29 +9,43 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::io::{FlowField, Frame, Size};
 use crate::models::Settings;
+use crate::profile::Profile;
+use crate::workload::Workload;
 
 /// How a [`FlowEstimator`] runs its model.
 #[derive(Clone, Debug)]
-pub struct FlowOptions(Settings);
+pub struct FlowOptions {
+    pub(crate) settings: Settings,
+    tune: bool,
+}
 
 impl FlowOptions {
     /// Full resolution, and the model's own number of iterations.
     pub fn new() -> Self {
-        Self(Settings { iterations: None, scale: 1.0 })
+        Self { settings: Settings { iterations: None, scale: 1.0 }, tune: false }
     }
 
     /// RAFT's updates, from 1 to 256; other models have none. The default is that of the checkpoint's origin:
     /// 20 for the authors', and 12 for torchvision's.
     #[must_use]
     pub fn iterations(self, iterations: usize) -> Self {
-        Self(Settings { iterations: Some(iterations), ..self.0 })
+        Self { settings: Settings { iterations: Some(iterations), ..self.settings }, ..self }
     }
 
     /// Computes on frames shrunk by this factor, above 0 and at most 1. The flow still has the frames' own
     /// size, and is in their pixels. Time and memory fall with the factor's square.
     #[must_use]
     pub fn scale(self, scale: f64) -> Self {
-        Self(Settings { scale, ..self.0 })
+        Self { settings: Settings { scale, ..self.settings }, ..self }
+    }
+
+    /// Tunes the model for the frames' size when the estimator is made, unless the device's
+    /// [cache](crate::DeviceOptions::cache_dir) already has that. It times each layer's kernel variants, and under
+    /// [`Backend::Auto`](crate::Backend::Auto) both the GPU and the CPU, which takes as long as some dozens of pairs.
+    /// What the cache has is used with or without this option.
+    #[must_use]
+    pub fn tune(self, tune: bool) -> Self {
+        Self { tune, ..self }
     }
 }
 
@@ -76,7 +90,13 @@ impl FlowEstimator {
         height: usize,
         options: &FlowOptions,
     ) -> Result<Self> {
-        let estimator = Self::of(device, width, height, |size| model.0.graph(size, &options.0));
+        let estimator = Self::of(device, width, height, |size| {
+            let graph = model.0.graph(size, &options.settings)?;
+            if options.tune {
+                device.tune(&graph, || Workload::flow(model, [width, height], options))?;
+            }
+            Ok(graph)
+        });
         estimator.map_err(|error| match error.kind() {
             ErrorKind::OutOfMemory => {
                 error.with_help("compute at a lower resolution (--scale), or raise the budget (--max-memory)")
@@ -149,6 +169,11 @@ impl FlowEstimator {
         }
         Ok((FlowField::from_planes(self.size.width, self.size.height, &flow), outputs))
     }
+}
+
+/// Runs an estimator once more, on frames that it has accepted, and times each layer.
+pub fn profile(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Profile> {
+    estimator.job.profile(&frames.map(Frame::planes))
 }
 
 impl fmt::Debug for FlowEstimator {

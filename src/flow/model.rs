@@ -21,7 +21,7 @@ use crate::models::Model;
 /// # Ok::<(), anywarp::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct FlowModel(pub(super) Model);
+pub struct FlowModel(pub(crate) Model);
 
 impl FlowModel {
     /// The estimator that needs no weights. Its exact numbers may improve between releases.

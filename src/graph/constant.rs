@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::ValueInfo;
+use super::{Graph, Value, ValueInfo};
 use crate::error::Result;
 use crate::op::layout::Layout;
 
@@ -13,9 +13,12 @@ type Load = dyn Fn() -> Result<Vec<f32>> + Send + Sync;
 /// A constant's name, its layout, and the device that holds it.
 type Key = (String, Layout, u64);
 
+/// Each has its own lock, so that different constants load side by side.
+type Slot = Mutex<Option<Arc<dyn Any + Send + Sync>>>;
+
 /// One model's constants, as each device holds them. Only those forms stay in memory.
 #[derive(Clone, Default)]
-pub(crate) struct Store(Arc<Mutex<HashMap<Key, Arc<dyn Any + Send + Sync>>>>);
+pub(crate) struct Store(Arc<Mutex<HashMap<Key, Arc<Slot>>>>);
 
 /// A recipe for a row-major tensor. Within a [`Store`], equal names mean equal values.
 #[derive(Clone)]
@@ -40,6 +43,16 @@ impl Constant {
         (self.load)()
     }
 
+    /// The same values in another order, which `name` tells from this one.
+    pub fn reordered(
+        &self,
+        name: &str,
+        reorder: impl Fn(&[f32]) -> Vec<f32> + Send + Sync + 'static,
+    ) -> Self {
+        let load = self.load.clone();
+        self.store.constant(format!("({} {name})", self.name), move || Ok(reorder(&load()?)))
+    }
+
     /// Each value combined with one of `other`'s, which `pick` finds from the value's index.
     pub fn combine(
         &self,
@@ -60,24 +73,55 @@ impl Constant {
     }
 }
 
+impl Graph {
+    /// The same, with its constants in a store of their own.
+    pub fn detached(&self) -> Self {
+        let (mut graph, store) = (self.clone(), Store::default());
+        graph
+            .values
+            .iter_mut()
+            .flat_map(|info| &mut info.constant)
+            .for_each(|constant| constant.store = store.clone());
+        graph
+    }
+
+    /// A constant vector of zeros, kept where the constant `beside` is.
+    pub fn zeros(&mut self, length: usize, beside: Value) -> Value {
+        let store = &self.values[beside.0].recipe().store;
+        self.constant(&[length], store.constant(format!("{length} zeros"), move || Ok(vec![0.0; length])))
+    }
+}
+
 impl ValueInfo {
-    /// What `place` makes of a constant's values in this layout. It is called once for each `device`.
+    pub fn recipe(&self) -> &Constant {
+        self.constant.as_ref().expect("only constants are asked")
+    }
+
+    /// Writes a constant's values, in this layout, over zeros.
+    pub fn fill(&self, zeros: &mut [f32]) -> Result<()> {
+        let values = self.recipe().load()?;
+        match self.layout {
+            Layout::Packed(packing) => packing.pack(&self.shape, &values, zeros),
+            _ => zeros.copy_from_slice(&values),
+        }
+        Ok(())
+    }
+
+    /// A constant as `device` holds it in this layout. `place` is called only the first time.
     pub fn on_device<T: Send + Sync + 'static>(
         &self,
         device: u64,
-        place: impl FnOnce(Vec<f32>) -> Result<T>,
+        place: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
-        let constant = self.constant.as_ref().expect("only constants are placed");
-        let mut held = constant.store.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let key = (constant.name.clone(), self.layout, device);
-        if let Some(Ok(placed)) = held.get(&key).cloned().map(Arc::downcast) {
+        let Constant { name, store, .. } = self.recipe();
+        let key = (name.clone(), self.layout, device);
+        let slot = store.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+        let mut held = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(Ok(placed)) = held.clone().map(Arc::downcast) {
             return Ok(placed);
         }
-        let placed = Arc::new(place(match self.layout {
-            Layout::Packed(packing) => packing.pack(&self.shape, &constant.load()?),
-            _ => constant.load()?,
-        })?);
-        held.insert(key, placed.clone());
+        let placed = Arc::new(place()?);
+        *held = Some(placed.clone());
         Ok(placed)
     }
 }

@@ -29,7 +29,7 @@ impl Graph {
             // A merged node takes the later place, where its residual is ready.
             let merged = fused.map(|(position, (op, inputs))| {
                 self.nodes.remove(position);
-                Node { op, inputs, outputs: node.outputs.clone() }
+                Node { op, inputs, ..node.clone() }
             });
             self.nodes.push(merged.unwrap_or(node));
         }

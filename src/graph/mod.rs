@@ -1,5 +1,6 @@
 //! A computation with static shapes, as a list of nodes in the order that they run.
 
+pub(crate) mod choice;
 pub(crate) mod constant;
 mod fuse;
 mod layers;
@@ -37,6 +38,8 @@ pub(crate) struct Node {
     pub op: Op,
     pub inputs: Vec<Value>,
     pub outputs: Vec<Value>,
+    /// The node of the [optimised](Graph::optimised) graph that it is, or that a backend made it for.
+    pub layer: usize,
 }
 
 /// A graph is valid by construction: adding a node checks its parameters and shapes.
@@ -92,7 +95,7 @@ impl Graph {
         }
         let outputs: Vec<Value> =
             shapes.into_iter().map(|shape| self.value(shape, Layout::RowMajor)).collect();
-        self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone() });
+        self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone(), layer: 0 });
         Ok(outputs)
     }
 
@@ -120,5 +123,10 @@ impl Graph {
 
     pub fn cost(&self, node: &Node) -> Cost {
         node.op.cost(&self.shapes(&node.inputs), &self.shapes(&node.outputs))
+    }
+
+    pub fn total_cost(&self) -> Cost {
+        let add = |a: Cost, b: Cost| Cost { flops: a.flops + b.flops, bytes: a.bytes + b.bytes };
+        self.nodes.iter().map(|node| self.cost(node)).fold(Cost::default(), add)
     }
 }

@@ -11,6 +11,7 @@ impl Graph {
         graph.prune();
         graph.fuse();
         graph.make_views();
+        graph.nodes.iter_mut().enumerate().for_each(|(layer, node)| node.layer = layer);
         graph
     }
 
@@ -48,6 +49,7 @@ impl Graph {
                             op: Op::Repack(layout),
                             inputs: vec![source],
                             outputs: vec![value],
+                            layer: node.layer,
                         }),
                     }
                     repacked.push(((source, layout), value));

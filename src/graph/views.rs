@@ -54,7 +54,7 @@ impl Graph {
                 view
             });
             let op = Op::Pointwise(Pointwise { function: Function::Copy, activation: Activation::None });
-            self.nodes.push(Node { op, inputs: vec![from], outputs: vec![to] });
+            self.nodes.push(Node { op, inputs: vec![from], outputs: vec![to], layer: 0 });
         }
     }
 

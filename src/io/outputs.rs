@@ -86,7 +86,7 @@ impl PictureOutput {
     }
 
     pub(super) fn write_samples(self, size: Size, samples: &[u8], kind: ExtendedColorType) -> Result<()> {
-        self.0.commit(self.0.stage(|out| png::write(size, samples, kind, out))?)
+        self.0.write(|out| png::write(size, samples, kind, out))
     }
 }
 

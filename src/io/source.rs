@@ -15,7 +15,7 @@ const MAX_FILE_BYTES: u64 = 1 << 32;
 
 /// A format, as told by a file's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Content {
+pub(crate) enum Content {
     Png,
     Jpeg,
     Pnm,
@@ -68,10 +68,10 @@ impl Content {
 }
 
 /// Turns all of a file's bytes into a value.
-pub(super) type Parser<T> = fn(Vec<u8>) -> Result<T>;
+pub(crate) type Parser<T> = fn(Vec<u8>) -> Result<T>;
 
 /// Reads a file with the parser that `choose` picks for its content. Every error names the file.
-pub(super) fn parse<T>(path: &Path, choose: fn(Content) -> Result<Parser<T>>) -> Result<T> {
+pub(crate) fn parse<T>(path: &Path, choose: fn(Content) -> Result<Parser<T>>) -> Result<T> {
     let read = || {
         if path.is_dir() {
             let error = Error::new(ErrorKind::Io, "this is a directory, not a file");

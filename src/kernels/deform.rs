@@ -77,13 +77,7 @@ impl Kernel for Sample {
     }
 }
 
-const TILES: &[Tile] = &[
-    Tile::tiled("tiled-64x64", 64, 64, 8),
-    Tile::tiled("tiled-64x64-short", 64, 64, 4),
-    Tile::tiled("tiled-32x128", 32, 128, 4),
-    Tile::direct("register-32", 32, 1),
-    Tile::direct("direct", 4, 1),
-];
+const TILES: &[Tile] = &[Tile::direct("register-32", 32, 1), Tile::direct("direct", 4, 1)];
 
 struct Convolve {
     geometry: Convolution,
@@ -102,7 +96,7 @@ pub(super) fn convolutions(geometry: Convolution, target: &Target) -> Vec<Box<dy
         _ => "tiled-64x64",
     };
     let filter = |tile| Filter { blocks: Blocks { segment, lanes: 4 }, groups: geometry.groups, tile };
-    Tile::ordered(TILES, default, target)
+    Tile::ordered([Tile::TILED, TILES].concat(), default, target)
         .into_iter()
         .map(|tile| Box::new(Convolve { geometry, tile, filter: filter(tile.results) }) as _)
         .collect()
@@ -123,9 +117,12 @@ impl Kernel for Convolve {
         let tiled =
             source!("deform_conv_tiled", "bilinear", "deform_taps", "deform_conv", "gemm", "gemm_tiled");
         let direct = source!("deform_conv_direct", "bilinear", "deform_taps", "deform_conv", "gemm");
-        with_taps(self.tile.program(tiled, direct), &self.geometry.sampling)
-            .with("QUADS", self.filter.blocks.per_segment())
-            .with("BIASED", self.geometry.op.biased)
+        with_taps(
+            self.tile.program(if self.shared_bytes() > 0 { tiled } else { direct }),
+            &self.geometry.sampling,
+        )
+        .with("QUADS", self.filter.blocks.per_segment())
+        .with("BIASED", self.geometry.op.biased)
     }
 
     fn shared_bytes(&self) -> usize {

@@ -1,4 +1,4 @@
-//! The tiles of the convolutions. `shaders/shared/gemm_tiled.wgsl` explains them.
+//! The tiles of the convolutions.
 
 use super::kernel::{Piece, THREADS};
 use super::program::{Program, Source};
@@ -7,61 +7,93 @@ use super::target::Target;
 #[derive(Clone, Copy)]
 pub(super) struct Tile {
     pub name: &'static str,
+    /// A workgroup's results and pixels.
     pub results: usize,
-    /// An invocation's pixels.
     pixels: usize,
-    shared: Option<Shared>,
+    pub kind: Kind,
 }
 
-/// A tile in workgroup memory.
 #[derive(Clone, Copy)]
-struct Shared {
-    pixels: usize,
-    /// The steps of depth in it at a time.
-    stage: usize,
+pub(super) enum Kind {
+    /// `gemm_tiled.wgsl`, with `stage` steps of depth in workgroup memory. An invocation has `quads` times four
+    /// results and pixels.
+    Tiled { stage: usize, quads: [usize; 2] },
+    /// `conv_narrow.wgsl`
+    Narrow { slices: usize },
+    /// No workgroup memory. An invocation has all results of this many pixels.
+    Direct { pixels: usize },
 }
 
 impl Tile {
-    /// An invocation holds 4 pixels by 4 results. With twice the results, NVIDIA's driver was three times slower.
-    pub const fn tiled(name: &'static str, results: usize, pixels: usize, stage: usize) -> Self {
-        Self { name, results, pixels: 4, shared: Some(Shared { pixels, stage }) }
+    /// The last two do more arithmetic for each load, in fewer workgroups with more registers. Only tuning picks them.
+    pub const TILED: &[Self] = &[
+        Self::tiled("tiled-64x64", [64, 64], 8, [1, 1]),
+        Self::tiled("tiled-64x64-short", [64, 64], 4, [1, 1]),
+        Self::tiled("tiled-32x128", [32, 128], 4, [1, 1]),
+        Self::tiled("tiled-64x128", [64, 128], 4, [1, 2]),
+        Self::tiled("tiled-128x128", [128, 128], 4, [2, 2]),
+    ];
+
+    const fn tiled(
+        name: &'static str,
+        [results, pixels]: [usize; 2],
+        stage: usize,
+        quads: [usize; 2],
+    ) -> Self {
+        Self { name, results, pixels, kind: Kind::Tiled { stage, quads } }
+    }
+
+    pub const fn narrow(name: &'static str, pixels: usize, slices: usize) -> Self {
+        Self { name, results: 4, pixels, kind: Kind::Narrow { slices } }
     }
 
     pub const fn direct(name: &'static str, results: usize, pixels: usize) -> Self {
-        Self { name, results, pixels, shared: None }
+        Self { name, results, pixels: THREADS * pixels, kind: Kind::Direct { pixels } }
     }
 
     /// `tiles`, with the one named `default` in front.
-    pub fn ordered(tiles: &[Self], default: &str, target: &Target) -> Vec<Self> {
-        let mut tiles = tiles.to_vec();
+    pub fn ordered(mut tiles: Vec<Self>, default: &str, target: &Target) -> Vec<Self> {
         // Where the default does not fit the device, the next best is another of its kind.
-        tiles.sort_by_key(|tile| (tile.name != default, tile.shared.is_some() == target.software));
+        tiles.sort_by_key(|tile| (tile.name != default, (tile.shared_bytes() > 0) == target.software));
         tiles
     }
 
-    pub fn program(&self, tiled: Source, direct: Source) -> Program {
-        let program = match self.shared {
-            Some(Shared { pixels, stage }) => Program::new(tiled, pixels / self.pixels * self.results / 4)
-                .with("TILE_PIXELS", pixels)
-                .with("STAGE", stage)
-                .with("OUTPUT_QUADS", 1_usize),
-            None => Program::new(direct, THREADS),
+    pub fn program(&self, source: Source) -> Program {
+        let program = match self.kind {
+            Kind::Tiled { stage, quads } => {
+                Program::new(source, self.results * self.pixels / (16 * quads[0] * quads[1]))
+                    .with("TILE_PIXELS", self.pixels)
+                    .with("STAGE", stage)
+                    .with("RESULT_QUADS", quads[0])
+                    .with("PIXEL_QUADS", quads[1])
+            }
+            Kind::Narrow { slices } => {
+                Program::new(source, self.pixels * slices).with("TILE_PIXELS", self.pixels)
+            }
+            Kind::Direct { pixels } => Program::new(source, THREADS).with("PIXELS", pixels),
         };
-        program.with("PIXELS", self.pixels).with("TILE_QUADS", self.results / 4)
+        program.with("TILE_QUADS", self.results / 4)
     }
 
     pub fn shared_bytes(&self) -> usize {
-        self.shared.map_or(0, |shared| 16 * shared.stage * (shared.pixels + self.results))
+        match self.kind {
+            Kind::Tiled { stage, .. } => 16 * stage * (self.pixels + self.results),
+            Kind::Narrow { slices } => 16 * slices * self.pixels,
+            Kind::Direct { .. } => 0,
+        }
     }
 
     pub fn workgroups(&self, piece: &Piece, width: usize) -> usize {
-        let span = self.shared.map_or(THREADS * self.pixels, |shared| shared.pixels);
-        piece.batch.len() * piece.channels.len() * (piece.rows.len() * width).div_ceil(span)
+        piece.batch.len() * piece.channels.len() * (piece.rows.len() * width).div_ceil(self.pixels)
     }
 
     /// See [`Launch::loops`](super::kernel::Launch::loops).
     pub fn loops(&self, piece: &Piece) -> usize {
-        let (quads, last_steps) = self.shared.map_or((self.results / 4, 2), |shared| (1, shared.stage + 2));
-        (piece.depth.len() + last_steps) * ((self.pixels + 2) * (quads + 1) + 6)
+        let steps = piece.depth.len();
+        match self.kind {
+            Kind::Tiled { stage, .. } => (steps.div_ceil(stage) + 1) * (2 * stage + 8) + 64,
+            Kind::Narrow { slices } => steps / slices + slices + 4,
+            Kind::Direct { pixels } => (steps + 2) * ((pixels + 2) * (self.results / 4 + 1) + 6),
+        }
     }
 }

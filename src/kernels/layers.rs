@@ -5,6 +5,7 @@ use super::program::{Program, source};
 use crate::op::NORM_EPSILON;
 use crate::op::layout::{Blocks, Layout};
 use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::probe::Probe;
 use crate::op::raft::Lookup;
 use crate::op::resize::Resize;
 use crate::tensor::nchw;
@@ -34,6 +35,15 @@ impl<F: Fn(&Piece) -> Launch> Kernel for Plain<F> {
     }
 }
 
+/// A kernel whose inputs are all row-major.
+pub(super) fn plain(
+    program: Program,
+    domain: [usize; 4],
+    launch: impl Fn(&Piece) -> Launch + 'static,
+) -> Box<dyn Kernel> {
+    Box::new(Plain { program, domain, layouts: Vec::new(), launch })
+}
+
 /// One invocation for each element of the output. `inputs` gives their rows; their planes are the output's.
 fn per_element(
     program: Program,
@@ -52,7 +62,7 @@ fn per_element(
             loops,
         }
     };
-    Box::new(Plain { program, domain: [n, c, height, 1], layouts: Vec::new(), launch })
+    plain(program, [n, c, height, 1], launch)
 }
 
 /// The members of `Activation` in `activation.wgsl`.
@@ -142,10 +152,21 @@ pub(super) fn moments(input: &[usize]) -> Vec<Box<dyn Kernel>> {
             }
         };
         let program = Program::new(source!("moments"), threads).with("EPSILON", NORM_EPSILON);
-        Box::new(Plain { program, domain: [n, c, 1, 1], layouts: Vec::new(), launch }) as _
+        plain(program, [n, c, 1, 1], launch)
     };
     // A whole plane falls to one workgroup, so take the largest that the device has.
     [8 * THREADS, 2 * THREADS, THREADS].map(kernel).into()
+}
+
+pub(super) fn probe(Probe { rounds }: Probe, shape: &[usize]) -> Box<dyn Kernel> {
+    let launch = move |piece: &Piece| Launch {
+        operands: vec![Operand::input("src", 0, piece), Operand::dst(piece)],
+        scalars: Vec::new(),
+        workgroups: piece.rows.len(),
+        loops: 4 * (rounds + 1),
+    };
+    let program = Program::new(source!("probe"), Probe::WIDTH / 4).with("ROUNDS", rounds);
+    plain(program, [1, 1, shape[2], 1], launch)
 }
 
 pub(super) fn lookup(op: Lookup, first: &[usize]) -> Box<dyn Kernel> {
@@ -190,5 +211,5 @@ pub(super) fn convex_upsample(factor: usize, flow: &[usize]) -> Box<dyn Kernel> 
         loops: 11 * (piece.channels.len() + 2),
     };
     let program = Program::new(source!("convex_upsample"), THREADS);
-    Box::new(Plain { program, domain: [n, c, height, 1], layouts: Vec::new(), launch })
+    plain(program, [n, c, height, 1], launch)
 }

@@ -6,8 +6,10 @@ mod deform;
 mod gemm;
 mod kernel;
 mod layers;
+mod part;
 pub(crate) mod program;
 mod repack;
+mod rewrite;
 mod split;
 mod stage;
 pub(crate) mod target;
@@ -16,11 +18,14 @@ mod warp;
 use std::ops::Range;
 
 use crate::error::{Error, Result};
+use crate::graph::choice::Choice;
 use crate::graph::memory::Buffers;
 use crate::graph::{Graph, Node, ValueInfo};
 use crate::op::Op;
+use crate::op::part::Part;
 use kernel::Kernel;
 use program::Program;
+use rewrite::Rewrite;
 use target::Target;
 
 /// Everything that a driver needs to run a graph. Lengths and offsets are in 32-bit words.
@@ -32,7 +37,17 @@ pub(crate) struct Recording {
     pub buffers: Vec<usize>,
     pub inputs: Vec<Slice>,
     pub outputs: Vec<Slice>,
-    pub steps: Vec<Step>,
+    /// Each with its [layer](Node::layer).
+    pub steps: Vec<(usize, Step)>,
+}
+
+impl Recording {
+    pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
+        self.steps.iter().filter_map(|(_, step)| match step {
+            Step::Dispatch(dispatch) => Some(dispatch),
+            Step::Copy { .. } => None,
+        })
+    }
 }
 
 /// Part of a buffer.
@@ -51,6 +66,7 @@ pub(crate) enum Step {
 #[derive(Debug)]
 pub(crate) struct Dispatch {
     pub program: Program,
+    pub variant: &'static str,
     /// The members of the shader's `Params`, as `("src.width", bits)`.
     pub uniforms: Vec<(String, u32)>,
     /// By the name of the shader's storage variable.
@@ -60,25 +76,38 @@ pub(crate) struct Dispatch {
     pub work: f64,
 }
 
-/// The names of the variants that can run some node of `graph`; for each node, its default first.
-pub(crate) fn variants(graph: &Graph, target: &Target) -> Vec<&'static str> {
-    let mut names = Vec::new();
-    for kernel in graph.nodes.iter().flat_map(|node| candidates(graph, node, target)) {
-        if !names.contains(&kernel.variant()) {
-            names.push(kernel.variant());
-        }
-    }
+/// The names of the variants that can run a node, its default first.
+pub(crate) fn variants(graph: &Graph, node: &Node, target: &Target) -> Vec<&'static str> {
+    let (paying, others): (Vec<_>, Vec<_>) =
+        Rewrite::offered(graph, node, target).into_iter().partition(|rewrite| rewrite.pays(target));
+    let kernels = candidates(graph, node, target).into_iter().map(|kernel| kernel.variant());
+    let mut names: Vec<_> = paying
+        .into_iter()
+        .map(Rewrite::name)
+        .chain(kernels)
+        .chain(others.into_iter().map(Rewrite::name))
+        .collect();
+    names.dedup();
     names
 }
 
-/// Plans `graph` for `target`. Nodes that have the named `variant` use it instead of their default.
-pub(crate) fn record(graph: &Graph, target: &Target, variant: Option<&str>) -> Result<Recording> {
+/// Plans `graph` for `target`.
+pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Result<Recording> {
+    let mut graph = graph.optimised();
+    let wanted = choice.by_layer(&graph);
+    for node in std::mem::take(&mut graph.nodes) {
+        let names = variants(&graph, &node, target);
+        let name = names.iter().find(|&&name| name == wanted[node.layer]).or(names.first());
+        match Rewrite::offered(&graph, &node, target).iter().find(|rewrite| Some(&rewrite.name()) == name) {
+            Some(rewrite) => rewrite.apply(&mut graph, &node)?,
+            None => graph.nodes.push(node),
+        }
+    }
     let choose = |graph: &Graph, node: &Node| {
         let mut kernels = candidates(graph, node, target);
-        let named = kernels.iter().position(|kernel| Some(kernel.variant()) == variant);
+        let named = kernels.iter().position(|kernel| kernel.variant() == wanted[node.layer]);
         (!kernels.is_empty()).then(|| kernels.swap_remove(named.unwrap_or(0)))
     };
-    let graph = graph.optimised();
     let graph =
         graph.with_layouts(|node| choose(&graph, node).map(|kernel| kernel.layouts()).unwrap_or_default());
     let buffers = Buffers::plan(&graph, |_| false);
@@ -122,6 +151,11 @@ fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel
         Op::Moments => layers::moments(inputs[0]),
         Op::Lookup(op) => vec![layers::lookup(*op, inputs[0])],
         Op::ConvexUpsample(factor) => vec![layers::convex_upsample(*factor, inputs[0])],
+        Op::Part(Part::Points(form)) => vec![part::points(*form)],
+        Op::Part(Part::Products(form)) => conv::products(*form, target),
+        Op::Part(Part::Tiles(form)) => vec![part::tiles(*form)],
+        Op::Part(Part::Sum(gemm, slices)) => vec![part::sum(*gemm, *slices)],
+        Op::Probe(op) => vec![layers::probe(*op, output)],
         Op::Concat | Op::Slice { .. } => Vec::new(),
         Op::Stage(op) => stage::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),

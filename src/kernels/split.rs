@@ -22,6 +22,8 @@ pub(super) struct Recorder<'a> {
     /// The compact buffers, one for each operand position. They are numbered after the graph's.
     compact: Vec<usize>,
     steps: Vec<Step>,
+    /// The layer of each step.
+    layers: Vec<usize>,
 }
 
 /// One node with its kernel.
@@ -99,7 +101,15 @@ impl Window {
 
 impl<'a> Recorder<'a> {
     pub fn new(graph: &'a Graph, buffers: &'a Buffers, target: &'a Target) -> Self {
-        Self { graph, buffers, target, constants: graph.constants(), compact: Vec::new(), steps: Vec::new() }
+        Self {
+            graph,
+            buffers,
+            target,
+            constants: graph.constants(),
+            compact: Vec::new(),
+            steps: Vec::new(),
+            layers: Vec::new(),
+        }
     }
 
     pub fn record(&mut self, node: &Node, kernel: &dyn Kernel) -> Result<()> {
@@ -107,7 +117,9 @@ impl<'a> Recorder<'a> {
         let points: f64 = domain.iter().map(|&side| side as f64).product();
         let job = Job { node, kernel, work_per_point: self.graph.cost(node).work() / points };
         let [batch, channels, rows, depth] = domain.map(|side| 0..side);
-        self.record_piece(&job, Piece { batch, channels, rows, depth })
+        self.record_piece(&job, Piece { batch, channels, rows, depth })?;
+        self.layers.resize(self.steps.len(), node.layer);
+        Ok(())
     }
 
     pub fn finish(self) -> Recording {
@@ -117,7 +129,7 @@ impl<'a> Recorder<'a> {
             inputs: self.graph.inputs.iter().map(whole).collect(),
             outputs: self.graph.outputs.iter().map(whole).collect(),
             buffers: [self.buffers.words.as_slice(), &self.compact].concat(),
-            steps: self.steps,
+            steps: self.layers.into_iter().zip(self.steps).collect(),
         }
     }
 
@@ -248,7 +260,14 @@ impl<'a> Recorder<'a> {
         };
         let mut program = job.kernel.program();
         program.all_writable = buffers(true).any(|output| buffers(false).any(|input| input == output));
-        let dispatch = Dispatch { program, uniforms, bindings, grid, work: job.work(piece) };
+        let dispatch = Dispatch {
+            program,
+            variant: job.kernel.variant(),
+            uniforms,
+            bindings,
+            grid,
+            work: job.work(piece),
+        };
         self.steps.push(Step::Dispatch(dispatch));
         self.steps.append(&mut afterwards);
     }

@@ -9,6 +9,7 @@ mod pwcnet;
 mod raft;
 mod recognise;
 pub(crate) mod vid2vid;
+mod weights;
 
 use crate::error::{Error, Result};
 use crate::graph::{Graph, Value};
@@ -16,9 +17,11 @@ use crate::io::Checkpoint;
 use crate::op::Op;
 use crate::op::resize::ResizeMode;
 use flownet::{FlowNet, Stack};
-use net::{Net, Weights};
+use net::Net;
 use raft::Raft;
 pub use recognise::networks;
+use weights::Weights;
+pub use weights::plausible_range;
 
 /// Far more than RAFT needs to converge. Each iteration adds nodes to the graph.
 const MAX_ITERATIONS: usize = 256;
@@ -54,8 +57,30 @@ impl Model {
         Ok(Self { network, weights: Weights::of(checkpoint, prefix) })
     }
 
+    /// The network that [`Model::name`] calls `name`, with generated weights.
+    pub fn generated(name: &str) -> Option<Self> {
+        let network = Network::all().into_iter().find(|network| network.name() == name)?;
+        Some(Self { network, weights: Weights::default() })
+    }
+
+    pub fn is_builtin(&self) -> bool {
+        self.network == Network::Builtin
+    }
+
     pub fn name(&self) -> String {
         self.network.name()
+    }
+
+    /// The settings that change the work, to follow a size.
+    pub fn describe(&self, settings: &Settings) -> String {
+        let scale =
+            if settings.scale < 1.0 { format!(" at scale {}", settings.scale) } else { String::new() };
+        match self.network {
+            Network::Raft(raft) => {
+                format!("{scale}, {} iterations", settings.iterations.unwrap_or(raft.default_iterations()))
+            }
+            _ => scale,
+        }
     }
 
     pub fn check(&self, settings: &Settings) -> Result<()> {

@@ -1,46 +1,12 @@
 //! The layers that have weights. A network names each weight with the shape that it expects, so building
 //! one without a checkpoint lists what its checkpoint must hold.
 
-use std::sync::Arc;
-
-use crate::error::{Error, ErrorKind, Result};
-use crate::graph::constant::Store;
+use super::weights::Weights;
+use crate::error::Result;
 use crate::graph::{Graph, Value};
-use crate::io::Checkpoint;
 use crate::op::conv::Conv;
 use crate::op::pointwise::Function;
 use crate::op::{NORM_EPSILON, Op};
-
-/// Where weights come from.
-#[derive(Clone, Default)]
-pub(super) struct Weights {
-    /// With what its keys have in front of the network's own.
-    file: Option<(Arc<Checkpoint>, String)>,
-    store: Store,
-}
-
-impl Weights {
-    pub fn of(checkpoint: Checkpoint, prefix: String) -> Self {
-        Self { file: Some((Arc::new(checkpoint), prefix)), store: Store::default() }
-    }
-
-    fn read(&self, key: &str) -> Result<Vec<f32>> {
-        let (checkpoint, prefix) =
-            self.file.as_ref().ok_or_else(|| Error::invalid("the network has no weights"))?;
-        let values = checkpoint.read(&format!("{prefix}{key}"))?;
-        self.finite(key, values)
-    }
-
-    fn finite(&self, key: &str, values: Vec<f32>) -> Result<Vec<f32>> {
-        match &self.file {
-            Some((checkpoint, _)) if !values.iter().fold(true, |all, value| all & value.is_finite()) => Err(
-                Error::file(ErrorKind::Format, checkpoint.path(), format!("`{key}` gives NaN or infinity"))
-                    .with_help("the file is damaged, or its training diverged; use another checkpoint"),
-            ),
-            _ => Ok(values),
-        }
-    }
-}
 
 /// A convolution's shape. Padding keeps the size, or halves it at stride 2.
 #[derive(Clone, Copy)]
@@ -112,8 +78,8 @@ impl Net {
     }
 
     fn tensor(&mut self, key: &str, shape: &[usize]) -> Value {
-        let key = self.need(key, shape);
-        self.constant(key.clone(), shape, move |weights| weights.read(&key))
+        let (key, sides) = (self.need(key, shape), shape.to_vec());
+        self.constant(key.clone(), shape, move |weights| weights.read(&key, &sides))
     }
 
     pub fn conv(&mut self, key: &str, x: Value, layer: Layer) -> Result<Value> {
@@ -123,7 +89,7 @@ impl Net {
         let weight = self.tensor(&format!("{key}.weight"), &[first, second, kernel[0], kernel[1]]);
         let bias = match biased {
             true => self.tensor(&format!("{key}.bias"), &[outputs]),
-            false => self.constant(format!("{outputs} zeros"), &[outputs], move |_| Ok(vec![0.0; outputs])),
+            false => self.g.zeros(outputs, weight),
         };
         let padding = kernel.map(|side| dilation * ((side - 1) / 2));
         let op = Conv { stride: [stride; 2], padding, dilation: [dilation; 2], transposed, ..Conv::PLAIN };
@@ -138,7 +104,8 @@ impl Net {
         let [scale, shift] = [0, 1].map(|which| {
             let keys = keys.clone();
             self.constant(format!("{} as factor {which}", keys[0]), &[1, channels, 1, 1], move |weights| {
-                let [weight, bias, mean, variance] = keys.each_ref().map(|key| weights.read(key));
+                let [weight, bias, mean, variance] =
+                    keys.each_ref().map(|key| weights.read(key, &[channels]));
                 let (weight, bias, mean, variance) = (weight?, bias?, mean?, variance?);
                 let factors = (0..channels).map(|c| {
                     let scale = weight[c] / (variance[c] + NORM_EPSILON).sqrt();

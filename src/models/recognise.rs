@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 
 use super::flownet::{FlowNet, Stack};
-use super::net::{Net, Weights};
+use super::net::Net;
 use super::raft::Raft;
+use super::weights::Weights;
 use super::{Network, Settings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::Checkpoint;
@@ -13,7 +14,7 @@ type Tensors = Vec<(String, Vec<usize>)>;
 
 impl Network {
     /// Of two that fit a checkpoint equally well, the simpler comes first.
-    fn all() -> Vec<Self> {
+    pub(super) fn all() -> Vec<Self> {
         let stacks = [Stack::S, Stack::C, Stack::Sd, Stack::Cs, Stack::Css, Stack::Full];
         let flownets = [false, true]
             .into_iter()

@@ -1,7 +1,7 @@
 //! Convolution, plain and transposed.
 
 use super::check;
-use super::layout::Packing;
+use super::packing::Packing;
 use super::pointwise::Activation;
 use crate::error::{Error, Result};
 use crate::tensor::nchw;
@@ -107,19 +107,19 @@ impl Conv {
 /// The outputs of a transposed convolution that lie within one stride, its *phases*, all read the same few
 /// pixels. So it is a plain convolution with a small kernel and a result for each output channel and phase,
 /// which multiplies no inserted zeros.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Gemm {
-    pub op: Conv,
-    pub batch: usize,
-    pub group_channels: usize,
-    pub group_outputs: usize,
-    pub y: Axis,
-    pub x: Axis,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Gemm {
+    pub(crate) op: Conv,
+    pub(crate) batch: usize,
+    pub(crate) group_channels: usize,
+    pub(crate) group_outputs: usize,
+    pub(crate) y: Axis,
+    pub(crate) x: Axis,
 }
 
 /// Point `q` of the grid reads the input at `origin + q * stride + tap * dilation`, and gives the outputs
 /// `q * phases + phase - crop` that lie below `out`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Axis {
     pub size: usize,
     pub out: usize,
@@ -133,20 +133,33 @@ pub(crate) struct Axis {
 }
 
 impl Gemm {
-    pub fn taps(&self) -> usize {
+    pub(crate) fn taps(&self) -> usize {
         self.y.kernel * self.x.kernel
     }
 
-    pub fn phases(&self) -> usize {
+    pub(crate) fn phases(&self) -> usize {
         self.y.phases * self.x.phases
     }
 
     /// A group's results at one point of the grid, by output channel and then phase.
-    pub fn results(&self) -> usize {
+    pub(crate) fn results(&self) -> usize {
         self.group_outputs * self.phases()
     }
 
-    pub fn packing(&self, tile: usize) -> Packing {
-        Packing { groups: self.op.groups, tile, phases: self.op.transposed.then_some(self.op.stride) }
+    /// The multiply-adds of one group and image, as it is defined.
+    pub(crate) fn products(&self) -> f64 {
+        [self.y.grid, self.x.grid, self.taps(), self.group_channels, self.results()]
+            .map(|n| n as f64)
+            .iter()
+            .product()
+    }
+
+    pub(crate) fn packing(&self, tile: usize) -> Packing {
+        Packing {
+            groups: self.op.groups,
+            tile,
+            phases: self.op.transposed.then_some(self.op.stride),
+            winograd: None,
+        }
     }
 }

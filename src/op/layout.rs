@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::packing::Packing;
 use crate::tensor::nchw;
 
 /// The order of a value in memory. A graph's inputs and outputs are always row-major.
@@ -16,64 +17,6 @@ pub enum Layout {
     Filter(Filter),
     /// A constant weight of a [`Conv`](super::conv::Conv), packed on the host.
     Packed(Packing),
-}
-
-/// A weight as `[group][tile][depth][result in tile]`, in the terms of [`Gemm`](super::conv::Gemm). Depth runs
-/// by channel and then tap. It and the tiles are filled up with zeros.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Packing {
-    pub(crate) groups: usize,
-    pub(crate) tile: usize,
-    /// The stride of a transposed convolution.
-    pub(crate) phases: Option<[usize; 2]>,
-}
-
-impl Packing {
-    /// Depth is a multiple of this.
-    pub(crate) const STEP: usize = 4;
-
-    /// A group's results and channels, and the height and width of the kernel that is computed with.
-    fn sizes(&self, shape: &[usize]) -> [usize; 4] {
-        let [first, second, h, w] = nchw(shape);
-        match self.phases {
-            None => [first / self.groups, second, h, w],
-            Some([down, across]) => {
-                [second * down * across, first / self.groups, h.div_ceil(down), w.div_ceil(across)]
-            }
-        }
-    }
-
-    pub(crate) fn pack(&self, shape: &[usize], weight: &[f32]) -> Vec<f32> {
-        let ([_, _, height, width], [results, channels, rows, columns]) = (nchw(shape), self.sizes(shape));
-        let (taps, tiles) = (rows * columns, results.div_ceil(self.tile));
-        let tile_words = (channels * taps).next_multiple_of(Self::STEP) * self.tile;
-        let mut packed = vec![0.0; self.groups * tiles * tile_words];
-        for (group, weight) in weight.chunks_exact(weight.len() / self.groups).enumerate() {
-            for result in 0..results {
-                let tile = &mut packed[(group * tiles + result / self.tile) * tile_words..][..tile_words];
-                let slots = tile[result % self.tile..].iter_mut().step_by(self.tile);
-                let Some([down, across]) = self.phases else {
-                    slots
-                        .zip(&weight[result * channels * taps..][..channels * taps])
-                        .for_each(|(slot, &value)| *slot = value);
-                    continue;
-                };
-                // The last tap reads the nearest pixel, which the phase's first weight multiplies.
-                let (output, phase) = (result / (down * across), result % (down * across));
-                let place = |tap: usize| {
-                    let y = phase / across + (rows - 1 - tap / columns) * down;
-                    let x = phase % across + (columns - 1 - tap % columns) * across;
-                    (y < height && x < width).then_some((output * height + y) * width + x)
-                };
-                let places: Vec<Option<usize>> = (0..taps).map(place).collect();
-                let values = weight
-                    .chunks_exact(weight.len() / channels)
-                    .flat_map(|channel| places.iter().map(|place| place.map_or(0.0, |at| channel[at])));
-                slots.zip(values).for_each(|(slot, value)| *slot = value);
-            }
-        }
-        packed
-    }
 }
 
 /// Channels cut into segments, and each segment into blocks of `lanes`. Spare lanes hold zero.
@@ -138,11 +81,7 @@ impl Layout {
                 let [n, c, h, w] = nchw(shape);
                 [n, blocks.count(c), h, w * blocks.lanes]
             }
-            (Self::Packed(packing), _) => {
-                let [results, channels, h, w] = packing.sizes(shape);
-                let steps = (channels * h * w).div_ceil(Packing::STEP);
-                [1, packing.groups * results.div_ceil(packing.tile), steps, Packing::STEP * packing.tile]
-            }
+            (Self::Packed(packing), _) => packing.storage(shape),
             (Self::Filter(Filter { blocks, groups, tile }), _) => {
                 let [outputs, c, h, w] = nchw(shape);
                 [1, groups * (outputs / groups).div_ceil(*tile), blocks.count(c) * h * w, blocks.lanes * tile]

@@ -6,11 +6,15 @@ pub(crate) mod correlation;
 pub(crate) mod deform;
 pub(crate) mod grid_sample;
 pub(crate) mod layout;
+pub(crate) mod packing;
+pub(crate) mod part;
 pub(crate) mod pointwise;
+pub(crate) mod probe;
 pub(crate) mod raft;
 pub(crate) mod resample;
 pub(crate) mod resize;
 pub(crate) mod stage;
+pub(crate) mod winograd;
 
 use crate::error::{Error, Result};
 use conv::Conv;
@@ -18,7 +22,9 @@ use correlation::{Correlation, SpatialCorrelation};
 use deform::{DeformConv, DeformSample};
 use grid_sample::GridSample;
 use layout::Layout;
+use part::Part;
 use pointwise::Pointwise;
+use probe::Probe;
 use raft::Lookup;
 use resample::Resample2d;
 use resize::Resize;
@@ -67,6 +73,10 @@ pub enum Op {
     Stage(Stage),
     /// `(input)`: the same values in another layout. Only the layout pass inserts it.
     Repack(Layout),
+    /// One of several dispatches that compute a convolution. Only `kernels::rewrite` inserts it.
+    Part(Part),
+    /// `(input)`
+    Probe(Probe),
 }
 
 /// The work in one node: what sizes submissions and decides whether a transfer pays.
@@ -108,6 +118,8 @@ impl Op {
             Self::Slice { .. } => "slice",
             Self::Stage(stage) => stage.name(),
             Self::Repack(_) => "repack",
+            Self::Part(part) => part.name(),
+            Self::Probe(_) => "probe",
         }
     }
 
@@ -155,6 +167,8 @@ impl Op {
             },
             Self::Stage(stage) => stage.output_shape(inputs)?,
             Self::Repack(_) => check::arity::<1>(inputs)?[0].to_vec(),
+            Self::Part(part) => part.output_shape().to_vec(),
+            Self::Probe(_) => Probe::output_shape(inputs)?,
         }])
     }
 
@@ -179,6 +193,8 @@ impl Op {
             Self::MeanPool(_) | Self::Moments => 2.0 * count(inputs[0]) / count(outputs[0]),
             Self::Lookup(_) => 4.0 * inputs[0][1] as f64,
             Self::ConvexUpsample(_) => 100.0,
+            Self::Part(part) => part.flops_per_output(),
+            Self::Probe(probe) => 2.0 * (Probe::CHAINS * probe.rounds) as f64,
             Self::Repack(_) | Self::Concat | Self::Slice { .. } => 0.0,
         };
         Cost {

@@ -3,6 +3,7 @@
 use crate::backend::{Compile, Engine};
 use crate::error::Result;
 use crate::graph::Graph;
+use crate::graph::choice::Choice;
 use crate::op::Op;
 use crate::op::grid_sample::Interpolation;
 use crate::reference;
@@ -72,7 +73,10 @@ impl Case {
 
     /// Runs it with all memory set to NaN beforehand.
     pub(crate) fn run(&self, engine: &dyn Engine, variant: Option<&str>, budget: u64) -> Result<Verdict> {
-        let plan = engine.compile(&self.graph, &Compile { variant, poison: true, budget })?;
+        let plan = engine.compile(
+            &self.graph,
+            &Compile { choice: variant.map_or(Choice::Defaults, Choice::Named), poison: true, budget },
+        )?;
         let mut outputs = vec![Vec::new(); self.expected.len()];
         plan.run(&self.inputs.iter().map(Tensor::as_slice).collect::<Vec<_>>(), &mut outputs)?;
         Ok(self.judge(&outputs))
@@ -96,6 +100,20 @@ impl Case {
             }
         }
         verdict
+    }
+
+    /// By `mean|got - want| / mean|want|` of the first output.
+    pub(crate) fn judge_mean(&self, outputs: &[Vec<f32>], tolerance: f64) -> Verdict {
+        let want = self.expected[0].as_slice();
+        let got = outputs[0].iter().chain(std::iter::repeat(&f32::NAN));
+        let difference: f64 = want.iter().zip(got).map(|(want, got)| f64::from((got - want).abs())).sum();
+        let error =
+            difference / want.iter().map(|want| f64::from(want.abs())).sum::<f64>().max(f64::MIN_POSITIVE);
+        let error = if error.is_nan() { f64::INFINITY } else { error };
+        Verdict {
+            error,
+            failure: (error > tolerance).then(|| format!("the mean error is {error:.1e} of the mean")),
+        }
     }
 }
 

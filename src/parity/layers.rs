@@ -1,55 +1,15 @@
 //! The built-in cases of the networks' layers, and of the passes that join them.
 
 use super::case::Case;
-use super::random::Random;
+use super::draft::Draft;
 use crate::error::Result;
-use crate::graph::constant::Store;
-use crate::graph::{Graph, Value};
 use crate::op::Op;
 use crate::op::conv::Conv;
 use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::probe::Probe;
 use crate::op::resize::{Resize, ResizeMode};
+use crate::random::Random;
 use crate::tensor::Tensor;
-
-/// A graph under construction, with random inputs and constants.
-struct Draft<'a> {
-    g: Graph,
-    inputs: Vec<Tensor>,
-    random: &'a mut Random,
-    store: Store,
-}
-
-impl<'a> Draft<'a> {
-    fn new(random: &'a mut Random) -> Self {
-        Self { g: Graph::default(), inputs: Vec::new(), random, store: Store::default() }
-    }
-
-    fn input(&mut self, shape: [usize; 4], reach: f32) -> Value {
-        self.inputs.push(self.random.motion(shape, reach));
-        self.g.input(&shape)
-    }
-
-    fn constant(&mut self, shape: &[usize], reach: f32) -> Value {
-        let values = self.random.tensor(shape, reach).into_vec();
-        self.g
-            .constant(shape, self.store.constant(self.g.values.len().to_string(), move || Ok(values.clone())))
-    }
-
-    fn conv(&mut self, x: Value, op: Conv, outputs: usize, [h, w]: [usize; 2]) -> Result<Value> {
-        let c = self.g.channels(x);
-        let shape =
-            if op.transposed { [c, outputs / op.groups, h, w] } else { [outputs, c / op.groups, h, w] };
-        // Sums near 1, where activations bend.
-        let reach = 3.0 / ((c / op.groups * h * w) as f32).sqrt();
-        let (weight, bias) = (self.constant(&shape, reach), self.constant(&[outputs], 1.0));
-        self.g.apply(Op::Conv(op), &[x, weight, bias])
-    }
-
-    fn case(mut self, name: &str, outputs: &[Value]) -> Result<Case> {
-        self.g.outputs = outputs.to_vec();
-        Case::of_graph(name, self.g, self.inputs)
-    }
-}
 
 impl Case {
     /// A convolution of a random input, with a random weight that has these outputs and this kernel.
@@ -89,6 +49,24 @@ pub(super) fn convolutions(random: &mut Random) -> Result<Vec<Case>> {
         ),
         ("depthwise", [2, 6, 9, 10], Conv { groups: 6, activation: Activation::Sigmoid, ..SAME }, 12, [3, 3]),
         ("all-pairs-differ", [2, 6, 14, 19], uneven, 10, [2, 5]),
+        (
+            "five-by-five-strided",
+            [1, 18, 21, 50],
+            Conv { stride: [2, 2], padding: [2, 2], ..leaky },
+            34,
+            [5, 5],
+        ),
+        (
+            "seven-by-seven-strided",
+            [2, 4, 15, 22],
+            Conv { stride: [2, 2], padding: [3, 3], ..SAME },
+            3,
+            [7, 7],
+        ),
+        ("one-by-five", [1, 10, 7, 23], Conv { padding: [0, 2], ..leaky }, 12, [1, 5]),
+        ("five-by-one-strided", [1, 10, 23, 7], Conv { stride: [1, 2], padding: [2, 0], ..SAME }, 12, [5, 1]),
+        ("many-tiles", [1, 2, 45, 70], leaky, 2, [3, 3]),
+        ("doubling-even-channels", [1, 8, 6, 17], double, 5, [4, 4]),
         ("doubling", [2, 9, 7, 19], double, 18, [4, 4]),
         (
             "tripling-in-groups",
@@ -108,9 +86,9 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for (name, batch) in [("", 1), ("-batch", 2)] {
         let mut d = Draft::new(random);
-        let x = d.input([batch, 5, 7, 13], 1.0);
-        let y = d.conv(x, SAME, 5, [3, 3])?;
-        let (scale, shift) = (d.constant(&[1, 5, 1, 1], 1.0), d.constant(&[1, 5, 1, 1], 1.0));
+        let x = d.input([batch, 6, 7, 13], 1.0);
+        let y = d.conv(x, SAME, 6, [3, 3])?;
+        let (scale, shift) = (d.constant(&[1, 6, 1, 1], 1.0), d.constant(&[1, 6, 1, 1], 1.0));
         let y = d.g.pointwise(Function::MultiplyAdd, &[y, scale, shift])?;
         let y = d.g.activate(y, relu)?;
         let y = d.g.pointwise(Function::Add, &[x, y])?;
@@ -174,6 +152,9 @@ pub(super) fn planes(random: &mut Random) -> Result<Vec<Case>> {
     rows.push(("one-block".into(), Op::MeanPool(5), [1, 2, 5, 7]));
     rows.push(("ragged-batch".into(), Op::Moments, [2, 3, 37, 41]));
     rows.push(("one-pixel".into(), Op::Moments, [1; 4]));
+    for (name, rounds) in [("copy", 0), ("arithmetic", 5)] {
+        rows.push((name.into(), Op::Probe(Probe { rounds }), [1, 1, 3, Probe::WIDTH]));
+    }
     let mut cases = rows
         .into_iter()
         .map(|(name, op, shape)| Case::new(name, op, vec![random.tensor(shape, 1.0)]))

@@ -1,8 +1,9 @@
 //! Holds every backend and kernel variant to the same numbers. The command and the tests share it.
 
 pub(crate) mod case;
+pub(crate) mod deform;
+pub(crate) mod draft;
 mod layers;
-pub(crate) mod random;
 pub(crate) mod seeded;
 pub(crate) mod stored;
 
@@ -17,12 +18,12 @@ use crate::graph::Graph;
 use crate::kernels::target::Target;
 use crate::op::Op;
 use crate::op::correlation::Correlation;
+use crate::random::Random;
 use case::{Case, Verdict};
-use random::Random;
 use stored::Stored;
 
 /// What became of a case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     /// Within the tolerance.
@@ -31,6 +32,15 @@ pub enum Status {
     Failed,
     /// Beyond this version, this device or the memory budget.
     Skipped,
+}
+
+impl Status {
+    pub(crate) fn after(error: &Error) -> Self {
+        match error.kind() {
+            ErrorKind::Unsupported | ErrorKind::OutOfMemory => Self::Skipped,
+            _ => Self::Failed,
+        }
+    }
 }
 
 /// One case on one device with one kernel variant. These are the fields of `anywarp parity --json`.
@@ -58,7 +68,7 @@ pub struct Outcome {
 pub struct Subject {
     found: survey::Found,
     pub(crate) engine: Result<Arc<dyn Engine>>,
-    budget: u64,
+    pub(crate) budget: u64,
 }
 
 impl Subject {
@@ -118,10 +128,7 @@ impl Subject {
         let (status, reason) = match verdict {
             Ok(Verdict { failure: None, .. }) => (Status::Ok, None),
             Ok(Verdict { failure, .. }) => (Status::Failed, failure),
-            Err(error) => {
-                let declined = matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::OutOfMemory);
-                (if declined { Status::Skipped } else { Status::Failed }, Some(error.cause().to_owned()))
-            }
+            Err(error) => (Status::after(&error), Some(error.cause().to_owned())),
         };
         let (backend, device) = (self.info().backend.name(), self.info().name.clone());
         Outcome { op: op.to_owned(), name: name.to_owned(), backend, device, variant, error, status, reason }

@@ -1,8 +1,8 @@
 //! The built-in cases. Each name says why the case exists.
 
 use super::case::Case;
+use super::deform::DeformLayer;
 use super::layers;
-use super::random::{DeformLayer, Random};
 use crate::error::Result;
 use crate::op::Op;
 use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
@@ -10,6 +10,7 @@ use crate::op::deform::Deform;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::resample::Resample2d;
 use crate::op::stage::{CANDIDATES, FEATURES, SYSTEM, Stage};
+use crate::random::Random;
 use crate::tensor::Tensor;
 
 /// Cases of every operator.

@@ -13,6 +13,7 @@ mod warp;
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::op::Op;
+use crate::op::probe::Probe;
 use crate::tensor::{Tensor, TensorView, nchw};
 
 /// Evaluates a graph, one node at a time.
@@ -57,6 +58,8 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         Op::Concat => layers::channels(inputs, 0, shape),
         Op::Slice { start, .. } => layers::channels(inputs, *start, shape),
         Op::Stage(op) => stage::evaluate(*op, inputs, shape),
+        Op::Probe(op) => probe(*op, inputs[0]),
+        Op::Part(_) => unreachable!("graphs are judged as they were built"),
         // Layouts are a backend's affair; the values are the same.
         Op::Repack(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
     }])
@@ -65,6 +68,14 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
 fn channel_norm(input: TensorView<'_>, shape: &[usize]) -> Tensor {
     generate(shape, |[n, _, y, x]| {
         (0..input.shape()[1]).map(|c| f64::from(at(input, [n, c, y, x])).powi(2)).sum::<f64>().sqrt()
+    })
+}
+
+fn probe(Probe { rounds }: Probe, input: TensorView<'_>) -> Tensor {
+    generate(input.shape(), |place| {
+        let x = f64::from(at(input, place));
+        let chain = |number: usize| (0..rounds).fold(x + number as f64, |value, _| value * x + x);
+        if rounds == 0 { x } else { (0..Probe::CHAINS).map(chain).sum() }
     })
 }
 

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
 
-use anywarp::internals::{Random, networks};
+use anywarp::internals::{Random, networks, plausible_range};
 use serde_json::{Map, json};
 use tempfile::NamedTempFile;
 
@@ -18,15 +18,11 @@ pub struct Entry {
     pub scale: f64,
 }
 
-/// A network's tensors, scaled so that its activations neither die nor explode.
+/// A network's tensors.
 pub fn entries(network: &str) -> Vec<Entry> {
     let (_, tensors) = networks().unwrap().into_iter().find(|(name, _)| name == network).unwrap();
     let entry = |(key, shape): (String, Vec<usize>)| {
-        let (offset, scale) = match shape.len() {
-            4 => (0.0, (2.0 / (shape[0].max(shape[1]) * shape[2] * shape[3]) as f64).sqrt()),
-            _ if key.ends_with("weight") || key.ends_with("var") => (1.0, 0.3),
-            _ => (0.0, 0.1),
-        };
+        let (offset, scale) = plausible_range(&key, &shape);
         Entry { seed: key.clone(), key, shape, offset, scale }
     };
     tensors.into_iter().map(entry).collect()
@@ -61,8 +57,7 @@ pub fn write(path: &Path, entries: &[Entry]) {
     let mut file = BufWriter::new(File::create(path).unwrap());
     write_header(&mut file, entries);
     for entry in entries {
-        let fnv = |state: u64, byte| (state ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3);
-        let mut random = Random::new(entry.seed.bytes().fold(0xcbf2_9ce4_8422_2325, fnv));
+        let mut random = Random::named(&entry.seed);
         for _ in 0..entry.shape.iter().product() {
             file.write_all(&((entry.offset + entry.scale * f64::from(random.signed())) as f32).to_le_bytes())
                 .unwrap();

@@ -9,12 +9,12 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::finish::{Share, finish};
 use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of, run_of};
-use super::pointwise::activate;
 use super::row::Row;
-use super::vector::{LINE, MAX_LANES, load, load_or_zero, splat, store};
+use super::vector::{MAX_LANES, load, odd_lines, splat, store};
 use crate::op::conv::{Axis, Gemm};
-use crate::op::layout::Packing;
+use crate::op::packing::Packing;
 
 /// A register tile is this many vectors of positions, by 4 results or, with 32 registers, by 8.
 const VECTORS: usize = 3;
@@ -84,8 +84,6 @@ pub(super) fn step(gemm: Gemm, machine: Machine) -> Step {
     let x = Side::new(gemm.x, 128.max(8 * Side::reach(gemm.x)));
     let y = Side::new(gemm.y, POSITIONS / x.points);
     let plane = y.patch.saturating_mul(x.patch);
-    // An odd number of lines spreads the channels over the cache's sets.
-    let odd_lines = |words: usize| (words.div_ceil(LINE) | 1).saturating_mul(LINE);
     let channel_words = odd_lines(plane.saturating_mul(y.remainders.len() * x.remainders.len()));
     let most = (DEPTH / gemm.taps()).min(PATCH_WORDS / channel_words).max(1);
     let slice = gemm.group_channels.div_ceil(gemm.group_channels.div_ceil(most));
@@ -108,14 +106,6 @@ pub(super) fn step(gemm: Gemm, machine: Machine) -> Step {
     grid[4] = machine.parts(grid.iter().product(), gemm.results() / 32).max(gemm.results().div_ceil(RESULTS));
     let pitch = odd_lines(y.points * x.patch + VECTORS * MAX_LANES);
     machine.step(Convolve { gemm, y, x, channel_words, slice, offsets, pitch, tiles, tile, grid })
-}
-
-/// What one task computes.
-struct Share {
-    n: usize,
-    group: usize,
-    rows: Range<usize>,
-    columns: Range<usize>,
 }
 
 // SAFETY: an output is one result at one point of the grid. Each task writes one part of a group's results
@@ -162,9 +152,7 @@ unsafe impl Kernel for Convolve {
             }
         }
         let results = tiles.start * self.tile..(tiles.end * self.tile).min(gemm.results());
-        for (result, sums) in results.zip(sums.chunks_exact(self.pitch)) {
-            self.finish(simd, &task, &share, result, sums);
-        }
+        finish(simd, gemm, &task, &share, results, sums, [self.pitch, self.x.patch]);
     }
 }
 
@@ -244,41 +232,6 @@ impl Convolve {
                     sums,
                     index * lanes,
                 );
-            }
-        }
-    }
-
-    /// Applies what was fused to one result, and writes it.
-    #[inline(always)]
-    fn finish<S: Simd>(&self, simd: S, task: &Task<'_>, share: &Share, result: usize, sums: &[f32]) {
-        let Gemm { op, group_outputs, y, x, .. } = self.gemm;
-        let (channel, phase) =
-            (share.group * group_outputs + result / self.gemm.phases(), result % self.gemm.phases());
-        let (bias, plane) = (task.inputs[2][channel], share.n * op.groups * group_outputs + channel);
-        for line in share.rows.clone() {
-            let sums = &sums[(line - share.rows.start) * self.x.patch..];
-            let row = (line * y.phases + phase / x.phases).wrapping_sub(y.crop);
-            if row >= y.out {
-                continue;
-            }
-            let start = (plane * y.out + row) * x.out;
-            for point in share.columns.clone().step_by(S::f32s::LEN) {
-                let mut values =
-                    activate(simd, op.activation, load(simd, sums, point - share.columns.start) + bias);
-                if let Some(after) = op.residual {
-                    values =
-                        activate(simd, after, values + load_or_zero(simd, task.inputs[3], start + point));
-                }
-                if x.phases == 1 {
-                    task.outputs[0].store::<S>(start + point, values, share.columns.end - point);
-                    continue;
-                }
-                for (point, &value) in (point..share.columns.end).zip(values.as_slice()) {
-                    let column = (point * x.phases + phase % x.phases).wrapping_sub(x.crop);
-                    if column < x.out {
-                        task.outputs[0].write(start + column, &[value]);
-                    }
-                }
             }
         }
     }

@@ -7,11 +7,14 @@ mod conv;
 mod correlation;
 mod deform;
 mod deform_gemm;
+mod finish;
 mod kernel;
 mod norm;
+mod pages;
 mod plan;
 mod planes;
 mod pointwise;
+mod probe;
 mod raft;
 mod repack;
 mod row;
@@ -20,6 +23,7 @@ mod stencil;
 mod team;
 mod vector;
 mod warp;
+mod winograd;
 
 use std::sync::Arc;
 
@@ -31,6 +35,7 @@ use crate::error::Result;
 use crate::graph::{Graph, Node};
 use crate::op::Op;
 use crate::op::layout::Layout;
+use crate::op::winograd::Winograd;
 use kernel::{Machine, Step};
 use plan::CpuPlan;
 use team::Team;
@@ -78,8 +83,24 @@ impl Cpu {
         Ok(Self { info: Self::describe(), team: Arc::new(Team::new(threads)?) })
     }
 
-    pub fn threads(&self) -> usize {
-        self.team.threads()
+    /// A variant is an instruction set, and after a dash the method where a node has several.
+    fn parse<'a>(&self, variant: &'a str) -> (Machine, &'a str) {
+        let (set, method) = variant.split_once('-').unwrap_or((variant, ""));
+        let sets = instruction_sets();
+        let level = sets.iter().find(|(name, _)| *name == set).unwrap_or(&sets[0]).1;
+        (Machine::new(level, self.team.threads()), method)
+    }
+
+    fn names(&self, graph: &Graph, node: &Node, set: &str) -> Vec<String> {
+        match methods(graph, node, self.parse(set).0) {
+            [] => vec![set.to_owned()],
+            methods => methods.iter().map(|method| format!("{set}-{method}")).collect(),
+        }
+    }
+
+    /// The variant that computes convolutions as they are defined.
+    pub fn plain_variant(&self) -> String {
+        format!("{}-direct", self.info.driver)
     }
 }
 
@@ -88,47 +109,67 @@ impl Engine for Cpu {
         &self.info
     }
 
-    /// An instruction set, followed by `-gemm` or `-planar` where a deformable convolution has the choice.
-    fn variants(&self, graph: &Graph) -> Vec<String> {
-        let convolves = graph.nodes.iter().any(|node| matches!(node.op, Op::DeformConv(_)));
-        let methods: &[&str] = if convolves { &["-gemm", "-planar"] } else { &[""] };
-        let sets = instruction_sets();
-        sets.iter().flat_map(|(set, _)| methods.iter().map(move |method| format!("{set}{method}"))).collect()
+    fn threads(&self) -> Option<usize> {
+        Some(self.team.threads())
+    }
+
+    fn layer_variants(&self, graph: &Graph, node: &Node) -> Vec<String> {
+        instruction_sets().iter().flat_map(|(set, _)| self.names(graph, node, set)).collect()
+    }
+
+    fn contenders(&self, graph: &Graph, node: &Node) -> Vec<String> {
+        self.names(graph, node, &self.info.driver)
     }
 
     fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
-        let variant = options.variant.unwrap_or_default();
-        let (set, method) = variant.split_once('-').unwrap_or((variant, ""));
-        let sets = instruction_sets();
-        let level = sets.iter().find(|(name, _)| *name == set).unwrap_or(&sets[0]).1;
-        let machine = Machine::new(level, self.team.threads());
-
         let graph = graph.optimised();
-        let graph = graph.with_layouts(|node| layouts(&graph, node, machine, method));
-        let steps = graph.nodes.iter().map(|node| step(&graph, node, machine)).collect();
+        let variants: Vec<_> = options.choice.by_layer(&graph).iter().map(|name| self.parse(name)).collect();
+        let graph = graph.with_layouts(|node| {
+            let (machine, wanted) = variants[node.layer];
+            let methods = methods(&graph, node, machine);
+            let method = methods.iter().find(|&&method| method == wanted).or(methods.first());
+            layouts(&graph, node, machine, method.unwrap_or(&""))
+        });
+        let steps = graph.nodes.iter().map(|node| step(&graph, node, variants[node.layer].0)).collect();
         Ok(Box::new(CpuPlan::new(&graph, steps, self.team.clone(), options)?))
     }
 }
 
-/// The inputs that a node's kernel wants repacked.
+/// The ways to compute a node, its default first. There are none where there is no choice.
+fn methods(graph: &Graph, node: &Node, machine: Machine) -> &'static [&'static str] {
+    let inputs = graph.shapes(&node.inputs);
+    match node.op {
+        Op::Conv(op) => match Winograd::of(op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0]))) {
+            Some(form) if winograd::pays(&form, machine) => &["winograd", "direct"],
+            Some(_) => &["direct", "winograd"],
+            None => &["direct"],
+        },
+        // With this few outputs, a GEMM tile would be nearly empty.
+        Op::DeformConv(op) if op.geometry(&inputs).group_outputs <= 4 => &["planar", "gemm"],
+        Op::DeformConv(_) => &["gemm", "planar"],
+        _ => &[],
+    }
+}
+
+/// The inputs that a node's kernel wants repacked. [`step`] tells the method from them.
 fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(usize, Layout)> {
     let inputs = graph.shapes(&node.inputs);
-    let op = match node.op {
+    match node.op {
         Op::Conv(op) => {
             let gemm = op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0]));
-            return vec![(1, Layout::Packed(conv::packing(&gemm, machine)))];
+            let packing = match Winograd::of(gemm).filter(|_| method == "winograd") {
+                Some(form) => winograd::packing(&form, machine),
+                None => conv::packing(&gemm, machine),
+            };
+            vec![(1, Layout::Packed(packing))]
         }
-        Op::Lookup(_) => return raft::lookup_layouts(inputs[0][1], machine),
-        Op::DeformConv(op) => op,
-        _ => return Vec::new(),
-    };
-    let geometry = op.geometry(&inputs);
-    // With this few outputs, a GEMM tile would be nearly empty.
-    if method == "planar" || (method != "gemm" && geometry.group_outputs <= 4) {
-        return Vec::new();
+        Op::Lookup(_) => raft::lookup_layouts(inputs[0][1], machine),
+        Op::DeformConv(op) if method == "gemm" => {
+            let filter = deform_gemm::filter(&op.geometry(&inputs), machine);
+            vec![(0, Layout::Channels(filter.blocks)), (op.weight_index(), Layout::Filter(filter))]
+        }
+        _ => Vec::new(),
     }
-    let filter = deform_gemm::filter(&geometry, machine);
-    vec![(0, Layout::Channels(filter.blocks)), (op.weight_index(), Layout::Filter(filter))]
 }
 
 fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
@@ -145,7 +186,17 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
             Layout::Filter(filter) => deform_gemm::step(op.geometry(&inputs), filter, machine),
             _ => deform::convolve(op.geometry(&inputs), machine),
         },
-        Op::Conv(op) => conv::step(op.geometry(inputs[0], inputs[1], output), machine),
+        Op::Conv(op) => {
+            let gemm = op.geometry(inputs[0], inputs[1], output);
+            match (Winograd::of(gemm), graph.values[node.inputs[1].0].layout) {
+                (Some(form), Layout::Packed(packing)) if packing.winograd.is_some() => {
+                    winograd::step(form, machine)
+                }
+                _ => conv::step(gemm, machine),
+            }
+        }
+        Op::Probe(probe) => probe::step(*probe, output, machine),
+        Op::Part(_) => unreachable!("only GPU kernels are rewritten"),
         Op::Pointwise(op) => pointwise::step(*op, &inputs, machine),
         Op::Resize(op) => planes::resize(*op, inputs[0], output, machine),
         Op::MeanPool(side) => planes::mean_pool(*side, inputs[0], output, machine),

@@ -1,16 +1,16 @@
 //! A graph's steps with their memory laid out.
 
-use std::sync::{Arc, Mutex, PoisonError};
-
-use memmap2::MmapMut;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
 
 use super::kernel::{Output, Step, Task};
+use super::pages::Pages;
 use super::team::Team;
 use super::vector::LINE;
-use crate::backend::{Compile, Plan, make_room, out_of_memory};
+use crate::backend::{Compile, Plan, Timing, make_room};
 use crate::error::Result;
 use crate::graph::memory::Buffers;
-use crate::graph::{Graph, Value};
+use crate::graph::{Graph, Value, ValueInfo};
 
 /// The number by which [constants](crate::graph::constant) know this backend.
 const HOST: u64 = 0;
@@ -23,7 +23,7 @@ pub(super) struct CpuPlan {
     team: Arc<Team>,
     threads: usize,
     nodes: Vec<Bound>,
-    constants: Vec<Arc<Vec<f32>>>,
+    constants: Vec<Arc<Pages>>,
     /// See [`Team::run`].
     ends: Vec<usize>,
     input_words: Vec<usize>,
@@ -32,12 +32,13 @@ pub(super) struct CpuPlan {
     value_words: usize,
     scratch_words: usize,
     /// Workspaces that no run is using. Concurrent runs each get their own.
-    idle: Mutex<Vec<MmapMut>>,
+    idle: Mutex<Vec<Pages>>,
     poison: bool,
 }
 
 struct Bound {
     step: Step,
+    layer: usize,
     inputs: Vec<Place>,
     outputs: Vec<Place>,
 }
@@ -78,7 +79,7 @@ impl CpuPlan {
             let region = external.or_else(|| among(&constants).map(Region::Constant));
             Place { region: region.expect("a node's operand is planned unless it is external"), start, words }
         };
-        let work: f64 = graph.nodes.iter().map(|node| graph.cost(node).work()).sum();
+        let work = graph.total_cost().work();
         let most_tasks = steps.iter().map(|step| step.tasks).max().unwrap_or(1);
         let words = |values: &[Value]| values.iter().map(|&value| graph.words(value)).collect();
         let mut plan = Self {
@@ -93,6 +94,7 @@ impl CpuPlan {
             nodes: (graph.nodes.iter().zip(steps))
                 .map(|(node, step)| Bound {
                     step,
+                    layer: node.layer,
                     inputs: node.inputs.iter().map(place).collect(),
                     outputs: node.outputs.iter().map(place).collect(),
                 })
@@ -103,9 +105,7 @@ impl CpuPlan {
         let constants: Vec<_> = constants.iter().map(|value| graph.values[value.0].clone()).collect();
         let outputs: usize = plan.output_words.iter().sum();
         options.afford(plan.workspace_words().saturating_add(outputs) as u64, &constants)?;
-        for info in &constants {
-            plan.constants.push(info.on_device(HOST, Ok)?);
-        }
+        plan.constants = load(&constants, &plan.team)?;
         Ok(plan)
     }
 
@@ -113,7 +113,16 @@ impl CpuPlan {
         self.scratch_words.saturating_mul(self.threads).saturating_add(self.value_words)
     }
 
-    fn run_in(&self, workspace: &mut [f32], inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
+    /// `begin` is told when each node's first task does.
+    fn execute(
+        &self,
+        inputs: &[&[f32]],
+        outputs: &mut [Vec<f32>],
+        begin: &(dyn Fn(usize) + Sync),
+    ) -> Result<()> {
+        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let spare = idle().pop();
+        let mut workspace = spare.map_or_else(|| Pages::new(self.workspace_words()), Ok)?;
         assert!(inputs.iter().map(|input| input.len()).eq(self.input_words.iter().copied()));
         assert_eq!(outputs.len(), self.output_words.len());
         for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
@@ -134,24 +143,35 @@ impl CpuPlan {
             values: (values.as_mut_ptr(), values.len()),
         };
         let scratches = scratch.chunks_exact_mut(self.scratch_words).take(self.threads);
-        self.team
-            .run(&self.ends, scratches, |node, task, scratch| memory.run(&self.nodes[node], task, scratch));
+        self.team.run(&self.ends, scratches, |node, task, scratch| {
+            if task == 0 {
+                begin(node);
+            }
+            memory.run(&self.nodes[node], task, scratch);
+        });
         for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
             // SAFETY: the capacity was reserved above. Nodes make all of each of the graph's outputs, all
             // of their tasks have run, and by `Kernel`'s contract they wrote every element.
             unsafe { output.set_len(words) };
         }
+        idle().push(workspace);
         Ok(())
     }
 }
 
-/// Zeroed memory that starts on a page, and so on a cache line.
-fn fresh_pages(words: usize) -> Option<MmapMut> {
-    let pages = MmapMut::map_anon(words.checked_mul(4)?).ok()?;
-    // With small pages, a first run spends a fifth of its time in page faults. A refusal costs only that.
-    #[cfg(target_os = "linux")]
-    pages.advise(memmap2::Advice::HugePage).ok();
-    Some(pages)
+/// Reads and packs constants on all threads.
+fn load(constants: &[ValueInfo], team: &Team) -> Result<Vec<Arc<Pages>>> {
+    let place = |info: &ValueInfo| {
+        let mut pages = Pages::new(info.words())?;
+        info.fill(&mut pages).map(|()| pages)
+    };
+    let placed: Vec<OnceLock<_>> = constants.iter().map(|_| OnceLock::new()).collect();
+    let words: usize = constants.iter().map(ValueInfo::words).sum();
+    let threads = team.threads().min(words >> 18).max(1);
+    team.run(&[constants.len()], (0..threads).map(|_| Default::default()), |_, index, _| {
+        placed[index].get_or_init(|| constants[index].on_device(HOST, || place(&constants[index])));
+    });
+    placed.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
 /// 0, and the sum up to each item.
@@ -165,12 +185,19 @@ fn running_totals(items: impl Iterator<Item = usize>) -> Vec<usize> {
 
 impl Plan for CpuPlan {
     fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
-        let (spare, words) = (idle().pop(), self.workspace_words());
-        let mut workspace = spare.or_else(|| fresh_pages(words)).ok_or_else(|| out_of_memory(words))?;
-        self.run_in(bytemuck::cast_slice_mut(&mut workspace), inputs, outputs)?;
-        idle().push(workspace);
-        Ok(())
+        self.execute(inputs, outputs, &|_| ())
+    }
+
+    fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
+        let begun: Vec<OnceLock<Instant>> = self.nodes.iter().map(|_| OnceLock::new()).collect();
+        self.execute(inputs, outputs, &|node| _ = begun[node].set(Instant::now()))?;
+        let (mut timing, mut end) = (Timing::default(), Instant::now());
+        for (node, start) in self.nodes.iter().zip(begun).rev() {
+            let start = start.into_inner().unwrap_or(end);
+            timing.add(by_layer.then_some(node.layer), end - start);
+            end = start;
+        }
+        Ok(timing)
     }
 
     fn memory(&self) -> u64 {
@@ -182,7 +209,7 @@ impl Plan for CpuPlan {
 struct Memory<'a> {
     inputs: &'a [&'a [f32]],
     outputs: Vec<(*mut f32, usize)>,
-    constants: &'a [Arc<Vec<f32>>],
+    constants: &'a [Arc<Pages>],
     values: (*mut f32, usize),
 }
 

@@ -44,6 +44,11 @@ fn tail(values: &[f32], at: usize) -> [f32; MAX_LANES] {
 /// The `f32`s in a cache line.
 pub(super) const LINE: usize = 16;
 
+/// `words` or a little more. Rows that are an odd number of lines apart spread over all of a cache's sets.
+pub(super) fn odd_lines(words: usize) -> usize {
+    (words.div_ceil(LINE) | 1).saturating_mul(LINE)
+}
+
 /// Starts loading the cache line `at` words past `base`, which may be anywhere. Hardware prefetchers do not
 /// follow a walk across planes or rows, which changes page at each step.
 #[inline(always)]
@@ -89,6 +94,47 @@ pub(super) fn interleave<S: Simd>(mut vectors: [S::f32s; MAX_LANES], rows: usize
         }
     }
     vectors
+}
+
+/// Swaps the rows and the lanes of as many vectors as there are lanes.
+#[inline(always)]
+pub(super) fn transpose<S: Simd>(simd: S, mut vectors: [S::f32s; MAX_LANES]) -> [S::f32s; MAX_LANES] {
+    // With AVX2, each portable interleaving crosses the vector's halves, which only one round needs to.
+    #[cfg(target_arch = "x86_64")]
+    if S::f32s::LEN == 8 && simd.level().as_avx2().is_some() {
+        use std::arch::x86_64::*;
+        // SAFETY: the level has AVX2, and its vector of 8 lanes has the bits of an `__m256`.
+        unsafe {
+            let mut rows = [_mm256_setzero_ps(); 8];
+            for (row, vector) in rows.iter_mut().zip(&vectors) {
+                *row = _mm256_loadu_ps(vector.as_slice().as_ptr());
+            }
+            let mut quads = rows;
+            for half in [0, 4] {
+                let [a, b, c, d] = [rows[half], rows[half + 1], rows[half + 2], rows[half + 3]];
+                let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+                let (next_low, next_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+                quads[half] = _mm256_shuffle_ps::<0x44>(low, next_low);
+                quads[half + 1] = _mm256_shuffle_ps::<0xee>(low, next_low);
+                quads[half + 2] = _mm256_shuffle_ps::<0x44>(high, next_high);
+                quads[half + 3] = _mm256_shuffle_ps::<0xee>(high, next_high);
+            }
+            for row in 0..4 {
+                let (top, bottom) = (quads[row], quads[row + 4]);
+                _mm256_storeu_ps(
+                    vectors[row].as_mut_slice().as_mut_ptr(),
+                    _mm256_permute2f128_ps::<0x20>(top, bottom),
+                );
+                _mm256_storeu_ps(
+                    vectors[row + 4].as_mut_slice().as_mut_ptr(),
+                    _mm256_permute2f128_ps::<0x31>(top, bottom),
+                );
+            }
+        }
+        return vectors;
+    }
+    let _ = (simd, &mut vectors);
+    interleave::<S>(vectors, S::f32s::LEN)
 }
 
 /// Walks an image's pixels in row-major order, a vector at a time.

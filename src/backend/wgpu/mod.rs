@@ -5,15 +5,19 @@ mod guard;
 mod pipeline;
 mod plan;
 mod quirks;
+mod stopwatch;
 mod turns;
 
+use std::collections::HashSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::info::DeviceInfo;
-use super::{Compile, Engine, Plan};
+use super::{Compile, Engine, Plan, out_of_memory};
 use crate::error::{Error, Result};
-use crate::graph::{Graph, ValueInfo};
+use crate::graph::choice::Choice;
+use crate::graph::{Graph, Node, ValueInfo};
 use crate::kernels;
+use crate::kernels::program::Program;
 use crate::kernels::target::Target;
 pub(crate) use adapter::{Adapter, adapters};
 use guard::guarded;
@@ -37,6 +41,7 @@ impl Gpu {
         let limits = adapter.raw.limits();
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("anywarp"),
+            required_features: adapter.raw.features() & wgpu::Features::TIMESTAMP_QUERY,
             required_limits: limits.clone(),
             // The alternative reserves blocks of up to 256 MiB, which a small job never fills.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
@@ -58,7 +63,10 @@ impl Gpu {
 
     /// A constant's buffer, which is made once for this device and shared by all plans.
     fn constant(&self, info: &ValueInfo) -> Result<wgpu::Buffer> {
-        let upload = |values: Vec<f32>| {
+        let upload = || {
+            let words = info.words();
+            let mut values = bytemuck::try_zeroed_vec(words).map_err(|()| out_of_memory(words))?;
+            info.fill(&mut values)?;
             let usage =
                 wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
             let descriptor = wgpu::BufferDescriptor {
@@ -77,7 +85,7 @@ impl Gpu {
             Ok(self.device.turns.hold(buffer))
         };
         // Under its own guard, so that an invalid buffer is never kept.
-        let buffer = info.on_device(self.id, |values| guarded(&self.device, || upload(values)))?;
+        let buffer = info.on_device(self.id, || guarded(&self.device, upload))?;
         Ok(wgpu::Buffer::clone(&buffer))
     }
 
@@ -92,12 +100,18 @@ impl Engine for Gpu {
         &self.info
     }
 
-    fn variants(&self, graph: &Graph) -> Vec<String> {
-        kernels::variants(graph, &self.target).into_iter().map(String::from).collect()
+    fn layer_variants(&self, graph: &Graph, node: &Node) -> Vec<String> {
+        kernels::variants(graph, node, &self.target).into_iter().map(String::from).collect()
+    }
+
+    fn shaders(&self, graph: &Graph, choice: Choice<'_>) -> Result<Vec<String>> {
+        let recording = kernels::record(graph, &self.target, choice)?;
+        let programs: HashSet<&Program> = recording.dispatches().map(|dispatch| &dispatch.program).collect();
+        Ok(programs.into_iter().map(Program::wgsl).collect())
     }
 
     fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
-        let recording = kernels::record(graph, &self.target, options.variant)?;
+        let recording = kernels::record(graph, &self.target, options.choice)?;
         options.afford(
             plan::words(&recording)
                 + recording.outputs.iter().map(|slice| slice.words.len() as u64).sum::<u64>(),

@@ -2,14 +2,16 @@
 
 use std::num::NonZeroU64;
 use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::time::Instant;
 
 use wgpu::BufferUsages as Usage;
 
 use super::Gpu;
 use super::guard::{PATIENCE, failed, guarded, wait};
 use super::pipeline::Pipeline;
+use super::stopwatch::Stopwatch;
 use super::turns::Held;
-use crate::backend::{Plan, make_room};
+use crate::backend::{Plan, Timing, make_room};
 use crate::error::Result;
 use crate::kernels::program::named;
 use crate::kernels::{Dispatch, Recording, Slice, Step};
@@ -27,7 +29,8 @@ pub(super) struct GpuPlan {
     /// are mapped between runs, and those of the outputs are not.
     inputs: Vec<(Slice, wgpu::Buffer)>,
     outputs: Vec<(Slice, wgpu::Buffer)>,
-    submissions: Vec<Vec<Command>>,
+    /// Each command has its [layer](crate::graph::Node::layer).
+    submissions: Vec<Vec<(usize, Command)>>,
     poison: bool,
     words: u64,
     /// Runs take turns, since they share the buffers.
@@ -37,6 +40,10 @@ pub(super) struct GpuPlan {
 enum Command {
     Dispatch { pipeline: Arc<Pipeline>, bindings: wgpu::BindGroup, grid: [u32; 2] },
     Copy { from: Slice, to: Slice },
+}
+
+fn is_dispatch((_, command): &(usize, Command)) -> bool {
+    matches!(command, Command::Dispatch { .. })
 }
 
 /// What a plan for `recording` allocates.
@@ -79,11 +86,11 @@ impl GpuPlan {
             turn: Mutex::new(()),
         };
 
-        let dispatches = recording.steps.iter().filter(|step| matches!(step, Step::Dispatch(_))).count();
-        let uniform_buffer = buffer(dispatches * UNIFORM_WORDS, Usage::UNIFORM | Usage::COPY_DST);
+        let uniform_buffer =
+            buffer(recording.dispatches().count() * UNIFORM_WORDS, Usage::UNIFORM | Usage::COPY_DST);
         let mut uniforms = Vec::new();
         let (mut submission, mut work) = (Vec::new(), 0.0);
-        for step in &recording.steps {
+        for (layer, step) in &recording.steps {
             let command = match step {
                 Step::Copy { from, to } => Command::Copy { from: from.clone(), to: to.clone() },
                 Step::Dispatch(dispatch) => {
@@ -95,7 +102,7 @@ impl GpuPlan {
                     plan.bind(gpu, dispatch, &uniform_buffer, &mut uniforms)?
                 }
             };
-            submission.push(command);
+            submission.push((*layer, command));
         }
         plan.submissions.push(submission);
         gpu.queue.write_buffer(&uniform_buffer, 0, bytemuck::cast_slice(&uniforms));
@@ -165,17 +172,30 @@ impl GpuPlan {
         Ok(encoder)
     }
 
-    fn encode(&self, encoder: &mut wgpu::CommandEncoder, commands: &[Command]) {
-        let is_dispatch = |command: &Command| matches!(command, Command::Dispatch { .. });
+    fn encode(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        commands: &[(usize, Command)],
+        stopwatch: Option<&Stopwatch>,
+    ) {
+        let passes = commands
+            .chunk_by(|a, b| is_dispatch(a) && is_dispatch(b))
+            .filter(|run| is_dispatch(&run[0]))
+            .count();
+        let mut begun = 0;
         for run in commands.chunk_by(|a, b| is_dispatch(a) && is_dispatch(b)) {
-            if let [Command::Copy { from, to }] = run {
+            if let [(_, Command::Copy { from, to })] = run {
                 let (source, target) = (&self.buffers[from.buffer], &self.buffers[to.buffer]);
                 let (start, size) = (bytes(from.words.start), bytes(from.words.len()));
                 encoder.copy_buffer_to_buffer(source, start, target, bytes(to.words.start), size);
                 continue;
             }
-            let mut pass = encoder.begin_compute_pass(&wgpu::ComputePassDescriptor::default());
-            for command in run {
+            begun += 1;
+            let timestamp_writes =
+                stopwatch.and_then(|stopwatch| stopwatch.marks(begun == 1, begun == passes));
+            let mut pass =
+                encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
+            for (_, command) in run {
                 if let Command::Dispatch { pipeline, bindings, grid } = command {
                     pass.set_pipeline(&pipeline.raw);
                     pass.set_bind_group(0, bindings, &[]);
@@ -186,24 +206,38 @@ impl GpuPlan {
     }
 
     /// Submits everything, keeping one submission queued behind the one that runs.
-    fn submit(&self, mut encoder: wgpu::CommandEncoder, times: usize) -> Result<()> {
+    fn submit(&self, mut encoder: wgpu::CommandEncoder) -> Result<wgpu::CommandEncoder> {
         let mut running = None;
-        for _ in 0..times {
-            for (index, commands) in self.submissions.iter().enumerate() {
-                if index > 0 {
-                    let full = std::mem::replace(&mut encoder, self.encoder());
-                    if let Some(earlier) = running.replace(self.send(full)?) {
-                        wait(&self.device, Some(earlier))?;
-                    }
+        for (index, commands) in self.submissions.iter().enumerate() {
+            if index > 0 {
+                let full = std::mem::replace(&mut encoder, self.encoder());
+                if let Some(earlier) = running.replace(self.send(full)?) {
+                    wait(&self.device, Some(earlier))?;
                 }
-                self.encode(&mut encoder, commands);
             }
+            self.encode(&mut encoder, commands, None);
         }
-        for (slice, staging) in &self.outputs {
-            let (start, size) = (bytes(slice.words.start), bytes(slice.words.len()));
-            encoder.copy_buffer_to_buffer(&self.buffers[slice.buffer], start, staging, 0, size);
+        Ok(encoder)
+    }
+
+    /// Runs each submission, or each layer's part of it, alone.
+    fn time(&self, by_layer: bool) -> Result<Timing> {
+        let (stopwatch, mut timing) = (Stopwatch::new(&self.device), Timing::default());
+        for commands in self.submissions.iter().flat_map(|all| all.chunk_by(|a, b| !by_layer || a.0 == b.0)) {
+            let stopwatch = stopwatch.as_ref().filter(|_| commands.iter().any(is_dispatch));
+            let mut encoder = self.encoder();
+            self.encode(&mut encoder, commands, stopwatch);
+            let start = Instant::now();
+            wait(&self.device, Some(self.send(encoder)?))?;
+            let waited = start.elapsed();
+            let stamped =
+                stopwatch.map_or(Ok(None), |stopwatch| stopwatch.read(&self.device, &self.queue))?;
+            // A time longer than the wait for it is from a faulty clock.
+            let stamped = stamped.filter(|&stamped| stamped <= waited);
+            timing.timestamps |= stamped.is_some();
+            timing.add(by_layer.then_some(commands[0].0), stamped.unwrap_or(waited));
         }
-        self.send(encoder).map(drop)
+        Ok(timing)
     }
 
     fn send(&self, encoder: wgpu::CommandEncoder) -> Result<wgpu::SubmissionIndex> {
@@ -211,7 +245,12 @@ impl GpuPlan {
     }
 
     /// A lost device is noticed here at the latest: its dispatches report nothing, but mapping fails.
-    fn download(&self, outputs: &mut [Vec<f32>]) -> Result<()> {
+    fn download(&self, mut encoder: wgpu::CommandEncoder, outputs: &mut [Vec<f32>]) -> Result<()> {
+        for (slice, staging) in &self.outputs {
+            let (start, size) = (bytes(slice.words.start), bytes(slice.words.len()));
+            encoder.copy_buffer_to_buffer(&self.buffers[slice.buffer], start, staging, 0, size);
+        }
+        self.send(encoder)?;
         let (sender, mapped) = mpsc::channel();
         for (staged, mode) in [(&self.inputs, wgpu::MapMode::Write), (&self.outputs, wgpu::MapMode::Read)] {
             for (_, staging) in staged {
@@ -236,18 +275,27 @@ impl GpuPlan {
     }
 }
 
+impl Held<GpuPlan> {
+    fn alone<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        self.turns.take(|| guarded(&self.device, work))
+    }
+}
+
 impl Plan for Held<GpuPlan> {
     fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
-        self.repeat(inputs, outputs, 1)
+        self.alone(|| self.download(self.submit(self.upload(inputs)?)?, outputs))
     }
 
-    fn repeat(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], times: usize) -> Result<()> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        let run = || {
-            self.submit(self.upload(inputs)?, times)?;
-            self.download(outputs)
-        };
-        self.turns.take(|| guarded(&self.device, run))
+    fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
+        self.alone(|| {
+            let start = Instant::now();
+            wait(&self.device, Some(self.send(self.upload(inputs)?)?))?;
+            let (there, timing) = (start.elapsed(), self.time(by_layer)?);
+            let start = Instant::now();
+            self.download(self.encoder(), outputs)?;
+            Ok(Timing { transfer: Some(there + start.elapsed()), ..timing })
+        })
     }
 
     fn memory(&self) -> u64 {

@@ -1,0 +1,83 @@
+//! The end of every convolution: what was fused, and the way from results to their places in the output.
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::kernel::Task;
+use super::pointwise::activate;
+use super::vector::{load, load_or_zero};
+use crate::op::conv::Gemm;
+
+/// A rectangle of one image's and group's grid.
+pub(super) struct Share {
+    pub n: usize,
+    pub group: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+/// Writes `results`, which start at an even one, from their `sums`. `pitches` lead to the next result's and the
+/// next row's, and a whole vector can be read at each sum.
+#[inline(always)]
+pub(super) fn finish<S: Simd>(
+    simd: S,
+    gemm: &Gemm,
+    task: &Task<'_>,
+    share: &Share,
+    results: Range<usize>,
+    sums: &[f32],
+    pitches: [usize; 2],
+) {
+    let (Gemm { op, group_outputs, y, x, .. }, lanes, output) = (*gemm, S::f32s::LEN, task.outputs[0]);
+    let Range { start: left, end: right } = share.columns;
+    let (mut channel, mut phase) = (results.start / gemm.phases(), results.start % gemm.phases());
+    // Two horizontal phases are taken together, and give whole vectors.
+    let together = if x.phases == 2 { 2 } else { 1 };
+    for index in (0..results.len()).step_by(together) {
+        let bias = task.inputs[2][share.group * group_outputs + channel];
+        let plane = (share.n * op.groups + share.group) * group_outputs + channel;
+        let (down, across) = if phase == 0 { (0, 0) } else { (phase / x.phases, phase % x.phases) };
+        for line in share.rows.clone() {
+            let row = (line * y.phases + down).wrapping_sub(y.crop);
+            if row >= y.out {
+                continue;
+            }
+            let sums = &sums[index * pitches[0] + (line - share.rows.start) * pitches[1]..];
+            let start = (plane * y.out + row) * x.out;
+            for point in (left..right).step_by(lanes) {
+                let mut values = activate(simd, op.activation, load(simd, sums, point - left) + bias);
+                if let Some(after) = op.residual {
+                    values =
+                        activate(simd, after, values + load_or_zero(simd, task.inputs[3], start + point));
+                }
+                if x.phases == 1 {
+                    output.store::<S>(start + point, values, right - point);
+                } else if x.phases == 2 {
+                    let odd =
+                        activate(simd, op.activation, load(simd, sums, pitches[0] + point - left) + bias);
+                    let ((low, high), end) = (values.interleave(odd), (2 * right - x.crop).min(x.out));
+                    match (2 * point).checked_sub(x.crop) {
+                        Some(column) => output.store::<S>(start + column, low, end.saturating_sub(column)),
+                        None => output.write(start, &low.as_slice()[1..lanes.min(end + 1)]),
+                    }
+                    let column = 2 * point + lanes - x.crop;
+                    if column < end {
+                        output.store::<S>(start + column, high, end - column);
+                    }
+                } else {
+                    for (point, &value) in (point..right).zip(values.as_slice()) {
+                        let column = (point * x.phases + across).wrapping_sub(x.crop);
+                        if column < x.out {
+                            output.write(start + column, &[value]);
+                        }
+                    }
+                }
+            }
+        }
+        phase += together;
+        if phase == gemm.phases() {
+            (channel, phase) = (channel + 1, 0);
+        }
+    }
+}

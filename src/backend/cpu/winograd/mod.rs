@@ -1,0 +1,375 @@
+//! Convolution in [Winograd's form](crate::op::winograd), with vectors along the channels.
+//!
+//! A task takes a run of tiles through all three stages, so that nothing but the input and the output leaves the
+//! cache. Planes are transposed on the way in and out, a vector of channels at a time; between those, the
+//! transforms need no shuffles, whatever the stride and the tile's size.
+//!
+//! Each point has a *slot* of scratch memory. Its sums go to the slot of the point before, whose inputs are spent.
+
+mod product;
+mod transform;
+
+use std::ops::Range;
+
+use fearless_simd::prelude::*;
+
+use super::finish::{Share, finish};
+use super::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
+use super::row::Row;
+use super::vector::{LINE, MAX_LANES, load, odd_lines, prefetch_run, splat, store, transpose};
+use crate::op::conv::Gemm;
+use crate::op::packing::Packing;
+use crate::op::winograd::{POINTS, Winograd};
+use product::{Product, VECTORS};
+use transform::{Strided, evaluate, interpolate};
+
+fn knob(name: &str, default: usize) -> usize {
+    std::env::var(name).map_or(default, |v| v.parse().unwrap())
+}
+
+pub(super) fn packing(form: &Winograd, machine: Machine) -> Packing {
+    form.packing(VECTORS * machine.lanes, machine.lanes)
+}
+
+/// Whether it is faster than the direct kernel, by enough to be worth its larger weights.
+pub(super) fn pays(form: &Winograd, machine: Machine) -> bool {
+    /// What moving one value through a transform takes, in multiply-adds.
+    const TRANSFORM: f64 = 14.0;
+    /// The multiply-adds that a further word of weights must save in each run.
+    const WORD: f64 = 70.0;
+    let (gemm, [rows, columns]) = (form.gemm, form.tiles());
+    let channels = gemm.group_channels.next_multiple_of(machine.lanes);
+    let results = gemm.results().next_multiple_of(VECTORS * machine.lanes) as f64;
+    let depth = (live_blocks(form, 1).iter().map(Vec::len).sum::<usize>() * channels) as f64;
+    let transformed = depth + form.points() as f64 * results;
+    let tiles = (rows * columns).next_multiple_of(product::height(machine.lanes)) as f64;
+    tiles * (depth * results + TRANSFORM * transformed) + WORD * form.growth() / (gemm.batch as f64)
+        < gemm.products()
+}
+
+/// For each point, the blocks of depth that count there, when each remainder has `blocks`.
+fn live_blocks(form: &Winograd, blocks: usize) -> Vec<Vec<usize>> {
+    let live = |point| {
+        (0..form.remainders() * blocks).filter(|block| !form.is_zero(point, block / blocks)).collect()
+    };
+    (0..form.points()).map(live).collect()
+}
+
+struct Convolve {
+    form: Winograd,
+    /// The blocks of channels in one remainder.
+    blocks: usize,
+    live: Vec<Vec<usize>>,
+    /// A group's panels of weights at one point.
+    panels: usize,
+    /// A task's tiles.
+    run: usize,
+    /// The words of a block in a slot, and of a slot.
+    pitch: usize,
+    slot: usize,
+    /// The words of the patch, and of the planes that outputs pass through.
+    patch: usize,
+    /// Images, groups, runs of tiles, and parts of the panels.
+    grid: [usize; 4],
+}
+
+pub(super) fn step(form: Winograd, machine: Machine) -> Step {
+    let (gemm, lanes, [rows, columns]) = (form.gemm, machine.lanes, form.tiles());
+    let (blocks, panels) = (gemm.group_channels.div_ceil(lanes), gemm.results().div_ceil(VECTORS * lanes));
+    let (depth, images, height) =
+        (form.remainders() * blocks, gemm.batch * gemm.op.groups, product::height(lanes));
+    // A longer run reads the weights less often, and a shorter one keeps its slots in a nearer cache.
+    let weights = form.points() * depth * panels * VECTORS * lanes * lanes;
+    let most = if weights > knob("BIG", 4) << 20 {
+        knob("T2", 96)
+    } else if weights > knob("MID", 256) << 10 {
+        knob("T1", 48)
+    } else {
+        knob("T0", 24)
+    };
+    let mut runs = (rows * columns).div_ceil(most);
+    if runs > machine.threads {
+        runs = runs.next_multiple_of(machine.threads);
+    }
+    let run = (rows * columns).div_ceil(runs).next_multiple_of(height);
+    let runs = (rows * columns).div_ceil(run);
+    // Each part transforms the inputs again.
+    let parts = (machine.threads / (images * runs)).clamp(1, panels.div_ceil(2));
+    let pitch = odd_lines(run * lanes);
+    let slot = odd_lines(depth.max(VECTORS * panels.div_ceil(parts)) * pitch);
+    let patch = form.y.reach(1) * form.x.reach(run.min(columns)).next_multiple_of(lanes) * lanes + MAX_LANES;
+    let (live, grid) = (live_blocks(&form, blocks), [gemm.batch, gemm.op.groups, runs, parts]);
+    machine.step(Convolve {
+        form,
+        blocks,
+        live,
+        panels,
+        run,
+        pitch,
+        slot,
+        patch: patch.next_multiple_of(LINE),
+        grid,
+    })
+}
+
+/// The part of a task's run that lies in one row of tiles.
+struct Segment {
+    n: usize,
+    group: usize,
+    row: usize,
+    columns: Range<usize>,
+    /// Its first tile's place in the run.
+    first: usize,
+}
+
+// SAFETY: an output is one result at one point of the grid, which lies in one tile. Each task writes one part of a
+// group's results in one run of tiles, and those cover all pairs.
+unsafe impl Kernel for Convolve {
+    fn tasks(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    fn scratch(&self) -> usize {
+        2 * self.patch + (self.form.points() + 1) * self.slot
+    }
+
+    #[inline(always)]
+    fn run<S: Simd>(&self, simd: S, mut task: Task<'_>) {
+        let (form, lanes, [rows, columns]) = (&self.form, S::f32s::LEN, self.form.tiles());
+        let [n, group, run, part] = task.position(self.grid);
+        let (tiles, panels) =
+            (run_of(run, self.run, rows * columns), part_of(part, self.grid[3], self.panels));
+        let segments = (tiles.start / columns..tiles.end.div_ceil(columns)).map(|row| {
+            let (start, end) = (tiles.start.max(row * columns), tiles.end.min((row + 1) * columns));
+            Segment {
+                n,
+                group,
+                row,
+                columns: start - row * columns..end - row * columns,
+                first: start - tiles.start,
+            }
+        });
+        let (patch, rest) = std::mem::take(&mut task.scratch).split_at_mut(self.patch);
+        let (planes, slots) = rest.split_at_mut(self.patch);
+        let filled = tiles.len().next_multiple_of(product::height(lanes));
+
+        for block in 0..self.blocks {
+            for segment in segments.clone() {
+                self.read_patch(simd, task.inputs[0], &segment, block, patch);
+                self.transform_inputs(simd, patch, &segment, &mut slots[self.slot + block * self.pitch..]);
+            }
+        }
+
+        let panel_words = form.remainders() * self.blocks * lanes * VECTORS * lanes;
+        for (point, blocks) in self.live.iter().enumerate() {
+            let (sums, rest) = slots[point * self.slot..].split_at_mut(self.slot);
+            let (inputs, next) = rest.split_at_mut(self.slot);
+            // Their sums are dropped, but a stale subnormal would slow all the others down.
+            if filled > tiles.len() {
+                for block in blocks {
+                    inputs[block * self.pitch..][tiles.len() * lanes..filled * lanes].fill(0.0);
+                }
+            }
+            let first = (group * form.points() + point) * self.panels;
+            let weights =
+                &task.inputs[1][(first + panels.start) * panel_words..(first + panels.end) * panel_words];
+            let next = &next[..next.len().min(self.slot)];
+            Product { inputs, blocks, pitch: self.pitch, tiles: filled, next }.multiply(
+                simd,
+                weights,
+                panel_words,
+                sums,
+            );
+        }
+
+        let results = panels.start * VECTORS * lanes..(panels.end * VECTORS * lanes).min(form.gemm.results());
+        for (block, first) in results.clone().step_by(lanes).enumerate() {
+            for segment in segments.clone() {
+                self.transform_sums(simd, &mut slots[block * self.pitch..], &segment, patch);
+                self.write_patch(
+                    simd,
+                    &task,
+                    &segment,
+                    first..(first + lanes).min(results.end),
+                    patch,
+                    planes,
+                );
+            }
+        }
+    }
+}
+
+impl Convolve {
+    /// The pixels in a row of a segment's patch. Each is a vector.
+    #[inline(always)]
+    fn patch_width(&self, segment: &Segment, lanes: usize) -> usize {
+        self.form.x.reach(segment.columns.len()).next_multiple_of(lanes)
+    }
+
+    /// Copies one block of channels under a segment, with its padding, as `[row][column][lane]`.
+    #[inline(always)]
+    fn read_patch<S: Simd>(
+        &self,
+        simd: S,
+        image: &[f32],
+        segment: &Segment,
+        block: usize,
+        patch: &mut [f32],
+    ) {
+        let (Winograd { gemm, y, x }, lanes) = (&self.form, S::f32s::LEN);
+        let (width, area) = (self.patch_width(segment, lanes), gemm.y.size * gemm.x.size);
+        let channels = lanes.min(gemm.group_channels - block * lanes);
+        let plane = (segment.n * gemm.op.groups + segment.group) * gemm.group_channels + block * lanes;
+        let left = gemm.x.origin + (segment.columns.start * x.outputs() * x.stride) as isize;
+        for (line, patch) in patch.chunks_exact_mut(width * lanes).take(y.reach(1)).enumerate() {
+            let row = (segment.row * y.outputs() * y.stride + line).wrapping_add_signed(gemm.y.origin);
+            if row >= gemm.y.size {
+                patch.fill(0.0);
+                continue;
+            }
+            let start = plane * area + row * gemm.x.size;
+            for lane in 0..lanes {
+                let at = (start + (lanes + lane) * area).wrapping_add_signed(left);
+                prefetch_run(image.as_ptr(), at, width);
+            }
+            for (column, patch) in (0..).step_by(lanes).zip(patch.chunks_exact_mut(lanes * lanes)) {
+                let mut vectors = [splat(simd, 0.0); MAX_LANES];
+                let first = left + column as isize;
+                if channels == lanes && first >= 0 && first as usize + lanes <= gemm.x.size {
+                    let pixels = &image[start + first as usize..][..(lanes - 1) * area + lanes];
+                    for (lane, vector) in vectors.iter_mut().take(lanes).enumerate() {
+                        // SAFETY: `pixels` has just been cut to end with the last lane's vector.
+                        *vector =
+                            load(simd, unsafe { pixels.get_unchecked(lane * area..lane * area + lanes) }, 0);
+                    }
+                } else {
+                    let mut edge = [0.0; MAX_LANES * MAX_LANES];
+                    for lane in 0..channels {
+                        let pixels = start + lane * area..start + lane * area + gemm.x.size;
+                        store::<S>(
+                            Row { image, pixels, stride: 1 }.load(simd, left, column),
+                            &mut edge,
+                            lane * lanes,
+                        );
+                    }
+                    for (lane, vector) in vectors.iter_mut().take(lanes).enumerate() {
+                        *vector = load(simd, &edge, lane * lanes);
+                    }
+                }
+                for (pixel, vector) in transpose(simd, vectors).into_iter().take(lanes).enumerate() {
+                    store::<S>(vector, patch, pixel * lanes);
+                }
+            }
+        }
+    }
+
+    /// `slots` starts at the first point's place for the patch's block.
+    #[inline(always)]
+    fn transform_inputs<S: Simd>(&self, simd: S, patch: &mut [f32], segment: &Segment, slots: &mut [f32]) {
+        let (Winograd { y, x, .. }, lanes) = (self.form, S::f32s::LEN);
+        let (row_words, tiles) = (self.patch_width(segment, lanes) * lanes, segment.columns.len());
+        for down in 0..y.remainders() {
+            // Down the columns in place, since neighbouring tiles share some.
+            if y.points() > 1 {
+                let mut rows = Strided::new(
+                    &mut patch[down * row_words..],
+                    y.stride * row_words,
+                    x.reach(tiles) * lanes,
+                );
+                for at in (0..rows.length).step_by(lanes) {
+                    rows.store::<S>(at, &evaluate(simd, rows.load(simd, at)), POINTS);
+                }
+            }
+            for point in (0..y.points()).filter(|&point| !y.is_zero(point, down)) {
+                for across in 0..x.remainders() {
+                    let row = &mut patch[(point * y.stride + down) * row_words + across * lanes..];
+                    let block = (down * x.remainders() + across) * self.blocks;
+                    let slots = &mut slots
+                        [point * x.points() * self.slot + block * self.pitch + segment.first * lanes..];
+                    let step = x.outputs() * x.stride * lanes;
+                    if x.points() == 1 {
+                        for tile in 0..tiles {
+                            store::<S>(load(simd, row, tile * step), slots, tile * lanes);
+                        }
+                        continue;
+                    }
+                    let pixels = Strided::new(row, x.stride * lanes, (tiles - 1) * step + lanes);
+                    let mut points = Strided::new(slots, self.slot, tiles * lanes);
+                    let count = POINTS - usize::from(x.is_zero(POINTS - 1, across));
+                    for tile in 0..tiles {
+                        points.store::<S>(
+                            tile * lanes,
+                            &evaluate(simd, pixels.load(simd, tile * step)),
+                            count,
+                        );
+                    }
+                }
+            }
+        }
+    }
+
+    /// From one block of sums to a segment's outputs, as `[row][column][lane]`.
+    #[inline(always)]
+    fn transform_sums<S: Simd>(&self, simd: S, slots: &mut [f32], segment: &Segment, patch: &mut [f32]) {
+        let (Winograd { y, x, .. }, lanes) = (self.form, S::f32s::LEN);
+        let (row_words, tiles) = (self.patch_width(segment, lanes) * lanes, segment.columns.len());
+        for point in 0..y.points() {
+            let slots = &mut slots[point * x.points() * self.slot + segment.first * lanes..];
+            let row = &mut patch[point * row_words..];
+            if x.points() == 1 {
+                row[..tiles * lanes].copy_from_slice(&slots[..tiles * lanes]);
+                continue;
+            }
+            let (points, step) = (Strided::new(slots, self.slot, tiles * lanes), x.outputs() * lanes);
+            let mut pixels = Strided::new(row, lanes, (tiles - 1) * step + lanes);
+            for tile in 0..tiles {
+                let outputs = interpolate(simd, points.load(simd, tile * lanes), x.outputs());
+                pixels.store::<S>(tile * step, &outputs, x.outputs());
+            }
+        }
+        if y.points() > 1 {
+            let mut rows = Strided::new(patch, row_words, tiles * x.outputs() * lanes);
+            for at in (0..rows.length).step_by(lanes) {
+                rows.store::<S>(at, &interpolate(simd, rows.load(simd, at), y.outputs()), y.outputs());
+            }
+        }
+    }
+
+    /// Turns one block of a segment's outputs into `planes`, and finishes them.
+    #[inline(always)]
+    fn write_patch<S: Simd>(
+        &self,
+        simd: S,
+        task: &Task<'_>,
+        segment: &Segment,
+        results: Range<usize>,
+        patch: &[f32],
+        planes: &mut [f32],
+    ) {
+        let (Winograd { gemm: gemm @ Gemm { y: down, x: across, .. }, y, x }, lanes) =
+            (&self.form, S::f32s::LEN);
+        let columns =
+            segment.columns.start * x.outputs()..(segment.columns.end * x.outputs()).min(across.grid);
+        let share = Share {
+            n: segment.n,
+            group: segment.group,
+            rows: run_of(segment.row, y.outputs(), down.grid),
+            columns,
+        };
+        let width = self.patch_width(segment, lanes);
+        let pitch = share.rows.len() * width;
+        for line in 0..share.rows.len() {
+            for at in (line * width..line * width + share.columns.len()).step_by(lanes) {
+                let (pixels, mut vectors) =
+                    (&patch[at * lanes..][..lanes * lanes], [splat(simd, 0.0); MAX_LANES]);
+                for (pixel, vector) in vectors.iter_mut().take(lanes).enumerate() {
+                    *vector = load(simd, pixels, pixel * lanes);
+                }
+                for (lane, vector) in transpose(simd, vectors).into_iter().take(lanes).enumerate() {
+                    store::<S>(vector, planes, lane * pitch + at);
+                }
+            }
+        }
+        finish(simd, gemm, task, &share, results, planes, [pitch, width]);
+    }
+}

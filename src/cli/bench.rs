@@ -1,0 +1,105 @@
+//! `anywarp bench`.
+
+use std::path::Path;
+use std::time::Duration;
+
+use anywarp::internals::{
+    self, Bench, MODELS, Measurement, OPERATORS, Page, Report, Status, Subject, Workload, figure,
+};
+use serde_json::json;
+
+use crate::terminal::{note, print, progress, table};
+use crate::{Outcome, args};
+
+/// Unless it was asked for, a case that might take longer than this for one run is skipped.
+const LONGEST: Duration = Duration::from_secs(20);
+/// For `--weights`.
+const SIZE: [usize; 2] = [1024, 436];
+
+pub fn run(args: &args::Bench, json: bool) -> Outcome {
+    let (options, weights) = (args.compute.options()?, args.model.weights.as_deref());
+    let page = args.html.as_ref().map(|name| Page::check(name, weights.as_slice())).transpose()?;
+    let subjects = Subject::all(&options)?;
+    let workloads = workloads(args)?;
+
+    let mut devices = Vec::new();
+    for subject in &subjects {
+        note(format_args!("timing {}", subject.info()));
+        let (bar, mut bench) = (progress("bench", workloads.len(), "cases"), Bench::new(subject, &options));
+        for (workload, asked) in &workloads {
+            bar.set_message(workload.name.clone());
+            bench.add(workload, args.seconds, (!asked).then_some(LONGEST));
+            bar.inc(1);
+        }
+        drop(bar);
+        let device = bench.report;
+        if !json {
+            let mut lines = vec![device.title(), device.about()];
+            lines.push(table(Measurement::COLUMNS, device.results.iter().filter_map(Measurement::cells)));
+            lines.extend(device.results.iter().filter_map(Measurement::excuse));
+            print(format_args!("{}\n", lines.join("\n")))?;
+        }
+        devices.push(device);
+    }
+
+    let report = Report::new(devices);
+    if json {
+        print(serde_json::to_string_pretty(&report)?)?;
+    }
+    page.map_or(Ok(()), |page| page.write(&report))?;
+    let results = || report.devices.iter().flat_map(|device| &device.results);
+    let with = |status| results().filter(move |result| result.status == status);
+    match (with(Status::Failed).find_map(Measurement::excuse), with(Status::Ok).count()) {
+        (Some(first), _) => {
+            Err(format!("{} of {} cases failed; {first}", with(Status::Failed).count(), results().count())
+                .into())
+        }
+        (None, 0) => {
+            Err(format!("nothing ran; {}", results().find_map(Measurement::excuse).unwrap_or_default())
+                .into())
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Each with whether it was asked for by its own name.
+fn workloads(args: &args::Bench) -> anywarp::Result<Vec<(Workload, bool)>> {
+    let has = |name: &str| args.case.iter().any(|case| case.eq_ignore_ascii_case(name));
+    let all = args.case.is_empty() && args.model.weights.is_none();
+    let names = OPERATORS
+        .map(|name| (name, "operators"))
+        .into_iter()
+        .chain(MODELS.map(|(name, ..)| (name, "models")));
+    let named = (names.filter(|(name, group)| all || has(name) || has(group)))
+        .map(|(name, _)| Ok((Workload::named_with(name, args.size, &args.model.scaled())?, has(name))));
+    let own = args.model.weights.iter().map(|_| Ok((args.model.workload(args.size.unwrap_or(SIZE))?, true)));
+    own.chain(named).collect()
+}
+
+pub fn compare(first: &Path, second: &Path, json: bool) -> Outcome {
+    let comparisons = internals::compare(&Report::open(first)?, &Report::open(second)?)?;
+    if json {
+        return print(json!({ "comparisons": comparisons }));
+    }
+    for comparison in comparisons {
+        let rows = comparison.cases.iter().map(|row| {
+            let [ratio, compute] = [row.ratio, row.compute_ratio].map(|ratio| format!("{ratio:.2}"));
+            [
+                row.case.clone(),
+                row.work.clone(),
+                figure(row.a_ms),
+                figure(row.b_ms),
+                ratio,
+                compute,
+                row.verdict.into(),
+            ]
+        });
+        print(format_args!("A: {}\nB: {}", comparison.a, comparison.b))?;
+        print(table(["case", "work", "A ms", "B ms", "A / B", "compute alone", "B is"], rows))?;
+        if !comparison.unmatched.is_empty() {
+            print(format_args!("timed in only one: {}", comparison.unmatched.join("; ")))?;
+        }
+        print(format_args!("B is {:.2} times as fast as A, by the geometric mean\n", comparison.ratio))?;
+    }
+    Ok(())
+}

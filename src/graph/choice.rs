@@ -1,0 +1,45 @@
+//! Which kernel variant each layer runs with.
+
+use std::collections::BTreeMap;
+
+use super::{Graph, Node};
+use crate::op::Op;
+
+/// Variants by [`Graph::signature`].
+pub(crate) type Tuned = BTreeMap<String, String>;
+
+/// A layer that does not have the variant chosen for it keeps its default.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Choice<'a> {
+    Defaults,
+    Named(&'a str),
+    Tuned(&'a Tuned),
+}
+
+impl<'a> Choice<'a> {
+    /// For each node of an optimised graph. No variant has the empty name.
+    pub fn by_layer(self, graph: &Graph) -> Vec<&'a str> {
+        let variant = |node| match self {
+            Self::Defaults => "",
+            Self::Named(name) => name,
+            Self::Tuned(tuned) if tuned.is_empty() => "",
+            Self::Tuned(tuned) => tuned.get(&graph.signature(node)).map_or("", String::as_str),
+        };
+        graph.nodes.iter().map(variant).collect()
+    }
+}
+
+impl Graph {
+    /// A convolution goes by its weight's key, and any other node by its operator.
+    pub fn label(&self, node: &Node) -> String {
+        let key =
+            matches!(node.op, Op::Conv(_)).then(|| self.values[node.inputs[1].0].recipe().name.as_str());
+        let layer = key.and_then(|key| key.trim_start_matches('(').split_once(".weight"));
+        layer.map_or(node.op.name(), |(layer, _)| layer).to_owned()
+    }
+
+    /// Equal for nodes that do the same work.
+    pub fn signature(&self, node: &Node) -> String {
+        format!("{:?} {:?}", node.op, self.shapes(&node.inputs))
+    }
+}

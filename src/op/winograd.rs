@@ -1,0 +1,112 @@
+//! Winograd's minimal filtering: a convolution as products at a few *points*, summed over the channels.
+//!
+//! Along an axis, six inputs and a kernel of `r` taps are evaluated as polynomials at six points. The products give
+//! `7 - r` outputs. A strided kernel is first cut into *remainders*, each a short kernel at stride 1 over every
+//! other pixel, which then count as further channels. So 3x3, 5x5 and 7x7 at stride 2, 1x5, and the 2x2 of a
+//! transposed convolution all take one form. An axis with one tap has one point, and no transform.
+
+use super::conv::{Axis, Gemm};
+use super::packing::Packing;
+
+pub(crate) const POINTS: usize = 6;
+/// The points are 0, plus and minus these two, and infinity. They round a third as much as 1 and 2 do.
+pub(crate) const NEAR: f32 = std::f32::consts::FRAC_1_SQRT_2;
+pub(crate) const FAR: f32 = std::f32::consts::SQRT_2;
+
+/// A kernel along one axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Line {
+    pub kernel: usize,
+    pub stride: usize,
+}
+
+impl Line {
+    pub fn remainders(self) -> usize {
+        self.stride.min(self.kernel)
+    }
+
+    pub fn taps(self, remainder: usize) -> usize {
+        (self.kernel - remainder).div_ceil(self.stride)
+    }
+
+    pub fn points(self) -> usize {
+        if self.taps(0) == 1 { 1 } else { POINTS }
+    }
+
+    /// Of one tile.
+    pub fn outputs(self) -> usize {
+        self.points() + 1 - self.taps(0)
+    }
+
+    /// The pixels that a run of tiles reads.
+    pub fn reach(self, tiles: usize) -> usize {
+        ((tiles - 1) * self.outputs() + self.points() - 1) * self.stride + self.remainders()
+    }
+
+    /// A remainder that is a tap short is zero at infinity.
+    pub fn is_zero(self, point: usize, remainder: usize) -> bool {
+        point == POINTS - 1 && self.taps(remainder) < self.taps(0)
+    }
+
+    /// What a remainder's tap is multiplied by at a point.
+    pub fn factor(self, point: usize, tap: usize) -> f32 {
+        // Each finite point, with the product of its distances from the others.
+        let finite = [(0.0, 1.0), (NEAR, -1.5), (-NEAR, -1.5), (FAR, 6.0), (-FAR, 6.0)];
+        match finite.get(point) {
+            Some(&(x, distances)) => f32::powi(x, tap as i32) / distances,
+            None => f32::from(tap + 1 == self.taps(0)),
+        }
+    }
+}
+
+/// A convolution that has this form.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Winograd {
+    pub(crate) gemm: Gemm,
+    pub(crate) y: Line,
+    pub(crate) x: Line,
+}
+
+impl Winograd {
+    pub(crate) fn of(gemm: Gemm) -> Option<Self> {
+        let line = |Axis { kernel, stride, dilation, .. }| {
+            Some(Line { kernel, stride }).filter(|line| dilation == 1 && stride <= 2 && line.taps(0) < POINTS)
+        };
+        Some(Self { gemm, y: line(gemm.y)?, x: line(gemm.x)? }).filter(|form| form.points() > 1)
+    }
+
+    pub(crate) fn points(&self) -> usize {
+        self.y.points() * self.x.points()
+    }
+
+    pub(crate) fn remainders(&self) -> usize {
+        self.y.remainders() * self.x.remainders()
+    }
+
+    /// Of the GEMM at one point.
+    pub(crate) fn depth(&self) -> usize {
+        self.remainders() * self.gemm.group_channels
+    }
+
+    /// How many more words the weights take than they do plainly.
+    pub(crate) fn growth(&self) -> f64 {
+        let plain = self.gemm.taps() * self.gemm.group_channels;
+        (self.points() * self.depth() - plain) as f64 * self.gemm.results() as f64
+    }
+
+    /// The rows and columns of tiles that cover the grid.
+    pub(crate) fn tiles(&self) -> [usize; 2] {
+        [self.gemm.y.grid.div_ceil(self.y.outputs()), self.gemm.x.grid.div_ceil(self.x.outputs())]
+    }
+
+    pub(crate) fn packing(&self, tile: usize, multiple: usize) -> Packing {
+        Packing { winograd: Some(([self.y, self.x], multiple)), ..self.gemm.packing(tile) }
+    }
+
+    /// Whether the weights of a remainder are all zero at a point. Both count by row and then column.
+    pub(crate) fn is_zero(&self, point: usize, remainder: usize) -> bool {
+        let (points, remainders) = (self.x.points(), self.x.remainders());
+        self.y.is_zero(point / points, remainder / remainders)
+            || self.x.is_zero(point % points, remainder % remainders)
+    }
+}

@@ -1,0 +1,147 @@
+//! The timing of variants: each distinct layer alone, and then the whole network with the winners.
+
+use std::collections::HashSet;
+use std::time::{Duration, Instant};
+
+use super::cache::Entry;
+use super::{Change, Tuning};
+use crate::backend::{Engine, Plan};
+use crate::error::{Error, ErrorKind, Result};
+use crate::graph::choice::{Choice, Tuned};
+use crate::graph::{Graph, Node};
+use crate::parity::draft::Draft;
+use crate::random::Random;
+use crate::workload::Workload;
+
+/// A variant must take less than this share of the default's time, which noise rarely does.
+const CLEARLY: f64 = 0.95;
+/// One that takes this many times as long as the best so far gets no further runs.
+const HOPELESS: f64 = 1.5;
+/// The most runs of one plan, and the time after which no further one starts.
+const RUNS: usize = 6;
+const PATIENCE: Duration = Duration::from_millis(300);
+
+pub(crate) fn search(
+    engine: &dyn Engine,
+    workload: &Workload,
+    budget: u64,
+    progress: &dyn Fn(usize, usize),
+) -> Result<(Entry, Tuning)> {
+    // A network that does not fit is refused before any time is spent on it.
+    let default = time_whole(engine, workload, Choice::Defaults, budget);
+    if let Err(error) = &default
+        && error.kind() != ErrorKind::Device
+    {
+        return Err(error.clone());
+    }
+    let (graph, mut seen) = (workload.graph.optimised(), HashSet::new());
+    let layers: Vec<_> = (graph.nodes.iter().filter(|node| seen.insert(graph.signature(node))))
+        .map(|node| (node, engine.contenders(&graph, node)))
+        .filter(|(_, variants)| variants.len() > 1)
+        .collect();
+    let (mut variants, mut changes) = (Tuned::new(), Vec::new());
+    for (done, (node, names)) in layers.iter().enumerate() {
+        progress(done, layers.len());
+        let layer = graph.label(node);
+        let (winner, seconds) =
+            race(engine, &alone(&graph, node)?, names, budget).map_err(|error| error.within(&layer))?;
+        if *winner != names[0] {
+            variants.insert(graph.signature(node), winner.clone());
+            changes.push(Change { layer, from: names[0].clone(), to: winner.clone(), ms: 1e3 * seconds });
+        }
+    }
+    progress(layers.len(), layers.len());
+
+    // Alone, a layer finds its weights in the cache. So the winners must also win together.
+    let tuned = match variants.is_empty() {
+        true => default.clone()?,
+        false => time_whole(engine, workload, Choice::Tuned(&variants), budget)
+            .or_else(|error| default.clone().or(Err(error)))?,
+    };
+    let default = default.unwrap_or(f64::INFINITY);
+    if tuned >= default {
+        variants.clear();
+        changes.clear();
+    }
+    let (info, best) = (engine.info(), tuned.min(default));
+    let (backend, device) = (info.backend.name(), info.name.clone());
+    Ok((
+        Entry { variants, flops_per_second: graph.total_cost().flops / best },
+        Tuning { backend, device, default_ms: 1e3 * default, tuned_ms: 1e3 * best, changes },
+    ))
+}
+
+/// Seconds from host memory to host memory, once the result has been checked.
+fn time_whole(engine: &dyn Engine, workload: &Workload, choice: Choice<'_>, budget: u64) -> Result<f64> {
+    let plan = workload.compile(engine, choice, budget)?;
+    workload.check(&workload.run(plan.as_ref())?)?;
+    shortest(f64::INFINITY, 10 * PATIENCE, || {
+        let start = Instant::now();
+        workload.run(plan.as_ref()).map(|_| start.elapsed())
+    })
+}
+
+/// A layer with random operands.
+fn alone(graph: &Graph, node: &Node) -> Result<Workload> {
+    let random = &mut Random::new(1);
+    let mut draft = Draft::new(random);
+    let operand = |&value| match graph.shape(value) {
+        shape if graph.values[value.0].constant.is_none() => draft.input(shape, 1.0),
+        shape => draft.constant(shape, (shape[1..].iter().product::<usize>() as f32).sqrt().recip()),
+    };
+    let inputs: Vec<_> = node.inputs.iter().map(operand).collect();
+    draft.g.outputs = draft.g.node(node.op, &inputs)?;
+    Ok(Workload::operator(node.op.name(), draft.g, draft.inputs).trust_cpu())
+}
+
+/// The fastest of `names` that gives the right result, and its seconds. The first is the default.
+fn race<'a>(
+    engine: &dyn Engine,
+    layer: &Workload,
+    names: &'a [String],
+    budget: u64,
+) -> Result<(&'a String, f64)> {
+    let time = |plan: &dyn Plan, lead: f64| {
+        let (inputs, mut outputs) = (layer.inputs(), layer.run(plan)?);
+        let seconds =
+            shortest(HOPELESS * lead, PATIENCE, || Ok(plan.measure(&inputs, &mut outputs, false)?.compute))?;
+        if seconds < lead {
+            layer.check(&outputs)?;
+        }
+        Ok::<_, Error>(seconds)
+    };
+    let (mut best, mut lead) = (Err(Error::unsupported("it has no variant")), f64::INFINITY);
+    for name in names {
+        match layer.compile(engine, Choice::Named(name), budget).and_then(|plan| time(plan.as_ref(), lead)) {
+            Ok(seconds) if seconds < lead => {
+                (best, lead) =
+                    (Ok((name, seconds)), if *name == names[0] { CLEARLY * seconds } else { seconds });
+            }
+            Ok(_) => {}
+            Err(error) => {
+                if error.kind() == ErrorKind::Device {
+                    log::warn!(
+                        "passing over {name} for {} on {}: {}",
+                        layer.name,
+                        engine.info(),
+                        error.cause()
+                    );
+                }
+                best = best.or(Err(error));
+            }
+        }
+    }
+    best
+}
+
+/// The least of a few times, in seconds. It gives up early on one above `hopeless`.
+fn shortest(hopeless: f64, patience: Duration, mut time: impl FnMut() -> Result<Duration>) -> Result<f64> {
+    let (start, mut least) = (Instant::now(), f64::INFINITY);
+    for _ in 0..RUNS {
+        least = least.min(time()?.as_secs_f64().max(1e-9));
+        if least > hopeless || start.elapsed() > patience {
+            break;
+        }
+    }
+    Ok(least)
+}
