@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from problem import BenchmarkError, Call, Formulations, Problem, check
+from report import figure
 
 # Runs a case so many times, and gives the milliseconds of each.
 Side = Callable[[int], list[float]]
@@ -66,7 +67,7 @@ def fastest(peer: str, formulations: Formulations, problem: Problem, tolerance: 
         # A close contender gets a second turn, in case the first met a busy spell.
         if best is not None and best[0] < ms < 2 * best[0]:
             ms = min(ms, turn(side))
-        print(f"{what}: {ms:.4g} ms{agreement}", file=sys.stderr)
+        print(f"{what}: {figure(ms)} ms{agreement}", file=sys.stderr)
         if best is None or ms < best[0]:
             best = (ms, name, side)
     assert best is not None
