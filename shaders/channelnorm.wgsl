@@ -25,8 +25,10 @@ fn main(id: Invocation) {
     if p.piece.depth > 0u {
         sum = dst[index];
     }
+    let first = at(p.src, s.n, 0u, s.y, s.x);
+    let pitch = p.src.plane_stride;
     for (var c = p.piece.depth; c < end; c++) {
-        let value = src[at(p.src, s.n, c, s.y, s.x)];
+        let value = src[first + c * pitch];
         sum = fma(value, value, sum);
     }
     dst[index] = select(sum, sqrt(sum), end == p.src.planes);

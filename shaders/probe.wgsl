@@ -1,7 +1,7 @@
 // The measure of a device's peak: see `op::probe::Probe`.
 //
 // Work:      a workgroup takes a row, and an invocation four of its elements, THREADS apart.
-// Constants: ROUNDS.
+// Constants: ROUNDS; RUN, the rounds in one turn of the loop.
 // Matches:   `reference::probe`.
 
 struct Params {
@@ -21,13 +21,15 @@ fn spin(x: f32) -> f32 {
     var d = a + 12.0;
     var e = a + 16.0;
     var f = a + 20.0;
-    for (var round = 0u; round < ROUNDS; round++) {
-        a = fma(a, xs, xs);
-        b = fma(b, xs, xs);
-        c = fma(c, xs, xs);
-        d = fma(d, xs, xs);
-        e = fma(e, xs, xs);
-        f = fma(f, xs, xs);
+    for (var round = 0u; round < ROUNDS; round += RUN) {
+        for (var i = 0u; i < RUN; i++) { // unroll
+            a = fma(a, xs, xs);
+            b = fma(b, xs, xs);
+            c = fma(c, xs, xs);
+            d = fma(d, xs, xs);
+            e = fma(e, xs, xs);
+            f = fma(f, xs, xs);
+        }
     }
     return dot(a + b + c + d + e + f, vec4(1.0));
 }

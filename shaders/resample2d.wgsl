@@ -36,11 +36,15 @@ fn main(id: Invocation) {
     let pixel = nearest(position, size);
 
     let first = p.piece.channel + s.block * CHANNELS;
-    for (var c = first; c < min(first + CHANNELS, p.piece.channel + p.piece.channels); c++) {
+    let count = min(CHANNELS, p.piece.channel + p.piece.channels - first);
+    let starts = vec2(at(p.src, s.n, first, 0u, 0u), at(p.dst, s.n, first, s.y, s.x));
+    let pitches = vec2(p.src.plane_stride, p.dst.plane_stride);
+    for (var c = 0u; c < count; c++) {
+        let index = starts + c * pitches;
         if BILINEAR {
-            dst[at(p.dst, s.n, c, s.y, s.x)] = sample_plane(s.n, c, taps);
+            dst[index.y] = sample_at(index.x, taps);
         } else {
-            dst[at(p.dst, s.n, c, s.y, s.x)] = src[at(p.src, s.n, c, pixel.y, pixel.x)];
+            dst[index.y] = src[index.x + pixel.y * p.src.width + pixel.x];
         }
     }
 }

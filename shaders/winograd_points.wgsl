@@ -30,9 +30,9 @@ fn main(id: Invocation) {
     let left = p.x.origin + s.x * TILE_W * p.x.stride + remainder % p.remainders_x;
 
     var rows: array<Line, 6>;
-    for (var j = 0u; j < POINTS_Y; j++) {
+    for (var j = 0u; j < POINTS_Y; j++) { // unroll
         var pixels: Line;
-        for (var i = 0u; i < POINTS_X; i++) {
+        for (var i = 0u; i < POINTS_X; i++) { // unroll
             let y = top + j * p.y.stride;
             let x = left + i * p.x.stride;
             let inside = holds(p.src, y, x);
@@ -40,9 +40,9 @@ fn main(id: Invocation) {
         }
         rows[j] = evaluate(pixels, TILE_W);
     }
-    for (var i = 0u; i < POINTS_X; i++) {
+    for (var i = 0u; i < POINTS_X; i++) { // unroll
         var points = evaluate(Line(rows[0][i], rows[1][i], rows[2][i], rows[3][i], rows[4][i], rows[5][i]), TILE_H);
-        for (var j = 0u; j < POINTS_Y; j++) {
+        for (var j = 0u; j < POINTS_Y; j++) { // unroll
             dst[at(p.dst, s.n, (j * POINTS_X + i) * p.depth + k, s.y, s.x)] = points[j];
         }
     }

@@ -39,7 +39,7 @@ pub fn auto_with(subject: &Subject, options: &DeviceOptions) -> Result<Option<(D
     let Some(gpu) = subject.reopen().transpose()?.map(Arc::new) else { return Ok(None) };
     let engine = gpu.clone();
     let ladder = Ladder::of(
-        Arc::new(Cpu::open(None)?),
+        Arc::new(Cpu::open(options.threads)?),
         vec![(subject.info().clone(), Box::new(|| Ok(engine as _)))],
         options,
     );

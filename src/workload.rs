@@ -212,3 +212,21 @@ fn texture(Size { width, height }: Size, time: f32) -> Tensor {
         127.5 + 42.0 * (octave(3.0) + octave(11.0) + octave(37.0))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_result_is_noticed() {
+        for name in ["channelnorm", "raft-small", "builtin"] {
+            let workload = Workload::named_with(name, Some([64, 64]), &FlowOptions::new()).unwrap();
+            let right = workload.on_cpu().unwrap().swap_remove(0).into_vec();
+            assert!(workload.check(std::slice::from_ref(&right)).is_ok(), "{name}");
+            let scaled = right.iter().map(|value| 1.02 * value).collect();
+            for wrong in [scaled, [&[f32::NAN], &right[1..]].concat(), right[1..].to_vec()] {
+                assert!(workload.check(&[wrong]).is_err(), "{name}");
+            }
+        }
+    }
+}

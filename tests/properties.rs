@@ -78,7 +78,7 @@ fn check<S: Strategy>(cases: u32, strategy: S, build: impl Fn(S::Value, &mut Ran
 fn convolutions() {
     let pair = |range: std::ops::RangeInclusive<usize>| [range.clone(), range];
     let sizes = (1..=2_usize, 1..=3_usize, 1..=20_usize, 1..=40_usize, [1..=12_usize, 1..=40]);
-    let taps = (pair(1..=4), pair(1..=3), pair(0..=3), pair(1..=3), any::<bool>());
+    let taps = (pair(1..=7), pair(1..=3), pair(0..=3), pair(1..=3), any::<bool>());
     check_cases(
         160,
         (sizes, taps),

@@ -68,10 +68,13 @@ struct Site {
 // blocks whose meaning is the kernel's. This is pixel `offset` of workgroup `group`.
 fn site_in(group: u32, span: u32, offset: u32, rows: u32, width: u32, blocks: u32) -> Site {
     let spans = div_ceil(rows * width, span);
-    let pixel = group % spans * span + offset;
+    let start = group % spans * span;
     let image = group / spans / blocks;
-    let live = image < p.piece.batches && pixel < rows * width;
-    return Site(p.piece.batch + image, group / spans % blocks, p.piece.row + pixel / width, pixel % width, live);
+    let live = image < p.piece.batches && start + offset < rows * width;
+    // Integer division is slow, so it is done once for the workgroup. What remains is exact in floats.
+    let x = start % width + offset;
+    let down = select(u32((f32(x) + 0.5) / f32(width)), u32(x >= width), width >= span);
+    return Site(p.piece.batch + image, group / spans % blocks, p.piece.row + start / width + down, x - down * width, live);
 }
 
 // The usual case: one invocation for each pixel of the piece and each block.

@@ -1,9 +1,8 @@
 // Winograd's transforms along one axis. `op::winograd` explains them.
 //
-// Constants: TILE_H, TILE_W, a tile's outputs. An axis with one output has one point, and no transform.
+// Constants: TILE_H, TILE_W, a tile's outputs; POINTS_Y, POINTS_X. An axis with one output has one point, and no
+//            transform.
 
-const POINTS_Y = select(6u, 1u, TILE_H == 1u);
-const POINTS_X = select(6u, 1u, TILE_W == 1u);
 const NEAR = 0.70710678f;
 const FAR = 1.41421356f;
 

@@ -14,8 +14,9 @@ const WIDTH: usize = 32;
 struct Correlation {
     variant: &'static str,
     geometry: Geometry,
-    /// An invocation's output rows, and its horizontal shifts.
+    /// An invocation's output rows, its columns, and its horizontal shifts.
     rows: usize,
+    columns: usize,
     shifts: usize,
     tile: Option<Tile>,
 }
@@ -32,10 +33,12 @@ pub(super) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
     let Geometry { y, x, .. } = geometry;
     // Rows share loads only at stride 1, and a long step would spend most invocations outside the image.
     let rows = |most| if y.stride == 1 && y.step <= 4 { even_share(y.shifts, most) } else { 1 };
+    let suits = [y.kernel, x.kernel, y.stride, x.stride] == [1; 4] && y.step <= 4;
     let direct = |variant, most_rows, most_shifts| Correlation {
         variant,
         geometry,
         rows: rows(most_rows),
+        columns: 1,
         shifts: even_share(x.shifts, most_shifts),
         tile: None,
     };
@@ -46,7 +49,6 @@ pub(super) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
             tile: Some(Tile { lines: (threads / WIDTH / groups).max(1), groups, stage }),
             ..kernel
         };
-        let suits = [y.kernel, x.kernel, y.stride, x.stride] == [1; 4] && y.step <= 4;
         // Within WebGPU's default limit even where more is offered, so that several workgroups share a core.
         let room = target.shared_bytes.min(Target::WEBGPU.shared_bytes);
         [tile(2), tile(1)].into_iter().find(|kernel| suits && kernel.shared_bytes() <= room)
@@ -55,6 +57,7 @@ pub(super) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
     let mut kernels = vec![
         tiled("tiled-128", 3, 9, 128),
         tiled("tiled-256", 3, 9, 256),
+        Some(Correlation { columns: 4, ..direct("register-wide", 3, 9) }).filter(|_| suits && x.step <= 4),
         Some(direct("register", 3, 9)),
         Some(direct("direct", 1, 1)),
     ];
@@ -101,6 +104,9 @@ impl Kernel for Correlation {
                     .with("GROUPS", groups)
                     .with("STAGE", stage)
             }
+            None if self.columns > 1 => Program::new(source!("correlation_wide", "correlation"), THREADS)
+                .with("COLUMNS", self.columns)
+                .with("WINDOW", self.columns + self.shifts - 1),
             None => Program::new(source!("correlation_direct", "correlation"), THREADS)
                 .with("KERNEL_H", y.kernel)
                 .with("KERNEL_W", x.kernel)
@@ -146,6 +152,10 @@ impl Kernel for Correlation {
                     bands * x.out.div_ceil(WIDTH) * across.div_ceil(tile.groups),
                     stages * (staging + tile.stage * register_loops),
                 )
+            }
+            None if self.columns > 1 => {
+                let width = x.out.div_ceil(self.columns * x.step) * x.step;
+                ((rows * width).div_ceil(THREADS) * across, piece.depth.len() + 1)
             }
             None => (
                 (rows * x.out).div_ceil(THREADS) * across,

@@ -165,7 +165,9 @@ pub(super) fn probe(Probe { rounds }: Probe, shape: &[usize]) -> Box<dyn Kernel>
         workgroups: piece.rows.len(),
         loops: 4 * (rounds + 1),
     };
-    let program = Program::new(source!("probe"), Probe::WIDTH / 4).with("ROUNDS", rounds);
+    let program = Program::new(source!("probe"), Probe::WIDTH / 4)
+        .with("ROUNDS", rounds)
+        .with("RUN", if rounds.is_multiple_of(8) { 8_usize } else { 1 });
     plain(program, [1, 1, shape[2], 1], launch)
 }
 

@@ -8,11 +8,12 @@ use crate::op::conv::Gemm;
 use crate::op::winograd::Winograd;
 
 fn program(source: Source, Winograd { y, x, .. }: Winograd) -> Program {
-    Program::new(source, THREADS).with("TILE_H", y.outputs()).with("TILE_W", x.outputs())
+    Program::new(source, THREADS)
+        .with("TILE_H", y.outputs())
+        .with("TILE_W", x.outputs())
+        .with("POINTS_Y", y.points())
+        .with("POINTS_X", x.points())
 }
-
-/// Above the loops of the transforms.
-const LOOPS: usize = 200;
 
 pub(super) fn points(form: Winograd) -> Box<dyn Kernel> {
     let (gemm, [rows, columns]) = (form.gemm, form.tiles());
@@ -27,7 +28,7 @@ pub(super) fn points(form: Winograd) -> Box<dyn Kernel> {
         ]
         .concat(),
         workgroups: piece.workgroups(columns, piece.channels.len()),
-        loops: LOOPS,
+        loops: 0,
     };
     plain(
         program(source!("winograd_points", "axis", "winograd"), form),
@@ -48,7 +49,7 @@ pub(super) fn tiles(form: Winograd) -> Box<dyn Kernel> {
             operands,
             scalars: [scalars, axes(&gemm), phases].concat(),
             workgroups: piece.workgroups(columns, piece.channels.len()),
-            loops: LOOPS,
+            loops: 0,
         }
     };
     let source = source!("winograd_tiles", "activation", "epilogue", "axis", "winograd");

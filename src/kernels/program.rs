@@ -91,8 +91,34 @@ impl Program {
                 Constant::Real(bits) => writeln!(text, "const {name} = {:e}f;", f32::from_bits(*bits)),
             };
         }
-        text += &self.source.parts.join("\n");
+        self.unroll(&self.source.parts.join("\n").lines().collect::<Vec<_>>(), &mut text);
         if self.all_writable { text.replace("<storage, read>", "<storage, read_write>") } else { text }
+    }
+
+    /// Appends `lines`, with each loop that is marked `// unroll` written out. WGSL has no such hint, and an array that
+    /// a loop indexes stays in registers only if a driver chooses to unroll it. The loop counts from 0 to a constant.
+    fn unroll(&self, mut lines: &[&str], text: &mut String) {
+        while let [line, rest @ ..] = lines {
+            let Some((counter, count, length)) = self.marked_loop(line, rest) else {
+                text.extend([line, "\n"]);
+                lines = rest;
+                continue;
+            };
+            let indent = &line[..line.len() - line.trim_start().len()];
+            for index in 0..count {
+                let _ = writeln!(text, "{indent}{{ let {counter} = {index}u;");
+                self.unroll(&rest[..=length], text);
+            }
+            lines = &rest[length + 1..];
+        }
+    }
+
+    /// Its counter, its count, and the lines of its body.
+    fn marked_loop<'a>(&self, line: &'a str, rest: &[&str]) -> Option<(&'a str, usize, usize)> {
+        let (indent, head) = line.strip_suffix("{ // unroll")?.split_once("for (var ")?;
+        let (counter, bound) = (head.split_once(" = 0u;")?.0, head.split_once("< ")?.1.split_once(';')?.0);
+        let Ok(&Constant::Number(count)) = named(&self.constants, bound) else { return None };
+        Some((counter, count, rest.iter().position(|line| line.strip_prefix(indent) == Some("}"))?))
     }
 
     pub fn parse(&self) -> Result<(naga::Module, Interface)> {
@@ -166,4 +192,17 @@ pub(crate) fn named<'a, T>(supplied: &'a [(impl AsRef<str>, T)], name: &str) -> 
     found
         .map(|(_, value)| value)
         .ok_or_else(|| Error::device(format!("a shader's `{name}` was not supplied")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_marked_loops_are_written_out() {
+        const TEXT: &str = "for (var i = 0u; i < N; i++) { // unroll\n for (var j = 0u; j < N; j++) {\n  f(i, j);\n }\n}\nend";
+        let text = Program::new(Source { name: "", parts: &[TEXT] }, 1).with("N", 2_usize).wgsl();
+        let turn = |i| format!("{{ let i = {i}u;\n for (var j = 0u; j < N; j++) {{\n  f(i, j);\n }}\n}}\n");
+        assert!(text.ends_with(&format!("const N = 2u;\n{}{}end\n", turn(0), turn(1))), "{text}");
+    }
 }

@@ -1,7 +1,7 @@
 //! Convolution, plain and transposed.
 
 use super::check;
-use super::packing::Packing;
+use super::packing::{Order, Packing};
 use super::pointwise::Activation;
 use crate::error::{Error, Result};
 use crate::tensor::nchw;
@@ -159,7 +159,7 @@ impl Gemm {
             groups: self.op.groups,
             tile,
             phases: self.op.transposed.then_some(self.op.stride),
-            winograd: None,
+            order: Order::Plain,
         }
     }
 }

@@ -1,21 +1,30 @@
 //! A convolution's constant weight, reordered on the host into what the kernels read.
 
+use std::ops::Range;
+
 use super::winograd::{Line, POINTS};
 use crate::tensor::nchw;
 
 /// A weight as `[group][point][tile][depth][result in tile]`, in the terms of [`Gemm`](super::conv::Gemm).
 /// Depth and tiles are filled up with zeros.
-///
-/// Plainly, there is one point, and depth runs by channel and then tap. In [Winograd's form](super::winograd),
-/// depth runs by remainder and then channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Packing {
     pub(crate) groups: usize,
     pub(crate) tile: usize,
     /// The stride of a transposed convolution.
     pub(crate) phases: Option<[usize; 2]>,
-    /// Its two axes, and the multiple to which each remainder's channels are filled up.
-    pub(crate) winograd: Option<([Line; 2], usize)>,
+    pub(crate) order: Order,
+}
+
+/// What a [`Packing`]'s points and depth are. Channels are filled up to a `multiple`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Order {
+    /// One point, with depth by channel and then tap.
+    Plain,
+    /// A point for each tap, with depth by channel.
+    Taps { multiple: usize },
+    /// [Winograd's](super::winograd) points, with depth by remainder and then channel.
+    Points { lines: [Line; 2], multiple: usize },
 }
 
 impl Packing {
@@ -36,9 +45,14 @@ impl Packing {
     /// See [`Layout::storage`](super::layout::Layout::storage).
     pub(super) fn storage(&self, shape: &[usize]) -> [usize; 4] {
         let [results, channels, h, w] = self.sizes(shape);
-        let (points, depth) = self.winograd.map_or((1, channels * h * w), |([y, x], multiple)| {
-            (y.points() * x.points(), y.remainders() * x.remainders() * channels.next_multiple_of(multiple))
-        });
+        let (points, depth) = match self.order {
+            Order::Plain => (1, channels * h * w),
+            Order::Taps { multiple } => (h * w, channels.next_multiple_of(multiple)),
+            Order::Points { lines: [y, x], multiple } => (
+                y.points() * x.points(),
+                y.remainders() * x.remainders() * channels.next_multiple_of(multiple),
+            ),
+        };
         [
             1,
             self.groups * points * results.div_ceil(self.tile),
@@ -82,12 +96,35 @@ impl Packing {
                         .for_each(|(tap, &at)| *tap = weight.get(at).copied().unwrap_or(0.0));
                 };
                 let packed = &mut packed[tile * tile_words..];
-                let Some((lines, multiple)) = self.winograd else {
-                    (0..channels).for_each(|channel| gather(channel, &mut packed[channel * places.len()..]));
-                    continue;
-                };
-                let pitches = [tiles * tile_words, channels.next_multiple_of(multiple) * self.tile];
-                self.transform(lines, channels, gather, packed, pitches);
+                match self.order {
+                    Order::Plain => (0..channels)
+                        .for_each(|channel| gather(channel, &mut packed[channel * places.len()..])),
+                    Order::Taps { .. } => {
+                        self.spread(0..channels, gather, places.len(), packed, tiles * tile_words)
+                    }
+                    Order::Points { lines, multiple } => {
+                        let pitches = [tiles * tile_words, channels.next_multiple_of(multiple) * self.tile];
+                        self.transform(lines, channels, gather, packed, pitches);
+                    }
+                }
+            }
+        }
+    }
+
+    /// Writes each tap of some channels, whose kernels have `words` each, to a row of its own.
+    fn spread(
+        &self,
+        channels: Range<usize>,
+        gather: impl Fn(usize, &mut [f32]),
+        words: usize,
+        rows: &mut [f32],
+        pitch: usize,
+    ) {
+        let mut kernel = vec![0.0; words];
+        for (index, channel) in channels.enumerate() {
+            gather(channel, &mut kernel);
+            for (tap, values) in kernel.chunks_exact(self.tile).enumerate() {
+                rows[tap * pitch + index * self.tile..][..self.tile].copy_from_slice(values);
             }
         }
     }
@@ -104,16 +141,10 @@ impl Packing {
         /// Channels taken together, so that loops are long and each point's stream is written in whole lines.
         const RUN: usize = 16;
         let (tile, row) = (self.tile, RUN * self.tile);
-        let mut kernel = vec![0.0; y.kernel * x.kernel * tile];
         let (mut taps, mut half) = (vec![0.0; y.kernel * x.kernel * row], vec![0.0; POINTS * row]);
         for first in (0..channels).step_by(RUN) {
             let count = RUN.min(channels - first);
-            for index in 0..count {
-                gather(first + index, &mut kernel);
-                for (taps, values) in taps.chunks_exact_mut(row).zip(kernel.chunks_exact(tile)) {
-                    taps[index * tile..][..tile].copy_from_slice(values);
-                }
-            }
+            self.spread(first..first + count, &gather, y.kernel * x.kernel * tile, &mut taps, row);
             for remainder in 0..y.remainders() * x.remainders() {
                 let (down, across) = (remainder / x.remainders(), remainder % x.remainders());
                 for point_y in 0..y.points() {

@@ -6,7 +6,7 @@
 //! transposed convolution all take one form. An axis with one tap has one point, and no transform.
 
 use super::conv::{Axis, Gemm};
-use super::packing::Packing;
+use super::packing::{Order, Packing};
 
 pub(crate) const POINTS: usize = 6;
 /// The points are 0, plus and minus these two, and infinity. They round a third as much as 1 and 2 do.
@@ -100,13 +100,19 @@ impl Winograd {
     }
 
     pub(crate) fn packing(&self, tile: usize, multiple: usize) -> Packing {
-        Packing { winograd: Some(([self.y, self.x], multiple)), ..self.gemm.packing(tile) }
+        Packing { order: Order::Points { lines: [self.y, self.x], multiple }, ..self.gemm.packing(tile) }
     }
 
-    /// Whether the weights of a remainder are all zero at a point. Both count by row and then column.
-    pub(crate) fn is_zero(&self, point: usize, remainder: usize) -> bool {
-        let (points, remainders) = (self.x.points(), self.x.remainders());
-        self.y.is_zero(point / points, remainder / remainders)
-            || self.x.is_zero(point % points, remainder % remainders)
+    /// A remainder's weight at a point is the sum of these taps, each times its factor.
+    pub(crate) fn terms(&self, point: usize, remainder: usize) -> Vec<(usize, f32)> {
+        let along = |line: Line, point: usize, remainder: usize| {
+            (0..line.taps(remainder)).map(move |tap| (tap * line.stride + remainder, line.factor(point, tap)))
+        };
+        let Self { y, x, .. } = *self;
+        let terms = along(y, point / x.points(), remainder / x.remainders()).flat_map(|(row, down)| {
+            along(x, point % x.points(), remainder % x.remainders())
+                .map(move |(column, across)| (row * x.kernel + column, down * across))
+        });
+        terms.filter(|&(_, factor)| factor != 0.0).collect()
     }
 }

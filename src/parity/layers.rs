@@ -152,7 +152,7 @@ pub(super) fn planes(random: &mut Random) -> Result<Vec<Case>> {
     rows.push(("one-block".into(), Op::MeanPool(5), [1, 2, 5, 7]));
     rows.push(("ragged-batch".into(), Op::Moments, [2, 3, 37, 41]));
     rows.push(("one-pixel".into(), Op::Moments, [1; 4]));
-    for (name, rounds) in [("copy", 0), ("arithmetic", 5)] {
+    for (name, rounds) in [("copy", 0), ("arithmetic", 16)] {
         rows.push((name.into(), Op::Probe(Probe { rounds }), [1, 1, 3, Probe::WIDTH]));
     }
     let mut cases = rows

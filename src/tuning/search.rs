@@ -145,3 +145,68 @@ fn shortest(hopeless: f64, patience: Duration, mut time: impl FnMut() -> Result<
     }
     Ok(least)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::backend::cpu::Cpu;
+    use crate::backend::info::DeviceInfo;
+    use crate::backend::{Compile, Timing};
+    use crate::op::Op;
+
+    /// The CPU, with variants named for the microseconds that they claim. Those of an odd time compute wrongly.
+    struct Rigged(Cpu);
+    struct Claim(Box<dyn Plan>, u64);
+
+    impl Engine for Rigged {
+        fn info(&self) -> &DeviceInfo {
+            self.0.info()
+        }
+
+        fn layer_variants(&self, _: &Graph, _: &Node) -> Vec<String> {
+            Vec::new()
+        }
+
+        fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
+            Ok(Box::new(Claim(
+                self.0.compile(graph, options)?,
+                options.choice.by_layer(graph)[0].parse().unwrap(),
+            )))
+        }
+    }
+
+    impl Plan for Claim {
+        fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
+            self.0.run(inputs, outputs).map(|()| outputs[0][3] += 0.01 * (self.1 % 2) as f32)
+        }
+
+        fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], _: bool) -> Result<Timing> {
+            self.run(inputs, outputs)
+                .map(|()| Timing { compute: Duration::from_micros(self.1), ..Timing::default() })
+        }
+
+        fn memory(&self) -> u64 {
+            0
+        }
+    }
+
+    #[test]
+    fn the_fastest_right_variant_wins() {
+        let graph = Graph::single(Op::ChannelNorm, &[&[1, 3, 4, 4]]).unwrap();
+        let (engine, layer) = (Rigged(Cpu::open(Some(1)).unwrap()), alone(&graph, &graph.nodes[0]).unwrap());
+        for (why, names, winner) in [
+            ("the fastest", ["100", "80", "60"], Some("60")),
+            ("the default, unless it is clearly beaten", ["100", "98", "200"], Some("100")),
+            ("never a wrong one", ["100", "11", "80"], Some("80")),
+            ("not even the default", ["11", "200", "100"], Some("100")),
+            ("none is right", ["11", "13", "15"], None),
+        ] {
+            let names = names.map(String::from);
+            assert_eq!(
+                race(&engine, &layer, &names, u64::MAX).ok().map(|(name, _)| name.as_str()),
+                winner,
+                "{why}"
+            );
+        }
+    }
+}

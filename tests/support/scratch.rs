@@ -92,7 +92,7 @@ impl Scratch {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_anywarp"));
         command.current_dir(self.0.path()).env("ANYWARP_BACKEND", "cpu").env_remove("ANYWARP_DEVICE");
-        command.args(line.split(' '));
+        command.env("ANYWARP_CACHE_DIR", self.path("cache")).args(line.split(' '));
         command
     }
 
@@ -105,6 +105,16 @@ impl Scratch {
         let ran = self.run(&line.replacen(' ', " --json ", 1));
         assert!(ran.status.success() && ran.stderr.is_empty(), "{line}: {ran:?}");
         serde_json::from_slice(&ran.stdout).unwrap()
+    }
+
+    /// Runs a command that must succeed, and may report progress but no warning. Gives what it printed.
+    pub fn printed(&self, line: &str) -> String {
+        let ran = self.run(line);
+        assert!(
+            ran.status.success() && !String::from_utf8_lossy(&ran.stderr).contains("warning"),
+            "{line}: {ran:?}"
+        );
+        String::from_utf8(ran.stdout).unwrap()
     }
 
     /// Each row is a command, its exit status and words of its error. None may change a file.

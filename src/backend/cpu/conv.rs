@@ -12,12 +12,12 @@ use fearless_simd::prelude::*;
 use super::finish::{Share, finish};
 use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of, run_of};
 use super::row::Row;
-use super::vector::{MAX_LANES, load, odd_lines, splat, store};
+use super::vector::{MAX_LANES, load, odd_lines, prefetch_run, splat, store};
 use crate::op::conv::{Axis, Gemm};
 use crate::op::packing::Packing;
 
-/// A register tile is this many vectors of positions, by 4 results or, with 32 registers, by 8.
-const VECTORS: usize = 3;
+/// The most words in a register tile's row.
+const SPAN: usize = 4 * MAX_LANES;
 /// A task's positions and results. Its sums, its patch and a slice of its weights share the second cache.
 const POSITIONS: usize = 544;
 const RESULTS: usize = 128;
@@ -25,8 +25,19 @@ const PATCH_WORDS: usize = 24 << 10;
 /// The depth of a slice: enough to hide loading the sums, while a register tile's inputs stay in the first cache.
 const DEPTH: usize = 288;
 
+/// A register tile's results and vectors of positions. Each leaves a register to spare: with none, the compiler
+/// spills a sum at the least change to the code around it, which halves the speed.
+fn register_tile(gemm: &Gemm, lanes: usize) -> [usize; 2] {
+    match (gemm.results(), has_32_registers(lanes)) {
+        (..=2, _) => [2, 4],
+        (..=4, _) | (7..=8 | 13..=16, false) => [4, 2],
+        (_, false) => [6, 2],
+        (_, true) => [8, 3],
+    }
+}
+
 pub(super) fn packing(gemm: &Gemm, machine: Machine) -> Packing {
-    gemm.packing(if has_32_registers(machine.lanes) { 8 } else { 4 })
+    gemm.packing(register_tile(gemm, machine.lanes)[0])
 }
 
 /// One axis of a tile and its patch.
@@ -73,15 +84,25 @@ struct Convolve {
     offsets: Vec<usize>,
     /// The words of one result's sums.
     pitch: usize,
-    /// A group's tiles of results, and the results in each.
+    /// A group's tiles of results, and the sides of a register tile.
     tiles: usize,
     tile: usize,
+    vectors: usize,
     /// Images, groups, bands, strips, and parts of the tiles.
     grid: [usize; 5],
 }
 
-pub(super) fn step(gemm: Gemm, machine: Machine) -> Step {
-    let x = Side::new(gemm.x, 128.max(8 * Side::reach(gemm.x)));
+pub(super) fn step(mut gemm: Gemm, machine: Machine) -> Step {
+    let mut widest = 128.max(8 * Side::reach(gemm.x));
+    // Where a pixel needs no neighbour, a plane is one long row, which streams best.
+    if [gemm.y, gemm.x].iter().all(|axis| {
+        [axis.kernel, axis.stride, axis.phases] == [1; 3] && axis.origin == 0 && axis.size == axis.out
+    }) && gemm.y.size * gemm.x.size < 1 << f32::MANTISSA_DIGITS
+    {
+        let row = |axis: Axis, size| Axis { size, out: size, grid: size, ..axis };
+        (gemm.y, gemm.x, widest) = (row(gemm.y, 1), row(gemm.x, gemm.y.size * gemm.x.size), POSITIONS);
+    }
+    let x = Side::new(gemm.x, widest);
     let y = Side::new(gemm.y, POSITIONS / x.points);
     let plane = y.patch.saturating_mul(x.patch);
     let channel_words = odd_lines(plane.saturating_mul(y.remainders.len() * x.remainders.len()));
@@ -98,14 +119,14 @@ pub(super) fn step(gemm: Gemm, machine: Machine) -> Step {
     };
     let offsets = (0..slice * gemm.taps()).map(offset).collect();
 
-    let tile = packing(&gemm, machine).tile;
+    let [tile, vectors] = register_tile(&gemm, machine.lanes);
     let tiles = gemm.results().div_ceil(tile);
     let mut grid =
         [gemm.batch, gemm.op.groups, gemm.y.grid.div_ceil(y.points), gemm.x.grid.div_ceil(x.points), 1];
     // Each part copies the patch again.
     grid[4] = machine.parts(grid.iter().product(), gemm.results() / 32).max(gemm.results().div_ceil(RESULTS));
-    let pitch = odd_lines(y.points * x.patch + VECTORS * MAX_LANES);
-    machine.step(Convolve { gemm, y, x, channel_words, slice, offsets, pitch, tiles, tile, grid })
+    let pitch = odd_lines(y.points * x.patch + SPAN);
+    machine.step(Convolve { gemm, y, x, channel_words, slice, offsets, pitch, tiles, tile, vectors, grid })
 }
 
 // SAFETY: an output is one result at one point of the grid. Each task writes one part of a group's results
@@ -134,18 +155,26 @@ unsafe impl Kernel for Convolve {
             let channels = first..(first + self.slice).min(gemm.group_channels);
             self.copy_patch(simd, task.inputs[0], &share, channels.clone(), patch);
             let offsets = &self.offsets[..channels.len() * gemm.taps()];
-            for position in (0..positions).step_by(VECTORS * S::f32s::LEN) {
+            let (span, slice_words) = (self.vectors * S::f32s::LEN, offsets.len() * self.tile);
+            // On a small map the weights come from main memory, so each pass fetches a share of the next slice's.
+            let due = slice_words.div_ceil(positions.div_ceil(span));
+            for (pass, position) in (0..positions).step_by(span).enumerate() {
                 let patch = &patch[position..];
                 for (index, tile) in tiles.clone().enumerate() {
                     let weights = &task.inputs[1]
                         [(group * self.tiles + tile) * tile_words + first * gemm.taps() * self.tile..];
-                    let sums = &mut sums[index * self.tile * self.pitch + position..];
+                    prefetch_run(weights.as_ptr(), slice_words + pass * due, due);
+                    let (sums, start) = (&mut sums[index * self.tile * self.pitch + position..], first == 0);
                     // SAFETY: `position` is within one plane of the patch, so adding a tap's offset stays
                     // within the slice's channels, and `patch_words` has a register tile to spare beyond them.
                     unsafe {
-                        match has_32_registers(S::f32s::LEN) {
-                            true => self.multiply::<S, 8>(simd, patch, offsets, weights, sums, first == 0),
-                            false => self.multiply::<S, 4>(simd, patch, offsets, weights, sums, first == 0),
+                        match (self.tile, has_32_registers(S::f32s::LEN)) {
+                            (2, _) => self.multiply::<S, 2, 4>(simd, patch, offsets, weights, sums, start),
+                            (4, _) => self.multiply::<S, 4, 2>(simd, patch, offsets, weights, sums, start),
+                            (_, false) => {
+                                self.multiply::<S, 6, 2>(simd, patch, offsets, weights, sums, start)
+                            }
+                            (_, true) => self.multiply::<S, 8, 3>(simd, patch, offsets, weights, sums, start),
                         }
                     }
                 }
@@ -158,7 +187,7 @@ unsafe impl Kernel for Convolve {
 
 impl Convolve {
     fn patch_words(&self) -> usize {
-        self.channel_words.saturating_mul(self.slice).saturating_add(VECTORS * MAX_LANES)
+        self.channel_words.saturating_mul(self.slice).saturating_add(SPAN)
     }
 
     /// A row's last vector runs into the next row, which is written after it.
@@ -185,10 +214,12 @@ impl Convolve {
                         } else {
                             0..0
                         };
-                        let row = Row { image, pixels, stride: x.stride };
-                        for column in (0..self.x.patch).step_by(S::f32s::LEN) {
-                            store::<S>(row.load(simd, left, column), patch, at + column);
+                        if across == self.x.remainders[0] && row < y.size {
+                            let below = (pixels.start + y.size * x.size).wrapping_add_signed(left);
+                            prefetch_run(image.as_ptr(), below, self.x.patch * x.stride);
                         }
+                        let row = Row { image, pixels, stride: x.stride };
+                        row.copy(simd, left, &mut patch[at..][..self.x.patch.next_multiple_of(S::f32s::LEN)]);
                         at += self.x.patch;
                     }
                 }
@@ -200,9 +231,9 @@ impl Convolve {
     ///
     /// # Safety
     ///
-    /// `patch` holds [`VECTORS`] vectors at each of `offsets`.
+    /// `patch` holds `VECTORS` vectors at each of `offsets`.
     #[inline(always)]
-    unsafe fn multiply<S: Simd, const TILE: usize>(
+    unsafe fn multiply<S: Simd, const TILE: usize, const VECTORS: usize>(
         &self,
         simd: S,
         patch: &[f32],
@@ -217,9 +248,12 @@ impl Convolve {
             debug_assert!(offset + VECTORS * lanes <= patch.len());
             // SAFETY: the caller vouches for this range.
             let pixels = unsafe { patch.get_unchecked(offset..offset + VECTORS * lanes) };
-            let pixels = [load(simd, pixels, 0), load(simd, pixels, lanes), load(simd, pixels, 2 * lanes)];
+            let mut vectors = [splat(simd, 0.0); VECTORS];
+            for (index, vector) in vectors.iter_mut().enumerate() {
+                *vector = load(simd, pixels, index * lanes);
+            }
             for (sums, &weight) in tile.iter_mut().zip(weights) {
-                for (sum, pixels) in sums.iter_mut().zip(pixels) {
+                for (sum, pixels) in sums.iter_mut().zip(vectors) {
                     *sum = pixels.mul_add(splat(simd, weight), *sum);
                 }
             }

@@ -203,13 +203,16 @@ fn multiply<S: Simd, const ROWS: usize>(
         let share = weights.len().div_ceil(RUN / ROWS);
         prefetch_run(weights.as_ptr(), next + index * share, share);
         let mut tile = [[splat(simd, 0.0); 2]; ROWS];
-        for k in 0..(weights.len() / width).min(DEPTH) {
-            // SAFETY: `k` is below the number of whole steps in `weights`.
-            let step = unsafe { weights.get_unchecked(k * width..(k + 1) * width) };
-            let (low, high) = (load(simd, step, 0), load(simd, step, lanes));
-            for (row, sums) in tile.iter_mut().enumerate() {
-                let sample = splat(simd, panel[row * PITCH + k]);
-                *sums = [low.mul_add(sample, sums[0]), high.mul_add(sample, sums[1])];
+        // Depth is a multiple of four. Fewer instructions matter where another thread shares the core.
+        for first in (0..(weights.len() / width).min(DEPTH) / 4).map(|quad| 4 * quad) {
+            // SAFETY: the last of the four is below the number of whole steps in `weights`.
+            let steps = unsafe { weights.get_unchecked(first * width..(first + 4) * width) };
+            for k in 0..4 {
+                let (low, high) = (load(simd, steps, k * width), load(simd, steps, k * width + lanes));
+                for (row, sums) in tile.iter_mut().enumerate() {
+                    let sample = splat(simd, panel[row * PITCH + first + k]);
+                    *sums = [low.mul_add(sample, sums[0]), high.mul_add(sample, sums[1])];
+                }
             }
         }
         for (index, &vector) in tile.as_flattened().iter().enumerate() {

@@ -8,6 +8,7 @@ use super::kernel::Task;
 use super::pointwise::activate;
 use super::vector::{load, load_or_zero};
 use crate::op::conv::Gemm;
+use crate::op::pointwise::Activation;
 
 /// A rectangle of one image's and group's grid.
 pub(super) struct Share {
@@ -29,6 +30,13 @@ pub(super) fn finish<S: Simd>(
     sums: &[f32],
     pitches: [usize; 2],
 ) {
+    // The common case gets a loop with no choices in it.
+    let slope = match gemm.op.activation {
+        Activation::None => Some(1.0),
+        Activation::Leaky(slope) => Some(slope),
+        _ => None,
+    };
+    let simple = slope.filter(|_| gemm.op.residual.is_none() && gemm.x.phases == 1);
     let (Gemm { op, group_outputs, y, x, .. }, lanes, output) = (*gemm, S::f32s::LEN, task.outputs[0]);
     let Range { start: left, end: right } = share.columns;
     let (mut channel, mut phase) = (results.start / gemm.phases(), results.start % gemm.phases());
@@ -45,7 +53,19 @@ pub(super) fn finish<S: Simd>(
             }
             let sums = &sums[index * pitches[0] + (line - share.rows.start) * pitches[1]..];
             let start = (plane * y.out + row) * x.out;
-            for point in (left..right).step_by(lanes) {
+            let mut first = left;
+            if let Some(slope) = simple {
+                for sums in sums[..right - left].chunks_exact(lanes) {
+                    output.prefetch(start + first + y.out * x.out, 1);
+                    output.store::<S>(
+                        start + first,
+                        activate(simd, Activation::Leaky(slope), load(simd, sums, 0) + bias),
+                        lanes,
+                    );
+                    first += lanes;
+                }
+            }
+            for point in (first..right).step_by(lanes) {
                 let mut values = activate(simd, op.activation, load(simd, sums, point - left) + bias);
                 if let Some(after) = op.residual {
                     values =

@@ -35,6 +35,7 @@ use crate::error::Result;
 use crate::graph::{Graph, Node};
 use crate::op::Op;
 use crate::op::layout::Layout;
+use crate::op::packing::{Order, Packing};
 use crate::op::winograd::Winograd;
 use kernel::{Machine, Step};
 use plan::CpuPlan;
@@ -92,7 +93,7 @@ impl Cpu {
     }
 
     fn names(&self, graph: &Graph, node: &Node, set: &str) -> Vec<String> {
-        match methods(graph, node, self.parse(set).0) {
+        match &methods(graph, node, self.parse(set).0)[..] {
             [] => vec![set.to_owned()],
             methods => methods.iter().map(|method| format!("{set}-{method}")).collect(),
         }
@@ -136,18 +137,15 @@ impl Engine for Cpu {
 }
 
 /// The ways to compute a node, its default first. There are none where there is no choice.
-fn methods(graph: &Graph, node: &Node, machine: Machine) -> &'static [&'static str] {
+fn methods(graph: &Graph, node: &Node, machine: Machine) -> Vec<&'static str> {
     let inputs = graph.shapes(&node.inputs);
     match node.op {
-        Op::Conv(op) => match Winograd::of(op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0]))) {
-            Some(form) if winograd::pays(&form, machine) => &["winograd", "direct"],
-            Some(_) => &["direct", "winograd"],
-            None => &["direct"],
-        },
+        Op::Conv(op) => Winograd::of(op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0])))
+            .map_or_else(|| vec!["direct"], |form| winograd::method::ranked(&form, machine)),
         // With this few outputs, a GEMM tile would be nearly empty.
-        Op::DeformConv(op) if op.geometry(&inputs).group_outputs <= 4 => &["planar", "gemm"],
-        Op::DeformConv(_) => &["gemm", "planar"],
-        _ => &[],
+        Op::DeformConv(op) if op.geometry(&inputs).group_outputs <= 4 => vec!["planar", "gemm"],
+        Op::DeformConv(_) => vec!["gemm", "planar"],
+        _ => Vec::new(),
     }
 }
 
@@ -157,8 +155,8 @@ fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(u
     match node.op {
         Op::Conv(op) => {
             let gemm = op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0]));
-            let packing = match Winograd::of(gemm).filter(|_| method == "winograd") {
-                Some(form) => winograd::packing(&form, machine),
+            let packing = match Winograd::of(gemm).filter(|_| method != "direct") {
+                Some(form) => winograd::method::packing(&form, method == "winograd-lean", machine),
                 None => conv::packing(&gemm, machine),
             };
             vec![(1, Layout::Packed(packing))]
@@ -189,8 +187,8 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         Op::Conv(op) => {
             let gemm = op.geometry(inputs[0], inputs[1], output);
             match (Winograd::of(gemm), graph.values[node.inputs[1].0].layout) {
-                (Some(form), Layout::Packed(packing)) if packing.winograd.is_some() => {
-                    winograd::step(form, machine)
+                (Some(form), Layout::Packed(Packing { order, .. })) if order != Order::Plain => {
+                    winograd::step(form, matches!(order, Order::Taps { .. }), machine)
                 }
                 _ => conv::step(gemm, machine),
             }

@@ -6,6 +6,7 @@
 //!
 //! Each point has a *slot* of scratch memory. Its sums go to the slot of the point before, whose inputs are spent.
 
+pub(super) mod method;
 mod product;
 mod transform;
 
@@ -18,50 +19,21 @@ use super::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
 use super::row::Row;
 use super::vector::{LINE, MAX_LANES, load, odd_lines, prefetch_run, splat, store, transpose};
 use crate::op::conv::Gemm;
-use crate::op::packing::Packing;
 use crate::op::winograd::{POINTS, Winograd};
 use product::{Product, VECTORS};
 use transform::{Strided, evaluate, interpolate};
-
-fn knob(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |v| v.parse().unwrap())
-}
-
-pub(super) fn packing(form: &Winograd, machine: Machine) -> Packing {
-    form.packing(VECTORS * machine.lanes, machine.lanes)
-}
-
-/// Whether it is faster than the direct kernel, by enough to be worth its larger weights.
-pub(super) fn pays(form: &Winograd, machine: Machine) -> bool {
-    /// What moving one value through a transform takes, in multiply-adds.
-    const TRANSFORM: f64 = 14.0;
-    /// The multiply-adds that a further word of weights must save in each run.
-    const WORD: f64 = 70.0;
-    let (gemm, [rows, columns]) = (form.gemm, form.tiles());
-    let channels = gemm.group_channels.next_multiple_of(machine.lanes);
-    let results = gemm.results().next_multiple_of(VECTORS * machine.lanes) as f64;
-    let depth = (live_blocks(form, 1).iter().map(Vec::len).sum::<usize>() * channels) as f64;
-    let transformed = depth + form.points() as f64 * results;
-    let tiles = (rows * columns).next_multiple_of(product::height(machine.lanes)) as f64;
-    tiles * (depth * results + TRANSFORM * transformed) + WORD * form.growth() / (gemm.batch as f64)
-        < gemm.products()
-}
-
-/// For each point, the blocks of depth that count there, when each remainder has `blocks`.
-fn live_blocks(form: &Winograd, blocks: usize) -> Vec<Vec<usize>> {
-    let live = |point| {
-        (0..form.remainders() * blocks).filter(|block| !form.is_zero(point, block / blocks)).collect()
-    };
-    (0..form.points()).map(live).collect()
-}
 
 struct Convolve {
     form: Winograd,
     /// The blocks of channels in one remainder.
     blocks: usize,
+    /// For each point, the blocks of depth whose weights are not all zero.
     live: Vec<Vec<usize>>,
-    /// A group's panels of weights at one point.
+    /// See [`Winograd::terms`], by point and remainder. There are none if the weights are stored at the points.
+    terms: Vec<Vec<(usize, f32)>>,
+    /// A group's panels of weights at one point, and the words of each.
     panels: usize,
+    panel_words: usize,
     /// A task's tiles.
     run: usize,
     /// The words of a block in a slot, and of a slot.
@@ -73,21 +45,12 @@ struct Convolve {
     grid: [usize; 4],
 }
 
-pub(super) fn step(form: Winograd, machine: Machine) -> Step {
+pub(super) fn step(form: Winograd, lean: bool, machine: Machine) -> Step {
     let (gemm, lanes, [rows, columns]) = (form.gemm, machine.lanes, form.tiles());
     let (blocks, panels) = (gemm.group_channels.div_ceil(lanes), gemm.results().div_ceil(VECTORS * lanes));
     let (depth, images, height) =
         (form.remainders() * blocks, gemm.batch * gemm.op.groups, product::height(lanes));
-    // A longer run reads the weights less often, and a shorter one keeps its slots in a nearer cache.
-    let weights = form.points() * depth * panels * VECTORS * lanes * lanes;
-    let most = if weights > knob("BIG", 4) << 20 {
-        knob("T2", 96)
-    } else if weights > knob("MID", 256) << 10 {
-        knob("T1", 48)
-    } else {
-        knob("T0", 24)
-    };
-    let mut runs = (rows * columns).div_ceil(most);
+    let mut runs = (rows * columns).div_ceil(method::longest_run(&form, lean));
     if runs > machine.threads {
         runs = runs.next_multiple_of(machine.threads);
     }
@@ -98,12 +61,19 @@ pub(super) fn step(form: Winograd, machine: Machine) -> Step {
     let pitch = odd_lines(run * lanes);
     let slot = odd_lines(depth.max(VECTORS * panels.div_ceil(parts)) * pitch);
     let patch = form.y.reach(1) * form.x.reach(run.min(columns)).next_multiple_of(lanes) * lanes + MAX_LANES;
-    let (live, grid) = (live_blocks(&form, blocks), [gemm.batch, gemm.op.groups, runs, parts]);
+    let mut terms = method::terms(&form);
+    let live = (terms.chunks(form.remainders()))
+        .map(|terms| (0..depth).filter(|block| !terms[block / blocks].is_empty()).collect())
+        .collect();
+    terms.retain(|_| lean);
+    let grid = [gemm.batch, gemm.op.groups, runs, parts];
     machine.step(Convolve {
         form,
         blocks,
         live,
+        terms,
         panels,
+        panel_words: depth * lanes * VECTORS * lanes,
         run,
         pitch,
         slot,
@@ -130,7 +100,7 @@ unsafe impl Kernel for Convolve {
     }
 
     fn scratch(&self) -> usize {
-        2 * self.patch + (self.form.points() + 1) * self.slot
+        2 * self.patch + self.panel_words + (self.form.points() + 1) * self.slot
     }
 
     #[inline(always)]
@@ -150,7 +120,8 @@ unsafe impl Kernel for Convolve {
             }
         });
         let (patch, rest) = std::mem::take(&mut task.scratch).split_at_mut(self.patch);
-        let (planes, slots) = rest.split_at_mut(self.patch);
+        let (planes, rest) = rest.split_at_mut(self.patch);
+        let (blended, slots) = rest.split_at_mut(self.panel_words);
         let filled = tiles.len().next_multiple_of(product::height(lanes));
 
         for block in 0..self.blocks {
@@ -160,7 +131,6 @@ unsafe impl Kernel for Convolve {
             }
         }
 
-        let panel_words = form.remainders() * self.blocks * lanes * VECTORS * lanes;
         for (point, blocks) in self.live.iter().enumerate() {
             let (sums, rest) = slots[point * self.slot..].split_at_mut(self.slot);
             let (inputs, next) = rest.split_at_mut(self.slot);
@@ -170,16 +140,12 @@ unsafe impl Kernel for Convolve {
                     inputs[block * self.pitch..][tiles.len() * lanes..filled * lanes].fill(0.0);
                 }
             }
-            let first = (group * form.points() + point) * self.panels;
-            let weights =
-                &task.inputs[1][(first + panels.start) * panel_words..(first + panels.end) * panel_words];
             let next = &next[..next.len().min(self.slot)];
-            Product { inputs, blocks, pitch: self.pitch, tiles: filled, next }.multiply(
-                simd,
-                weights,
-                panel_words,
-                sums,
-            );
+            let mut product = Product { inputs, blocks, pitch: self.pitch, tiles: filled, next };
+            for (panel, sums) in panels.clone().zip(sums.chunks_exact_mut(VECTORS * self.pitch)) {
+                let (weights, coming) = self.weights(simd, task.inputs[1], [group, point, panel], blended);
+                product.multiply(simd, weights, coming, sums);
+            }
         }
 
         let results = panels.start * VECTORS * lanes..(panels.end * VECTORS * lanes).min(form.gemm.results());
@@ -200,6 +166,30 @@ unsafe impl Kernel for Convolve {
 }
 
 impl Convolve {
+    /// A panel at a point, and where the weights for the next panel are.
+    #[inline(always)]
+    fn weights<'a, S: Simd>(
+        &self,
+        simd: S,
+        stored: &'a [f32],
+        [group, point, panel]: [usize; 3],
+        blended: &'a mut [f32],
+    ) -> (&'a [f32], &'a [f32]) {
+        if self.terms.is_empty() {
+            let first = ((group * self.form.points() + point) * self.panels + panel) * self.panel_words;
+            return stored[first..].split_at(self.panel_words);
+        }
+        let remainders = self.form.remainders();
+        let (words, terms) = (self.panel_words / remainders, &self.terms[point * remainders..][..remainders]);
+        let taps = &stored[(group * self.form.gemm.taps() * self.panels + panel) * words..];
+        for (terms, blended) in
+            terms.iter().zip(blended.chunks_exact_mut(words)).filter(|(terms, _)| !terms.is_empty())
+        {
+            product::blend(simd, taps, self.panels * words, terms, blended);
+        }
+        (blended, &taps[terms[0][0].0 * self.panels * words + words..])
+    }
+
     /// The pixels in a row of a segment's patch. Each is a vector.
     #[inline(always)]
     fn patch_width(&self, segment: &Segment, lanes: usize) -> usize {

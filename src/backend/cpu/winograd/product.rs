@@ -12,6 +12,26 @@ pub(super) const fn height(lanes: usize) -> usize {
     if has_32_registers(lanes) { 12 } else { 6 }
 }
 
+/// Fills `panel` with a weighted sum of `taps`, which are `pitch` apart.
+#[inline(always)]
+pub(super) fn blend<S: Simd>(simd: S, taps: &[f32], pitch: usize, terms: &[(usize, f32)], panel: &mut [f32]) {
+    /// Vectors summed side by side. A block of weights has a multiple of them.
+    const RUN: usize = 8;
+    let lanes = S::f32s::LEN;
+    for (at, panel) in (0..).step_by(RUN * lanes).zip(panel.chunks_exact_mut(RUN * lanes)) {
+        let mut sums = [splat(simd, 0.0); RUN];
+        for &(tap, factor) in terms {
+            let values = &taps[tap * pitch + at..][..RUN * lanes];
+            for (index, sum) in sums.iter_mut().enumerate() {
+                *sum = load(simd, values, index * lanes).mul_add(splat(simd, factor), *sum);
+            }
+        }
+        for (index, sum) in sums.into_iter().enumerate() {
+            store::<S>(sum, panel, index * lanes);
+        }
+    }
+}
+
 /// Inputs and sums are both `[block][tile of the image][lane]`.
 pub(super) struct Product<'a> {
     pub inputs: &'a [f32],
@@ -26,30 +46,25 @@ pub(super) struct Product<'a> {
 }
 
 impl Product<'_> {
-    /// `weights` has a panel of `panel_words` for each [`VECTORS`] blocks of `sums`.
+    /// Fills [`VECTORS`] blocks of `sums`. The `coming` weights will be needed next.
     #[inline(always)]
-    pub fn multiply<S: Simd>(&self, simd: S, weights: &[f32], panel_words: usize, sums: &mut [f32]) {
-        let (lanes, mut next) = (S::f32s::LEN, 0);
-        let blocks = self.blocks.last().map_or(0, |last| last + 1);
+    pub fn multiply<S: Simd>(&mut self, simd: S, panel: &[f32], mut coming: &[f32], sums: &mut [f32]) {
+        let (lanes, blocks) = (S::f32s::LEN, self.blocks.last().map_or(0, |last| last + 1));
         assert!(self.tiles * lanes <= self.pitch && blocks * self.pitch <= self.inputs.len());
-        assert!(blocks * lanes * VECTORS * lanes <= panel_words && self.tiles.is_multiple_of(height(lanes)));
-        for (panel, sums) in
-            weights.chunks_exact(panel_words).zip(sums.chunks_exact_mut(VECTORS * self.pitch))
-        {
-            let mut ahead = panel_words;
-            for first in (0..self.tiles).step_by(height(lanes)) {
-                let (inputs, sums) = (&self.inputs[first * lanes..], &mut sums[first * lanes..]);
-                let coming = [panel.as_ptr().wrapping_add(ahead), self.next.as_ptr().wrapping_add(next)];
-                // SAFETY: asserted above, for the last block and the last tile.
-                unsafe {
-                    match height(lanes) {
-                        6 => self.register_tile::<S, 6>(simd, inputs, panel, sums, coming),
-                        _ => self.register_tile::<S, 12>(simd, inputs, panel, sums, coming),
-                    }
+        assert!(blocks * lanes * VECTORS * lanes <= panel.len() && self.tiles.is_multiple_of(height(lanes)));
+        coming = &coming[..coming.len().min(panel.len())];
+        for first in (0..self.tiles).step_by(height(lanes)) {
+            let (inputs, sums) = (&self.inputs[first * lanes..], &mut sums[first * lanes..]);
+            let ahead = [coming.as_ptr(), self.next.as_ptr()];
+            // SAFETY: asserted above, for the last block and the last tile.
+            unsafe {
+                match height(lanes) {
+                    6 => self.register_tile::<S, 6>(simd, inputs, panel, sums, ahead),
+                    _ => self.register_tile::<S, 12>(simd, inputs, panel, sums, ahead),
                 }
-                ahead = (ahead + self.blocks.len() * lanes / 4 * LINE).min(2 * panel_words);
-                next = (next + self.blocks.len() * LINE).min(self.next.len());
             }
+            coming = &coming[coming.len().min(self.blocks.len() * lanes / 4 * LINE)..];
+            self.next = &self.next[self.next.len().min(self.blocks.len() * LINE)..];
         }
     }
 
