@@ -90,13 +90,7 @@ impl Workload {
             "channelnorm" => (Op::ChannelNorm, vec![random.tensor([1, 3, 384, 1024], 1.0)]),
             "deform-64" => edvr.convolution(random, 2.0),
             "deform-256" => DeformLayer::new([1, 256, 50, 76], 256).convolution(random, 2.0),
-            "conv-256" => {
-                let mut draft = Draft::new(random);
-                let input = draft.input([1, 256, 48, 128], 1.0);
-                draft.g.outputs =
-                    vec![draft.conv(input, Conv { padding: [1, 1], ..Conv::PLAIN }, 256, [3, 3])?];
-                return Ok(Self::operator(name, draft.g, draft.inputs));
-            }
+            "conv-256" => return Self::convolution(name, [1, 256, 48, 128]),
             _ => {
                 let names = OPERATORS.into_iter().chain(MODELS.map(|(name, ..)| name)).collect::<Vec<_>>();
                 let error = Error::invalid(format!("there is no case named {name:?}"));
@@ -105,6 +99,16 @@ impl Workload {
         };
         let graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         Ok(Self::operator(name, graph, inputs))
+    }
+
+    /// 3x3, keeping the shape.
+    pub(crate) fn convolution(name: &str, shape: [usize; 4]) -> Result<Self> {
+        let random = &mut Random::new(1);
+        let mut draft = Draft::new(random);
+        let input = draft.input(shape, 1.0);
+        draft.g.outputs =
+            vec![draft.conv(input, Conv { padding: [1, 1], ..Conv::PLAIN }, shape[1], [3, 3])?];
+        Ok(Self::operator(name, draft.g, draft.inputs))
     }
 
     pub(crate) fn operator(name: &str, graph: Graph, inputs: Vec<Tensor>) -> Self {

@@ -21,8 +21,6 @@ use report::{DeviceReport, Measurement, Summary, Times};
 
 /// The fewest and the most timed runs of a case.
 const RUNS: [usize; 2] = [3, 2000];
-/// The share of its peak that a device is expected to reach, when guessing how long a case would take.
-const EFFICIENCY: f64 = 0.25;
 
 /// A device's benchmark, as it proceeds.
 pub struct Bench<'a> {
@@ -65,9 +63,9 @@ impl<'a> Bench<'a> {
         let (engine, peak, cost) =
             (self.subject.engine.clone()?, self.peak.clone()?, workload.graph.total_cost());
         let floor = (cost.flops / peak.flops).max(cost.bytes / peak.bytes);
-        if longest.is_some_and(|longest| floor / EFFICIENCY > longest.as_secs_f64()) {
-            let cause =
-                format!("a run might take {:.0} s here; name it with --case to run it", floor / EFFICIENCY);
+        let guess = cost.flops / peak.ordinary;
+        if longest.is_some_and(|longest| guess > longest.as_secs_f64()) {
+            let cause = format!("a run might take {guess:.0} s here; name it with --case to run it");
             return Err(Error::new(ErrorKind::Unsupported, cause));
         }
         let tuned = self.tuning.find(engine.as_ref(), &workload.graph);

@@ -65,6 +65,9 @@ fn charts(
         let timed =
             report.devices.iter().filter_map(|device| Some((device, device.results.get(index)?.times?)));
         let (devices, all): (Vec<_>, Vec<_>) = timed.unzip();
+        if all.is_empty() {
+            continue;
+        }
         writeln!(
             out,
             "<figure><figcaption>{} <small>{}</small></figcaption>",

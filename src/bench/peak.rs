@@ -8,12 +8,15 @@ use crate::graph::Graph;
 use crate::graph::choice::Choice;
 use crate::op::probe::Probe;
 use crate::op::{Cost, Op};
+use crate::workload::Workload;
 
 /// Per second.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Peak {
     pub flops: f64,
     pub bytes: f64,
+    /// The FLOPs of a small convolution, from which to guess how long a case would take.
+    pub ordinary: f64,
 }
 
 /// A probe grows until it takes this long, which hides the cost of starting it.
@@ -25,7 +28,11 @@ impl Peak {
     /// Copies that fit a cache count too, since so do the operators' tensors.
     pub fn of(engine: &dyn Engine) -> Result<Self> {
         let flops = best_rate(engine, Probe { rounds: 64 }, |cost| cost.flops)?;
-        Ok(Self { flops, bytes: best_rate(engine, Probe { rounds: 0 }, |cost| cost.bytes)? })
+        let bytes = best_rate(engine, Probe { rounds: 0 }, |cost| cost.bytes)?;
+        let small = Workload::convolution("", [1, 64, 32, 64])?;
+        let plan = small.compile(engine, Choice::Defaults, u64::MAX)?;
+        let time = plan.measure(&small.inputs(), &mut small.run(plan.as_ref())?, false)?.compute;
+        Ok(Self { flops, bytes, ordinary: small.graph.total_cost().flops / time.as_secs_f64().max(1e-9) })
     }
 }
 

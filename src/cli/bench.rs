@@ -12,7 +12,7 @@ use crate::terminal::{note, print, progress, table};
 use crate::{Outcome, args};
 
 /// Unless it was asked for, a case that might take longer than this for one run is skipped.
-const LONGEST: Duration = Duration::from_secs(20);
+const LONGEST: Duration = Duration::from_secs(10);
 /// For `--weights`.
 const SIZE: [usize; 2] = [1024, 436];
 

@@ -7,6 +7,12 @@ use super::program::{Program, source};
 use super::target::Target;
 use crate::op::correlation::Geometry;
 
+/// The columns that share loads in the `Wide` form. With four, AMD's compiler spills.
+const WIDE: usize = 3;
+/// The columns, and the rows, that share loads in the `Uniform` form.
+const COLUMNS: usize = 4;
+/// A `Uniform` workgroup is a square of this side.
+const LANES: usize = 8;
 /// Columns in a workgroup tile: one 128-byte line of each row.
 const WIDTH: usize = 32;
 
@@ -14,14 +20,21 @@ const WIDTH: usize = 32;
 struct Correlation {
     variant: &'static str,
     geometry: Geometry,
-    /// An invocation's output rows, its columns, and its horizontal shifts.
+    /// An invocation's output rows, and its horizontal shifts.
     rows: usize,
-    columns: usize,
     shifts: usize,
-    tile: Option<Tile>,
+    form: Form,
 }
 
-/// See `correlation_tiled.wgsl`.
+/// Each is a shader, `correlation_*.wgsl`.
+#[derive(Clone, Copy)]
+enum Form {
+    Direct,
+    Wide,
+    Uniform { run: usize },
+    Tiled(Tile),
+}
+
 #[derive(Clone, Copy)]
 struct Tile {
     lines: usize,
@@ -38,15 +51,14 @@ pub(super) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
         variant,
         geometry,
         rows: rows(most_rows),
-        columns: 1,
         shifts: even_share(x.shifts, most_shifts),
-        tile: None,
+        form: Form::Direct,
     };
     let tiled = |variant, most_rows, most_shifts, threads: usize| {
         let kernel = direct(variant, most_rows, most_shifts);
         let groups = even_share(x.shifts.div_ceil(kernel.shifts), 4);
         let tile = |stage| Correlation {
-            tile: Some(Tile { lines: (threads / WIDTH / groups).max(1), groups, stage }),
+            form: Form::Tiled(Tile { lines: (threads / WIDTH / groups).max(1), groups, stage }),
             ..kernel
         };
         // Within WebGPU's default limit even where more is offered, so that several workgroups share a core.
@@ -54,15 +66,20 @@ pub(super) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
         [tile(2), tile(1)].into_iter().find(|kernel| suits && kernel.shared_bytes() <= room)
     };
 
+    let run = even_share((x.shifts + COLUMNS - 1).div_ceil(LANES), 3);
+    let uniform = Correlation { form: Form::Uniform { run }, rows: COLUMNS, ..direct("uniform", 1, 1) };
     let mut kernels = vec![
         tiled("tiled-128", 3, 9, 128),
         tiled("tiled-256", 3, 9, 256),
-        Some(Correlation { columns: 4, ..direct("register-wide", 3, 9) }).filter(|_| suits && x.step <= 4),
+        // With a smaller window, most of its products would be dropped.
+        Some(uniform).filter(|_| suits && y.shifts.min(x.shifts) > 2 * LANES),
+        Some(Correlation { form: Form::Wide, ..direct("register-wide", 3, 9) })
+            .filter(|_| suits && x.step <= 4),
         Some(direct("register", 3, 9)),
         Some(direct("direct", 1, 1)),
     ];
     if target.software {
-        kernels.sort_by_key(|kernel| kernel.is_some_and(|kernel| kernel.tile.is_some()));
+        kernels.sort_by_key(|kernel| kernel.is_some_and(|kernel| kernel.shared_bytes() > 0));
     }
     kernels.into_iter().flatten().map(|kernel| Box::new(kernel) as _).collect()
 }
@@ -96,18 +113,24 @@ impl Kernel for Correlation {
 
     fn program(&self) -> Program {
         let Geometry { y, x, .. } = self.geometry;
-        let program = match self.tile {
-            Some(Tile { lines, groups, stage }) => {
+        let program = match self.form {
+            Form::Tiled(Tile { lines, groups, stage }) => {
                 Program::new(source!("correlation_tiled", "correlation"), WIDTH * lines * groups)
                     .with("WIDTH", WIDTH)
                     .with("LINES", lines)
                     .with("GROUPS", groups)
                     .with("STAGE", stage)
             }
-            None if self.columns > 1 => Program::new(source!("correlation_wide", "correlation"), THREADS)
-                .with("COLUMNS", self.columns)
-                .with("WINDOW", self.columns + self.shifts - 1),
-            None => Program::new(source!("correlation_direct", "correlation"), THREADS)
+            Form::Wide => Program::new(source!("correlation_wide", "correlation"), THREADS)
+                .with("COLUMNS", WIDE)
+                .with("WINDOW", WIDE + self.shifts - 1),
+            Form::Uniform { run } => {
+                Program::new(source!("correlation_uniform", "correlation"), LANES * LANES)
+                    .with("COLUMNS", COLUMNS)
+                    .with("LANES", LANES)
+                    .with("RUN", run)
+            }
+            Form::Direct => Program::new(source!("correlation_direct", "correlation"), THREADS)
                 .with("KERNEL_H", y.kernel)
                 .with("KERNEL_W", x.kernel)
                 .with("STRIDE_Y", y.stride)
@@ -123,7 +146,7 @@ impl Kernel for Correlation {
     }
 
     fn shared_bytes(&self) -> usize {
-        self.tile.map_or(0, |tile| 16 * self.slots(tile))
+        if let Form::Tiled(tile) = self.form { 16 * self.slots(tile) } else { 0 }
     }
 
     fn domain(&self) -> [usize; 4] {
@@ -143,22 +166,29 @@ impl Kernel for Correlation {
         let rows = piece.rows.len() + (self.rows - 1) * y.step;
         let across = x.shifts.div_ceil(self.shifts);
         let register_loops = (self.rows + 2) * (self.shifts + 2);
-        let (tiles, depth_loops) = match self.tile {
-            Some(tile) => {
+        let down = piece.channels.len().div_ceil(self.rows);
+        let strips = |columns: usize| x.out.div_ceil(columns * x.step) * x.step;
+        let (workgroups, depth_loops) = match self.form {
+            Form::Tiled(tile) => {
                 let bands = y.step * rows.div_ceil(y.step * tile.lines);
                 let staging = self.slots(tile) / (WIDTH * tile.lines * tile.groups) + 6;
                 let stages = piece.depth.len().div_ceil(4 * tile.stage) + 1;
                 (
-                    bands * x.out.div_ceil(WIDTH) * across.div_ceil(tile.groups),
+                    down * bands * x.out.div_ceil(WIDTH) * across.div_ceil(tile.groups),
                     stages * (staging + tile.stage * register_loops),
                 )
             }
-            None if self.columns > 1 => {
-                let width = x.out.div_ceil(self.columns * x.step) * x.step;
-                ((rows * width).div_ceil(THREADS) * across, piece.depth.len() + 1)
+            Form::Wide => (down * (rows * strips(WIDE)).div_ceil(THREADS) * across, piece.depth.len() + 1),
+            Form::Uniform { run } => {
+                let window = (x.shifts + COLUMNS - 1).div_ceil(LANES * run)
+                    * (piece.channels.len() + self.rows - 1).div_ceil(LANES);
+                (
+                    window * strips(COLUMNS) * y.step * piece.rows.len().div_ceil(y.step * self.rows),
+                    piece.depth.len() + 1,
+                )
             }
-            None => (
-                (rows * x.out).div_ceil(THREADS) * across,
+            Form::Direct => (
+                down * (rows * x.out).div_ceil(THREADS) * across,
                 y.kernel * x.kernel * (piece.depth.len() + 1) * register_loops,
             ),
         };
@@ -176,7 +206,7 @@ impl Kernel for Correlation {
                 ("shifts_x", x.shifts as u32),
                 ("scale", scale.to_bits()),
             ],
-            workgroups: piece.batch.len() * piece.channels.len().div_ceil(self.rows) * tiles,
+            workgroups: piece.batch.len() * workgroups,
             loops: depth_loops + register_loops,
         }
     }

@@ -39,6 +39,11 @@ fn correlations(random: &mut Random) -> Result<Vec<Case>> {
     let uneven = SpatialCorrelation::new([4, 3]).kernel_size([3, 2]).stride([2, 1]).padding([1, 2]);
     let rows = [
         ("flownetc-window", [1, 12, 23, 45], flownet(Correlation::new(20).stride2(2))),
+        (
+            "wide-window-batch",
+            [2, 3, 6, 11],
+            sampler(SpatialCorrelation::new([17, 26]).dilation_patch([1, 3])),
+        ),
         ("pwcnet-ragged-batch", [2, 5, 19, 37], flownet(Correlation::new(4))),
         ("one-pixel", [1, 1, 1, 1], flownet(Correlation::new(4))),
         ("depth-9216", [1, 9216, 2, 3], flownet(Correlation::new(4))),
