@@ -91,7 +91,8 @@ fn emit(ending: &str, write: Writer, folder: &Path) -> Outcome<usize> {
 fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let language = LANGUAGES.iter().find(|(name, ..)| arguments.first().is_some_and(|given| given == name));
-    let (Some(&(_, ending, write)), [_, folder]) = (language, arguments.as_slice()) else {
+    let folder = arguments.get(1).filter(|folder| arguments.len() == 2 && !folder.is_empty());
+    let (Some(&(_, ending, write)), Some(folder)) = (language, folder) else {
         eprintln!("usage: emit {} DIR", LANGUAGES.map(|(name, ..)| name).join("|"));
         return ExitCode::from(2);
     };

@@ -6,7 +6,7 @@ use crate::backend::cpu::Cpu;
 use crate::device::ladder::Ladder;
 use crate::{Device, DeviceOptions, Result};
 
-pub use crate::bench::compare::{Comparison, compare};
+pub use crate::bench::compare::{Comparisons, compare};
 pub use crate::bench::page::Page;
 pub use crate::bench::report::{DeviceReport, Measurement, Report, figure};
 pub use crate::bench::{Bench, Prepared};

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use crate::backend::cpu::Cpu;
 use crate::backend::{Compile, Engine, Plan};
+use crate::device::Limits;
 use crate::error::{Error, Result};
 use crate::flow::{FlowModel, FlowOptions};
 use crate::graph::Graph;
@@ -18,7 +19,6 @@ use crate::parity::case::Case;
 use crate::parity::deform::DeformLayer;
 use crate::parity::draft::Draft;
 use crate::random::Random;
-use crate::reference;
 use crate::tensor::Tensor;
 
 /// The cases of one operator.
@@ -43,9 +43,6 @@ pub const MODELS: [(&str, Option<&str>, [usize; 2]); 6] = [
     ("raft-large", Some("RAFT large (torchvision)"), [1024, 440]),
 ];
 
-/// The reference takes some seconds for this many FLOPs.
-const REFERENCE_FLOPS: f64 = 1e10;
-
 /// A graph with its inputs.
 pub struct Workload {
     /// What benchmarks call it.
@@ -53,9 +50,12 @@ pub struct Workload {
     /// Its sizes. Two workloads with the same name and sizes do the same work.
     pub work: String,
     pub(crate) graph: Graph,
-    inputs: Vec<Tensor>,
+    /// Frames are made only when something has been compiled for them.
+    inputs: OnceLock<Vec<Tensor>>,
     /// For flow, the mean difference that is allowed, as a share of the mean motion.
     flow_tolerance: Option<f64>,
+    /// Whether the reference judges it, rather than the CPU backend's direct kernels.
+    pub(crate) by_reference: bool,
     expected: OnceLock<Result<Case>>,
 }
 
@@ -113,7 +113,15 @@ impl Workload {
 
     pub(crate) fn operator(name: &str, graph: Graph, inputs: Vec<Tensor>) -> Self {
         let work = inputs[0].shape()[1..].iter().map(usize::to_string).collect::<Vec<_>>().join("x");
-        Self { name: name.into(), work, graph, inputs, flow_tolerance: None, expected: OnceLock::new() }
+        Self {
+            name: name.into(),
+            work,
+            graph,
+            inputs: inputs.into(),
+            flow_tolerance: None,
+            by_reference: true,
+            expected: OnceLock::new(),
+        }
     }
 
     /// An estimator, on a generated texture that moves smoothly.
@@ -124,7 +132,8 @@ impl Workload {
             name: model.name(),
             work: format!("{size}{}", model.0.describe(&options.settings)),
             graph,
-            inputs: [0.0, 1.0].map(|time| texture(size, time)).into(),
+            inputs: OnceLock::new(),
+            by_reference: false,
             // The built-in estimator chooses among candidates, so rounding can tip a pixel far.
             flow_tolerance: Some(if model.0.is_builtin() { 1e-2 } else { 1e-3 }),
             expected: OnceLock::new(),
@@ -135,11 +144,17 @@ impl Workload {
     pub fn operands(&self) -> Result<Vec<Tensor>> {
         let constants = if self.flow_tolerance.is_some() { Vec::new() } else { self.graph.constants() };
         let load = |value| Tensor::new(self.graph.shape(value), self.graph.values[value.0].recipe().load()?);
-        self.inputs.iter().cloned().map(Ok).chain(constants.into_iter().map(load)).collect()
+        self.tensors().iter().cloned().map(Ok).chain(constants.into_iter().map(load)).collect()
+    }
+
+    fn tensors(&self) -> &[Tensor] {
+        self.inputs.get_or_init(|| {
+            [0.0, 1.0].map(|time| texture(self.graph.size(self.graph.inputs[0]), time)).into()
+        })
     }
 
     pub(crate) fn inputs(&self) -> Vec<&[f32]> {
-        self.inputs.iter().map(Tensor::as_slice).collect()
+        self.tensors().iter().map(Tensor::as_slice).collect()
     }
 
     /// A plan with its own copy of the weights, which goes when it does.
@@ -160,31 +175,25 @@ impl Workload {
 
     /// The same as a parity case, judged by the reference. That takes seconds at these sizes.
     pub fn case(&self) -> Result<Case> {
-        Case::of_graph(&self.name, self.graph.clone(), self.inputs.clone())
+        Case::of_graph(&self.name, self.graph.clone(), self.tensors().to_vec())
     }
 
-    /// Judges by the CPU backend's direct kernels, even where the reference would not take too long.
-    pub(crate) fn trust_cpu(self) -> Self {
-        self.expected.get_or_init(|| self.expecting(self.on_cpu()));
-        self
-    }
-
-    fn on_cpu(&self) -> Result<Vec<Tensor>> {
-        let cpu = Cpu::open(None)?;
-        let plan = self.compile(&cpu, Choice::Named(&cpu.plain_variant()), u64::MAX)?;
+    fn on_cpu(&self, limits: Limits) -> Result<Vec<Tensor>> {
+        let cpu = Cpu::open(limits.threads)?;
+        let plan = self
+            .compile(&cpu, Choice::Named(&cpu.plain_variant()), limits.budget)
+            .map_err(|error| error.within("its check"))?;
         let outputs = self.graph.outputs.iter().zip(self.run(plan.as_ref())?);
         outputs.map(|(&value, words)| Tensor::new(self.graph.shape(value), words)).collect()
     }
 
-    fn expecting(&self, outputs: Result<Vec<Tensor>>) -> Result<Case> {
-        Ok(Case::expecting(&self.name, self.graph.clone(), Vec::new(), outputs?))
-    }
-
     /// The relative error of an answer, which is a fault of the device if it is beyond the tolerance.
-    pub(crate) fn check(&self, outputs: &[Vec<f32>]) -> Result<f64> {
-        let is_small = self.flow_tolerance.is_none() && self.graph.total_cost().flops <= REFERENCE_FLOPS;
-        let expected = || if is_small { reference::run(&self.graph, &self.inputs) } else { self.on_cpu() };
-        let case = self.expected.get_or_init(|| self.expecting(expected())).as_ref().map_err(Error::clone)?;
+    pub(crate) fn check(&self, outputs: &[Vec<f32>], limits: Limits) -> Result<f64> {
+        let case = self.expected.get_or_init(|| match self.by_reference {
+            true => self.case(),
+            false => Ok(Case::expecting(&self.name, self.graph.clone(), Vec::new(), self.on_cpu(limits)?)),
+        });
+        let case = case.as_ref().map_err(Error::clone)?;
         let verdict =
             self.flow_tolerance.map_or_else(|| case.judge(outputs), |most| case.judge_mean(outputs, most));
         verdict
@@ -199,7 +208,7 @@ fn smooth_motion(x: usize, y: usize) -> [f32; 2] {
 }
 
 /// Random values at three scales, interpolated, and moved by `time` times the smooth motion.
-fn texture(Size { width, height }: Size, time: f32) -> Tensor {
+fn texture([height, width]: [usize; 2], time: f32) -> Tensor {
     const SIDE: usize = 251;
     let lattice = Random::new(2).tensor([3 * SIDE * SIDE], 1.0).into_vec();
     Tensor::from_fn([1, 3, height, width], |index| {
@@ -223,13 +232,14 @@ mod tests {
 
     #[test]
     fn a_wrong_result_is_noticed() {
+        let limits = crate::DeviceOptions::new().limits();
         for name in ["channelnorm", "raft-small", "builtin"] {
             let workload = Workload::named_with(name, Some([64, 64]), &FlowOptions::new()).unwrap();
-            let right = workload.on_cpu().unwrap().swap_remove(0).into_vec();
-            assert!(workload.check(std::slice::from_ref(&right)).is_ok(), "{name}");
+            let right = workload.on_cpu(limits).unwrap().swap_remove(0).into_vec();
+            assert!(workload.check(std::slice::from_ref(&right), limits).is_ok(), "{name}");
             let scaled = right.iter().map(|value| 1.02 * value).collect();
             for wrong in [scaled, [&[f32::NAN], &right[1..]].concat(), right[1..].to_vec()] {
-                assert!(workload.check(&[wrong]).is_err(), "{name}");
+                assert!(workload.check(&[wrong], limits).is_err(), "{name}");
             }
         }
     }

@@ -106,6 +106,7 @@ fn results_of_the_first_format_are_compared() {
     let time = &mut cpu["results"][0]["times"]["total"]["median_ms"];
     *time = json!(number(time) / 4.0);
     other["devices"].as_array_mut().unwrap().reverse();
+    other["devices"].as_array_mut().unwrap().remove(0);
     scratch.write("b.json", other.to_string());
 
     let compare = |files: &str| {
@@ -128,7 +129,13 @@ fn results_of_the_first_format_are_compared() {
     );
     assert!((number(&cpu["cases"][0]["ratio"]) - 4.0).abs() < 1e-9);
     assert_eq!([&cpu["cases"][0]["verdict"], &cpu["cases"][1]["verdict"]], ["faster", "same"]);
-    assert!(scratch.printed("bench compare b.json a.json").contains("slower"));
+    let table = scratch.printed("bench compare b.json a.json");
+    assert!(
+        ["slower", "only B timed raft-small", "not compared, B: llvmpipe"]
+            .iter()
+            .all(|words| table.contains(words)),
+        "{table}"
+    );
 }
 
 #[test]

@@ -88,6 +88,24 @@ fn flow_runs_the_variants_that_were_chosen() {
         rewrite(&scratch, &files(&scratch)[0], |file| file["entry"]["variants"] = json!({ stem: stored }));
         assert!(variant("").ends_with(runs) && default.ends_with("direct"));
     }
+    let more = scratch.printed("bench --seconds 0 --size 64x48 --weights raft.safetensors --iterations 3");
+    assert!(more.contains("3 iterations, tuned"), "{more}");
+}
+
+#[test]
+fn a_tuning_that_needs_too_much_memory_is_left_out() {
+    let scratch = with_model();
+    scratch.printed(&format!("tune --size 64x48 {MODEL}"));
+    let gate = "Conv(Conv { stride: [1, 1], padding: [1, 1], dilation: [1, 1], groups: 1, transposed: false, \
+                activation: Sigmoid, residual: None }) [[1, 242, 8, 8], [96, 242, 3, 3], [96]]";
+    rewrite(&scratch, &files(&scratch)[0], |file| {
+        file["entry"]["variants"] = json!({ gate: "best-winograd" })
+    });
+    assert_eq!(
+        ["7M", "1G"].map(|bytes| is_tuned(&scratch, &format!("--size 64x48 --max-memory {bytes}"))),
+        [false, true]
+    );
+    scratch.printed("flow 0.png 1.png -o out.flo --weights raft.safetensors --iterations 3 --max-memory 7M");
 }
 
 #[test]
@@ -167,5 +185,9 @@ fn auto_passes_over_a_gpu_that_tuning_found_slower() {
         });
         picked.sort_by_key(|&name| name != "cpu");
         assert_eq!((files.len(), picked), (2, ["cpu", adapter.info().backend.name()]));
+        files.iter().for_each(|file| {
+            rewrite(&scratch, file, |stored| stored["entry"]["flops_per_second"] = json!(0))
+        });
+        assert_eq!(backend(false), Backend::Cpu, "the GPU failed");
     }
 }

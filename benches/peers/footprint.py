@@ -32,7 +32,7 @@ def run_flow(anywarp: Anywarp, problem: Problem) -> tuple[float, float]:
         cv2.imwrite(str(path), cv2.cvtColor(eight_bit(frame), cv2.COLOR_RGB2BGR))
     output = problem.folder / "ours.npy"
     output.unlink(missing_ok=True)
-    flags = ["--weights", problem.weights, "--backend=cpu", f"--threads={problem.threads}", "--json"]
+    flags = ["--weights", problem.weights, "--backend=cpu", f"--threads={problem.threads}", "--json", "--no-cache"]
     return measure(anywarp.command, "flow", *frames, "-o", output, *flags)
 
 

@@ -55,7 +55,7 @@ pub(crate) trait Plan: Send + Sync {
     /// A run that is timed. On a GPU it takes longer than a plain one, the more so `by_layer`.
     fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing>;
 
-    /// The bytes that it holds between runs.
+    /// The bytes that it holds between runs, its weights included.
     fn memory(&self) -> u64;
 }
 

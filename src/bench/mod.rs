@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::backend::{Engine, Plan, Timing};
-use crate::device::DeviceOptions;
+use crate::device::{DeviceOptions, Limits};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::choice::Choice;
 use crate::parity::{Status, Subject};
@@ -68,9 +68,8 @@ impl<'a> Bench<'a> {
             let cause = format!("a run might take {guess:.0} s here; name it with --case to run it");
             return Err(Error::new(ErrorKind::Unsupported, cause));
         }
-        let tuned = self.tuning.find(engine.as_ref(), &workload.graph);
-        let choice = tuned.as_ref().map_or(Choice::Defaults, |entry| Choice::Tuned(&entry.variants));
-        let case = Prepared::with(workload, &engine, choice, self.subject.budget)?;
+        let prepare = |choice: Choice<'_>| Prepared::with(workload, &engine, choice, self.subject.limits);
+        let (case, tuned) = self.tuning.compile(engine.as_ref(), &workload.graph, prepare)?;
 
         let (start, mut timestamps) = (Instant::now(), false);
         let [mut totals, mut computes, mut transfers] = [const { Vec::new() }; 3];
@@ -119,7 +118,7 @@ impl<'a> Prepared<'a> {
             workload,
             &subject.engine.clone()?,
             variant.map_or(Choice::Defaults, Choice::Named),
-            subject.budget,
+            subject.limits,
         )
     }
 
@@ -132,12 +131,15 @@ impl<'a> Prepared<'a> {
         workload: &'a Workload,
         engine: &Arc<dyn Engine>,
         choice: Choice<'_>,
-        budget: u64,
+        limits: Limits,
     ) -> Result<Self> {
         let start = Instant::now();
-        let plan = workload.compile(engine.as_ref(), choice, budget)?;
-        let (outputs, setup) = (workload.run(plan.as_ref())?, start.elapsed());
-        Ok(Self { workload, plan, setup, error: workload.check(&outputs)? })
+        let (plan, compiled) = (workload.compile(engine.as_ref(), choice, limits.budget)?, start.elapsed());
+        // Making the frames is no part of the set-up.
+        workload.inputs();
+        let start = Instant::now();
+        let (outputs, setup) = (workload.run(plan.as_ref())?, compiled + start.elapsed());
+        Ok(Self { workload, plan, setup, error: workload.check(&outputs, limits)? })
     }
 
     /// The result.

@@ -14,6 +14,7 @@ use crate::parity::Status;
 
 /// It rises only if an older release would misread a newer file.
 const FORMAT_VERSION: u64 = 1;
+const MAKE: &str = "make a result with `anywarp bench --json > FILE`";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Report {
@@ -169,14 +170,17 @@ impl Report {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        parse(path, |_| Ok(|bytes| Self::read(&text(&bytes))))
+        parse(path, |_| Ok(|bytes| Self::read(&text(&bytes)))).map_err(|error| {
+            match error.cause().ends_with("HTML page") {
+                true => error.with_help(MAKE),
+                false => error,
+            }
+        })
     }
 
     fn read(text: &str) -> Result<Self> {
-        let refuse = |cause: String| {
-            malformed(format!("this is not a benchmark's result: {cause}"))
-                .with_help("make one with `anywarp bench --json > FILE`")
-        };
+        let refuse =
+            |cause: String| malformed(format!("this is not a benchmark's result: {cause}")).with_help(MAKE);
         let json: serde_json::Value =
             serde_json::from_str(text).map_err(|error| refuse(error.to_string()))?;
         if let Some(version) = json["format_version"].as_u64().filter(|&version| version > FORMAT_VERSION) {
@@ -184,7 +188,7 @@ impl Report {
                 format!("its format is version {version}, and this release reads up to {FORMAT_VERSION}");
             return Err(malformed(cause).with_help("update anywarp"));
         }
-        let report: Self = serde_json::from_value(json).map_err(|error| refuse(error.to_string()))?;
+        let report: Self = serde_json::from_str(text).map_err(|error| refuse(error.to_string()))?;
         let mut times =
             report.devices.iter().flat_map(|device| &device.results).flat_map(|result| &result.times);
         match times.all(|times| times.total.median_ms > 0.0 && times.compute.median_ms > 0.0) {

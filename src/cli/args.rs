@@ -139,6 +139,7 @@ pub struct Parity {
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
+#[command(mut_arg("weights", |flag| flag.help("A checkpoint to time, alone or with the cases that are named")))]
 pub struct Bench {
     #[command(subcommand)]
     pub command: Option<BenchCommand>,
@@ -174,6 +175,7 @@ pub enum BenchCommand {
 }
 
 #[derive(Args)]
+#[command(mut_arg("no_cache", |flag| flag.hide(true)))]
 pub struct Tune {
     /// The size of the frames, such as 1920x1080
     #[arg(long, value_name = "WxH", value_parser = size)]

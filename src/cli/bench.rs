@@ -77,18 +77,19 @@ fn workloads(args: &args::Bench) -> anywarp::Result<Vec<(Workload, bool)>> {
 }
 
 pub fn compare(first: &Path, second: &Path, json: bool) -> Outcome {
-    let comparisons = internals::compare(&Report::open(first)?, &Report::open(second)?)?;
+    let both = internals::compare(&Report::open(first)?, &Report::open(second)?)?;
     if json {
-        return print(json!({ "comparisons": comparisons }));
+        return print(json!(both));
     }
-    for comparison in comparisons {
+    let time = |ms, tuned| figure(ms) + if tuned { ", tuned" } else { "" };
+    for comparison in both.comparisons {
         let rows = comparison.cases.iter().map(|row| {
             let [ratio, compute] = [row.ratio, row.compute_ratio].map(|ratio| format!("{ratio:.2}"));
             [
                 row.case.clone(),
                 row.work.clone(),
-                figure(row.a_ms),
-                figure(row.b_ms),
+                time(row.a_ms, row.a_tuned),
+                time(row.b_ms, row.b_tuned),
                 ratio,
                 compute,
                 row.verdict.into(),
@@ -96,10 +97,8 @@ pub fn compare(first: &Path, second: &Path, json: bool) -> Outcome {
         });
         print(format_args!("A: {}\nB: {}", comparison.a, comparison.b))?;
         print(table(["case", "work", "A ms", "B ms", "A / B", "compute alone", "B is"], rows))?;
-        if !comparison.unmatched.is_empty() {
-            print(format_args!("timed in only one: {}", comparison.unmatched.join("; ")))?;
-        }
+        comparison.unmatched.iter().try_for_each(print)?;
         print(format_args!("B is {:.2} times as fast as A, by the geometric mean\n", comparison.ratio))?;
     }
-    Ok(())
+    both.unpaired.iter().try_for_each(|device| print(format_args!("not compared, {device}")))
 }

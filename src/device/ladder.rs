@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use super::{DeviceOptions, survey};
+use super::{DeviceOptions, Limits, survey};
 use crate::backend::cpu::Cpu;
 use crate::backend::info::{DeviceInfo, DeviceKind};
 use crate::backend::{Compile, Engine, Plan};
@@ -14,7 +14,7 @@ use crate::graph::choice::{Choice, Tuned};
 use crate::op::Cost;
 use crate::parity::self_check;
 use crate::tuning::cache::Cache;
-use crate::tuning::search;
+use crate::tuning::{outcome, search};
 use crate::workload::Workload;
 
 /// A device, and how to open it.
@@ -26,7 +26,7 @@ pub(crate) struct Ladder {
     /// The GPUs above it. Looking for them takes long, so it waits until one is needed.
     above: Mutex<Option<Gpus>>,
     threads: usize,
-    budget: u64,
+    limits: Limits,
     tuning: Cache,
 }
 
@@ -67,7 +67,7 @@ impl Ladder {
             floor,
             above,
             threads: 1,
-            budget: options.budget(),
+            limits: options.limits(),
             tuning: Cache::new(options.cache_folder()),
         }
     }
@@ -95,9 +95,17 @@ impl Ladder {
         }
     }
 
-    /// The device for a whole network: the best, unless tuning found the CPU faster.
+    /// The device for a whole network: the best that did not fail its tuning, unless that found the CPU faster.
     pub(super) fn for_network(&self, graph: &Graph) -> Arc<dyn Engine> {
-        let best = self.best(&[]);
+        let (mut best, mut passed_over) = (self.best(&[]), Vec::new());
+        while self.tuning.find(best.as_ref(), graph).is_some_and(|entry| entry.has_failed()) {
+            log::warn!("{} failed this model when it was tuned; `anywarp tune` tries it again", best.info());
+            if Arc::ptr_eq(&best, &self.floor) {
+                break;
+            }
+            passed_over.push(best);
+            best = self.best(&passed_over);
+        }
         let speed =
             |engine: &Arc<dyn Engine>| Some(self.tuning.find(engine.as_ref(), graph)?.flops_per_second);
         let is_slower = || Some(speed(&self.floor)? > speed(&best)?);
@@ -113,14 +121,16 @@ impl Ladder {
         let (mut engines, workload) = (vec![self.best(&[]), self.floor.clone()], LazyCell::new(workload));
         engines.dedup_by(|a, b| Arc::ptr_eq(a, b));
         for engine in engines.iter().filter(|engine| self.tuning.find(engine.as_ref(), graph).is_none()) {
-            match search(engine.as_ref(), workload.as_ref().map_err(Error::clone)?, self.budget, &|_, _| ()) {
-                Err(error) => self.step_down(engine, error)?,
-                Ok((entry, _)) => {
+            let workload = workload.as_ref().map_err(Error::clone)?;
+            let tuned = outcome(search(engine.as_ref(), workload, self.limits, &|_, _| ())).and_then(
+                |(entry, tuning)| {
                     if let Err(error) = self.tuning.store(engine.as_ref(), graph, entry) {
                         log::warn!("the tuning will not be remembered: {}", error.cause());
                     }
-                }
-            }
+                    tuning
+                },
+            );
+            tuned.map(drop).or_else(|error| self.step_down(engine, error))?;
         }
         Ok(())
     }
@@ -136,10 +146,12 @@ impl Ladder {
     pub(super) fn place(&self, graph: &Graph, mut engine: Arc<dyn Engine>) -> Result<Placed> {
         let mut passed_over = Vec::new();
         loop {
-            let variants =
-                self.tuning.find(engine.as_ref(), graph).map(|entry| entry.variants).unwrap_or_default();
-            match engine.compile(graph, &Compile::new(Choice::Tuned(&variants), self.budget)) {
-                Ok(plan) => return Ok(Placed { engine, plan, variants }),
+            let compile =
+                |choice: Choice<'_>| engine.compile(graph, &Compile::new(choice, self.limits.budget));
+            match self.tuning.compile(engine.as_ref(), graph, compile) {
+                Ok((plan, variants)) => {
+                    return Ok(Placed { engine, plan, variants: variants.unwrap_or_default() });
+                }
                 Err(error) => self.step_down(&engine, error)?,
             }
             passed_over.push(engine);

@@ -19,6 +19,7 @@ use job::Cache;
 pub(crate) use job::Job;
 use ladder::Ladder;
 pub use options::DeviceOptions;
+pub(crate) use options::Limits;
 
 /// Where operators and flow are computed: one device, or under [`Backend::Auto`] the best that works.
 ///

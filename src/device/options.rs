@@ -23,6 +23,13 @@ pub struct DeviceOptions {
     pub(crate) cache: CacheFolder,
 }
 
+/// What a job, and the check of its result on the CPU, may each use.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub threads: Option<usize>,
+    pub budget: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) enum CacheFolder {
     #[default]
@@ -103,7 +110,11 @@ impl DeviceOptions {
         self.backend == Backend::Auto && self.device.is_none()
     }
 
-    pub(crate) fn budget(&self) -> u64 {
+    pub(crate) fn limits(&self) -> Limits {
+        Limits { threads: self.threads, budget: self.budget() }
+    }
+
+    fn budget(&self) -> u64 {
         self.max_memory.unwrap_or_else(|| {
             let mut system = sysinfo::System::new();
             system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());

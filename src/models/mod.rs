@@ -77,7 +77,8 @@ impl Model {
             if settings.scale < 1.0 { format!(" at scale {}", settings.scale) } else { String::new() };
         match self.network {
             Network::Raft(raft) => {
-                format!("{scale}, {} iterations", settings.iterations.unwrap_or(raft.default_iterations()))
+                let count = settings.iterations.unwrap_or(raft.default_iterations());
+                format!("{scale}, {count} iteration{}", if count == 1 { "" } else { "s" })
             }
             _ => scale,
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use crate::backend::Engine;
 use crate::backend::info::DeviceInfo;
 use crate::backend::wgpu::Gpu;
-use crate::device::{DeviceOptions, survey};
+use crate::device::{DeviceOptions, Limits, survey};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::kernels::target::Target;
@@ -68,7 +68,7 @@ pub struct Outcome {
 pub struct Subject {
     found: survey::Found,
     pub(crate) engine: Result<Arc<dyn Engine>>,
-    pub(crate) budget: u64,
+    pub(crate) limits: Limits,
 }
 
 impl Subject {
@@ -76,7 +76,7 @@ impl Subject {
     pub fn all(options: &DeviceOptions) -> Result<Vec<Self>> {
         let subject = |found: survey::Found| match found.open(options) {
             Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error),
-            engine => Ok(Self { engine, found, budget: options.budget() }),
+            engine => Ok(Self { engine, found, limits: options.limits() }),
         };
         survey::matching(options)?.into_iter().map(subject).collect()
     }
@@ -92,7 +92,7 @@ impl Subject {
             lower(&mut gpu.target);
             Arc::new(gpu) as _
         });
-        Some(Self { found: self.found.clone(), engine, budget: self.budget })
+        Some(Self { found: self.found.clone(), engine, limits: self.limits })
     }
 
     pub(crate) fn reopen(&self) -> Option<Result<Gpu>> {
@@ -109,7 +109,7 @@ impl Subject {
         // With none that fits, the default says why.
         variants.resize(variants.len().max(1), None);
         let outcome = |variant: Option<String>| {
-            let verdict = case.run(engine, variant.as_deref(), self.budget);
+            let verdict = case.run(engine, variant.as_deref(), self.limits.budget);
             self.outcome(case.op, &case.name, variant, verdict)
         };
         variants.into_iter().map(outcome).collect()

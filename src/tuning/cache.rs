@@ -16,6 +16,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::graph::choice::{Choice, Tuned};
 use crate::io::target::Target;
+use crate::op::Op;
 
 /// Far above the largest network's file.
 const MAX_BYTES: u64 = 1 << 22;
@@ -24,8 +25,17 @@ const MAX_BYTES: u64 = 1 << 22;
 pub(crate) struct Entry {
     /// The layers that do not run their default.
     pub variants: Tuned,
-    /// Of a whole run, so that it holds for any number of RAFT's iterations.
+    /// Of a whole run, so that it holds for any number of RAFT's iterations. It is 0 if the device failed.
     pub flops_per_second: f64,
+}
+
+impl Entry {
+    /// Of a device that computed the network wrongly, or was lost.
+    pub const FAILED: Self = Self { variants: Tuned::new(), flops_per_second: 0.0 };
+
+    pub fn has_failed(&self) -> bool {
+        self.flops_per_second == 0.0
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -59,6 +69,25 @@ impl Cache {
             .then_some(stored.entry)
     }
 
+    /// Calls `compile` with the tuned variants, which it then gives too. If there are none, or they need more than
+    /// there is, it calls it with the defaults.
+    pub fn compile<T>(
+        &self,
+        engine: &dyn Engine,
+        graph: &Graph,
+        compile: impl Fn(Choice<'_>) -> Result<T>,
+    ) -> Result<(T, Option<Tuned>)> {
+        if let Some(Entry { variants, .. }) = self.find(engine, graph).filter(|entry| !entry.has_failed()) {
+            match compile(Choice::Tuned(&variants)) {
+                Err(error) if matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Unsupported) => {
+                    log::info!("not using the tuning for {}: {}", engine.info(), error.cause());
+                }
+                compiled => return Ok((compiled?, Some(variants))),
+            }
+        }
+        Ok((compile(Choice::Defaults)?, None))
+    }
+
     /// The first line is a checksum of the rest.
     fn read(&self, key: u64) -> Option<Stored> {
         let (path, mut text) = (self.path(key).filter(|path| path.is_file())?, String::new());
@@ -83,7 +112,7 @@ impl Cache {
         self.fresh.lock().unwrap_or_else(PoisonError::into_inner).insert(stored.key, stored.clone());
         let Some(path) = self.path(stored.key) else { return Ok(()) };
         self.prepare()?;
-        Target::check(&path, &[], [])?.write(|file| {
+        Target::check(&path, &[], []).map_err(|error| error.with_help("delete it"))?.write(|file| {
             let json = serde_json::to_string_pretty(&stored)?;
             write!(file, "{}\n{json}", checksum(&json))
         })
@@ -94,10 +123,16 @@ impl Cache {
     }
 }
 
-/// Of the release, the adapter, its driver, and the network's distinct layers.
+/// Of the release, the adapter, its driver, and the network's distinct layers. Pointwise ones are left out,
+/// since RAFT's first iteration has others than the rest.
 fn key(engine: &dyn Engine, graph: &Graph) -> u64 {
     let (info, graph) = (engine.info(), graph.optimised());
-    let layers: BTreeSet<String> = graph.nodes.iter().map(|node| graph.signature(node)).collect();
+    let layers: BTreeSet<String> = graph
+        .nodes
+        .iter()
+        .filter(|node| !matches!(node.op, Op::Pointwise(_)))
+        .map(|node| graph.signature(node))
+        .collect();
     hash((env!("CARGO_PKG_VERSION"), info.backend.name(), &info.name, &info.driver, engine.threads(), layers))
 }
 
@@ -122,7 +157,6 @@ mod tests {
     use crate::backend::info::DeviceInfo;
     use crate::backend::{Compile, Plan};
     use crate::graph::Node;
-    use crate::op::Op;
 
     /// An adapter's name, its driver, and its one shader.
     struct Described(DeviceInfo, &'static str);

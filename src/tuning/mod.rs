@@ -7,10 +7,10 @@ use serde::Serialize;
 
 use crate::backend::info::{Backend, DeviceKind};
 use crate::device::DeviceOptions;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::parity::Subject;
 use crate::workload::Workload;
-use cache::Cache;
+use cache::{Cache, Entry};
 pub(crate) use search::search;
 
 /// What tuning found on one device. These are the fields of `anywarp tune --json`.
@@ -57,6 +57,14 @@ pub fn tune(
 ) -> Result<Tuning> {
     let (engine, cache) = (subject.engine.clone()?, Cache::new(options.cache_folder()));
     cache.prepare()?;
-    let (entry, tuning) = search(engine.as_ref(), workload, subject.budget, progress)?;
-    cache.store(engine.as_ref(), &workload.graph, entry).map(|()| tuning)
+    let (entry, tuning) = outcome(search(engine.as_ref(), workload, subject.limits, progress))?;
+    cache.store(engine.as_ref(), &workload.graph, entry).and(tuning)
+}
+
+/// What to remember of a search, and what to report. A device's own failure is remembered too.
+pub(crate) fn outcome(search: Result<(Entry, Tuning)>) -> Result<(Entry, Result<Tuning>)> {
+    match search {
+        Err(error) if error.kind() == ErrorKind::Device => Ok((Entry::FAILED, Err(error))),
+        search => search.map(|(entry, tuning)| (entry, Ok(tuning))),
+    }
 }

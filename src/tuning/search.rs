@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::cache::Entry;
 use super::{Change, Tuning};
 use crate::backend::{Engine, Plan};
+use crate::device::Limits;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::choice::{Choice, Tuned};
 use crate::graph::{Graph, Node};
@@ -15,6 +16,12 @@ use crate::workload::Workload;
 
 /// A variant must take less than this share of the default's time, which noise rarely does.
 const CLEARLY: f64 = 0.95;
+/// The same for the winners together, of which most layers have no part.
+const CLEARLY_TOGETHER: f64 = 0.98;
+/// A layer's time counts times its memory to this power, so twice the memory must save a sixth of the time.
+const MEMORY_POWER: f64 = 0.25;
+/// Counted to every variant, so that scratch memory, which layers share, decides nothing.
+const SHARED_BYTES: f64 = 1e7;
 /// One that takes this many times as long as the best so far gets no further runs.
 const HOPELESS: f64 = 1.5;
 /// The most runs of one plan, and the time after which no further one starts.
@@ -24,11 +31,11 @@ const PATIENCE: Duration = Duration::from_millis(300);
 pub(crate) fn search(
     engine: &dyn Engine,
     workload: &Workload,
-    budget: u64,
+    limits: Limits,
     progress: &dyn Fn(usize, usize),
 ) -> Result<(Entry, Tuning)> {
     // A network that does not fit is refused before any time is spent on it.
-    let default = time_whole(engine, workload, Choice::Defaults, budget);
+    let default = time_whole(engine, workload, Choice::Defaults, limits);
     if let Err(error) = &default
         && error.kind() != ErrorKind::Device
     {
@@ -44,7 +51,7 @@ pub(crate) fn search(
         progress(done, layers.len());
         let layer = graph.label(node);
         let (winner, seconds) =
-            race(engine, &alone(&graph, node)?, names, budget).map_err(|error| error.within(&layer))?;
+            race(engine, &alone(&graph, node)?, names, limits).map_err(|error| error.within(&layer))?;
         if *winner != names[0] {
             variants.insert(graph.signature(node), winner.clone());
             changes.push(Change { layer, from: names[0].clone(), to: winner.clone(), ms: 1e3 * seconds });
@@ -53,17 +60,18 @@ pub(crate) fn search(
     progress(layers.len(), layers.len());
 
     // Alone, a layer finds its weights in the cache. So the winners must also win together.
-    let tuned = match variants.is_empty() {
-        true => default.clone()?,
-        false => time_whole(engine, workload, Choice::Tuned(&variants), budget)
-            .or_else(|error| default.clone().or(Err(error)))?,
-    };
-    let default = default.unwrap_or(f64::INFINITY);
-    if tuned >= default {
+    let together =
+        (!variants.is_empty()).then(|| time_whole(engine, workload, Choice::Tuned(&variants), limits));
+    let warn =
+        |error: &Error| log::warn!("the winners fail together on {}: {}", engine.info(), error.cause());
+    let tuned = together.and_then(|timed| timed.inspect_err(warn).ok());
+    let default = if tuned.is_some() { default.unwrap_or(f64::INFINITY) } else { default? };
+    let tuned = tuned.filter(|&tuned| tuned < CLEARLY_TOGETHER * default);
+    if tuned.is_none() {
         variants.clear();
         changes.clear();
     }
-    let (info, best) = (engine.info(), tuned.min(default));
+    let (info, best) = (engine.info(), tuned.unwrap_or(default));
     let (backend, device) = (info.backend.name(), info.name.clone());
     Ok((
         Entry { variants, flops_per_second: graph.total_cost().flops / best },
@@ -72,9 +80,9 @@ pub(crate) fn search(
 }
 
 /// Seconds from host memory to host memory, once the result has been checked.
-fn time_whole(engine: &dyn Engine, workload: &Workload, choice: Choice<'_>, budget: u64) -> Result<f64> {
-    let plan = workload.compile(engine, choice, budget)?;
-    workload.check(&workload.run(plan.as_ref())?)?;
+fn time_whole(engine: &dyn Engine, workload: &Workload, choice: Choice<'_>, limits: Limits) -> Result<f64> {
+    let plan = workload.compile(engine, choice, limits.budget)?;
+    workload.check(&workload.run(plan.as_ref())?, limits)?;
     shortest(f64::INFINITY, 10 * PATIENCE, || {
         let start = Instant::now();
         workload.run(plan.as_ref()).map(|_| start.elapsed())
@@ -91,7 +99,9 @@ fn alone(graph: &Graph, node: &Node) -> Result<Workload> {
     };
     let inputs: Vec<_> = node.inputs.iter().map(operand).collect();
     draft.g.outputs = draft.g.node(node.op, &inputs)?;
-    Ok(Workload::operator(node.op.name(), draft.g, draft.inputs).trust_cpu())
+    let mut layer = Workload::operator(node.op.name(), draft.g, draft.inputs);
+    layer.by_reference = false;
+    Ok(layer)
 }
 
 /// The fastest of `names` that gives the right result, and its seconds. The first is the default.
@@ -99,23 +109,28 @@ fn race<'a>(
     engine: &dyn Engine,
     layer: &Workload,
     names: &'a [String],
-    budget: u64,
+    limits: Limits,
 ) -> Result<(&'a String, f64)> {
     let time = |plan: &dyn Plan, lead: f64| {
         let (inputs, mut outputs) = (layer.inputs(), layer.run(plan)?);
-        let seconds =
-            shortest(HOPELESS * lead, PATIENCE, || Ok(plan.measure(&inputs, &mut outputs, false)?.compute))?;
-        if seconds < lead {
-            layer.check(&outputs)?;
+        let weight =
+            (plan.memory() as f64 + layer.graph.total_cost().bytes + SHARED_BYTES).powf(MEMORY_POWER);
+        let seconds = shortest(HOPELESS * lead / weight, PATIENCE, || {
+            Ok(plan.measure(&inputs, &mut outputs, false)?.compute)
+        })?;
+        if seconds * weight < lead {
+            layer.check(&outputs, limits)?;
         }
-        Ok::<_, Error>(seconds)
+        Ok::<_, Error>((seconds, seconds * weight))
     };
     let (mut best, mut lead) = (Err(Error::unsupported("it has no variant")), f64::INFINITY);
     for name in names {
-        match layer.compile(engine, Choice::Named(name), budget).and_then(|plan| time(plan.as_ref(), lead)) {
-            Ok(seconds) if seconds < lead => {
-                (best, lead) =
-                    (Ok((name, seconds)), if *name == names[0] { CLEARLY * seconds } else { seconds });
+        match layer
+            .compile(engine, Choice::Named(name), limits.budget)
+            .and_then(|plan| time(plan.as_ref(), lead))
+        {
+            Ok((seconds, score)) if score < lead => {
+                (best, lead) = (Ok((name, seconds)), if *name == names[0] { CLEARLY * score } else { score });
             }
             Ok(_) => {}
             Err(error) => {
@@ -186,7 +201,7 @@ mod tests {
         }
 
         fn memory(&self) -> u64 {
-            0
+            if self.1 == 50 { 1 << 30 } else { 0 }
         }
     }
 
@@ -197,13 +212,16 @@ mod tests {
         for (why, names, winner) in [
             ("the fastest", ["100", "80", "60"], Some("60")),
             ("the default, unless it is clearly beaten", ["100", "98", "200"], Some("100")),
+            ("not at any price in memory", ["100", "50", "90"], Some("90")),
             ("never a wrong one", ["100", "11", "80"], Some("80")),
             ("not even the default", ["11", "200", "100"], Some("100")),
             ("none is right", ["11", "13", "15"], None),
         ] {
             let names = names.map(String::from);
             assert_eq!(
-                race(&engine, &layer, &names, u64::MAX).ok().map(|(name, _)| name.as_str()),
+                race(&engine, &layer, &names, crate::DeviceOptions::new().limits())
+                    .ok()
+                    .map(|(name, _)| name.as_str()),
                 winner,
                 "{why}"
             );

@@ -30,6 +30,7 @@ pub(super) fn finish<S: Simd>(
     sums: &[f32],
     pitches: [usize; 2],
 ) {
+    assert!(results.start.is_multiple_of(2));
     // The common case gets a loop with no choices in it.
     let slope = match gemm.op.activation {
         Activation::None => Some(1.0),

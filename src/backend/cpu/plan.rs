@@ -201,7 +201,7 @@ impl Plan for CpuPlan {
     }
 
     fn memory(&self) -> u64 {
-        4 * self.workspace_words() as u64
+        4 * (self.workspace_words() + self.constants.iter().map(|pages| pages.len()).sum::<usize>()) as u64
     }
 }
 

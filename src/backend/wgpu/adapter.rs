@@ -53,6 +53,9 @@ fn describe(raw: wgpu::Adapter, backend: Backend) -> Option<Adapter> {
         return None;
     }
     let driver = format!("{} {}", about.driver, about.driver_info).trim().to_owned();
+    // Metal names no driver: it comes with the system.
+    let driver =
+        if driver.is_empty() { sysinfo::System::long_os_version().unwrap_or_default() } else { driver };
     let kind = quirks::kind(&about);
     Some(Adapter { info: DeviceInfo { name: about.name, backend, kind, driver }, raw })
 }

@@ -299,6 +299,6 @@ impl Plan for Held<GpuPlan> {
     }
 
     fn memory(&self) -> u64 {
-        4 * self.words
+        4 * self.words + self.buffers[..self.constants].iter().map(wgpu::Buffer::size).sum::<u64>()
     }
 }
