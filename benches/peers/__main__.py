@@ -105,6 +105,7 @@ def options() -> argparse.Namespace:
     add("--case", nargs="+", action="extend", choices=CASES, metavar="CASE", help=f"{', '.join(CASES)} (default: all)")
     add("--rounds", type=positive, default=5, help="turns for each side (default: 5)")
     add("--threads", type=positive, default=cores, help="for every side and for lavapipe (default: physical cores)")
+    add("--allow", nargs="+", default=[], metavar="SECTION:CASE", help="misses to report without failing")
     add("--serve", type=Path, metavar="PATH", help="a built benches/serve.rs; with --anywarp, cargo is not run")
     add("--anywarp", type=Path, metavar="PATH", help="a built anywarp command")
     return parser.parse_args()
@@ -123,7 +124,7 @@ def main(args: argparse.Namespace) -> int:
 
     versions = ", ".join(f"{name} {module.__version__}" for name, module in LIBRARIES.items())
     print(f"Threads: {args.threads}. Rounds: {args.rounds}. {versions}.", flush=True)
-    cases, tables = [case for case in CASES if case in (args.case or CASES)], []
+    cases, tables = [case for case in CASES if case in (args.case or CASES)], {}
     with tempfile.TemporaryDirectory(prefix="anywarp-peers-") as folder:
         anywarp = ours.Anywarp(command, server, args.threads, Path(folder))
         for section in args.section or SECTIONS:
@@ -136,13 +137,13 @@ def main(args: argparse.Namespace) -> int:
                     table = speed(anywarp, backend, cases, args.rounds)
             if table.lines:
                 print(table, flush=True)
-                tables.append(table)
+                tables[section] = table
     if not tables:
         raise BenchmarkError("the chosen sections have none of the chosen cases")
-    for table in tables:
-        if table.missed:
-            print(f"missed ({table.title}): {', '.join(table.missed)}", file=sys.stderr)
-    return int(any(table.missed for table in tables))
+    missed = [f"{section}:{case}" for section, table in tables.items() for case in table.missed]
+    if missed:
+        print(f"missed: {', '.join(missed)}", file=sys.stderr)
+    return int(bool(set(missed) - set(args.allow)))
 
 
 if __name__ == "__main__":

@@ -33,8 +33,16 @@ try {
 await fetch("/result", { method: "POST", body: JSON.stringify(result) });
 </script>"""
 
-FLAGS = """--headless --enable-unsafe-webgpu --use-webgpu-adapter=swiftshader --disable-quic --no-first-run
---disable-background-networking --disable-component-update --disable-sync""".split()
+FLAGS = [
+    "--headless",
+    "--enable-unsafe-webgpu",
+    "--use-webgpu-adapter=swiftshader",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 def validate(shaders):
