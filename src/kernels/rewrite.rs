@@ -56,14 +56,17 @@ impl Rewrite {
         const TRAFFIC: f64 = 80.0;
         /// The multiply-adds that a further word of weights must save in each run.
         const WEIGHT: f64 = 100.0;
+        /// The most further words in a layer, so that large frames do not fill a small card with weights.
+        const MOST_GROWTH: f64 = 8e6;
         match self {
             Self::Winograd(form) => {
                 let ([rows, columns], gemm) = (form.tiles(), form.gemm);
                 let [depth, results] =
                     [form.depth(), gemm.results().next_multiple_of(TILE / 2)].map(|n| n as f64);
                 let points = (form.points() * (rows * columns).next_multiple_of(TILE)) as f64;
-                points * (depth * results + TRAFFIC * (depth + results)) + WEIGHT * form.growth()
-                    < gemm.products()
+                form.growth() <= MOST_GROWTH
+                    && points * (depth * results + TRAFFIC * (depth + results)) + WEIGHT * form.growth()
+                        < gemm.products()
             }
             Self::Split(gemm, _) => {
                 let is_deep = gemm.group_channels * gemm.taps() >= 2048;

@@ -16,6 +16,8 @@ const BLEND: [f64; 2] = [3.0, 8.0];
 const CACHED_WORDS: usize = 5 << 20;
 /// What a further word of weights must save in each run, to be worth its memory and loading.
 const WORD: f64 = 40.0;
+/// The most further words in a layer. Without a limit, large frames would add a gigabyte to FlowNet2 for little gain.
+const MOST_GROWTH: f64 = 4e6;
 
 pub(in crate::backend::cpu) fn packing(
     form: &Winograd,
@@ -53,9 +55,10 @@ pub(in crate::backend::cpu) fn ranked(form: &Winograd, Machine { lanes, .. }: Ma
     let blend = BLEND[usize::from(gemm.taps() * gemm.group_channels * gemm.results() > CACHED_WORDS)];
     let blended =
         terms.iter().map(Vec::len).sum::<usize>() * (rows * columns).div_ceil(longest_run(form, true));
+    let growth = if form.growth() > MOST_GROWTH { f64::INFINITY } else { form.growth() };
     let mut methods = [
         ("direct", gemm.products()),
-        ("winograd", either + WORD * form.growth() / gemm.batch as f64),
+        ("winograd", either + WORD * growth / gemm.batch as f64),
         ("winograd-lean", either + blend * blended as f64 * channels * results),
     ];
     methods.sort_by(|a, b| a.1.total_cmp(&b.1));
