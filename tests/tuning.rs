@@ -94,18 +94,22 @@ fn flow_runs_the_variants_that_were_chosen() {
 
 #[test]
 fn a_tuning_that_needs_too_much_memory_is_left_out() {
+    // One thread, since each has scratch memory of its own.
     let scratch = with_model();
-    scratch.printed(&format!("tune --size 64x48 {MODEL}"));
+    scratch.printed(&format!("tune --size 64x48 --threads 1 {MODEL}"));
     let gate = "Conv(Conv { stride: [1, 1], padding: [1, 1], dilation: [1, 1], groups: 1, transposed: false, \
                 activation: Sigmoid, residual: None }) [[1, 242, 8, 8], [96, 242, 3, 3], [96]]";
     rewrite(&scratch, &files(&scratch)[0], |file| {
         file["entry"]["variants"] = json!({ gate: "best-winograd" })
     });
     assert_eq!(
-        ["7M", "1G"].map(|bytes| is_tuned(&scratch, &format!("--size 64x48 --max-memory {bytes}"))),
+        ["7M", "1G"]
+            .map(|bytes| is_tuned(&scratch, &format!("--size 64x48 --threads 1 --max-memory {bytes}"))),
         [false, true]
     );
-    scratch.printed("flow 0.png 1.png -o out.flo --weights raft.safetensors --iterations 3 --max-memory 7M");
+    scratch.printed(
+        "flow 0.png 1.png -o out.flo --weights raft.safetensors --iterations 3 --threads 1 --max-memory 7M",
+    );
 }
 
 #[test]
