@@ -7,7 +7,7 @@
 use std::cell::OnceCell;
 use std::time::Duration;
 
-use anywarp::internals::{MODELS, OPERATORS, Prepared, Subject, Workload};
+use anywarp::internals::{OPERATORS, Prepared, Subject, Workload};
 use anywarp::{Device, DeviceOptions};
 use criterion::{Criterion, SamplingMode, criterion_group, criterion_main};
 
@@ -23,7 +23,7 @@ fn subject() -> Subject {
 
 fn cases(criterion: &mut Criterion) {
     let subject = subject();
-    for name in OPERATORS.into_iter().chain(MODELS.map(|(name, ..)| name)) {
+    for name in Workload::names() {
         let workload = Workload::named(name).unwrap();
         let variants = if OPERATORS.contains(&name) {
             Prepared::variants(&workload, &subject).unwrap()

@@ -6,7 +6,7 @@ use crate::kernels::program::Program;
 use crate::kernels::target::Target;
 use crate::kernels::{record, variants};
 use crate::parity::seeded::seeded;
-use crate::workload::{MODELS, OPERATORS, Workload};
+use crate::workload::Workload;
 
 /// A kernel's source with its constants.
 #[derive(Debug)]
@@ -29,8 +29,8 @@ pub fn shaders() -> Result<Vec<Shader>> {
         work_cap: 1e15,
         ..Target::WEBGPU
     };
-    let names = OPERATORS.into_iter().chain(MODELS.map(|(name, ..)| name));
-    let mut graphs = names.map(|name| Ok(Workload::named(name)?.graph)).collect::<Result<Vec<_>>>()?;
+    let mut graphs =
+        Workload::names().map(|name| Ok(Workload::named(name)?.graph)).collect::<Result<Vec<_>>>()?;
     graphs.extend(seeded()?.into_iter().map(|case| case.graph));
 
     let mut found: Vec<(Program, Shader)> = Vec::new();

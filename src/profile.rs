@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::backend::{Engine, Timing};
 use crate::graph::Graph;
-use crate::graph::choice::Choice;
+use crate::graph::choice::{Choice, pick};
 
 /// One run. These are the fields that `anywarp flow --profile --json` adds.
 #[derive(Debug, Serialize)]
@@ -37,9 +37,8 @@ impl Profile {
             let (name, signature, cost) = (graph.label(node), graph.signature(node), graph.cost(node));
             let known = layers.iter().position(|(other, layer)| *other == signature && layer.name == name);
             let index = known.unwrap_or_else(|| {
-                let variants = engine.layer_variants(&graph, node);
-                let variant = variants.iter().find(|&name| name == wanted).or(variants.first());
-                let (op, variant) = (node.op.name(), variant.cloned().unwrap_or_default());
+                let (op, variant) =
+                    (node.op.name(), pick(&engine.layer_variants(&graph, node), wanted).to_owned());
                 let shape = graph.shape(node.outputs[0]).to_vec();
                 layers.push((
                     signature,

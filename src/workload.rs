@@ -60,6 +60,11 @@ pub struct Workload {
 }
 
 impl Workload {
+    /// Those of [`OPERATORS`], and then of [`MODELS`].
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        OPERATORS.into_iter().chain(MODELS.map(|(name, ..)| name))
+    }
+
     /// One of [`OPERATORS`] or [`MODELS`]. A network has generated weights.
     pub fn named(name: &str) -> Result<Self> {
         Self::named_with(name, None, &FlowOptions::new())
@@ -92,7 +97,7 @@ impl Workload {
             "deform-256" => DeformLayer::new([1, 256, 50, 76], 256).convolution(random, 2.0),
             "conv-256" => return Self::convolution(name, [1, 256, 48, 128]),
             _ => {
-                let names = OPERATORS.into_iter().chain(MODELS.map(|(name, ..)| name)).collect::<Vec<_>>();
+                let names = Self::names().collect::<Vec<_>>();
                 let error = Error::invalid(format!("there is no case named {name:?}"));
                 return Err(error.with_help(format!("choose from {}", names.join(", "))));
             }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anywarp::internals::{Format, MODELS, OPERATORS};
+use anywarp::internals::{Format, Workload};
 use anywarp::{Backend, DeviceOptions};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
@@ -246,9 +246,7 @@ fn backend(text: &str) -> anywarp::Result<anywarp::Result<Backend>> {
 }
 
 fn case_names() -> PossibleValuesParser {
-    PossibleValuesParser::new(
-        OPERATORS.into_iter().chain(MODELS.map(|(name, ..)| name)).chain(["operators", "models"]),
-    )
+    PossibleValuesParser::new(Workload::names().chain(["operators", "models"]))
 }
 
 fn size(text: &str) -> Result<[usize; 2], &'static str> {

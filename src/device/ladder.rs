@@ -13,7 +13,7 @@ use crate::graph::Graph;
 use crate::graph::choice::{Choice, Tuned};
 use crate::op::Cost;
 use crate::parity::self_check;
-use crate::tuning::cache::Cache;
+use crate::tuning::cache::{Cache, Entry};
 use crate::tuning::{outcome, search};
 use crate::workload::Workload;
 
@@ -25,7 +25,6 @@ pub(crate) struct Ladder {
     floor: Arc<dyn Engine>,
     /// The GPUs above it. Looking for them takes long, so it waits until one is needed.
     above: Mutex<Option<Gpus>>,
-    threads: usize,
     limits: Limits,
     tuning: Cache,
 }
@@ -46,30 +45,21 @@ pub(super) struct Placed {
 impl Ladder {
     pub fn open(options: &DeviceOptions) -> Result<Self> {
         let cpu = Cpu::open(options.threads)?;
-        let threads = cpu.threads().unwrap_or(1);
-        let ladder =
-            |floor, above| Self { threads, above: Mutex::new(above), ..Self::of(floor, Vec::new(), options) };
         if options.is_automatic() {
-            return Ok(ladder(Arc::new(cpu), None));
+            return Ok(Self { above: Mutex::new(None), ..Self::of(Arc::new(cpu), Vec::new(), options) });
         }
         let found = survey::matching(options)?.swap_remove(0);
         let floor = match found.adapter {
             Some(_) => found.open(options).and_then(checked).map_err(|error| error.within(&found.info))?,
             None => Arc::new(cpu),
         };
-        Ok(ladder(floor, Some(Gpus::default())))
+        Ok(Self::of(floor, Vec::new(), options))
     }
 
     /// A ladder of given devices.
     pub fn of(floor: Arc<dyn Engine>, above: Vec<Rung>, options: &DeviceOptions) -> Self {
         let above = Mutex::new(Some(Gpus { trusted: Vec::new(), untried: above.into() }));
-        Self {
-            floor,
-            above,
-            threads: 1,
-            limits: options.limits(),
-            tuning: Cache::new(options.cache_folder()),
-        }
+        Self { floor, above, limits: options.limits(), tuning: Cache::new(options.cache_folder()) }
     }
 
     /// The best device that passes its self-check and is not among `passed_over`.
@@ -98,18 +88,26 @@ impl Ladder {
     /// The device for a whole network: the best that did not fail its tuning, unless that found the CPU faster.
     pub(super) fn for_network(&self, graph: &Graph) -> Arc<dyn Engine> {
         let (mut best, mut passed_over) = (self.best(&[]), Vec::new());
-        while self.tuning.find(best.as_ref(), graph).is_some_and(|entry| entry.has_failed()) {
-            log::warn!("{} failed this model when it was tuned; `anywarp tune` tries it again", best.info());
+        let entry = loop {
+            let entry = self.tuning.find(best.as_ref(), graph);
+            let has_failed = entry.as_ref().is_some_and(Entry::has_failed);
+            if has_failed {
+                log::warn!(
+                    "{} failed this model when it was tuned; `anywarp tune` tries it again",
+                    best.info()
+                );
+            }
             if Arc::ptr_eq(&best, &self.floor) {
-                break;
+                return best;
+            }
+            if !has_failed {
+                break entry;
             }
             passed_over.push(best);
             best = self.best(&passed_over);
-        }
-        let speed =
-            |engine: &Arc<dyn Engine>| Some(self.tuning.find(engine.as_ref(), graph)?.flops_per_second);
-        let is_slower = || Some(speed(&self.floor)? > speed(&best)?);
-        if Arc::ptr_eq(&best, &self.floor) || is_slower() != Some(true) {
+        };
+        let both = entry.and_then(|gpu| Some((gpu, self.tuning.find(self.floor.as_ref(), graph)?)));
+        if !both.is_some_and(|(gpu, cpu)| cpu.flops_per_second > gpu.flops_per_second) {
             return best;
         }
         log::info!("passing over {}: tuning found the CPU faster", best.info());
@@ -137,8 +135,9 @@ impl Ladder {
 
     /// The device for one operator whose operands are in host memory.
     pub(super) fn for_host_data(&self, cost: Cost) -> Arc<dyn Engine> {
-        let best = gpu_pays(cost, DeviceKind::Discrete, self.threads).then(|| self.best(&[]));
-        best.filter(|engine| gpu_pays(cost, engine.info().kind, self.threads))
+        let threads = self.floor.threads().unwrap_or(1);
+        let best = gpu_pays(cost, DeviceKind::Discrete, threads).then(|| self.best(&[]));
+        best.filter(|engine| gpu_pays(cost, engine.info().kind, threads))
             .unwrap_or_else(|| self.floor.clone())
     }
 

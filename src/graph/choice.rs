@@ -29,6 +29,11 @@ impl<'a> Choice<'a> {
     }
 }
 
+/// `wanted` if it is among a layer's variants, and otherwise the default, which is the first.
+pub(crate) fn pick<'a>(variants: &'a [impl AsRef<str>], wanted: &str) -> &'a str {
+    variants.iter().find(|name| name.as_ref() == wanted).or(variants.first()).map_or("", AsRef::as_ref)
+}
+
 impl Graph {
     /// A convolution goes by its weight's key, and any other node by its operator.
     pub fn label(&self, node: &Node) -> String {

@@ -18,7 +18,7 @@ mod warp;
 use std::ops::Range;
 
 use crate::error::{Error, Result};
-use crate::graph::choice::Choice;
+use crate::graph::choice::{Choice, pick};
 use crate::graph::memory::Buffers;
 use crate::graph::{Graph, Node, ValueInfo};
 use crate::op::Op;
@@ -97,8 +97,8 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
     let wanted = choice.by_layer(&graph);
     for node in std::mem::take(&mut graph.nodes) {
         let names = variants(&graph, &node, target);
-        let name = names.iter().find(|&&name| name == wanted[node.layer]).or(names.first());
-        match Rewrite::offered(&graph, &node, target).iter().find(|rewrite| Some(&rewrite.name()) == name) {
+        let name = pick(&names, wanted[node.layer]);
+        match Rewrite::offered(&graph, &node, target).iter().find(|rewrite| rewrite.name() == name) {
             Some(rewrite) => rewrite.apply(&mut graph, &node)?,
             None => graph.nodes.push(node),
         }

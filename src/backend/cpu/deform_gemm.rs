@@ -93,24 +93,10 @@ unsafe impl Kernel for Gemm {
             for (tile, sums) in tiles.clone().zip(sums.chunks_exact_mut(RUN * width)) {
                 let first = (group * self.tiles + tile) * self.steps + steps.start;
                 let weights = &weights[first * lanes * width..][..steps.len() * lanes * width];
-                if has_32_registers(S::f32s::LEN) {
-                    multiply::<S, 12>(
-                        simd,
-                        panel,
-                        weights,
-                        sums,
-                        share.pixels.len(),
-                        self.steps * lanes * width,
-                    );
-                } else {
-                    multiply::<S, 6>(
-                        simd,
-                        panel,
-                        weights,
-                        sums,
-                        share.pixels.len(),
-                        self.steps * lanes * width,
-                    );
+                let (pixels, next) = (share.pixels.len(), self.steps * lanes * width);
+                match has_32_registers(S::f32s::LEN) {
+                    true => multiply::<S, 12>(simd, panel, weights, sums, pixels, next),
+                    false => multiply::<S, 6>(simd, panel, weights, sums, pixels, next),
                 }
             }
         }

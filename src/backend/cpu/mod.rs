@@ -32,6 +32,7 @@ use fearless_simd::Level;
 use super::info::{Backend, DeviceInfo, DeviceKind};
 use super::{Compile, Engine, Plan};
 use crate::error::Result;
+use crate::graph::choice::pick;
 use crate::graph::{Graph, Node};
 use crate::op::Op;
 use crate::op::layout::Layout;
@@ -127,9 +128,7 @@ impl Engine for Cpu {
         let variants: Vec<_> = options.choice.by_layer(&graph).iter().map(|name| self.parse(name)).collect();
         let graph = graph.with_layouts(|node| {
             let (machine, wanted) = variants[node.layer];
-            let methods = methods(&graph, node, machine);
-            let method = methods.iter().find(|&&method| method == wanted).or(methods.first());
-            layouts(&graph, node, machine, method.unwrap_or(&""))
+            layouts(&graph, node, machine, pick(&methods(&graph, node, machine), wanted))
         });
         let steps = graph.nodes.iter().map(|node| step(&graph, node, variants[node.layer].0)).collect();
         Ok(Box::new(CpuPlan::new(&graph, steps, self.team.clone(), options)?))
