@@ -1,4 +1,4 @@
-//! Writes every shader in one language: `cargo run --example emit -- spirv|hlsl|msl|glsl|wgsl DIR`.
+//! Writes every shader in one language: `cargo run --example emit -- spirv|hlsl|msl|glsl|wgsl|ptx DIR`.
 //!
 //! `DIR/index.json` lists the files, with each one's bindings and whether real GPUs run it by default.
 
@@ -7,6 +7,7 @@ use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
 
+use anywarp::internals::{Shader, shaders};
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -14,19 +15,20 @@ use naga::{Module, ShaderStage};
 use serde_json::json;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
-type Writer = fn(&str, &Module, &ModuleInfo) -> Outcome<Vec<u8>>;
+type Writer = fn(&Shader, &Module, &ModuleInfo) -> Outcome<Vec<u8>>;
 
 /// Each with its files' ending.
-const LANGUAGES: [(&str, &str, Writer); 5] = [
+const LANGUAGES: [(&str, &str, Writer); 6] = [
     ("spirv", "spv", spirv),
     ("hlsl", "hlsl", hlsl),
     ("msl", "metal", msl),
     ("glsl", "comp", glsl),
-    ("wgsl", "wgsl", |text, _, _| Ok(text.into())),
+    ("wgsl", "wgsl", |shader, _, _| Ok(shader.wgsl().into())),
+    ("ptx", "ptx", |shader, _, _| Ok(shader.ptx()?.into())),
 ];
 
 /// As the backend has it on a driver with robust buffer access.
-fn spirv(_: &str, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
+fn spirv(_: &Shader, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
     let options = spv::Options {
         bounds_check_policies: BoundsCheckPolicies {
             index: BoundsCheckPolicy::Restrict,
@@ -39,7 +41,7 @@ fn spirv(_: &str, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
     Ok(bytemuck::cast_slice(&spv::write_vec(module, info, &options, None)?).to_vec())
 }
 
-fn hlsl(_: &str, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
+fn hlsl(_: &Shader, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
     let (mut text, options) =
         (String::new(), hlsl::Options { force_loop_bounding: false, ..Default::default() });
     let written = hlsl::Writer::new(&mut text, &options, &Default::default()).write(module, info, None)?;
@@ -47,14 +49,14 @@ fn hlsl(_: &str, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
     Ok(text.into())
 }
 
-fn msl(_: &str, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
+fn msl(_: &Shader, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
     let options = msl::Options { lang_version: (2, 0), force_loop_bounding: false, ..Default::default() };
     let (text, written) = msl::write_string(module, info, &options, &Default::default())?;
     written.entry_point_names.into_iter().try_for_each(|name| name.map(drop))?;
     Ok(text.into())
 }
 
-fn glsl(_: &str, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
+fn glsl(_: &Shader, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
     let stage = glsl::PipelineOptions {
         shader_stage: ShaderStage::Compute,
         entry_point: "main".into(),
@@ -68,13 +70,13 @@ fn glsl(_: &str, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
 fn emit(ending: &str, write: Writer, folder: &Path) -> Outcome<usize> {
     fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
     let mut index = Vec::new();
-    for shader in anywarp::internals::shaders()? {
+    for shader in shaders()? {
         let file = format!("{}.{ending}", shader.name);
         let translate = || -> Outcome<_> {
-            let module = naga::front::wgsl::parse_str(&shader.wgsl)?;
+            let module = naga::front::wgsl::parse_str(&shader.wgsl())?;
             // No capability beyond WebGPU's own.
             let info = Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module)?;
-            fs::write(folder.join(&file), write(&shader.wgsl, &module, &info)?)?;
+            fs::write(folder.join(&file), write(&shader, &module, &info)?)?;
             Ok(module
                 .global_variables
                 .iter()

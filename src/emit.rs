@@ -13,10 +13,22 @@ use crate::workload::Workload;
 pub struct Shader {
     /// Its file, its variant, and a number that tells it from others with both.
     pub name: String,
-    /// The whole text.
-    pub wgsl: String,
     /// Whether some case runs it on a real GPU without tuning.
     pub default: bool,
+    program: Program,
+}
+
+impl Shader {
+    /// The whole text.
+    pub fn wgsl(&self) -> String {
+        self.program.wgsl()
+    }
+
+    /// What the CUDA backend gives the driver.
+    #[cfg(feature = "cuda")]
+    pub fn ptx(&self) -> Result<String> {
+        Ok(crate::backend::cuda::translate(&self.program)?.0.ptx)
+    }
 }
 
 /// Those of every variant of the benchmarks' layers and of the parity cases.
@@ -26,6 +38,7 @@ pub fn shaders() -> Result<Vec<Shader>> {
         binding_words: 1 << 29,
         buffer_words: 1 << 30,
         threads: 1024,
+        shared_bytes: 48 << 10,
         work_cap: 1e15,
         ..Target::WEBGPU
     };
@@ -33,7 +46,7 @@ pub fn shaders() -> Result<Vec<Shader>> {
         Workload::names().map(|name| Ok(Workload::named(name)?.graph)).collect::<Result<Vec<_>>>()?;
     graphs.extend(seeded()?.into_iter().map(|case| case.graph));
 
-    let mut found: Vec<(Program, Shader)> = Vec::new();
+    let mut found: Vec<Shader> = Vec::new();
     for graph in graphs.iter().map(|graph| graph.optimised()) {
         let mut names: Vec<_> = graph.nodes.iter().flat_map(|node| variants(&graph, node, &target)).collect();
         names.sort_unstable();
@@ -41,18 +54,20 @@ pub fn shaders() -> Result<Vec<Shader>> {
         for choice in [Choice::Defaults].into_iter().chain(names.into_iter().map(Choice::Named)) {
             for dispatch in record(&graph, &target, choice)?.dispatches() {
                 let default = matches!(choice, Choice::Defaults);
-                if let Some((_, known)) = found.iter_mut().find(|(program, _)| *program == dispatch.program) {
+                if let Some(known) = found.iter_mut().find(|known| known.program == dispatch.program) {
                     known.default |= default;
                     continue;
                 }
                 let stem =
                     format!("{}.{}.", dispatch.program.source.name.replace('/', "_"), dispatch.variant);
-                let number = found.iter().filter(|(_, shader)| shader.name.starts_with(&stem)).count();
-                let shader =
-                    Shader { name: format!("{stem}{number}"), wgsl: dispatch.program.wgsl(), default };
-                found.push((dispatch.program.clone(), shader));
+                let number = found.iter().filter(|shader| shader.name.starts_with(&stem)).count();
+                found.push(Shader {
+                    name: format!("{stem}{number}"),
+                    default,
+                    program: dispatch.program.clone(),
+                });
             }
         }
     }
-    Ok(found.into_iter().map(|(_, shader)| shader).collect())
+    Ok(found)
 }

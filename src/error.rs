@@ -67,6 +67,17 @@ impl Error {
         self
     }
 
+    /// Adds what someone else said of it: `cause: detail`.
+    #[cfg(feature = "cuda")]
+    pub(crate) fn because(mut self, detail: &str) -> Self {
+        self.message = format!("{}: {detail}", self.message);
+        self
+    }
+
+    pub(crate) fn help(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+
     /// The cause without the help line.
     pub(crate) fn cause(&self) -> &str {
         &self.message

@@ -3,16 +3,21 @@
 use std::sync::Arc;
 
 use crate::backend::cpu::Cpu;
-use crate::device::ladder::Ladder;
-use crate::{Device, DeviceOptions, Result};
+use crate::device::ladder::{Ladder, Rung};
+use crate::device::survey;
+use crate::{Device, DeviceInfo, DeviceOptions, Result};
 
 pub use crate::bench::compare::{Comparisons, compare};
 pub use crate::bench::page::Page;
 pub use crate::bench::report::{DeviceReport, Measurement, Report, figure};
 pub use crate::bench::{Bench, Prepared};
 pub use crate::dataset::{Dataset, Row, Score};
+pub use crate::doctor::{
+    Api, Card, CheckUp, Choice, Coverage, Extension, Problem, Verdict, Way, check_up, examine,
+    parse_architecture,
+};
 pub use crate::emit::{Shader, shaders};
-pub use crate::flow::profile;
+pub use crate::flow::{profile, verify};
 pub use crate::io::Checkpoint;
 pub use crate::io::folder::is_frame_name;
 pub use crate::io::temporary::abandon_files;
@@ -31,6 +36,7 @@ pub use crate::profile::{Layer, Profile};
 pub use crate::random::Random;
 pub use crate::sequence::{Sequence, SequenceOptions};
 pub use crate::tuning::{Change, Tuning, devices_to_tune, tune};
+pub use crate::verify::{Difference, Verification};
 pub use crate::workload::{MODELS, OPERATORS, Workload};
 
 /// What `auto` would be if `subject` were the best GPU, and a function that loses that GPU as a driver
@@ -40,8 +46,13 @@ pub fn auto_with(subject: &Subject, options: &DeviceOptions) -> Result<Option<(D
     let engine = gpu.clone();
     let ladder = Ladder::of(
         Arc::new(Cpu::open(options.threads)?),
-        vec![(subject.info().clone(), Box::new(|| Ok(engine as _)))],
+        std::iter::once::<Rung>((subject.info().clone(), Box::new(|| Ok(engine as _)))),
         options,
     );
-    Ok(Some((Device::on(ladder), move || gpu.lose())))
+    Ok(Some((Device::on(ladder), move || gpu.driver.lose())))
+}
+
+/// [`Device::list`], but each device through every backend that drives it.
+pub fn cards() -> Vec<Vec<DeviceInfo>> {
+    survey::all().into_iter().map(|card| card.into_iter().map(|found| found.info).collect()).collect()
 }

@@ -1,7 +1,7 @@
 //! Optical flow, correlation, warping and deformable convolution on any GPU or CPU.
 //!
 //! Open a [`Device`], and call its operators on [`Tensor`]s or give it to a [`FlowEstimator`], which runs a
-//! [`FlowModel`]. A GPU is used through Vulkan, Metal, DX12 or GL if there is one that passes a self-check;
+//! [`FlowModel`]. A GPU is used through Vulkan, Metal, DX12, CUDA or GL if there is one that passes a self-check;
 //! otherwise the CPU is.
 //!
 //! ```
@@ -35,6 +35,7 @@ mod backend;
 mod bench;
 mod dataset;
 mod device;
+mod doctor;
 mod emit;
 mod error;
 mod flow;
@@ -53,6 +54,7 @@ mod reference;
 mod sequence;
 mod tensor;
 mod tuning;
+mod verify;
 mod warping;
 mod workload;
 

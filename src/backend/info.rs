@@ -24,11 +24,13 @@ pub enum Backend {
     Dx12,
     /// OpenGL or OpenGL ES, through wgpu.
     Gl,
+    /// An NVIDIA card, through its driver alone. It needs the `cuda` feature, which is on by default.
+    Cuda,
 }
 
 impl Backend {
-    const ALL: [Self; 7] =
-        [Self::Auto, Self::Cpu, Self::Wgpu, Self::Vulkan, Self::Metal, Self::Dx12, Self::Gl];
+    const ALL: [Self; 8] =
+        [Self::Auto, Self::Cpu, Self::Wgpu, Self::Vulkan, Self::Metal, Self::Dx12, Self::Gl, Self::Cuda];
 
     /// The name that `--backend` takes.
     pub fn name(self) -> &'static str {
@@ -40,12 +42,15 @@ impl Backend {
             Self::Metal => "metal",
             Self::Dx12 => "dx12",
             Self::Gl => "gl",
+            Self::Cuda => "cuda",
         }
     }
 
     /// Whether a device of backend `actual` satisfies this choice.
     pub(crate) fn admits(self, actual: Self) -> bool {
-        self == Self::Auto || self == actual || (self == Self::Wgpu && actual != Self::Cpu)
+        self == Self::Auto
+            || self == actual
+            || (self == Self::Wgpu && !matches!(actual, Self::Cpu | Self::Cuda))
     }
 }
 
@@ -60,10 +65,6 @@ impl FromStr for Backend {
 
     fn from_str(text: &str) -> Result<Self> {
         let name = text.trim().to_ascii_lowercase();
-        if name == "cuda" {
-            return Err(Error::device("this version has no CUDA backend")
-                .with_help("NVIDIA cards run on `vulkan` or `dx12`, and `auto` finds them"));
-        }
         Self::ALL.into_iter().find(|backend| backend.name() == name).ok_or_else(|| {
             Error::invalid(format!("there is no backend named {text:?}"))
                 .with_help(format!("choose one of {}", Self::ALL.map(Self::name).join(", ")))
@@ -128,6 +129,8 @@ pub struct DeviceInfo {
     pub kind: DeviceKind,
     /// The driver and its version or, for the CPU, the instruction set.
     pub driver: String,
+    /// Its place on the PCI bus, as `0000:01:00.0`, which tells equal cards apart.
+    pub(crate) slot: Option<String>,
 }
 
 impl fmt::Display for DeviceInfo {

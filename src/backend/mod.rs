@@ -1,6 +1,9 @@
 //! What runs a graph. An [`Engine`] compiles it once into a [`Plan`], which then runs many times.
 
 pub(crate) mod cpu;
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
+pub(crate) mod gpu;
 pub(crate) mod info;
 pub(crate) mod wgpu;
 

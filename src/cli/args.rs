@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anywarp::internals::{Format, Workload};
+use anywarp::internals::{Format, Workload, parse_architecture};
 use anywarp::{Backend, DeviceOptions};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
@@ -34,6 +34,8 @@ pub enum Command {
     Convert(Convert),
     /// List the devices, and say which one `auto` picks
     Devices(Compute),
+    /// Explain what works on this machine and why, or whether a compiled CUDA extension fits its card
+    Doctor(Doctor),
     /// Check every operator and kernel variant on every device
     Parity(Parity),
     /// Time the operators and whole models on every device
@@ -69,6 +71,9 @@ pub struct Flow {
     /// Run the pair once more, and print the time of each layer
     #[arg(long, requires = "second")]
     pub profile: bool,
+    /// Also run each layer beside the CPU, and fail with the first that differs
+    #[arg(long, requires = "second")]
+    pub verify: bool,
     #[command(flatten)]
     pub sequence: Sequence,
     #[command(flatten)]
@@ -127,6 +132,17 @@ pub struct Convert {
     /// The file to write: .flo, .kitti.png, .pfm, .npy, or .png for a picture
     #[arg(value_name = "OUT")]
     pub output: PathBuf,
+}
+
+#[derive(Args)]
+pub struct Doctor {
+    /// A compiled CUDA extension or library: .so, .pyd or .dll. It is read, never loaded
+    pub file: Option<PathBuf>,
+    /// Hold the file against a card of this architecture, such as sm_86 or 8.6 [default: this machine's cards]
+    #[arg(long, value_name = "SM", requires = "file", value_parser = architecture)]
+    pub arch: Option<u32>,
+    #[command(flatten)]
+    pub compute: Compute,
 }
 
 #[derive(Args)]
@@ -190,9 +206,9 @@ pub struct Tune {
 #[derive(Args)]
 #[command(next_help_heading = "Device")]
 pub struct Compute {
-    /// auto, cpu, wgpu, vulkan, metal, dx12 or gl [default: auto]
+    /// auto, cpu, wgpu, vulkan, metal, dx12, gl or cuda [default: auto]
     #[arg(long, env = "ANYWARP_BACKEND", value_name = "NAME", value_parser = backend, hide_env_values = true)]
-    backend: Option<anywarp::Result<Backend>>,
+    backend: Option<Backend>,
 
     /// An index from `anywarp devices`, or a part of a device's name
     #[arg(long, env = "ANYWARP_DEVICE", value_name = "INDEX|NAME", hide_env_values = true)]
@@ -216,9 +232,18 @@ pub struct Compute {
 }
 
 impl Compute {
-    pub fn options(&self) -> anywarp::Result<DeviceOptions> {
-        let mut options = DeviceOptions::new().backend(self.backend.clone().transpose()?.unwrap_or_default());
-        if let Some(device) = self.device.as_ref().filter(|device| !device.trim().is_empty()) {
+    /// Whether neither a backend nor a device was named.
+    pub fn is_automatic(&self) -> bool {
+        self.backend.unwrap_or_default() == Backend::Auto && self.device().is_none()
+    }
+
+    fn device(&self) -> Option<&String> {
+        self.device.as_ref().filter(|device| !device.trim().is_empty())
+    }
+
+    pub fn options(&self) -> DeviceOptions {
+        let mut options = DeviceOptions::new().backend(self.backend.unwrap_or_default());
+        if let Some(device) = self.device() {
             options = options.device(device);
         }
         if let Some(threads) = self.threads {
@@ -228,21 +253,20 @@ impl Compute {
             options = options.max_memory(bytes);
         }
         let variable = std::env::var_os("ANYWARP_CACHE_DIR").filter(|folder| !folder.is_empty());
-        Ok(match self.cache_dir.clone().or(variable.map(PathBuf::from)) {
+        match self.cache_dir.clone().or(variable.map(PathBuf::from)) {
             _ if self.no_cache => options.no_cache(),
             Some(folder) => options.cache_dir(folder),
             None => options,
-        })
+        }
     }
 }
 
-/// An unknown name is misuse, which is the outer error. A backend that exists but is not here is a
-/// failure like any other, which is the inner one.
-fn backend(text: &str) -> anywarp::Result<anywarp::Result<Backend>> {
-    match if text.trim().is_empty() { Ok(Backend::Auto) } else { text.parse() } {
-        Err(error) if error.kind() == anywarp::ErrorKind::InvalidInput => Err(error),
-        parsed => Ok(parsed),
-    }
+fn backend(text: &str) -> anywarp::Result<Backend> {
+    if text.trim().is_empty() { Ok(Backend::Auto) } else { text.parse() }
+}
+
+fn architecture(text: &str) -> Result<u32, &'static str> {
+    parse_architecture(text).ok_or("give a compute capability, such as sm_86 or 8.6")
 }
 
 fn case_names() -> PossibleValuesParser {

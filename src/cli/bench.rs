@@ -17,7 +17,7 @@ const LONGEST: Duration = Duration::from_secs(10);
 const SIZE: [usize; 2] = [1024, 436];
 
 pub fn run(args: &args::Bench, json: bool) -> Outcome {
-    let (options, weights) = (args.compute.options()?, args.model.weights.as_deref());
+    let (options, weights) = (args.compute.options(), args.model.weights.as_deref());
     let page = args.html.as_ref().map(|name| Page::check(name, weights.as_slice())).transpose()?;
     let subjects = Subject::all(&options)?;
     let workloads = workloads(args)?;

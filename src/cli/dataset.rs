@@ -8,7 +8,7 @@ use crate::args::Eval;
 use crate::terminal::{print, progress, table};
 
 pub fn run(args: &Eval, json: bool) -> Outcome {
-    let options = args.compute.options()?;
+    let options = args.compute.options();
     let dataset = Dataset::open(&args.estimate)?;
     let model = args.model.load(&options)?;
     let bar = progress(dataset.name, dataset.pairs(), "pairs");

@@ -1,5 +1,6 @@
 //! `anywarp devices`.
 
+use anywarp::internals::cards;
 use anywarp::{Device, DeviceInfo};
 use serde_json::json;
 
@@ -8,39 +9,43 @@ use crate::args::Compute;
 use crate::terminal::{print, table};
 
 pub fn run(compute: &Compute, json: bool) -> Outcome {
-    let found = Device::list();
-    let index_of = |device: Device| {
-        let info = device.info();
-        found.iter().position(|other| *other == info)
-    };
-    let auto = index_of(Device::auto()?);
+    let found = cards();
+    let index_of = |info: &DeviceInfo| found.iter().position(|card| card.contains(info));
+    let auto = Device::auto()?.info();
     // A wrong flag or variable must not hide the list that shows how to correct it.
-    let selected = compute.options().and_then(|options| Device::open(&options)).map(index_of);
-    let chosen = selected.as_ref().ok().copied().flatten();
+    let selected = match compute.is_automatic() {
+        true => Ok(auto.clone()),
+        false => Device::open(&compute.options()).map(|device| device.info()),
+    };
+    let chosen = selected.as_ref().ok();
+    let backends = |card: &[DeviceInfo]| card.iter().map(|info| info.backend.name()).collect::<Vec<_>>();
 
     if json {
-        let device = |(index, info): (usize, &DeviceInfo)| {
-            let DeviceInfo { name, backend, kind, driver, .. } = info;
-            json!({ "index": index, "name": name, "backend": backend.name(), "kind": kind.to_string(), "driver": driver })
+        let device = |(index, card): (usize, &Vec<DeviceInfo>)| {
+            let DeviceInfo { name, backend, kind, driver, .. } = &card[0];
+            json!({
+                "index": index,
+                "name": name,
+                "backend": backend.name(),
+                "backends": backends(card),
+                "kind": kind.to_string(),
+                "driver": driver,
+            })
         };
         let devices: Vec<_> = found.iter().enumerate().map(device).collect();
-        print(json!({ "devices": devices, "auto": auto, "selected": chosen }))?;
+        print(json!({ "devices": devices, "auto": index_of(&auto), "selected": chosen.and_then(index_of) }))?;
     } else {
-        let row = |(index, info): (usize, &DeviceInfo)| {
-            [
-                index.to_string(),
-                info.backend.to_string(),
-                info.kind.to_string(),
-                info.name.clone(),
-                info.driver.clone(),
-            ]
+        let row = |(index, card): (usize, &Vec<DeviceInfo>)| {
+            let DeviceInfo { name, kind, driver, .. } = card[0].clone();
+            [index.to_string(), backends(card).join(", "), kind.to_string(), name, driver]
         };
         print(table(["index", "backend", "kind", "name", "driver"], found.iter().enumerate().map(row)))?;
-        if let Some(index) = auto {
-            print(format_args!("\nauto picks {index}: {}", found[index]))?;
-        }
-        if let Some(index) = chosen.filter(|_| chosen != auto) {
-            print(format_args!("your settings pick {index}: {}", found[index]))?;
+        for (subject, info) in
+            [("\nauto picks", Some(&auto)), ("your settings pick", chosen.filter(|info| **info != auto))]
+        {
+            if let Some((index, info)) = info.and_then(|info| Some((index_of(info)?, info))) {
+                print(format_args!("{subject} {index}: {info}"))?;
+            }
         }
     }
     selected?;

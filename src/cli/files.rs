@@ -27,7 +27,7 @@ pub fn convert(args: &Convert, json: bool) -> Outcome {
 }
 
 pub fn warp(args: &Warp, json: bool) -> Outcome {
-    let options = args.compute.options()?;
+    let options = args.compute.options();
     let output = PictureOutput::check(&args.output, &[&args.image, &args.flow])?;
     let (image, flow) = (Frame::open(&args.image)?, FlowField::open(&args.flow)?);
     let warped = (flow.warp(&Device::open(&options)?, &image))

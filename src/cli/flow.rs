@@ -5,7 +5,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use anywarp::internals::{
-    Layer, Product, Profile, Request, Sequence, SequenceOptions, figure, open_pair, profile,
+    Difference, Layer, Product, Profile, Request, Sequence, SequenceOptions, Verification, figure, open_pair,
+    profile, verify,
 };
 use anywarp::{DeviceInfo, DeviceOptions, FlowEstimator};
 use serde_json::{Value, json};
@@ -16,7 +17,7 @@ use crate::terminal::{print, progress, table};
 use crate::{Outcome, interrupt};
 
 pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
-    let (options, request) = (args.compute.options()?, request(args));
+    let (options, request) = (args.compute.options(), request(args));
     let inputs: Vec<&Path> = [&args.first, second].into_iter().chain(args.model.weights.as_deref()).collect();
     let outputs = request.files(&inputs)?;
     let frames = open_pair(&args.first, second)?;
@@ -25,19 +26,29 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
     let ((model, estimator), setup_ms) = timed(|| set_up(args, &options, width, height))?;
     let (products, run_ms) = timed(|| request.compute(&model.device, &estimator, frames.each_ref()))?;
     let (name, device) = (model.model.name(), estimator.device());
+    let verification =
+        args.verify.then(|| verify(&estimator, request.directed(frames.each_ref()))).transpose()?;
     let layers =
         args.profile.then(|| profile(&estimator, request.directed(frames.each_ref()))).transpose()?;
     // Encoding needs memory too.
     drop((estimator, model, frames));
-    outputs.write_products(&products, args.max_flow)?;
+    let verdict = verification.as_ref().map(|verification| judge(verification, &device)).transpose();
+    if verdict.is_ok() {
+        outputs.write_products(&products, args.max_flow)?;
+    }
 
     if json {
         let mut report = report(&name, &device, width, height, setup_ms, run_ms);
         if let Some(layers) = layers {
             report["profile"] = json!(layers);
         }
-        return print(report);
+        if let Some(verification) = verification {
+            report["verify"] = json!(verification);
+        }
+        print(report)?;
+        return Ok(verdict.map(drop)?);
     }
+    verdict?.map_or(Ok(()), print)?;
     layers.map_or(Ok(()), |layers| print(describe(&layers)))?;
     print(format_args!(
         "{width}x{height} by {name} on {device}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up"
@@ -45,7 +56,7 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
 }
 
 pub fn sequence(args: &Flow, json: bool) -> Outcome {
-    let options = args.compute.options()?;
+    let options = args.compute.options();
     let flags = &args.sequence;
     let settings = SequenceOptions { formats: flags.format.clone(), resume: flags.resume, rate: flags.fps };
     interrupt::clean_up_first();
@@ -79,6 +90,26 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
         line += &format!("; full colour at {max_flow} px");
     }
     print(line)
+}
+
+/// What to say of a verification, as a result or as an error.
+fn judge(verification: &Verification, device: &DeviceInfo) -> Result<String, String> {
+    let Verification { layers, first_difference, flow_difference, agrees } = verification;
+    let flow = format!("the flow differs by {flow_difference:.1e} px on average");
+    let cause = match first_difference {
+        None if *agrees => {
+            return Ok(format!("all {layers} layers on {device} agree with the CPU, and {flow}"));
+        }
+        None => format!("each layer alone on {device} agrees with the CPU, but {flow}"),
+        Some(Difference { index, layer, variant, shape, detail, .. }) => format!(
+            "{device} first differs from the CPU in layer {index} of {layers}, {layer} (variant {variant}, output \
+             {shape:?}): {detail}; {flow}"
+        ),
+    };
+    Err(format!(
+        "{cause}\n  help: nothing was written; update the driver or use another backend, and report this with \
+         `anywarp doctor --json`"
+    ))
 }
 
 /// Each layer in order, and then each operator by its time.

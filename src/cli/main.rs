@@ -4,6 +4,7 @@ mod args;
 mod bench;
 mod dataset;
 mod devices;
+mod doctor;
 mod files;
 mod flow;
 mod interrupt;
@@ -45,6 +46,7 @@ fn main() -> ExitCode {
         },
         Command::Convert(convert) => files::convert(convert, cli.json),
         Command::Devices(compute) => devices::run(compute, cli.json),
+        Command::Doctor(doctor) => doctor::run(doctor, cli.json),
         Command::Parity(parity) => parity::run(parity, cli.json),
         Command::Bench(bench) => match &bench.command {
             Some(BenchCommand::Compare { first, second }) => bench::compare(first, second, cli.json),

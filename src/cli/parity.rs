@@ -14,7 +14,7 @@ pub fn run(args: &Parity, json: bool) -> crate::Outcome {
         None => (seeded()?, Vec::new()),
     };
     let mut outcomes = Vec::new();
-    for subject in Subject::all(&args.compute.options()?)? {
+    for subject in Subject::all(&args.compute.options())? {
         note(format_args!("checking {}, {}", subject.info(), subject.info().driver));
         let first = outcomes.len();
         outcomes.extend(seeded.iter().flat_map(|case| subject.check(case)));

@@ -9,7 +9,7 @@ use crate::args::Tune;
 use crate::terminal::{note, print, progress, table};
 
 pub fn run(args: &Tune, json: bool) -> Outcome {
-    let (options, workload) = (args.compute.options()?, args.model.workload(args.size)?);
+    let (options, workload) = (args.compute.options(), args.model.workload(args.size)?);
     let (mut tunings, mut failures) = (Vec::new(), Vec::new());
     for subject in devices_to_tune(&options)? {
         note(format_args!("tuning {} at {} on {}", workload.name, workload.work, subject.info()));

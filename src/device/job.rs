@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use super::Limits;
 use super::ladder::{Ladder, Placed};
 use crate::backend::Engine;
 use crate::backend::info::DeviceInfo;
@@ -10,6 +11,7 @@ use crate::graph::Graph;
 use crate::graph::choice::Choice;
 use crate::op::Op;
 use crate::profile::Profile;
+use crate::verify::{Verification, verify};
 
 pub(crate) struct Job {
     pub graph: Graph,
@@ -36,10 +38,22 @@ impl Job {
         Ok(Profile::new(&self.graph, engine.as_ref(), Choice::Tuned(variants), &timing))
     }
 
-    pub(super) fn run(&self, ladder: &Ladder, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
+    pub(super) fn verify(&self, inputs: &[&[f32]], limits: Limits) -> Result<Verification> {
+        let Placed { engine, plan, variants } = &*self.placed();
+        let verified =
+            verify(&self.graph, inputs, engine.as_ref(), plan.as_ref(), Choice::Tuned(variants), limits);
+        verified.map_err(|error| error.within(format_args!("verifying {}", engine.info())))
+    }
+
+    pub(super) fn run(
+        &self,
+        ladder: &Ladder,
+        inputs: &[&[f32]],
+        accept: impl Fn(&[Vec<f32>]) -> Result<()>,
+    ) -> Result<Vec<Vec<f32>>> {
         let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
         let (mut placed, mut passed_over) = (self.placed(), Vec::new());
-        while let Err(error) = placed.plan.run(inputs, &mut outputs) {
+        while let Err(error) = placed.plan.run(inputs, &mut outputs).and_then(|()| accept(&outputs)) {
             ladder.step_down(&placed.engine, error)?;
             passed_over.push(placed.engine.clone());
             placed = Arc::new(ladder.place(&self.graph, ladder.best(&passed_over))?);

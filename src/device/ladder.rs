@@ -1,7 +1,6 @@
 //! The devices that a job may run on, best first, and the way down when one fails.
 
 use std::cell::LazyCell;
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::{DeviceOptions, Limits, survey};
@@ -23,16 +22,15 @@ pub(crate) type Rung = (DeviceInfo, Box<dyn FnOnce() -> Result<Arc<dyn Engine>> 
 pub(crate) struct Ladder {
     /// The bottom rung, whose errors are the caller's: the CPU, or the device that the caller named.
     floor: Arc<dyn Engine>,
-    /// The GPUs above it. Looking for them takes long, so it waits until one is needed.
-    above: Mutex<Option<Gpus>>,
+    above: Mutex<Gpus>,
     limits: Limits,
     tuning: Cache,
 }
 
-#[derive(Default)]
 struct Gpus {
     trusted: Vec<Arc<dyn Engine>>,
-    untried: VecDeque<Rung>,
+    /// Looking for them takes long, so this does it only when one is needed.
+    untried: Box<dyn Iterator<Item = Rung> + Send>,
 }
 
 /// A plan and the device that it runs on.
@@ -46,38 +44,43 @@ impl Ladder {
     pub fn open(options: &DeviceOptions) -> Result<Self> {
         let cpu = Cpu::open(options.threads)?;
         if options.is_automatic() {
-            return Ok(Self { above: Mutex::new(None), ..Self::of(Arc::new(cpu), Vec::new(), options) });
+            let rung = |found: survey::Found| -> Rung {
+                (found.info.clone(), Box::new(move || found.open(&DeviceOptions::new())))
+            };
+            return Ok(Self::of(Arc::new(cpu), survey::gpus().map(rung), options));
         }
         let found = survey::matching(options)?.swap_remove(0);
         let floor = match found.adapter {
             Some(_) => found.open(options).and_then(checked).map_err(|error| error.within(&found.info))?,
             None => Arc::new(cpu),
         };
-        Ok(Self::of(floor, Vec::new(), options))
+        Ok(Self::of(floor, std::iter::empty(), options))
     }
 
     /// A ladder of given devices.
-    pub fn of(floor: Arc<dyn Engine>, above: Vec<Rung>, options: &DeviceOptions) -> Self {
-        let above = Mutex::new(Some(Gpus { trusted: Vec::new(), untried: above.into() }));
+    pub fn of(
+        floor: Arc<dyn Engine>,
+        above: impl Iterator<Item = Rung> + Send + 'static,
+        options: &DeviceOptions,
+    ) -> Self {
+        let above = Mutex::new(Gpus { trusted: Vec::new(), untried: Box::new(above.fuse()) });
         Self { floor, above, limits: options.limits(), tuning: Cache::new(options.cache_folder()) }
+    }
+
+    pub(super) fn limits(&self) -> Limits {
+        self.limits
     }
 
     /// The best device that passes its self-check and is not among `passed_over`.
     pub fn best(&self, passed_over: &[Arc<dyn Engine>]) -> Arc<dyn Engine> {
-        let mut above = self.above.lock().unwrap_or_else(PoisonError::into_inner);
-        let gpus = above.get_or_insert_with(|| {
-            let rung = |found: survey::Found| -> Rung {
-                (found.info.clone(), Box::new(move || found.open(&DeviceOptions::new())))
-            };
-            Gpus { trusted: Vec::new(), untried: survey::gpus().into_iter().map(rung).collect() }
-        });
+        let mut gpus = self.above.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
             let is_fresh =
                 |engine: &&Arc<dyn Engine>| !passed_over.iter().any(|other| Arc::ptr_eq(engine, other));
             if let Some(engine) = gpus.trusted.iter().find(is_fresh) {
                 return engine.clone();
             }
-            let Some((info, open)) = gpus.untried.pop_front() else { return self.floor.clone() };
+            let Some((info, open)) = gpus.untried.next() else { return self.floor.clone() };
             match open().and_then(checked) {
                 Ok(engine) => gpus.trusted.push(engine),
                 Err(error) => log::warn!("not using {info}: {}", error.cause()),
@@ -173,11 +176,13 @@ impl Ladder {
                 _ => error.within(engine.info()),
             });
         }
-        log::warn!("moving on from {}: {}", engine.info(), error.cause());
-        if error.kind() == ErrorKind::Device
-            && let Some(gpus) = self.above.lock().unwrap_or_else(PoisonError::into_inner).as_mut()
-        {
-            gpus.trusted.retain(|other| !Arc::ptr_eq(engine, other));
+        let mut gpus = self.above.lock().unwrap_or_else(PoisonError::into_inner);
+        // Other jobs that were on a dropped device follow without another word.
+        if let Some(position) = gpus.trusted.iter().position(|other| Arc::ptr_eq(engine, other)) {
+            log::warn!("moving on from {}: {}", engine.info(), error.cause());
+            if error.kind() == ErrorKind::Device {
+                gpus.trusted.remove(position);
+            }
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::op::Op;
 use crate::tensor::{Tensor, TensorView};
+use crate::verify::Verification;
 use crate::workload::Workload;
 use job::Cache;
 pub(crate) use job::Job;
@@ -77,9 +78,9 @@ impl Device {
     }
 
     /// Every device on this machine, in order of preference: GPUs, the CPU, then software drivers.
-    /// A card appears once for each API that drives it.
+    /// A card appears once, with the best of the backends that drive it.
     pub fn list() -> Vec<DeviceInfo> {
-        survey::all().into_iter().map(|found| found.info).collect()
+        survey::all().into_iter().map(|mut card| card.swap_remove(0).info).collect()
     }
 
     /// The device that large jobs go to. Under `auto`, asking opens and checks it.
@@ -97,8 +98,18 @@ impl Device {
         self.0.ladder.tune(graph, workload)
     }
 
-    pub(crate) fn run(&self, job: &Job, inputs: &[&[f32]]) -> Result<Vec<Vec<f32>>> {
-        job.run(&self.0.ladder, inputs)
+    /// A device whose outputs `accept` refuses has failed the job.
+    pub(crate) fn run(
+        &self,
+        job: &Job,
+        inputs: &[&[f32]],
+        accept: impl Fn(&[Vec<f32>]) -> Result<()>,
+    ) -> Result<Vec<Vec<f32>>> {
+        job.run(&self.0.ladder, inputs, accept)
+    }
+
+    pub(crate) fn verify(&self, job: &Job, inputs: &[&[f32]]) -> Result<Verification> {
+        job.verify(inputs, self.0.ladder.limits())
     }
 
     /// Runs an operator that has one output, as a cached graph of one node.
@@ -117,7 +128,7 @@ impl Device {
             }
         };
         let values: Vec<&[f32]> = inputs.iter().map(TensorView::as_slice).collect();
-        let mut outputs = self.run(&job, &values).map_err(|error| error.within(op.name()))?;
+        let mut outputs = self.run(&job, &values, |_| Ok(())).map_err(|error| error.within(op.name()))?;
         Tensor::new(job.graph.shape(job.graph.outputs[0]), outputs.swap_remove(0))
     }
 }

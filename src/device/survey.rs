@@ -1,28 +1,33 @@
 //! Which devices there are, and which of them a caller's options mean.
 
+use std::iter;
 use std::sync::Arc;
 
 use super::DeviceOptions;
 use crate::backend::Engine;
 use crate::backend::cpu::Cpu;
-use crate::backend::info::{Backend, DeviceInfo};
-use crate::backend::wgpu::{Adapter, Gpu, adapters};
+use crate::backend::gpu::{Adapter, Gpu, Search};
+use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::error::{Error, Result};
 
-/// The graphics APIs, best first where one card has several. GL is a last resort: it is slow to start,
-/// and calls every card's kind unknown.
-const APIS: [Backend; 4] = [Backend::Metal, Backend::Vulkan, Backend::Dx12, Backend::Gl];
+/// The APIs, best first where one card has several. CUDA follows Vulkan and DX12 because it has not been run on a real
+/// card. GL is a last resort: it is slow to start, and calls every card's kind unknown.
+pub(crate) const APIS: [Backend; 5] =
+    [Backend::Metal, Backend::Vulkan, Backend::Dx12, Backend::Cuda, Backend::Gl];
 
-/// A device that has not been opened.
-#[derive(Clone, Debug)]
+/// A device, through one API, that has not been opened.
+#[derive(Clone)]
 pub(crate) struct Found {
     pub info: DeviceInfo,
     /// `None` for the CPU.
     pub adapter: Option<Adapter>,
 }
 
+/// One piece of hardware, through each API that drives it, best first.
+pub(crate) type Card = Vec<Found>;
+
 impl Found {
-    fn cpu() -> Self {
+    pub fn cpu() -> Self {
         Self { info: Cpu::describe(), adapter: None }
     }
 
@@ -35,72 +40,205 @@ impl Found {
     }
 }
 
-/// The devices that `backend` admits, in order of preference.
-fn find(backend: Backend, skip_needless_gl: bool) -> Vec<Found> {
+impl From<Adapter> for Found {
+    fn from(adapter: Adapter) -> Self {
+        Self { info: adapter.info.clone(), adapter: Some(adapter) }
+    }
+}
+
+pub(crate) fn search(api: Backend) -> Search {
+    match api {
+        #[cfg(feature = "cuda")]
+        Backend::Cuda => crate::backend::cuda::search(),
+        #[cfg(not(feature = "cuda"))]
+        Backend::Cuda => Search::absent("this build has no cuda backend", "build it with the `cuda` feature"),
+        _ => crate::backend::wgpu::search(api),
+    }
+}
+
+/// The devices that `backend` admits, in order of preference, and why there are no more.
+fn find(backend: Backend) -> (Vec<Found>, Vec<Error>) {
     let mut found: Vec<Found> = backend.admits(Backend::Cpu).then(Found::cpu).into_iter().collect();
+    let (mut faults, mut absences) = (Vec::new(), Vec::new());
     for api in APIS.into_iter().filter(|&api| backend.admits(api)) {
-        if api == Backend::Gl && skip_needless_gl && found.iter().any(|found| found.info.kind.is_gpu()) {
-            break;
-        }
-        found.extend(
-            adapters(api)
-                .into_iter()
-                .map(|adapter| Found { info: adapter.info.clone(), adapter: Some(adapter) }),
-        );
+        let search = search(api);
+        found.extend(search.adapters.into_iter().map(Found::from));
+        faults.extend(search.faults);
+        absences.extend(search.absences);
     }
     found.sort_by_key(|found| found.info.kind.rank());
-    found
+    faults.extend(absences);
+    (found, faults)
 }
 
 /// Every device, in the order that indices count.
-pub(crate) fn all() -> Vec<Found> {
-    find(Backend::Auto, false)
+pub(crate) fn all() -> Vec<Card> {
+    cards(find(Backend::Auto).0)
 }
 
-/// The hardware that `auto` tries before the CPU, in order.
-pub(super) fn gpus() -> Vec<Found> {
-    find(Backend::Wgpu, true).into_iter().filter(|found| found.info.kind.is_gpu()).collect()
+/// Sorts what the APIs found, in the order of [`APIS`], into cards.
+pub(crate) fn cards(mut found: Vec<Found>) -> Vec<Card> {
+    found.sort_by_key(|found| found.info.kind.rank());
+    let mut cards: Vec<Card> = Vec::new();
+    for new in found {
+        let is_it = |card: &&mut Card| {
+            card.iter().all(|known| known.info.backend != new.info.backend)
+                && card.iter().any(|known| is_same_card(&known.info, &new.info))
+        };
+        match cards.iter_mut().find(is_it) {
+            Some(card) => card.push(new),
+            None => cards.push(vec![new]),
+        }
+    }
+    cards
+}
+
+/// By its slot, or else by its name, which a driver may wrap, as in `NVIDIA T4/PCIe/SSE2` or `D3D12 (NVIDIA T4)`.
+fn is_same_card(a: &DeviceInfo, b: &DeviceInfo) -> bool {
+    let holds = |outer: &DeviceInfo, inner: &DeviceInfo| {
+        let rest = outer.name.split_once(inner.name.as_str()).map(|(_, rest)| rest.trim_start());
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', '(', ')']))
+    };
+    match (&a.slot, &b.slot) {
+        _ if !a.kind.is_gpu() || !b.kind.is_gpu() => false,
+        (Some(one), Some(other)) => one == other,
+        _ => holds(a, b) || holds(b, a),
+    }
+}
+
+/// The hardware that `auto` tries before the CPU, in order. CUDA and GL are slow to start, so they are not asked until
+/// the other APIs' discrete cards are used up, and GL only if no other API has a GPU.
+pub(super) fn gpus() -> impl Iterator<Item = Found> + Send {
+    let through = |api: Backend| {
+        let Search { adapters, faults, .. } = search(api);
+        faults.iter().for_each(|fault| log::warn!("not using {api}: {}", fault.cause()));
+        adapters.into_iter().filter(|adapter| adapter.info.kind.is_gpu()).map(Found::from)
+    };
+    let in_order = move || {
+        let [quick @ .., cuda, gl] = APIS;
+        let (discrete, mut others): (Vec<_>, Vec<_>) =
+            quick.into_iter().flat_map(through).partition(|found| found.info.kind == DeviceKind::Discrete);
+        let has_discrete = !discrete.is_empty();
+        discrete.into_iter().chain(lazily(move || {
+            others.extend(through(cuda));
+            if others.is_empty() && !has_discrete {
+                others.extend(through(gl));
+            }
+            others.sort_by_key(|found| found.info.kind.rank());
+            others
+        }))
+    };
+    lazily(in_order)
+}
+
+fn lazily<I: IntoIterator>(items: impl FnOnce() -> I) -> impl Iterator<Item = I::Item> {
+    iter::once_with(items).flatten()
 }
 
 /// The devices that fit the options' backend and device, best first. There is at least one.
 pub(crate) fn matching(options: &DeviceOptions) -> Result<Vec<Found>> {
     let backend = options.backend;
-    let Some(wanted) = options.device.as_deref().map(str::trim) else {
-        return Some(find(backend, false)).filter(|found| !found.is_empty()).ok_or_else(|| missing(backend));
+    let admitted = || match find(backend) {
+        (found, reasons) if found.is_empty() => Err(missing(backend, reasons)),
+        (found, _) => Ok(found),
     };
+    let Some(wanted) = options.device.as_deref().map(str::trim) else { return admitted() };
     let everything = all();
     // A number beyond the list may be a model's, as in "3060".
     let index = wanted.parse::<usize>().ok().filter(|&index| index < everything.len().max(100));
-    let is_wanted = |position: usize, info: &DeviceInfo| match index {
+    let is_wanted = |position: usize, found: &Found| match index {
         Some(index) => index == position,
-        None => info.to_string().to_lowercase().contains(&wanted.to_lowercase()),
+        None => found.info.to_string().to_lowercase().contains(&wanted.to_lowercase()),
     };
     let listed = || everything.iter().enumerate();
     let fitting: Vec<Found> = listed()
-        .filter(|(position, found)| is_wanted(*position, &found.info) && backend.admits(found.info.backend))
-        .map(|(_, found)| found.clone())
+        .flat_map(|(position, card)| card.iter().filter(move |found| is_wanted(position, found)))
+        .filter(|found| backend.admits(found.info.backend))
+        .cloned()
         .collect();
     if fitting.is_empty() || wanted.is_empty() {
+        // A backend that is broken says why.
+        admitted()?;
         let within = if backend == Backend::Auto { String::new() } else { format!(" on backend {backend}") };
-        let names: Vec<String> = listed().map(|(index, found)| format!("{index}: {}", found.info)).collect();
+        let names = listed().map(|(index, card)| {
+            let backends: Vec<_> = card.iter().map(|found| found.info.backend.name()).collect();
+            format!("{index}: {} ({})", card[0].info.name, backends.join(", "))
+        });
         return Err(Error::device(format!("there is no device {wanted:?}{within}")).with_help(format!(
             "set --device or ANYWARP_DEVICE to an index or a part of a name: {}",
-            names.join("; ")
+            names.collect::<Vec<_>>().join("; ")
         )));
     }
     Ok(fitting)
 }
 
-fn missing(backend: Backend) -> Error {
-    let help = match backend {
-        Backend::Metal if !cfg!(target_vendor = "apple") => {
-            "Metal exists only on Apple's systems; use `auto`"
+fn missing(backend: Backend, reasons: Vec<Error>) -> Error {
+    reasons.into_iter().next().filter(|_| backend != Backend::Wgpu).unwrap_or_else(|| {
+        Error::device(format!("no {backend} device with compute shaders was found"))
+            .with_help("install the graphics driver, or use `auto`, which falls back to the CPU")
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_card_is_listed_once() {
+        use Backend::{Cuda, Dx12, Gl, Vulkan};
+        let gpu = |backend, name: &str, slot: &str| {
+            let kind = if backend == Gl { DeviceKind::OtherGpu } else { DeviceKind::Discrete };
+            let slot = Some(slot.to_owned()).filter(|slot| !slot.is_empty());
+            Found {
+                info: DeviceInfo { name: name.into(), backend, kind, driver: String::new(), slot },
+                adapter: None,
+            }
+        };
+        type Cards = &'static [&'static [usize]];
+        let rows: [(&str, Vec<Found>, Cards); 6] = [
+            (
+                "one card",
+                vec![gpu(Vulkan, "T4", "1"), gpu(Cuda, "Tesla T4", "1"), gpu(Gl, "T4/PCIe/SSE2", "")],
+                &[&[0, 1, 2]],
+            ),
+            (
+                "twins, which CUDA counts the other way",
+                vec![
+                    gpu(Vulkan, "T4", "1"),
+                    gpu(Vulkan, "T4", "2"),
+                    gpu(Cuda, "T4", "2"),
+                    gpu(Cuda, "T4", "1"),
+                ],
+                &[&[0, 3], &[1, 2]],
+            ),
+            (
+                "twins without slots",
+                vec![gpu(Dx12, "T4", ""), gpu(Dx12, "T4", ""), gpu(Cuda, "T4", "1"), gpu(Cuda, "T4", "2")],
+                &[&[0, 2], &[1, 3]],
+            ),
+            (
+                "WSL",
+                vec![gpu(Vulkan, "Microsoft Direct3D12 (RTX 3060)", ""), gpu(Cuda, "RTX 3060", "1")],
+                &[&[0, 1]],
+            ),
+            (
+                "one name within another",
+                vec![gpu(Vulkan, "RTX 3060 Ti", ""), gpu(Cuda, "RTX 3060", "1")],
+                &[&[0], &[1]],
+            ),
+            (
+                "two instances on one card",
+                vec![gpu(Cuda, "A100", "1"), gpu(Cuda, "A100", "1")],
+                &[&[0], &[1]],
+            ),
+        ];
+        for (why, found, expected) in rows {
+            let infos = |card: &Card| card.iter().map(|found| found.info.clone()).collect::<Vec<_>>();
+            let pick = |indices: &&[usize]| {
+                indices.iter().map(|&index| found[index].info.clone()).collect::<Vec<_>>()
+            };
+            let expected: Vec<_> = expected.iter().map(pick).collect();
+            assert_eq!(cards(found).iter().map(infos).collect::<Vec<_>>(), expected, "{why}");
         }
-        Backend::Dx12 if !cfg!(windows) => "DX12 exists only on Windows; use `auto`",
-        Backend::Vulkan | Backend::Gl if cfg!(target_vendor = "apple") => {
-            "on Apple's systems, use `metal` or `auto`"
-        }
-        _ => "install the graphics driver, or use `auto`, which falls back to the CPU",
-    };
-    Error::device(format!("no {backend} device with compute shaders was found")).with_help(help)
+    }
 }

@@ -10,6 +10,7 @@ use crate::graph::Graph;
 use crate::io::{FlowField, Frame, Size};
 use crate::models::Settings;
 use crate::profile::Profile;
+use crate::verify::Verification;
 use crate::workload::Workload;
 
 /// How a [`FlowEstimator`] runs its model.
@@ -158,15 +159,14 @@ impl FlowEstimator {
                 );
             }
         }
-        let mut outputs = self.device.run(&self.job, &[first.planes(), second.planes()])?;
+        let mut outputs = self.device.run(&self.job, &[first.planes(), second.planes()], |outputs| {
+            if outputs[0].iter().fold(true, |all, value| all & value.is_finite()) {
+                return Ok(());
+            }
+            Err(Error::invalid("the flow overflowed to NaN or infinity")
+                .with_help("if the `cpu` backend does the same, the checkpoint's weights are at fault"))
+        })?;
         let flow = outputs.remove(0);
-        if !flow.iter().fold(true, |all, value| all & value.is_finite()) {
-            return Err(Error::invalid(format!(
-                "the flow overflowed to NaN or infinity on {}",
-                self.device()
-            ))
-            .with_help("if the `cpu` backend does the same, the checkpoint's weights are at fault"));
-        }
         Ok((FlowField::from_planes(self.size.width, self.size.height, &flow), outputs))
     }
 }
@@ -174,6 +174,11 @@ impl FlowEstimator {
 /// Runs an estimator once more, on frames that it has accepted, and times each layer.
 pub fn profile(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Profile> {
     estimator.job.profile(&frames.map(Frame::planes))
+}
+
+/// Runs an estimator on frames of its size, each layer beside the CPU's.
+pub fn verify(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Verification> {
+    estimator.device.verify(&estimator.job, &frames.map(Frame::planes))
 }
 
 impl fmt::Debug for FlowEstimator {

@@ -4,7 +4,7 @@ mod estimator;
 mod model;
 mod vid2vid;
 
-pub use estimator::profile;
 pub use estimator::{FlowEstimator, FlowOptions};
+pub use estimator::{profile, verify};
 pub use model::FlowModel;
 pub use vid2vid::Vid2Vid;

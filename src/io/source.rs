@@ -126,7 +126,7 @@ fn without_panic<T>(parse: impl FnOnce() -> Result<T> + UnwindSafe) -> Result<T>
     })
 }
 
-pub(super) fn unreadable(error: io::Error) -> Error {
+pub(crate) fn unreadable(error: io::Error) -> Error {
     let (cause, help) = match error.kind() {
         io::ErrorKind::NotFound => ("no such file".to_owned(), "check the path"),
         _ => (format!("cannot read it: {error}"), "check the path and its permissions"),

@@ -42,6 +42,11 @@ pub(crate) struct Recording {
 }
 
 impl Recording {
+    /// Of all buffers but the constants'.
+    pub fn buffer_words(&self) -> u64 {
+        self.buffers.iter().map(|&words| words as u64).sum()
+    }
+
     pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
         self.steps.iter().filter_map(|(_, step)| match step {
             Step::Dispatch(dispatch) => Some(dispatch),

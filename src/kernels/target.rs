@@ -24,6 +24,11 @@ pub struct Target {
 }
 
 impl Target {
+    /// The work cap of a discrete card. Even the slowest of the last decade do this in a tenth of a second.
+    pub(crate) const DISCRETE_WORK_CAP: f64 = 5e10;
+    /// The longest binding that shaders can use. They address bytes with 32 bits, which some drivers treat as signed.
+    pub(crate) const MAX_BINDING_WORDS: usize = i32::MAX as usize / 4;
+
     /// WebGPU's default limits, on a slow GPU.
     pub const WEBGPU: Self = Self {
         binding_words: 32 << 20,

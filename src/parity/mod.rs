@@ -10,16 +10,19 @@ pub(crate) mod stored;
 use std::sync::Arc;
 
 use crate::backend::Engine;
+use crate::backend::gpu::Gpu;
 use crate::backend::info::DeviceInfo;
-use crate::backend::wgpu::Gpu;
 use crate::device::{DeviceOptions, Limits, survey};
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::Graph;
+use crate::kernels::program::{Program, Source};
 use crate::kernels::target::Target;
+use crate::kernels::{Dispatch, Recording, Slice, Step};
 use crate::op::Op;
+use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
 use crate::random::Random;
 use case::{Case, Verdict};
+use draft::Draft;
 use stored::Stored;
 
 /// What became of a case.
@@ -99,6 +102,40 @@ impl Subject {
         self.found.adapter.as_ref().map(Gpu::open)
     }
 
+    /// Runs any shader's `main`, with the storage buffers `src` and `dst`, on a row of workgroups. `None` for the CPU.
+    pub fn run_shader(
+        &self,
+        wgsl: String,
+        groups: u32,
+        src: &[u32],
+        dst_words: usize,
+    ) -> Option<Result<Vec<u32>>> {
+        let [input, output] =
+            [(0, src.len()), (1, dst_words)].map(|(buffer, words)| Slice { buffer, words: 0..words });
+        let dispatch = Dispatch {
+            program: Program::new(Source { name: "shader", parts: vec![&*wgsl.leak()].leak() }, 1),
+            variant: "",
+            uniforms: Vec::new(),
+            bindings: vec![("src", input.clone()), ("dst", output.clone())],
+            grid: [groups, 1],
+            work: 0.0,
+        };
+        let recording = Recording {
+            constants: Vec::new(),
+            buffers: vec![src.len(), dst_words],
+            inputs: vec![input],
+            outputs: vec![output],
+            steps: vec![(0, Step::Dispatch(dispatch))],
+        };
+        Some(self.reopen()?.and_then(|gpu| {
+            let mut outputs = [Vec::new()];
+            gpu.driver
+                .plan(&recording, &gpu.target, true)?
+                .run(&[bytemuck::cast_slice(src)], &mut outputs)?;
+            Ok(bytemuck::cast_slice(&outputs[0]).to_vec())
+        }))
+    }
+
     /// Runs a case with every variant that applies to it.
     pub fn check(&self, case: &Case) -> Vec<Outcome> {
         let engine = match &self.engine {
@@ -135,15 +172,16 @@ impl Subject {
     }
 }
 
-/// A quick test of a device: workgroup memory and barriers, gathers, and one kernel reading another's result.
+/// A quick test of a device: gathers, workgroup memory and barriers, one kernel reading another's result, and a
+/// convolution, where networks do nearly all of their arithmetic.
 pub(crate) fn self_check(engine: &dyn Engine) -> Result<()> {
-    let mut random = Random::new(0);
-    let inputs = [5, 5, 2].map(|channels| random.tensor([1, channels, 9, 35], 2.0)).to_vec();
-    let mut graph = Graph::default();
-    let [first, second, flow] = [0, 1, 2].map(|index| graph.input(inputs[index].shape()));
-    let warped = graph.warp(second, flow)?;
-    graph.outputs = graph.node(Op::Correlation(Correlation::new(1)), &[first, warped])?;
-    let verdict = Case::of_graph("self-check", graph, inputs)?.run(engine, None, u64::MAX);
+    let random = &mut Random::new(0);
+    let mut draft = Draft::new(random);
+    let [first, second, flow] = [5, 5, 2].map(|channels| draft.input([1, channels, 9, 35], 2.0));
+    let warped = draft.g.warp(second, flow)?;
+    let volume = draft.g.apply(Op::Correlation(Correlation::new(1)), &[first, warped])?;
+    let mixed = draft.conv(volume, Conv::PLAIN, 64, [1, 1])?;
+    let verdict = draft.case("self-check", &[mixed])?.run(engine, None, u64::MAX);
     match verdict.map_err(|error| error.within("it failed its self-check"))?.failure {
         None => Ok(()),
         Some(failure) => Err(Error::device(format!("it failed its self-check: {failure}"))

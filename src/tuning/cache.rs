@@ -185,6 +185,7 @@ mod tests {
         let cache = || Cache::new(Some(folder.path().to_owned()));
         let setting = |name: &str, driver: &str, shader, side| {
             let info = DeviceInfo {
+                slot: None,
                 name: name.into(),
                 driver: driver.into(),
                 ..crate::backend::cpu::Cpu::describe()

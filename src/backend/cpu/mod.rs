@@ -68,6 +68,7 @@ impl Cpu {
         system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
         let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
         DeviceInfo {
+            slot: None,
             name: brand.unwrap_or("CPU").to_owned(),
             backend: Backend::Cpu,
             kind: DeviceKind::Cpu,

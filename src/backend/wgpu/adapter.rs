@@ -1,27 +1,27 @@
 //! Finding adapters.
 
-use super::{guard, quirks};
-use crate::backend::info::{Backend, DeviceInfo};
+use std::sync::Arc;
+
+use super::{Wgpu, guard, quirks};
+use crate::backend::gpu::{Adapter, Search};
+use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
+use crate::error::{Error, Result};
 
 /// The most storage buffers that any kernel binds.
 const STORAGE_BUFFERS: u32 = 6;
 
-/// A GPU, or an imitation of one, that has not been opened.
-#[derive(Clone, Debug)]
-pub(crate) struct Adapter {
-    pub info: DeviceInfo,
-    pub(super) raw: wgpu::Adapter,
-}
-
-/// The adapters of one graphics API that can run the kernels. A missing driver or loader gives none.
-pub(crate) fn adapters(backend: Backend) -> Vec<Adapter> {
+/// The adapters of one graphics API that can run the kernels.
+pub(crate) fn search(backend: Backend) -> Search {
     let backends = match backend {
         Backend::Vulkan => wgpu::Backends::VULKAN,
         Backend::Metal => wgpu::Backends::METAL,
         Backend::Dx12 => wgpu::Backends::DX12,
         Backend::Gl => wgpu::Backends::GL,
-        Backend::Auto | Backend::Cpu | Backend::Wgpu => return Vec::new(),
+        Backend::Auto | Backend::Cpu | Backend::Wgpu | Backend::Cuda => return Search::default(),
     };
+    if !wgpu::Instance::enabled_backend_features().contains(backends) {
+        return Search::absent(format!("this system has no {backend} backend"), "use `auto`");
+    }
     let found = guard::without_panic(|| {
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
             backends,
@@ -35,27 +35,55 @@ pub(crate) fn adapters(backend: Backend) -> Vec<Adapter> {
         });
         Ok(pollster::block_on(instance.enumerate_adapters(backends)))
     });
-    let found = found.inspect_err(|error| log::warn!("{backend}: {}", error.cause())).unwrap_or_default();
-    found.into_iter().filter_map(|raw| describe(raw, backend)).collect()
+    let mut search = Search::default();
+    for raw in found.map_err(|error| search.faults.push(error)).unwrap_or_default() {
+        match describe(raw, backend) {
+            Ok(adapter) => search.adapters.push(adapter),
+            Err(error) => search.absences.push(error),
+        }
+    }
+    if search.adapters.iter().all(|adapter| adapter.info.kind == DeviceKind::Software) {
+        let but = if search.adapters.is_empty() { "with compute shaders" } else { "but a software driver" };
+        let error = Error::device(format!("no {backend} device {but} was found"));
+        search.absences.push(error.with_help(what_to_install(backend)));
+    }
+    search
 }
 
-fn describe(raw: wgpu::Adapter, backend: Backend) -> Option<Adapter> {
-    let about = raw.get_info();
+fn what_to_install(backend: Backend) -> &'static str {
+    match backend {
+        Backend::Metal => "Metal comes with the system; a virtual machine may have no GPU",
+        _ if cfg!(windows) => "install the graphics driver from the card's maker",
+        Backend::Gl => {
+            "install the card's driver and EGL (Debian and Ubuntu: libegl1); Vulkan is the better choice"
+        }
+        _ => {
+            "install the Vulkan loader and the card's driver (Debian and Ubuntu: libvulkan1, and mesa-vulkan-drivers \
+             for AMD and Intel); a container needs /dev/dri, or for NVIDIA, NVIDIA_DRIVER_CAPABILITIES=all"
+        }
+    }
+}
+
+fn describe(raw: wgpu::Adapter, backend: Backend) -> Result<Adapter> {
+    let (about, limits) = (raw.get_info(), raw.limits());
     let computes = raw.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS);
     if !computes
         || quirks::cannot_compute(&about)
-        || raw.limits().max_storage_buffers_per_shader_stage < STORAGE_BUFFERS
+        || limits.max_storage_buffers_per_shader_stage < STORAGE_BUFFERS
     {
-        log::info!(
-            "{} ({backend}) has no compute shaders with {STORAGE_BUFFERS} storage buffers",
-            about.name
-        );
-        return None;
+        let cause = format!("{} has no compute shaders with {STORAGE_BUFFERS} storage buffers", about.name);
+        return Err(Error::device(cause).with_help("update its driver, or use another backend"));
     }
     let driver = format!("{} {}", about.driver, about.driver_info).trim().to_owned();
     // Metal names no driver: it comes with the system.
     let driver =
         if driver.is_empty() { sysinfo::System::long_os_version().unwrap_or_default() } else { driver };
-    let kind = quirks::kind(&about);
-    Some(Adapter { info: DeviceInfo { name: about.name, backend, kind, driver }, raw })
+    let (kind, slot) = (quirks::kind(&about), Some(about.device_pci_bus_id).filter(|slot| !slot.is_empty()));
+    let info = DeviceInfo { name: about.name, backend, kind, driver, slot };
+    Ok(Adapter {
+        target: quirks::target(&info, &limits),
+        cuda: None,
+        info: info.clone(),
+        open: Arc::new(move || Ok(Box::new(Wgpu::open(&raw, &info)?))),
+    })
 }

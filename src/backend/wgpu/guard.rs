@@ -1,12 +1,9 @@
 //! Turns everything that can go wrong inside wgpu into an [`Error`].
 
 use std::panic::{self, AssertUnwindSafe};
-use std::time::Duration;
 
-use crate::error::{Error, ErrorKind, Result};
-
-/// One submission is sized to take a fraction of a second. After this long, the driver has hung.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+use crate::backend::gpu::{PATIENCE, gpu_out_of_memory};
+use crate::error::{Error, Result};
 
 /// Waits for one submission, or for all.
 pub(super) fn wait(device: &wgpu::Device, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
@@ -25,10 +22,7 @@ pub(super) fn guarded<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>
         let caught = [memory, internal, validation].map(|scope| pollster::block_on(scope.pop()));
         match caught.into_iter().flatten().next() {
             None => result,
-            Some(wgpu::Error::OutOfMemory { .. }) => {
-                Err(Error::new(ErrorKind::OutOfMemory, "the GPU is out of memory")
-                    .with_help("use smaller inputs, or the `cpu` backend"))
-            }
+            Some(wgpu::Error::OutOfMemory { .. }) => Err(gpu_out_of_memory()),
             Some(error) => Err(failed(error)),
         }
     })

@@ -8,65 +8,51 @@ mod quirks;
 mod stopwatch;
 mod turns;
 
-use std::collections::HashSet;
-use std::sync::atomic::{AtomicU64, Ordering};
-
+use super::Plan;
+use super::gpu::{Driver, device_number, values_of};
 use super::info::DeviceInfo;
-use super::{Compile, Engine, Plan, out_of_memory};
 use crate::error::{Error, Result};
-use crate::graph::choice::Choice;
-use crate::graph::{Graph, Node, ValueInfo};
-use crate::kernels;
-use crate::kernels::program::Program;
+use crate::graph::ValueInfo;
+use crate::kernels::Recording;
 use crate::kernels::target::Target;
-pub(crate) use adapter::{Adapter, adapters};
+pub(crate) use adapter::search;
 use guard::guarded;
 use pipeline::Pipelines;
 use plan::GpuPlan;
 use turns::Held;
 
-pub(crate) struct Gpu {
-    info: DeviceInfo,
-    /// The number by which [constants](crate::graph::constant) know this device. 0 is the host's.
-    id: u64,
+struct Wgpu {
+    number: u64,
     device: Held<wgpu::Device>,
     queue: Held<wgpu::Queue>,
-    /// Tests lower these limits.
-    pub target: Target,
     pipelines: Held<Pipelines>,
 }
 
-impl Gpu {
-    pub fn open(adapter: &Adapter) -> Result<Self> {
-        let limits = adapter.raw.limits();
+impl Wgpu {
+    fn open(adapter: &wgpu::Adapter, info: &DeviceInfo) -> Result<Self> {
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("anywarp"),
-            required_features: adapter.raw.features() & wgpu::Features::TIMESTAMP_QUERY,
-            required_limits: limits.clone(),
+            required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
+            required_limits: adapter.limits(),
             // The alternative reserves blocks of up to 256 MiB, which a small job never fills.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
             ..Default::default()
         };
-        let turns = quirks::turns(&adapter.info);
+        let turns = quirks::turns(info);
         let (device, queue) = guard::without_panic(|| {
             turns
-                .take(|| pollster::block_on(adapter.raw.request_device(&descriptor)))
+                .take(|| pollster::block_on(adapter.request_device(&descriptor)))
                 .map_err(|error| Error::device(format!("cannot be opened: {error}")))
         })?;
-        let target = quirks::target(&adapter.info, &limits);
-        static OPENED: AtomicU64 = AtomicU64::new(0);
-        let id = OPENED.fetch_add(1, Ordering::Relaxed) + 1;
         let (device, queue, pipelines) =
             (turns.hold(device), turns.hold(queue), turns.hold(Pipelines::default()));
-        Ok(Self { id, info: adapter.info.clone(), device, queue, target, pipelines })
+        Ok(Self { number: device_number(), device, queue, pipelines })
     }
 
     /// A constant's buffer, which is made once for this device and shared by all plans.
     fn constant(&self, info: &ValueInfo) -> Result<wgpu::Buffer> {
         let upload = || {
-            let words = info.words();
-            let mut values = bytemuck::try_zeroed_vec(words).map_err(|()| out_of_memory(words))?;
-            info.fill(&mut values)?;
+            let values = values_of(info)?;
             let usage =
                 wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
             let descriptor = wgpu::BufferDescriptor {
@@ -85,40 +71,23 @@ impl Gpu {
             Ok(self.device.turns.hold(buffer))
         };
         // Under its own guard, so that an invalid buffer is never kept.
-        let buffer = info.on_device(self.id, || guarded(&self.device, upload))?;
+        let buffer = info.on_device(self.number, || guarded(&self.device, upload))?;
         Ok(wgpu::Buffer::clone(&buffer))
-    }
-
-    /// Loses the device as a driver reset would, for tests.
-    pub fn lose(&self) {
-        self.device.turns.take(|| self.device.destroy());
     }
 }
 
-impl Engine for Gpu {
-    fn info(&self) -> &DeviceInfo {
-        &self.info
+impl Driver for Wgpu {
+    fn staging_words(&self, recording: &Recording) -> u64 {
+        recording.inputs.iter().chain(&recording.outputs).map(|slice| slice.words.len() as u64).sum()
     }
 
-    fn layer_variants(&self, graph: &Graph, node: &Node) -> Vec<String> {
-        kernels::variants(graph, node, &self.target).into_iter().map(String::from).collect()
-    }
-
-    fn shaders(&self, graph: &Graph, choice: Choice<'_>) -> Result<Vec<String>> {
-        let recording = kernels::record(graph, &self.target, choice)?;
-        let programs: HashSet<&Program> = recording.dispatches().map(|dispatch| &dispatch.program).collect();
-        Ok(programs.into_iter().map(Program::wgsl).collect())
-    }
-
-    fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
-        let recording = kernels::record(graph, &self.target, options.choice)?;
-        options.afford(
-            plan::words(&recording)
-                + recording.outputs.iter().map(|slice| slice.words.len() as u64).sum::<u64>(),
-            &recording.constants,
-        )?;
+    fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {
         let turns = self.device.turns;
-        let plan = turns.take(|| guarded(&self.device, || GpuPlan::new(self, &recording, options.poison)))?;
+        let plan = turns.take(|| guarded(&self.device, || GpuPlan::new(self, recording, target, poison)))?;
         Ok(Box::new(turns.hold(plan)))
+    }
+
+    fn lose(&self) {
+        self.device.turns.take(|| self.device.destroy());
     }
 }

@@ -6,14 +6,16 @@ use std::time::Instant;
 
 use wgpu::BufferUsages as Usage;
 
-use super::Gpu;
-use super::guard::{PATIENCE, failed, guarded, wait};
+use super::Wgpu;
+use super::guard::{failed, guarded, wait};
 use super::pipeline::Pipeline;
 use super::stopwatch::Stopwatch;
 use super::turns::Held;
+use crate::backend::gpu::{Driver, PATIENCE};
 use crate::backend::{Plan, Timing, make_room};
 use crate::error::Result;
 use crate::kernels::program::named;
+use crate::kernels::target::Target;
 use crate::kernels::{Dispatch, Recording, Slice, Step};
 
 /// The room for one dispatch's uniforms, and a multiple of every driver's alignment.
@@ -33,8 +35,11 @@ pub(super) struct GpuPlan {
     submissions: Vec<Vec<(usize, Command)>>,
     poison: bool,
     words: u64,
-    /// Runs take turns, since they share the buffers.
-    turn: Mutex<()>,
+    /// Each run's last command copies that run's number from the first to the second. Vulkan lets a lost device
+    /// report success, and the outputs would then be those of the run before.
+    receipt: [wgpu::Buffer; 2],
+    /// How many runs have begun. They take turns, since they share the buffers.
+    runs: Mutex<u32>,
 }
 
 enum Command {
@@ -46,18 +51,12 @@ fn is_dispatch((_, command): &(usize, Command)) -> bool {
     matches!(command, Command::Dispatch { .. })
 }
 
-/// What a plan for `recording` allocates.
-pub(super) fn words(recording: &Recording) -> u64 {
-    let staged = recording.inputs.iter().chain(&recording.outputs).map(|slice| slice.words.len());
-    recording.buffers.iter().copied().chain(staged).map(|words| words as u64).sum()
-}
-
 fn bytes(words: usize) -> u64 {
     4 * words as u64
 }
 
 impl GpuPlan {
-    pub fn new(gpu: &Gpu, recording: &Recording, poison: bool) -> Result<Self> {
+    pub fn new(gpu: &Wgpu, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
         let buffer = |words: usize, usage: Usage| {
             gpu.device.create_buffer(&wgpu::BufferDescriptor {
                 label: None,
@@ -82,8 +81,10 @@ impl GpuPlan {
             outputs: staged(&recording.outputs, Usage::MAP_READ | Usage::COPY_DST),
             submissions: Vec::new(),
             poison,
-            words: words(recording),
-            turn: Mutex::new(()),
+            words: recording.buffer_words() + gpu.staging_words(recording),
+            receipt: [Usage::MAP_WRITE | Usage::COPY_SRC, Usage::MAP_READ | Usage::COPY_DST]
+                .map(|usage| buffer(1, usage)),
+            runs: Mutex::new(0),
         };
 
         let uniform_buffer =
@@ -95,7 +96,7 @@ impl GpuPlan {
                 Step::Copy { from, to } => Command::Copy { from: from.clone(), to: to.clone() },
                 Step::Dispatch(dispatch) => {
                     work += dispatch.work;
-                    if work > gpu.target.work_cap {
+                    if work > target.work_cap {
                         plan.submissions.push(std::mem::take(&mut submission));
                         work = dispatch.work;
                     }
@@ -112,7 +113,7 @@ impl GpuPlan {
     /// Appends the dispatch's block to `uniforms`, the future content of `uniform_buffer`.
     fn bind(
         &self,
-        gpu: &Gpu,
+        gpu: &Wgpu,
         dispatch: &Dispatch,
         uniform_buffer: &wgpu::Buffer,
         uniforms: &mut Vec<u32>,
@@ -244,16 +245,24 @@ impl GpuPlan {
         self.queue.submit([encoder.finish()]).ok_or_else(|| failed("it refused a submission"))
     }
 
-    /// A lost device is noticed here at the latest: its dispatches report nothing, but mapping fails.
-    fn download(&self, mut encoder: wgpu::CommandEncoder, outputs: &mut [Vec<f32>]) -> Result<()> {
+    /// A lost device is noticed here at the latest: its dispatches report nothing, but mapping fails or the receipt
+    /// is an old one.
+    fn download(&self, mut encoder: wgpu::CommandEncoder, run: u32, outputs: &mut [Vec<f32>]) -> Result<()> {
         for (slice, staging) in &self.outputs {
             let (start, size) = (bytes(slice.words.start), bytes(slice.words.len()));
             encoder.copy_buffer_to_buffer(&self.buffers[slice.buffer], start, staging, 0, size);
         }
+        let [issued, returned] = &self.receipt;
+        issued.get_mapped_range_mut(..4).map_err(failed)?.copy_from_slice(&run.to_ne_bytes());
+        issued.unmap();
+        encoder.copy_buffer_to_buffer(issued, 0, returned, 0, 4);
         self.send(encoder)?;
+
         let (sender, mapped) = mpsc::channel();
-        for (staged, mode) in [(&self.inputs, wgpu::MapMode::Write), (&self.outputs, wgpu::MapMode::Read)] {
-            for (_, staging) in staged {
+        for (staged, receipt, mode) in
+            [(&self.inputs, issued, wgpu::MapMode::Write), (&self.outputs, returned, wgpu::MapMode::Read)]
+        {
+            for staging in staged.iter().map(|(_, staging)| staging).chain([receipt]) {
                 let sender = sender.clone();
                 // The receiver is gone only if the run has already failed.
                 staging.map_async(mode, .., move |result| drop(sender.send(result)));
@@ -261,9 +270,13 @@ impl GpuPlan {
         }
         drop(sender);
         wait(&self.device, None)?;
-        for _ in 0..self.inputs.len() + self.outputs.len() {
+        for _ in 0..self.inputs.len() + self.outputs.len() + self.receipt.len() {
             mapped.recv_timeout(PATIENCE).map_err(failed)?.map_err(failed)?;
         }
+        if *returned.get_mapped_range(..4).map_err(failed)? != run.to_ne_bytes() {
+            return Err(failed("it reported work as done that it never did"));
+        }
+        returned.unmap();
         let copied = self.outputs.iter().zip(outputs).try_for_each(|((slice, staging), output)| {
             make_room(output, slice.words.len())?;
             let view = staging.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
@@ -276,24 +289,26 @@ impl GpuPlan {
 }
 
 impl Held<GpuPlan> {
-    fn alone<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
-        self.turns.take(|| guarded(&self.device, work))
+    /// `work` gets the run's number.
+    fn alone<T>(&self, work: impl FnOnce(u32) -> Result<T>) -> Result<T> {
+        let mut runs = self.runs.lock().unwrap_or_else(PoisonError::into_inner);
+        *runs = runs.wrapping_add(1);
+        self.turns.take(|| guarded(&self.device, || work(*runs)))
     }
 }
 
 impl Plan for Held<GpuPlan> {
     fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
-        self.alone(|| self.download(self.submit(self.upload(inputs)?)?, outputs))
+        self.alone(|run| self.download(self.submit(self.upload(inputs)?)?, run, outputs))
     }
 
     fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
-        self.alone(|| {
+        self.alone(|run| {
             let start = Instant::now();
             wait(&self.device, Some(self.send(self.upload(inputs)?)?))?;
             let (there, timing) = (start.elapsed(), self.time(by_layer)?);
             let start = Instant::now();
-            self.download(self.encoder(), outputs)?;
+            self.download(self.encoder(), run, outputs)?;
             Ok(Timing { transfer: Some(there + start.elapsed()), ..timing })
         })
     }

@@ -27,11 +27,10 @@ pub(super) fn cannot_compute(about: &wgpu::AdapterInfo) -> bool {
 }
 
 pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
-    // Shaders address bytes with 32 bits, which some drivers treat as signed.
-    let words = |bytes: u64| (bytes.min(i32::MAX as u64) / 4) as usize;
+    let words = |bytes: u64| usize::try_from(bytes / 4).unwrap_or(usize::MAX);
     Target {
-        binding_words: words(limits.max_storage_buffer_binding_size),
-        buffer_words: usize::try_from(limits.max_buffer_size / 4).unwrap_or(usize::MAX),
+        binding_words: words(limits.max_storage_buffer_binding_size).min(Target::MAX_BINDING_WORDS),
+        buffer_words: words(limits.max_buffer_size),
         // A binding of vec4s must start on one.
         align_words: (limits.min_storage_buffer_offset_alignment as usize / 4).max(4),
         grid_side: limits.max_compute_workgroups_per_dimension.min(65_535) as usize,
@@ -39,8 +38,11 @@ pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
             as usize,
         shared_bytes: limits.max_compute_workgroup_storage_size as usize,
         loop_cap: if caps_loops(info) { 65_535 } else { usize::MAX },
-        // Even the slowest cards of the last decade do this in a tenth of a second.
-        work_cap: if info.kind == DeviceKind::Discrete { 5e10 } else { Target::WEBGPU.work_cap },
+        work_cap: if info.kind == DeviceKind::Discrete {
+            Target::DISCRETE_WORK_CAP
+        } else {
+            Target::WEBGPU.work_cap
+        },
         software: info.kind == DeviceKind::Software,
     }
 }

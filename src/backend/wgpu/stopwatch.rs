@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use wgpu::BufferUsages as Usage;
 
-use super::guard::{PATIENCE, failed, wait};
+use super::guard::{failed, wait};
+use crate::backend::gpu::PATIENCE;
 use crate::error::Result;
 
 /// Two timestamps.

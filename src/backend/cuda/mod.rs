@@ -1,0 +1,79 @@
+//! Runs a [recording](crate::kernels::Recording) on an NVIDIA card, with nothing but its driver.
+
+mod api;
+mod cards;
+mod context;
+mod plan;
+pub(crate) mod ptx;
+mod stream;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::Plan;
+use super::gpu::{Driver, device_number, values_of};
+use crate::error::Result;
+use crate::graph::ValueInfo;
+use crate::kernels::Recording;
+use crate::kernels::program::{Interface, Program};
+use crate::kernels::target::Target;
+pub(crate) use cards::search;
+use context::{Context, Function, Memory};
+use plan::CudaPlan;
+use stream::Stream;
+
+struct Cuda {
+    number: u64,
+    context: Arc<Context>,
+    pipelines: Mutex<HashMap<Program, Arc<Pipeline>>>,
+}
+
+/// A shader that the driver has compiled for this card.
+struct Pipeline {
+    function: Function,
+    interface: Interface,
+}
+
+impl Cuda {
+    fn new(context: Arc<Context>) -> Self {
+        Self { number: device_number(), context, pipelines: Mutex::default() }
+    }
+
+    /// A constant's memory, which is made once for this device and shared by all plans.
+    fn constant(&self, info: &ValueInfo, stream: &Stream) -> Result<Arc<Memory>> {
+        info.on_device(self.number, || {
+            let (values, memory) = (values_of(info)?, self.context.allocate(info.words())?);
+            stream.run(|queue| queue.upload(&values, memory.span(0..values.len())?))?;
+            Ok(memory)
+        })
+    }
+
+    fn pipeline(&self, program: &Program) -> Result<Arc<Pipeline>> {
+        // PTX is the same whether or not inputs are declared writable.
+        let mut program = program.clone();
+        program.all_writable = false;
+        let mut known = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(pipeline) = known.get(&program) {
+            return Ok(pipeline.clone());
+        }
+        let (kernel, interface) = translate(&program)?;
+        let pipeline = Arc::new(Pipeline { function: self.context.compile(kernel)?, interface });
+        known.insert(program, pipeline.clone());
+        Ok(pipeline)
+    }
+}
+
+pub(crate) fn translate(program: &Program) -> Result<(ptx::Kernel, Interface)> {
+    let (module, interface) = program.parse()?;
+    Ok((ptx::translate(program.source.name, &module)?, interface))
+}
+
+impl Driver for Cuda {
+    fn plan(&self, recording: &Recording, _: &Target, poison: bool) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(CudaPlan::new(self, recording, poison)?))
+    }
+
+    fn lose(&self) {
+        self.context.abandon();
+    }
+}

@@ -1,0 +1,175 @@
+//! Runs a network on a device beside the CPU, to find the first layer that differs.
+//!
+//! Each layer gets the CPU's inputs on both, so rounding does not add up and a difference is that layer's own.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use crate::backend::cpu::Cpu;
+use crate::backend::{Compile, Engine, Plan};
+use crate::device::Limits;
+use crate::error::{Error, Result};
+use crate::graph::choice::{Choice, pick};
+use crate::graph::{Graph, Node, Value};
+use crate::op::Op;
+use crate::op::stage::Stage;
+
+/// Of a layer's largest value. Winograd's rounding on trained weights stays an order of magnitude below.
+const TOLERANCE: f32 = 1e-3;
+/// A layer's values count as at least this share of its inputs', since they may be all that cancelling left.
+const LEAST_SCALE: f32 = 1e-2;
+/// The share of a choosing layer's elements that rounding may tip to another candidate.
+const TIPPED: f64 = 0.01;
+/// The whole flow may differ on average by this many pixels, and by this share of the mean motion besides.
+const FLOW_TOLERANCE: f64 = 0.02;
+
+/// These are the fields that `anywarp flow --verify --json` adds.
+#[derive(Debug, Serialize)]
+#[expect(missing_docs, reason = "docs/devices.md has the fields")]
+pub struct Verification {
+    pub layers: usize,
+    pub first_difference: Option<Difference>,
+    pub flow_difference: f64,
+    pub agrees: bool,
+}
+
+/// A layer whose result is not the CPU's.
+#[derive(Debug, Serialize)]
+#[expect(missing_docs, reason = "docs/devices.md has the fields")]
+pub struct Difference {
+    pub index: usize,
+    pub layer: String,
+    pub op: &'static str,
+    pub variant: String,
+    pub shape: Vec<usize>,
+    pub detail: String,
+}
+
+/// `plan` is `graph` as `engine` compiled it with `choice`. The first output is the flow.
+pub(crate) fn verify(
+    graph: &Graph,
+    inputs: &[&[f32]],
+    engine: &dyn Engine,
+    plan: &dyn Plan,
+    choice: Choice<'_>,
+    limits: Limits,
+) -> Result<Verification> {
+    let (graph, cpu) = (graph.optimised(), Cpu::open(limits.threads)?);
+    let (plain, wanted) = (cpu.plain_variant(), choice.by_layer(&graph));
+    let mut values = Values::new(&graph, inputs);
+    let mut first_difference = None;
+    for node in &graph.nodes {
+        let (layer, operands) = alone(&graph, node)?;
+        let operands = operands.iter().map(|&value| values.read(value)).collect::<Result<Vec<_>>>()?;
+        let operands: Vec<&[f32]> = operands.iter().map(AsRef::as_ref).collect();
+        let run = |engine: &dyn Engine, variant| {
+            let mut outputs = vec![Vec::new(); node.outputs.len()];
+            let plan = engine.compile(&layer, &Compile::new(Choice::Named(variant), limits.budget))?;
+            plan.run(&operands, &mut outputs).map(|()| outputs)
+        };
+        let within = |error: Error| error.within(graph.label(node));
+        let expected = run(&cpu, &plain).map_err(within)?;
+        if first_difference.is_none() {
+            let got = run(engine, wanted[node.layer]).map_err(within)?;
+            let mut pairs = got.iter().zip(&expected);
+            first_difference =
+                pairs.find_map(|(got, want)| compare(node, &operands, got, want)).map(|detail| Difference {
+                    index: node.layer + 1,
+                    layer: graph.label(node),
+                    op: node.op.name(),
+                    variant: pick(&engine.layer_variants(&graph, node), wanted[node.layer]).to_owned(),
+                    shape: graph.shape(node.outputs[0]).to_vec(),
+                    detail,
+                });
+        }
+        values.write(node, expected);
+    }
+
+    let mut outputs = vec![Vec::new(); graph.outputs.len()];
+    plan.run(inputs, &mut outputs)?;
+    let expected = values.read(graph.outputs[0])?;
+    let mean = |terms: &mut dyn Iterator<Item = f32>| {
+        terms.map(|term| f64::from(term.abs())).sum::<f64>() / expected.len() as f64
+    };
+    let difference = mean(&mut outputs[0].iter().zip(expected.iter()).map(|(got, want)| got - want));
+    let is_close = difference <= FLOW_TOLERANCE * (1.0 + mean(&mut expected.iter().copied()));
+    Ok(Verification {
+        layers: graph.nodes.len(),
+        agrees: is_close && first_difference.is_none(),
+        first_difference,
+        // JSON has no NaN.
+        flow_difference: difference.min(1e30),
+    })
+}
+
+/// A layer as a graph of its own, with the values that are its inputs. It shares the network's weights.
+fn alone(graph: &Graph, node: &Node) -> Result<(Graph, Vec<Value>)> {
+    let (mut layer, mut inputs) = (Graph::default(), Vec::new());
+    let operand = |&value: &Value| match graph.values[value.0].constant.clone() {
+        Some(constant) => layer.constant(graph.shape(value), constant),
+        None => {
+            inputs.push(value);
+            layer.input(graph.shape(value))
+        }
+    };
+    let operands: Vec<Value> = node.inputs.iter().map(operand).collect();
+    layer.outputs = layer.node(node.op, &operands)?;
+    Ok((layer, inputs))
+}
+
+/// What is wrong with one of a layer's outputs.
+fn compare(node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f32]) -> Option<String> {
+    let largest = |values: &[f32]| values.iter().fold(0.0, |largest, value| value.abs().max(largest));
+    let scale = inputs.iter().map(|input| LEAST_SCALE * largest(input)).fold(largest(want), f32::max);
+    let agrees = |got: f32, want: f32| !want.is_finite() || (got - want).abs() <= TOLERANCE * scale;
+    let mut wrong = got.iter().zip(want).enumerate().filter(|(_, (got, want))| !agrees(**got, **want));
+    let (index, (value, expected)) = wrong.next()?;
+    let (count, all) = (1 + wrong.count(), want.len());
+    let chooses =
+        matches!(node.op, Op::Stage(Stage::Peak { .. } | Stage::Choose { .. } | Stage::Median { .. }));
+    (!chooses || count > 2 + (TIPPED * all as f64) as usize)
+        .then(|| format!("{count} of {all} values are wrong; value {index} is {value:e}, not {expected:e}"))
+}
+
+/// The CPU's results, each kept until its last reader has run.
+struct Values<'a> {
+    graph: &'a Graph,
+    /// By the value that owns the memory.
+    held: HashMap<Value, Cow<'a, [f32]>>,
+    last_use: HashMap<Value, usize>,
+}
+
+impl<'a> Values<'a> {
+    fn new(graph: &'a Graph, inputs: &[&'a [f32]]) -> Self {
+        let uses = graph
+            .nodes
+            .iter()
+            .flat_map(|node| node.inputs.iter().chain(&node.outputs).map(|value| (value, node.layer)));
+        let uses = uses.chain(graph.outputs.iter().map(|value| (value, usize::MAX)));
+        Self {
+            graph,
+            held: graph.inputs.iter().zip(inputs).map(|(&value, &input)| (value, input.into())).collect(),
+            last_use: uses.map(|(&value, layer)| (graph.root(value).0, layer)).collect(),
+        }
+    }
+
+    fn read(&self, value: Value) -> Result<Cow<'_, [f32]>> {
+        let (root, start) = self.graph.root(value);
+        let words = start..start + self.graph.words(value);
+        Ok(match self.held.get(&root) {
+            Some(whole) => whole[words].into(),
+            None => self.graph.values[root.0].recipe().load()?[words].to_vec().into(),
+        })
+    }
+
+    fn write(&mut self, node: &Node, outputs: Vec<Vec<f32>>) {
+        for (&value, output) in node.outputs.iter().zip(outputs) {
+            let (root, start) = self.graph.root(value);
+            let whole = self.held.entry(root).or_insert_with(|| vec![0.0; self.graph.words(root)].into());
+            whole.to_mut()[start..][..output.len()].copy_from_slice(&output);
+        }
+        self.held.retain(|root, _| self.last_use.get(root).is_some_and(|&last| last > node.layer));
+    }
+}
