@@ -13,7 +13,8 @@ fn the_expected_backends_are_present() {
     for info in &infos {
         say(&format!("testing on {info}, {}, {}", info.kind, info.driver));
     }
-    for backend in [Backend::Cpu, Backend::Vulkan, Backend::Metal, Backend::Dx12, Backend::Gl] {
+    for backend in [Backend::Cpu, Backend::Vulkan, Backend::Metal, Backend::Dx12, Backend::Gl, Backend::Cuda]
+    {
         if !infos.iter().any(|info| info.backend == backend) {
             say(&format!("NOT TESTED: the {backend} backend, which has no device here"));
         }

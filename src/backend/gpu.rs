@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::info::DeviceInfo;
 use super::{Compile, Engine, Plan, out_of_memory};
@@ -99,6 +99,20 @@ impl Engine for Gpu {
         let words = recording.buffer_words() + self.driver.staging_words(&recording) + results;
         options.afford(words, &recording.constants)?;
         self.driver.plan(&recording, &self.target, options.poison)
+    }
+}
+
+/// Asks until there is an answer, or [`PATIENCE`] has run out. The rests between add about 3% to a wait.
+pub(super) fn patiently<T>(mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    // A sleep can last this much longer than it was asked to.
+    const SPIN: Duration = Duration::from_millis(1);
+    let start = Instant::now();
+    loop {
+        match (ask()?, start.elapsed()) {
+            (None, waited) if waited < SPIN => std::thread::yield_now(),
+            (None, waited) if waited < PATIENCE => std::thread::sleep((waited / 32).min(10 * SPIN)),
+            (answer, _) => return Ok(answer),
+        }
     }
 }
 

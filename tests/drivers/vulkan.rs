@@ -1,7 +1,7 @@
 //! A Vulkan driver that passes a software one off as a discrete card, and then fails as real ones do.
 //!
 //! `FAULTY_VULKAN_DRIVER` names the real driver's library. `FAULTY_VULKAN` is a fault and the number of submissions
-//! that go well before it, as in `lost-in-wait,3`:
+//! with work that go well before it, as in `lost-in-wait,3`:
 //!
 //! | Fault | What happens |
 //! |---|---|
@@ -98,7 +98,9 @@ replace! {
     }
 
     fn vkQueueSubmit(queue: vk::Queue, count: u32, batches: *const vk::SubmitInfo<'_>, fence: vk::Fence) -> vk::Result {
-        match &*fault(SUBMISSIONS.fetch_add(1, Ordering::Relaxed) + 1) {
+        let has_work = (0..count as usize).any(|index| (*batches.add(index)).command_buffer_count > 0);
+        SUBMISSIONS.fetch_add(has_work.into(), Ordering::Relaxed);
+        match &*fault(submitted()) {
             "lost-in-submit" => vk::Result::ERROR_DEVICE_LOST,
             "lost-in-wait" | "lost-in-silence" => {
                 let emptied: Vec<_> = (0..count as usize).map(|index| (*batches.add(index)).command_buffers(&[])).collect();
@@ -176,5 +178,18 @@ pub unsafe extern "system" fn vk_icdGetInstanceProcAddr(
     unsafe {
         let real = DRIVER.get::<vk::PFN_vkGetInstanceProcAddr>("vk_icdGetInstanceProcAddr").unwrap();
         replacement(CStr::from_ptr(name), real(instance, name))
+    }
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "system" fn vk_icdGetPhysicalDeviceProcAddr(
+    instance: vk::Instance,
+    name: *const c_char,
+) -> vk::PFN_vkVoidFunction {
+    // SAFETY: as above.
+    unsafe {
+        DRIVER.get::<vk::PFN_vkGetInstanceProcAddr>("vk_icdGetPhysicalDeviceProcAddr").unwrap()(
+            instance, name,
+        )
     }
 }

@@ -1,4 +1,5 @@
 //! Checkpoints with generated weights.
+#![allow(dead_code, reason = "each test program uses a part")]
 
 use std::fs::File;
 use std::io::{BufWriter, Write};

@@ -4,21 +4,18 @@
 use std::ffi::c_void;
 use std::ptr::null_mut;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use cudarc::driver::sys::{CUevent, CUresult, CUstream, CUstream_flags};
 
 use super::api::{Api, call};
 use super::context::{Context, Function, Owned, Span};
-use crate::backend::gpu::PATIENCE;
+use crate::backend::gpu::patiently;
 use crate::backend::make_room;
 use crate::error::{Error, Result};
 
 /// A launch blocks while the driver's queue, of about a thousand commands, is full. Twice this many are queued.
 const BATCH: usize = 256;
-/// A wait polls without rest for this long, since a sleep can last a millisecond more than it was asked to.
-const SPIN: Duration = Duration::from_millis(20);
-const NAP: Duration = Duration::from_micros(200);
 
 pub(super) struct Stream {
     raw: Owned<CUstream>,
@@ -138,19 +135,13 @@ impl<'a> Queue<'a> {
 
     /// A kernel that failed is noticed here at the latest.
     fn wait(&self, event: &Owned<CUevent>) -> Result<()> {
-        let start = Instant::now();
-        loop {
+        let reached = patiently(|| {
             event.context.is_answering()?;
             // SAFETY: the event is alive.
             let status = unsafe { (self.api.cuEventQuery)(event.raw.0) };
-            match start.elapsed() {
-                _ if status != CUresult::CUDA_ERROR_NOT_READY as u32 => {
-                    return self.api.check("cuEventQuery", status);
-                }
-                waited if waited < SPIN => std::thread::yield_now(),
-                waited if waited < PATIENCE => std::thread::sleep(NAP),
-                _ => return Err(event.context.abandon()),
-            }
-        }
+            let is_ready = status != CUresult::CUDA_ERROR_NOT_READY as u32;
+            is_ready.then(|| self.api.check("cuEventQuery", status)).transpose()
+        });
+        reached?.ok_or_else(|| event.context.abandon())
     }
 }

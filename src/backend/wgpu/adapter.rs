@@ -33,11 +33,12 @@ pub(crate) fn search(backend: Backend) -> Search {
             },
             ..wgpu::InstanceDescriptor::new_without_display_handle()
         });
-        Ok(pollster::block_on(instance.enumerate_adapters(backends)))
+        let adapters = pollster::block_on(instance.enumerate_adapters(backends));
+        Ok(adapters.into_iter().map(|raw| describe(instance.clone(), raw, backend)).collect::<Vec<_>>())
     });
     let mut search = Search::default();
-    for raw in found.map_err(|error| search.faults.push(error)).unwrap_or_default() {
-        match describe(raw, backend) {
+    for adapter in found.map_err(|error| search.faults.push(error)).unwrap_or_default() {
+        match adapter {
             Ok(adapter) => search.adapters.push(adapter),
             Err(error) => search.absences.push(error),
         }
@@ -64,7 +65,7 @@ fn what_to_install(backend: Backend) -> &'static str {
     }
 }
 
-fn describe(raw: wgpu::Adapter, backend: Backend) -> Result<Adapter> {
+fn describe(instance: wgpu::Instance, raw: wgpu::Adapter, backend: Backend) -> Result<Adapter> {
     let (about, limits) = (raw.get_info(), raw.limits());
     let computes = raw.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS);
     if !computes
@@ -84,6 +85,6 @@ fn describe(raw: wgpu::Adapter, backend: Backend) -> Result<Adapter> {
         target: quirks::target(&info, &limits),
         cuda: None,
         info: info.clone(),
-        open: Arc::new(move || Ok(Box::new(Wgpu::open(&raw, &info)?))),
+        open: Arc::new(move || Ok(Box::new(Wgpu::open(&instance, &raw, &info)?))),
     })
 }

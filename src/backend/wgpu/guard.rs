@@ -2,13 +2,10 @@
 
 use std::panic::{self, AssertUnwindSafe};
 
-use crate::backend::gpu::{PATIENCE, gpu_out_of_memory};
+use crate::backend::gpu::gpu_out_of_memory;
 use crate::error::{Error, Result};
 
-/// Waits for one submission, or for all.
-pub(super) fn wait(device: &wgpu::Device, submission_index: Option<wgpu::SubmissionIndex>) -> Result<()> {
-    device.poll(wgpu::PollType::Wait { submission_index, timeout: Some(PATIENCE) }).map(drop).map_err(failed)
-}
+pub(super) const HELP: &str = "update the graphics driver, or use the `cpu` backend";
 
 /// Runs `work` under error scopes, which leaves the device's own handlers to whoever owns it.
 pub(super) fn guarded<T>(device: &wgpu::Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -38,6 +35,5 @@ pub(super) fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 pub(super) fn failed(cause: impl ToString) -> Error {
     let cause = cause.to_string().split_whitespace().collect::<Vec<_>>().join(" ");
-    Error::device(format!("the GPU failed or was lost: {cause}"))
-        .with_help("update the graphics driver, or use the `cpu` backend")
+    Error::device(format!("the GPU failed or was lost: {cause}")).with_help(HELP)
 }

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod guard;
+mod link;
 mod pipeline;
 mod plan;
 mod quirks;
@@ -10,26 +11,26 @@ mod turns;
 
 use super::Plan;
 use super::gpu::{Driver, device_number, values_of};
-use super::info::DeviceInfo;
+use super::info::{DeviceInfo, DeviceKind};
 use crate::error::{Error, Result};
 use crate::graph::ValueInfo;
 use crate::kernels::Recording;
 use crate::kernels::target::Target;
 pub(crate) use adapter::search;
 use guard::guarded;
+use link::Link;
 use pipeline::Pipelines;
 use plan::GpuPlan;
 use turns::Held;
 
 struct Wgpu {
     number: u64,
-    device: Held<wgpu::Device>,
-    queue: Held<wgpu::Queue>,
+    link: Held<Link>,
     pipelines: Held<Pipelines>,
 }
 
 impl Wgpu {
-    fn open(adapter: &wgpu::Adapter, info: &DeviceInfo) -> Result<Self> {
+    fn open(instance: &wgpu::Instance, adapter: &wgpu::Adapter, info: &DeviceInfo) -> Result<Self> {
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("anywarp"),
             required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
@@ -42,11 +43,19 @@ impl Wgpu {
         let (device, queue) = guard::without_panic(|| {
             turns
                 .take(|| pollster::block_on(adapter.request_device(&descriptor)))
-                .map_err(|error| Error::device(format!("cannot be opened: {error}")))
+                .map_err(|error| Error::device(format!("cannot be opened: {error}")).with_help(guard::HELP))
         })?;
-        let (device, queue, pipelines) =
-            (turns.hold(device), turns.hold(queue), turns.hold(Pipelines::default()));
-        Ok(Self { number: device_number(), device, queue, pipelines })
+        let link = Link {
+            instance: instance.clone(),
+            device,
+            queue,
+            is_software: info.kind == DeviceKind::Software,
+        };
+        Ok(Self {
+            number: device_number(),
+            link: turns.hold(link),
+            pipelines: turns.hold(Pipelines::default()),
+        })
     }
 
     /// A constant's buffer, which is made once for this device and shared by all plans.
@@ -61,17 +70,16 @@ impl Wgpu {
                 usage,
                 mapped_at_creation: false,
             };
-            let buffer = self.device.create_buffer(&descriptor);
-            self.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
+            let buffer = self.link.device.create_buffer(&descriptor);
+            self.link.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
             // Otherwise the staging copies of a whole model would pile up.
             if values.len() > 1 << 18 {
-                self.queue.submit([]);
-                guard::wait(&self.device, None)?;
+                self.link.finish(None)?;
             }
-            Ok(self.device.turns.hold(buffer))
+            Ok(self.link.turns.hold(buffer))
         };
         // Under its own guard, so that an invalid buffer is never kept.
-        let buffer = info.on_device(self.number, || guarded(&self.device, upload))?;
+        let buffer = info.on_device(self.number, || guarded(&self.link.device, upload))?;
         Ok(wgpu::Buffer::clone(&buffer))
     }
 }
@@ -82,12 +90,13 @@ impl Driver for Wgpu {
     }
 
     fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {
-        let turns = self.device.turns;
-        let plan = turns.take(|| guarded(&self.device, || GpuPlan::new(self, recording, target, poison)))?;
+        let turns = self.link.turns;
+        let plan =
+            turns.take(|| guarded(&self.link.device, || GpuPlan::new(self, recording, target, poison)))?;
         Ok(Box::new(turns.hold(plan)))
     }
 
     fn lose(&self) {
-        self.device.turns.take(|| self.device.destroy());
+        self.link.turns.take(|| self.link.device.destroy());
     }
 }

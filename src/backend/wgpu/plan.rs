@@ -1,17 +1,19 @@
 //! A recording with its buffers and bind groups, and how it is submitted.
 
+use std::iter::repeat;
 use std::num::NonZeroU64;
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use wgpu::BufferUsages as Usage;
+use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::Wgpu;
-use super::guard::{failed, guarded, wait};
+use super::guard::{failed, guarded};
+use super::link::Link;
 use super::pipeline::Pipeline;
 use super::stopwatch::Stopwatch;
 use super::turns::Held;
-use crate::backend::gpu::{Driver, PATIENCE};
+use crate::backend::gpu::Driver;
 use crate::backend::{Plan, Timing, make_room};
 use crate::error::Result;
 use crate::kernels::program::named;
@@ -22,8 +24,7 @@ use crate::kernels::{Dispatch, Recording, Slice, Step};
 const UNIFORM_WORDS: usize = 128;
 
 pub(super) struct GpuPlan {
-    device: wgpu::Device,
-    queue: wgpu::Queue,
+    link: Link,
     buffers: Vec<wgpu::Buffer>,
     /// How many of the buffers, from the first on, hold constants.
     constants: usize,
@@ -58,7 +59,7 @@ fn bytes(words: usize) -> u64 {
 impl GpuPlan {
     pub fn new(gpu: &Wgpu, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
         let buffer = |words: usize, usage: Usage| {
-            gpu.device.create_buffer(&wgpu::BufferDescriptor {
+            gpu.link.device.create_buffer(&wgpu::BufferDescriptor {
                 label: None,
                 size: bytes(words.max(4)),
                 usage,
@@ -73,8 +74,7 @@ impl GpuPlan {
             recording.constants.iter().map(|info| gpu.constant(info)).collect::<Result<Vec<_>>>()?;
         buffers.extend(recording.buffers.iter().map(|&words| buffer(words, storage)));
         let mut plan = Self {
-            device: wgpu::Device::clone(&gpu.device),
-            queue: wgpu::Queue::clone(&gpu.queue),
+            link: Link::clone(&gpu.link),
             buffers,
             constants: recording.constants.len(),
             inputs: staged(&recording.inputs, Usage::MAP_WRITE | Usage::COPY_SRC),
@@ -106,7 +106,7 @@ impl GpuPlan {
             submission.push((*layer, command));
         }
         plan.submissions.push(submission);
-        gpu.queue.write_buffer(&uniform_buffer, 0, bytemuck::cast_slice(&uniforms));
+        gpu.link.queue.write_buffer(&uniform_buffer, 0, bytemuck::cast_slice(&uniforms));
         Ok(plan)
     }
 
@@ -118,7 +118,7 @@ impl GpuPlan {
         uniform_buffer: &wgpu::Buffer,
         uniforms: &mut Vec<u32>,
     ) -> Result<Command> {
-        let pipeline = gpu.pipelines.get(&gpu.device, &dispatch.program)?;
+        let pipeline = gpu.pipelines.get(&gpu.link.device, &dispatch.program)?;
         let entry = |binding, buffer, start, words| wgpu::BindGroupEntry {
             binding,
             resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {
@@ -138,23 +138,19 @@ impl GpuPlan {
         let descriptor =
             wgpu::BindGroupDescriptor { label: None, layout: &pipeline.layout, entries: &entries };
         Ok(Command::Dispatch {
-            bindings: gpu.device.create_bind_group(&descriptor),
+            bindings: gpu.link.device.create_bind_group(&descriptor),
             pipeline,
             grid: dispatch.grid,
         })
     }
 
-    fn encoder(&self) -> wgpu::CommandEncoder {
-        self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
-    }
-
     fn upload(&self, inputs: &[&[f32]]) -> Result<wgpu::CommandEncoder> {
         if self.poison {
             for buffer in &self.buffers[self.constants..] {
-                self.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
+                self.link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
             }
         }
-        let mut encoder = self.encoder();
+        let mut encoder = self.link.encoder();
         for ((slice, staging), values) in self.inputs.iter().zip(inputs) {
             let size = bytes(values.len());
             staging
@@ -211,9 +207,10 @@ impl GpuPlan {
         let mut running = None;
         for (index, commands) in self.submissions.iter().enumerate() {
             if index > 0 {
-                let full = std::mem::replace(&mut encoder, self.encoder());
-                if let Some(earlier) = running.replace(self.send(full)?) {
-                    wait(&self.device, Some(earlier))?;
+                let full = std::mem::replace(&mut encoder, self.link.encoder());
+                self.link.send(Some(full))?;
+                if let Some(earlier) = running.replace(self.link.when_done()) {
+                    self.link.wait(&earlier)?;
                 }
             }
             self.encode(&mut encoder, commands, None);
@@ -223,16 +220,15 @@ impl GpuPlan {
 
     /// Runs each submission, or each layer's part of it, alone.
     fn time(&self, by_layer: bool) -> Result<Timing> {
-        let (stopwatch, mut timing) = (Stopwatch::new(&self.device), Timing::default());
+        let (stopwatch, mut timing) = (Stopwatch::new(&self.link.device), Timing::default());
         for commands in self.submissions.iter().flat_map(|all| all.chunk_by(|a, b| !by_layer || a.0 == b.0)) {
             let stopwatch = stopwatch.as_ref().filter(|_| commands.iter().any(is_dispatch));
-            let mut encoder = self.encoder();
+            let mut encoder = self.link.encoder();
             self.encode(&mut encoder, commands, stopwatch);
             let start = Instant::now();
-            wait(&self.device, Some(self.send(encoder)?))?;
+            self.link.finish(Some(encoder))?;
             let waited = start.elapsed();
-            let stamped =
-                stopwatch.map_or(Ok(None), |stopwatch| stopwatch.read(&self.device, &self.queue))?;
+            let stamped = stopwatch.map_or(Ok(None), |stopwatch| stopwatch.read(&self.link))?;
             // A time longer than the wait for it is from a faulty clock.
             let stamped = stamped.filter(|&stamped| stamped <= waited);
             timing.timestamps |= stamped.is_some();
@@ -241,12 +237,7 @@ impl GpuPlan {
         Ok(timing)
     }
 
-    fn send(&self, encoder: wgpu::CommandEncoder) -> Result<wgpu::SubmissionIndex> {
-        self.queue.submit([encoder.finish()]).ok_or_else(|| failed("it refused a submission"))
-    }
-
-    /// A lost device is noticed here at the latest: its dispatches report nothing, but mapping fails or the receipt
-    /// is an old one.
+    /// A lost device's dispatches report nothing, but mapping fails or the receipt is an old one.
     fn download(&self, mut encoder: wgpu::CommandEncoder, run: u32, outputs: &mut [Vec<f32>]) -> Result<()> {
         for (slice, staging) in &self.outputs {
             let (start, size) = (bytes(slice.words.start), bytes(slice.words.len()));
@@ -256,23 +247,11 @@ impl GpuPlan {
         issued.get_mapped_range_mut(..4).map_err(failed)?.copy_from_slice(&run.to_ne_bytes());
         issued.unmap();
         encoder.copy_buffer_to_buffer(issued, 0, returned, 0, 4);
-        self.send(encoder)?;
+        self.link.send(Some(encoder))?;
 
-        let (sender, mapped) = mpsc::channel();
-        for (staged, receipt, mode) in
-            [(&self.inputs, issued, wgpu::MapMode::Write), (&self.outputs, returned, wgpu::MapMode::Read)]
-        {
-            for staging in staged.iter().map(|(_, staging)| staging).chain([receipt]) {
-                let sender = sender.clone();
-                // The receiver is gone only if the run has already failed.
-                staging.map_async(mode, .., move |result| drop(sender.send(result)));
-            }
-        }
-        drop(sender);
-        wait(&self.device, None)?;
-        for _ in 0..self.inputs.len() + self.outputs.len() + self.receipt.len() {
-            mapped.recv_timeout(PATIENCE).map_err(failed)?.map_err(failed)?;
-        }
+        let writable = self.inputs.iter().map(|(_, staging)| staging).chain([issued]);
+        let readable = self.outputs.iter().map(|(_, staging)| staging).chain([returned]);
+        self.link.map(writable.zip(repeat(MapMode::Write)).chain(readable.zip(repeat(MapMode::Read))))?;
         if *returned.get_mapped_range(..4).map_err(failed)? != run.to_ne_bytes() {
             return Err(failed("it reported work as done that it never did"));
         }
@@ -293,7 +272,7 @@ impl Held<GpuPlan> {
     fn alone<T>(&self, work: impl FnOnce(u32) -> Result<T>) -> Result<T> {
         let mut runs = self.runs.lock().unwrap_or_else(PoisonError::into_inner);
         *runs = runs.wrapping_add(1);
-        self.turns.take(|| guarded(&self.device, || work(*runs)))
+        self.turns.take(|| guarded(&self.link.device, || work(*runs)))
     }
 }
 
@@ -305,10 +284,10 @@ impl Plan for Held<GpuPlan> {
     fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
         self.alone(|run| {
             let start = Instant::now();
-            wait(&self.device, Some(self.send(self.upload(inputs)?)?))?;
+            self.link.finish(Some(self.upload(inputs)?))?;
             let (there, timing) = (start.elapsed(), self.time(by_layer)?);
             let start = Instant::now();
-            self.download(self.encoder(), run, outputs)?;
+            self.download(self.link.encoder(), run, outputs)?;
             Ok(Timing { transfer: Some(there + start.elapsed()), ..timing })
         })
     }

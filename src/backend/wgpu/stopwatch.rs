@@ -1,12 +1,11 @@
 //! Times compute passes by the GPU's own clock.
 
-use std::sync::mpsc;
 use std::time::Duration;
 
 use wgpu::BufferUsages as Usage;
 
-use super::guard::{failed, wait};
-use crate::backend::gpu::PATIENCE;
+use super::guard::failed;
+use super::link::Link;
 use crate::error::Result;
 
 /// Two timestamps.
@@ -47,19 +46,16 @@ impl Stopwatch {
     }
 
     /// The time between the marks of passes that have finished. `None` if the clock did not advance.
-    pub fn read(&self, device: &wgpu::Device, queue: &wgpu::Queue) -> Result<Option<Duration>> {
-        let mut encoder = device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default());
+    pub fn read(&self, link: &Link) -> Result<Option<Duration>> {
+        let mut encoder = link.encoder();
         encoder.resolve_query_set(&self.queries, 0..2, &self.resolved, 0);
         encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, BYTES);
-        queue.submit([encoder.finish()]);
-        let (sender, mapped) = mpsc::channel();
-        self.readable.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
-        wait(device, None)?;
-        mapped.recv_timeout(PATIENCE).map_err(failed)?.map_err(failed)?;
+        link.send(Some(encoder))?;
+        link.map([(&self.readable, wgpu::MapMode::Read)])?;
         let [start, end]: [u64; 2] =
             bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..).map_err(failed)?);
         self.readable.unmap();
-        let nanoseconds = end.saturating_sub(start) as f64 * f64::from(queue.get_timestamp_period());
+        let nanoseconds = end.saturating_sub(start) as f64 * f64::from(link.queue.get_timestamp_period());
         Ok((nanoseconds >= 1.0).then(|| Duration::from_nanos(nanoseconds as u64)))
     }
 }

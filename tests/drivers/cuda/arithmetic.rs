@@ -83,7 +83,7 @@ pub fn compute(opcode: &str, operands: &[usize]) -> Option<Compute> {
         };
     }
     Some(match opcode {
-        "mov.u32" | "mov.b32" | "mov.f32" => each!(|a: u32| a),
+        "mov.u32" | "mov.f32" => each!(|a: u32| a),
         "mov.pred" => each!(|a: bool| a),
         "mov.u64" | "cvta.to.global.u64" => each!(|a: u64| a),
         "selp.b32" | "selp.u32" | "selp.f32" => each!(|a: u32, b: u32, c: bool| if c { a } else { b }),
@@ -95,6 +95,9 @@ pub fn compute(opcode: &str, operands: &[usize]) -> Option<Compute> {
 
         "add.s32" => each!(|a: i32, b: i32| a.wrapping_add(b)),
         "add.s64" => each!(|a: u64, b: u64| a.wrapping_add(b)),
+        "xor.b64" => each!(|a: u64, b: u64| a ^ b),
+        "shl.b64" => each!(|a: u64, b: u32| a.unbounded_shl(b)),
+        "cvt.u64.u32" => each!(|a: u32| u64::from(a)),
         "sub.s32" => each!(|a: i32, b: i32| a.wrapping_sub(b)),
         "mul.lo.s32" => each!(|a: i32, b: i32| a.wrapping_mul(b)),
         "mad.lo.s32" => each!(|a: i32, b: i32, c: i32| a.wrapping_mul(b).wrapping_add(c)),
@@ -141,6 +144,7 @@ pub fn compute(opcode: &str, operands: &[usize]) -> Option<Compute> {
         "cvt.rzi.u32.f32" => each!(|a: f32| a as u32),
         "cvt.rzi.s32.f32" => each!(|a: f32| a as i32),
 
+        "setp.eq.b32" => each!(|a: u32, b: u32| a == b),
         "setp.ne.s32" => each!(|a: i32, b: i32| a != b),
         "setp.neu.f32" => each!(|a: f32, b: f32| a != b),
         _ => match opcode.strip_prefix("setp.")?.split_once('.')? {

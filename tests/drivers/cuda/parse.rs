@@ -176,7 +176,8 @@ impl<'a> Parser<'a> {
             ["bra"] | ["bra", "uni"] => {
                 Action::Branch(*self.labels.get(operands).ok_or("there is no such label")?)
             }
-            [verb @ ("ld" | "st"), space, ref shape @ ..] => {
+            [verb @ ("ld" | "st"), "volatile", space, ref shape @ ..]
+            | [verb @ ("ld" | "st"), space, ref shape @ ..] => {
                 Action::Access(self.access(verb == "st", space, shape, operands)?)
             }
             _ => Action::Compute(
@@ -192,6 +193,7 @@ impl<'a> Parser<'a> {
         let (base, offset) = split(address, "+").unwrap_or((address, "0"));
         let mut rows = self.list(if writes { after } else { before })?;
         match (shape, rows.len()) {
+            (["nc", "u32"], 1) if !writes => {}
             (["u64"], 1) => rows.push(rows[0] + 1),
             (["u32" | "f32"], 1) | (["v2", "u32" | "f32"], 2) | (["v4", "u32" | "f32"], 4) => {}
             _ => return Err("the type or the operands are not understood".into()),

@@ -8,10 +8,11 @@ use super::code::{Line, Scalar};
 use super::{Frame, Translator, Value, refuse_variant};
 use crate::error::Result;
 
-/// The lines that unrolling may make of a loop. A GEMM's stage fits, and a loop over its epilogue does not.
-const UNROLLED_LINES: usize = 1500;
-/// The same for a loop that indexes registers, where an index that is not known costs a selection an element.
-const UNROLLED_LINES_OF_A_TILE: usize = 100_000;
+/// The turns and the lines up to which a loop is unrolled. A GEMM's stage fits. Beyond them, the driver would start
+/// more loads at once than it has registers for.
+const SHORT: [usize; 2] = [8, 1500];
+/// The same for a loop that walks through registers, where an index that is not known costs a selection an element.
+const TILE: [usize; 2] = [1024, 100_000];
 
 /// A jump whose label is still to come.
 pub(super) struct Edge {
@@ -133,14 +134,21 @@ impl Translator<'_> {
 
     /// Writes turn after turn. False if it is not known when they end, or if they grow too long.
     fn unroll(&mut self, each: &Loop<'_>) -> Result<bool> {
-        let (start, indexings) = (self.code.lines.len(), self.indexings);
-        let mut turns = 0;
+        let (start, mut turns, mut walks) = (self.code.lines.len(), 0, false);
+        let mut indices = 0..0;
         while self.reachable {
-            let allowed = if self.indexings > indexings { UNROLLED_LINES_OF_A_TILE } else { UNROLLED_LINES };
-            if !self.frame.breaks.is_empty() || self.code.lines.len() - start + turns > allowed {
+            // It takes two turns to see whether indices change, and one more than all to find the end.
+            let [most_turns, most_lines] = if walks || turns < 2 { TILE } else { SHORT };
+            if !self.frame.breaks.is_empty()
+                || turns > most_turns
+                || self.code.lines.len() - start > most_lines
+            {
                 return Ok(false);
             }
+            let first = self.indices.len();
             self.turn(each)?;
+            let before = mem::replace(&mut indices, first..self.indices.len());
+            walks |= turns > 0 && self.indices[before] != self.indices[indices.clone()];
             turns += 1;
         }
         Ok(true)

@@ -70,8 +70,9 @@ impl<'a> Translator<'a> {
             },
             Expression::Access { base, index } => {
                 let (container, index) = (self.value(base)?, self.data(index)?[0]);
-                self.indexings +=
-                    usize::from(matches!(container, Value::Data(_) | Value::Pointer(Pointer::Variable(_))));
+                if matches!(container, Value::Data(_) | Value::Pointer(Pointer::Variable(_))) {
+                    self.indices.push(index.bits());
+                }
                 self.index(&container, &self.container(base), index)
             }
             ref other => self.calculate(other, self.type_of(handle)).map(Value::Data),

@@ -142,8 +142,8 @@ struct Translator<'a> {
     variables: Vec<Scalar>,
     /// False after a jump, until the next label.
     reachable: bool,
-    /// Counts the times that an expression indexed something held in registers.
-    indexings: usize,
+    /// Each index so far into something that is held in registers, if it was known.
+    indices: Vec<Option<u32>>,
 }
 
 /// What the global variables take.
@@ -156,8 +156,8 @@ struct Resources {
 
 impl<'a> Translator<'a> {
     fn new(module: &'a Module, info: &'a ModuleInfo, frame: Frame<'a>) -> Self {
-        let (code, globals, variables) = Default::default();
-        Self { module, info, code, frame, globals, variables, reachable: true, indexings: 0 }
+        let (code, globals, variables, indices) = Default::default();
+        Self { module, info, code, frame, globals, variables, reachable: true, indices }
     }
 
     fn kernel(mut self, name: &str, threads: u32) -> Result<Kernel> {
