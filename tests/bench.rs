@@ -1,12 +1,10 @@
 //! `anywarp bench`, its files, and `anywarp flow --profile`. Nothing here depends on how long anything takes.
 #![cfg(feature = "cli")]
 
-#[path = "support/scratch.rs"]
-mod scratch;
 mod support;
 
-use scratch::{SIZE, Scratch};
 use serde_json::{Value, json};
+use support::scratch::{SIZE, Scratch};
 use support::weights::{entries, write};
 use support::{SUBJECTS, in_repository};
 

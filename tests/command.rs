@@ -54,6 +54,7 @@ impl Folder {
         for variable in ["VK_ICD_FILENAMES", "VK_DRIVER_FILES", "__EGL_VENDOR_LIBRARY_FILENAMES"] {
             command.env(variable, self.path("no driver.json"));
         }
+        command.env("CUDA_VISIBLE_DEVICES", "");
         let output = command.args(line.split(' ').map(|word| word.replace('+', " "))).output().unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }

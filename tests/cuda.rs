@@ -1,12 +1,7 @@
 //! The CUDA backend as a user meets it, on the stand-in driver. `.ci/run` runs the other tests on it too.
 #![cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]
 
-mod support {
-    pub mod drivers;
-    pub mod machine;
-    pub mod scratch;
-    pub mod weights;
-}
+mod support;
 
 use std::collections::BTreeSet;
 

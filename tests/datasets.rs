@@ -1,12 +1,11 @@
 //! `anywarp eval` on the benchmarks' folder layouts.
 #![cfg(feature = "cli")]
 
-#[path = "support/scratch.rs"]
-mod scratch;
+mod support;
 
 use anywarp::FlowField;
-use scratch::{SIZE, Scratch, frame, uniform};
 use serde_json::Value;
+use support::scratch::{SIZE, Scratch, frame, uniform};
 
 /// Writes a pair that does not move, so that the error is the true motion.
 fn still(scratch: &Scratch, frames: [String; 2], truth: String, flow: &FlowField) {

@@ -1,11 +1,7 @@
 //! `anywarp doctor`, on machines and on compiled extensions. `tests/compilers/fatbins.py` tries real ones.
 #![cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]
 
-mod support {
-    pub mod drivers;
-    pub mod machine;
-    pub mod scratch;
-}
+mod support;
 
 use serde_json::{Value, json};
 use support::machine::{Machine, cuda, vulkan};
@@ -40,7 +36,7 @@ fn a_machine_is_explained() {
         assert_eq!(backend(&machine.json(&scratch, "doctor"), "cuda")["usable"], false);
     }
 
-    let settings = Machine { variable: Some(("ANYWARP_BACKEND", "gl")), ..cuda("") };
+    let settings = Machine { variables: &[("ANYWARP_BACKEND", "gl")], ..cuda("") };
     let ran = settings.run(&scratch, "doctor");
     assert!(
         ran.out.contains("ANYWARP_BACKEND=gl") && ran.out.contains("your settings pick nothing: no gl"),

@@ -1,13 +1,10 @@
 //! Broken drivers and cards. `auto` finishes the job elsewhere with one warning, and a named backend fails with the reason.
 #![cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]
 
-mod support {
-    pub mod drivers;
-    pub mod machine;
-    pub mod scratch;
-}
+mod support;
 
 use support::machine::{Machine, cuda, difference, folder, vulkan};
+use support::say;
 use support::scratch::Scratch;
 
 const PAIR: &str = "flow frames/0.png frames/2.png";
@@ -69,13 +66,15 @@ fn survives_in_a_sequence(machine: Machine, backend: &str, reason: &str) {
 
 #[test]
 fn no_libcuda() {
-    let (scratch, bare) = (folder(), Machine::default());
+    let (scratch, bare) =
+        (folder(), Machine { variables: &[("CUDA_VISIBLE_DEVICES", "0")], ..Machine::default() });
     let report = bare.json(&scratch, "doctor");
     let cuda = report["backends"].as_array().unwrap().iter().find(|api| api["backend"] == "cuda").unwrap();
     if !cuda["problems"][0]["help"].as_str().is_some_and(|help| help.starts_with("if this machine has")) {
-        return eprintln!("NOT TESTED: a machine without libcuda, as this one has an NVIDIA card or driver");
+        return say("NOT TESTED: a machine without libcuda, as this one has an NVIDIA card or driver");
     }
-    let container = Machine { variable: Some(("NVIDIA_VISIBLE_DEVICES", "all")), ..bare };
+    let container =
+        Machine { variables: &[("CUDA_VISIBLE_DEVICES", "0"), ("NVIDIA_VISIBLE_DEVICES", "all")], ..bare };
     survives(container, "cuda", "libcuda.so.1, was not found", "cpu");
 
     // Where nothing points to an NVIDIA card, there is nothing to warn of.
@@ -96,6 +95,13 @@ fn a_cuda_driver_that_cannot_start() {
     ] {
         survives(cuda(settings), "cuda", reason, "cpu");
     }
+}
+
+#[test]
+fn cards_that_are_hidden_on_purpose_draw_no_warning() {
+    let (scratch, hidden) = (folder(), Machine { variables: &[("CUDA_VISIBLE_DEVICES", "")], ..cuda("") });
+    assert_eq!(hidden.json(&scratch, &format!("{PAIR} -o out.flo"))["backend"], "cpu");
+    assert_fails(hidden, &scratch, &format!("{PAIR} -o out.flo --backend cuda"), "CUDA_VISIBLE_DEVICES");
 }
 
 #[test]
@@ -144,8 +150,16 @@ fn the_next_card_takes_over() {
 
 #[test]
 #[ignore = "slow: it waits for the timeout, twice"]
-fn full_size_wait_for_a_card_that_hangs() {
+fn full_size_wait_for_a_cuda_card_that_hangs() {
     survives(cuda("launch=hangs,after=1"), "cuda", "stopped answering", "cpu");
+}
+
+#[test]
+#[ignore = "slow: it waits for the timeout, twice"]
+fn full_size_wait_for_a_vulkan_card_that_hangs() {
+    if let Some(machine) = vulkan("hangs,1") {
+        survives(machine, "vulkan", "stopped answering", "cpu");
+    }
 }
 
 #[test]

@@ -1,13 +1,12 @@
 //! `anywarp flow` on a folder of frames.
 #![cfg(feature = "cli")]
 
-#[path = "support/scratch.rs"]
-mod scratch;
+mod support;
 
 use std::fs;
 
 use anywarp::Frame;
-use scratch::{SIZE, Scratch, frame};
+use support::scratch::{SIZE, Scratch, frame};
 
 #[test]
 fn frames_go_in_natural_order_and_strays_are_ignored() {

@@ -1,17 +1,15 @@
 //! Tuning and its cache. Which variant wins is never asserted, since that depends on time.
 #![cfg(feature = "cli")]
 
-#[path = "support/scratch.rs"]
-mod scratch;
 mod support;
 
 use std::process::Stdio;
 
 use anywarp::internals::auto_with;
 use anywarp::{Backend, Device, DeviceOptions, FlowEstimator, FlowModel, FlowOptions};
-use scratch::{SIZE, Scratch, frame};
 use serde_json::{Value, json};
 use support::adapters;
+use support::scratch::{SIZE, Scratch, frame};
 use support::weights::{entries, write};
 
 const MODEL: &str = "--weights raft.safetensors --iterations 1";

@@ -1,15 +1,13 @@
 //! `anywarp flow` from and to video. These need `ffmpeg`.
 #![cfg(feature = "cli")]
 
-#[path = "support/scratch.rs"]
-mod scratch;
 mod support;
 
 use std::fs;
 use std::process::Command;
 
 use anywarp::Frame;
-use scratch::{SIZE, Scratch};
+use support::scratch::{SIZE, Scratch};
 
 /// The pairs move by 1, 2, 3 and 4 pixels.
 const SHIFTS: [f32; 5] = [0.0, 1.0, 3.0, 6.0, 10.0];

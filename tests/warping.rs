@@ -1,12 +1,10 @@
 //! Warping, occlusion and confidence, in the library and the command.
 #![cfg(feature = "cli")]
 
-#[path = "support/scratch.rs"]
-mod scratch;
 mod support;
 
 use anywarp::{Device, FlowEstimator, FlowField, Frame};
-use scratch::{SIZE, Scratch, frame, uniform};
+use support::scratch::{SIZE, Scratch, frame, uniform};
 
 fn row(xs: &[f32]) -> FlowField {
     FlowField::new(xs.len(), 1, xs.iter().flat_map(|&x| [x, 0.0]).collect()).unwrap()

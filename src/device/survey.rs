@@ -56,19 +56,18 @@ pub(crate) fn search(api: Backend) -> Search {
     }
 }
 
-/// The devices that `backend` admits, in order of preference, and why there are no more.
-fn find(backend: Backend) -> (Vec<Found>, Vec<Error>) {
+/// What all the APIs that `backend` admits find, with the CPU if it admits that, in order of preference.
+fn find(backend: Backend) -> (Vec<Found>, Search) {
     let mut found: Vec<Found> = backend.admits(Backend::Cpu).then(Found::cpu).into_iter().collect();
-    let (mut faults, mut absences) = (Vec::new(), Vec::new());
+    let mut reasons = Search::default();
     for api in APIS.into_iter().filter(|&api| backend.admits(api)) {
-        let search = search(api);
-        found.extend(search.adapters.into_iter().map(Found::from));
-        faults.extend(search.faults);
-        absences.extend(search.absences);
+        let Search { adapters, faults, absences } = search(api);
+        found.extend(adapters.into_iter().map(Found::from));
+        reasons.faults.extend(faults);
+        reasons.absences.extend(absences);
     }
     found.sort_by_key(|found| found.info.kind.rank());
-    faults.extend(absences);
-    (found, faults)
+    (found, reasons)
 }
 
 /// Every device, in the order that indices count.
@@ -140,7 +139,10 @@ pub(crate) fn matching(options: &DeviceOptions) -> Result<Vec<Found>> {
     let backend = options.backend;
     let admitted = || match find(backend) {
         (found, reasons) if found.is_empty() => Err(missing(backend, reasons)),
-        (found, _) => Ok(found),
+        (found, reasons) => {
+            reasons.faults.iter().for_each(|fault| log::warn!("{}", fault.cause()));
+            Ok(found)
+        }
     };
     let Some(wanted) = options.device.as_deref().map(str::trim) else { return admitted() };
     let everything = all();
@@ -172,8 +174,8 @@ pub(crate) fn matching(options: &DeviceOptions) -> Result<Vec<Found>> {
     Ok(fitting)
 }
 
-fn missing(backend: Backend, reasons: Vec<Error>) -> Error {
-    reasons.into_iter().next().filter(|_| backend != Backend::Wgpu).unwrap_or_else(|| {
+fn missing(backend: Backend, Search { faults, absences, .. }: Search) -> Error {
+    faults.into_iter().chain(absences).next().filter(|_| backend != Backend::Wgpu).unwrap_or_else(|| {
         Error::device(format!("no {backend} device with compute shaders was found"))
             .with_help("install the graphics driver, or use `auto`, which falls back to the CPU")
     })

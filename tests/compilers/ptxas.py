@@ -50,7 +50,9 @@ def main() -> None:
             jobs = [pool.submit(assemble, ptxas, architecture, Path(folder, e["file"]), e["default"]) for e in index]
         usages = [job.result() for job in jobs]
         most = max((usage for usage in usages if usage.default), key=lambda usage: usage.registers)
-        print(f"{architecture}: {len(usages)} kernels; of the defaults, {most.file} has the most registers, {most.registers}")
+        print(
+            f"{architecture}: {len(usages)} kernels; of the defaults, {most.file} has the most registers, {most.registers}"
+        )
         for usage in usages:
             if usage.stack or usage.spills:
                 verdict = "FAILED" if usage.default else "not a default"

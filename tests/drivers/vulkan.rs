@@ -8,6 +8,7 @@
 //! | `lost-in-submit` | submitting reports the device lost |
 //! | `lost-in-wait` | the work is dropped, and waiting for it reports the device lost |
 //! | `lost-in-silence` | the work is dropped, and everything reports success, which Vulkan allows |
+//! | `hangs` | the work never ends |
 //! | `out-of-memory` | no more memory can be allocated |
 //! | `wrong` | shaders add where they should multiply |
 #![expect(clippy::missing_safety_doc, reason = "the contracts are Vulkan's")]
@@ -73,10 +74,10 @@ fn disguise(properties: &mut vk::PhysicalDeviceProperties) {
 
 fn unless_lost(wait: impl FnOnce() -> vk::Result) -> vk::Result {
     let result = wait();
-    if matches!(&*fault(submitted()), "lost-in-wait" | "lost-in-submit") {
-        vk::Result::ERROR_DEVICE_LOST
-    } else {
-        result
+    match &*fault(submitted()) {
+        "lost-in-wait" | "lost-in-submit" => vk::Result::ERROR_DEVICE_LOST,
+        "hangs" => panic!("this would wait for ever"),
+        _ => result,
     }
 }
 
@@ -115,7 +116,15 @@ replace! {
     }
 
     fn vkGetSemaphoreCounterValue(device: vk::Device, semaphore: vk::Semaphore, value: *mut u64) -> vk::Result {
+        if fault(submitted()) == "hangs" {
+            *value = 0;
+            return vk::Result::SUCCESS;
+        }
         unless_lost(|| real(device, semaphore, value))
+    }
+
+    fn vkQueueWaitIdle(queue: vk::Queue) -> vk::Result {
+        unless_lost(|| real(queue))
     }
 
     fn vkAllocateMemory(

@@ -1,5 +1,4 @@
 //! The drivers in `tests/drivers`, built and put where the system's loaders find them.
-#![allow(dead_code, reason = "each test program uses a part")]
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -39,7 +38,7 @@ pub fn without_drivers(command: &mut Command) -> &mut Command {
     for variable in ["ANYWARP_BACKEND", "ANYWARP_DEVICE", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES"] {
         command.env_remove(variable);
     }
-    command
+    command.env("CUDA_VISIBLE_DEVICES", "")
 }
 
 /// Installs the stand-in in `folder`, with settings from `tests/drivers/cuda/settings.rs`. A first `lacks=SYMBOL` is
@@ -54,6 +53,7 @@ pub fn with_cuda<'a>(command: &'a mut Command, folder: &Path, settings: &str) ->
     fs::create_dir_all(folder).unwrap();
     // This name is tried first, so it hides a real driver too.
     fs::write(folder.join("libcuda.so"), library).unwrap();
+    command.env_remove("CUDA_VISIBLE_DEVICES");
     command.env("LD_LIBRARY_PATH", folder).env("STAND_IN_CUDA", if lacking.is_some() { "" } else { settings })
 }
 

@@ -1,7 +1,5 @@
 //! The `anywarp` command on machines whose drivers are the tests' own.
-#![allow(dead_code, reason = "each test program uses a part")]
 
-use std::io::Write;
 use std::process::Command;
 
 use anywarp::FlowField;
@@ -15,7 +13,7 @@ use super::scratch::Scratch;
 pub struct Machine {
     pub cuda: Option<&'static str>,
     pub vulkan: Option<&'static str>,
-    pub variable: Option<(&'static str, &'static str)>,
+    pub variables: &'static [(&'static str, &'static str)],
 }
 
 #[derive(Debug)]
@@ -36,11 +34,7 @@ pub fn vulkan(fault: &'static str) -> Option<Machine> {
             !std::env::var("ANYWARP_EXPECT").unwrap_or_default().contains("vulkan"),
             "lavapipe is missing"
         );
-        writeln!(
-            std::io::stderr(),
-            "NOT TESTED: a Vulkan card with the fault {fault:?}, which needs lavapipe"
-        )
-        .unwrap();
+        super::say(&format!("NOT TESTED: a Vulkan card with the fault {fault:?}, which needs lavapipe"));
         return None;
     }
     Some(Machine { vulkan: Some(fault), ..Machine::default() })
@@ -62,13 +56,14 @@ pub fn difference(scratch: &Scratch, names: [&str; 2]) -> f32 {
 impl Machine {
     pub fn command(self, scratch: &Scratch, line: &str) -> Command {
         let mut command = scratch.command(line);
-        without_drivers(&mut command).envs(self.variable);
+        without_drivers(&mut command);
         if let Some(settings) = self.cuda {
             with_cuda(&mut command, &scratch.path("drivers"), settings);
         }
         if let Some(fault) = self.vulkan {
             with_vulkan(&mut command, &scratch.path("drivers"), fault);
         }
+        command.envs(self.variables.iter().copied());
         command
     }
 

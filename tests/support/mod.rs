@@ -1,6 +1,12 @@
 //! What the tests share: the devices under test, and the data that is not in the repository.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+#[cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]
+pub mod drivers;
+#[cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]
+pub mod machine;
+#[cfg(feature = "cli")]
+pub mod scratch;
 pub mod weights;
 
 use std::io::Write;

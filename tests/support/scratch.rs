@@ -1,5 +1,4 @@
 //! A folder of small generated frames, and the `anywarp` command run in it.
-#![allow(dead_code, reason = "each test program uses a part")]
 
 use std::fs;
 use std::path::PathBuf;

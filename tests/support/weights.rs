@@ -1,5 +1,4 @@
 //! Checkpoints with generated weights.
-#![allow(dead_code, reason = "each test program uses a part")]
 
 use std::fs::File;
 use std::io::{BufWriter, Write};

@@ -19,6 +19,9 @@ pub(crate) fn search() -> Search {
     if cfg!(any(target_vendor = "apple", not(target_pointer_width = "64"))) {
         return Search::absent("this system has no cuda backend", "use `auto`");
     }
+    if std::env::var_os("CUDA_VISIBLE_DEVICES").is_some_and(|cards| cards.is_empty() || cards == "-1") {
+        return Search::absent("CUDA_VISIBLE_DEVICES hides all NVIDIA cards", "unset it");
+    }
     let Some(api) = Api::get() else { return without_driver() };
     let cards = api.and_then(|api| {
         let mut count = 0;

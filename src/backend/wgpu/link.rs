@@ -10,7 +10,7 @@ use super::guard::failed;
 use crate::backend::gpu::{PATIENCE, patiently};
 use crate::error::Result;
 
-/// How often a wait asks whether the device is lost, since nothing would then arrive.
+/// When a wait first asks whether the device is lost, since nothing would then arrive. It asks ever more rarely.
 const PROBE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
@@ -62,7 +62,7 @@ impl Link {
 
     /// For a message from one of wgpu's callbacks.
     pub fn wait<T>(&self, messages: &Receiver<T>) -> Result<T> {
-        let mut probed = Instant::now();
+        let (start, mut probe) = (Instant::now(), PROBE);
         let look = || match messages.try_recv() {
             Err(TryRecvError::Disconnected) => Err(failed("the driver dropped its work")),
             message => Ok(message.ok()),
@@ -75,14 +75,18 @@ impl Link {
                 self.device
                     .poll(wgpu::PollType::Wait { submission_index: None, timeout: Some(PATIENCE) })
                     .map_err(failed)?;
-            } else if probed.elapsed() < PROBE {
+            } else if start.elapsed() < probe {
                 self.instance.poll_all(false);
             } else {
-                probed = Instant::now();
+                probe *= 2;
                 self.send(None)?;
             }
             look()
         });
-        message?.ok_or_else(|| failed("it has stopped answering"))
+        message?.ok_or_else(|| {
+            // Dropping the queue would wait for it, without a timeout.
+            std::mem::forget(self.clone());
+            failed("it has stopped answering")
+        })
     }
 }

@@ -185,7 +185,9 @@ def main():
     shipped = set().union(*(opcodes(path.read_text()) for path in folder.glob("*.ptx")))
     assert shipped, f"{folder} has no PTX"
     assert shipped <= opcodes(ptx), f"NVRTC's PTX has no {sorted(shipped - opcodes(ptx))}"
-    print(f"the stand-in runs NVRTC's PTX, with all {len(shipped)} instructions of ours, and finds {len(MISTAKES)} mistakes")
+    print(
+        f"the stand-in runs NVRTC's PTX, with all {len(shipped)} instructions of ours, and finds {len(MISTAKES)} mistakes"
+    )
 
 
 main()

@@ -41,7 +41,9 @@ class Card:
         if status := getattr(self.driver, name)(*arguments):
             raise DriverError(f"{name} gave {status}")
 
-    def run(self, kernel: str, grid: tuple[int, int], threads: int, source: list[int], words: int, *scalars: int) -> list[int]:
+    def run(
+        self, kernel: str, grid: tuple[int, int], threads: int, source: list[int], words: int, *scalars: int
+    ) -> list[int]:
         """Launches `kernel(source, result, scalars...)`, and gives the result's words."""
         function, buffers = c_void_p(), [c_uint64(), c_uint64()]
         self.call("cuModuleGetFunction", byref(function), self.module, kernel.encode())
