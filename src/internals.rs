@@ -56,3 +56,8 @@ pub fn auto_with(subject: &Subject, options: &DeviceOptions) -> Result<Option<(D
 pub fn cards() -> Vec<Vec<DeviceInfo>> {
     survey::all().into_iter().map(|card| card.into_iter().map(|found| found.info).collect()).collect()
 }
+
+/// The device that `options` try first, with no self-check and no fallback: what is to be verified.
+pub fn first_choice(options: &DeviceOptions) -> Result<Device> {
+    Ladder::first_choice(options).map(Device::on)
+}

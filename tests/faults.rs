@@ -98,6 +98,23 @@ fn a_cuda_driver_that_cannot_start() {
 }
 
 #[test]
+fn the_drivers_own_library_is_loaded_and_its_failure_is_told() {
+    let scratch = folder();
+    let mut command = cuda("").command(&scratch, &format!("{PAIR} -o out.flo --backend cuda"));
+    // As the toolkit's stub would, this loads and is no driver.
+    let mut stub = scratch.read("drivers/libcuda.so.1");
+    let name = stub.windows(7).position(|bytes| bytes == b"cuInit\0").unwrap();
+    stub[name] = b'_';
+    scratch.write("drivers/libcuda.so", stub);
+    assert!(command.output().unwrap().status.success());
+
+    std::fs::remove_file(scratch.path("drivers/libcuda.so")).unwrap();
+    scratch.write("drivers/libcuda.so.1", "");
+    let said = String::from_utf8(command.output().unwrap().stderr).unwrap();
+    assert!(said.contains("cannot be loaded") && said.contains("drivers/libcuda.so.1"), "{said}");
+}
+
+#[test]
 fn cards_that_are_hidden_on_purpose_draw_no_warning() {
     let (scratch, hidden) = (folder(), Machine { variables: &[("CUDA_VISIBLE_DEVICES", "")], ..cuda("") });
     assert_eq!(hidden.json(&scratch, &format!("{PAIR} -o out.flo"))["backend"], "cpu");
@@ -202,12 +219,7 @@ fn wrong_numbers() {
 
 #[test]
 fn nan_from_a_kernel_that_the_self_check_does_not_run() {
-    let (scratch, machine) = (folder(), cuda("nan=resize"));
-    let line = format!("{PAIR} --scale 0.75");
-    scratch.json(&format!("{line} -o right.flo"));
-    assert_one_warning(machine, &scratch, &format!("{line} -o auto.flo"), "NaN", "cpu");
-    assert!(difference(&scratch, ["auto.flo", "right.flo"]) < CLOSE);
-    assert_fails(machine, &scratch, &format!("{line} -o named.flo --backend cuda"), "NaN");
+    survives(cuda("nan=flow_choose"), "cuda", "NaN", "cpu");
 }
 
 #[test]
@@ -215,7 +227,8 @@ fn verify_names_the_first_layer_that_differs() {
     let (scratch, line) = (folder(), format!("{PAIR} -o out.flo --verify"));
     for (fault, layer) in [
         ("wrong=flow_relax", "flow_relax"),
-        ("wrong=flow_median", "flow_median"),
+        ("nan=flow_median", "flow_median"),
+        ("wrong=correlation", "correlation"),
         ("wrong=flow_", "flow_features"),
     ] {
         assert_fails(cuda(fault), &scratch, &line, layer);

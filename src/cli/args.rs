@@ -71,7 +71,7 @@ pub struct Flow {
     /// Run the pair once more, and print the time of each layer
     #[arg(long, requires = "second")]
     pub profile: bool,
-    /// Also run each layer beside the CPU, and fail with the first that differs
+    /// First run each layer beside the CPU, and fail with the first that differs
     #[arg(long, requires = "second")]
     pub verify: bool,
     #[command(flatten)]

@@ -10,7 +10,7 @@ use crate::terminal::{print, progress, table};
 pub fn run(args: &Eval, json: bool) -> Outcome {
     let options = args.compute.options();
     let dataset = Dataset::open(&args.estimate)?;
-    let model = args.model.load(&options)?;
+    let model = args.model.load(|| anywarp::Device::open(&options))?;
     let bar = progress(dataset.name, dataset.pairs(), "pairs");
     let Score { device, scenes, passes, total } =
         dataset.evaluate(|width, height| model.estimator(width, height), move || bar.inc(1))?;

@@ -126,7 +126,7 @@ fn coverage(
     match verdict {
         Verdict::MachineCode => format!("{card}: covered, by machine code"),
         Verdict::Ptx => format!(
-            "{card}: covered, by PTX, which a driver with CUDA {driver} or later compiles at the first start"
+            "{card}: covered, by PTX, which the driver compiles at the first start (it needs CUDA {driver} or later)"
         ),
         Verdict::DriverTooOld => format!(
             "{card}: NOT covered: there is only PTX for it, which this driver is too old to compile\n  \

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Instant;
 
 use anywarp::internals::{
-    Difference, Layer, Product, Profile, Request, Sequence, SequenceOptions, Verification, figure, open_pair,
-    profile, verify,
+    Difference, Layer, Product, Profile, Request, Sequence, SequenceOptions, Verification, figure,
+    first_choice, open_pair, profile, verify,
 };
-use anywarp::{DeviceInfo, DeviceOptions, FlowEstimator};
+use anywarp::{Device, DeviceInfo, DeviceOptions, FlowEstimator};
 use serde_json::{Value, json};
 
 use crate::args::Flow;
@@ -24,18 +24,21 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
     let (width, height) = (frames[0].width(), frames[0].height());
 
     let ((model, estimator), setup_ms) = timed(|| set_up(args, &options, width, height))?;
-    let (products, run_ms) = timed(|| request.compute(&model.device, &estimator, frames.each_ref()))?;
-    let (name, device) = (model.model.name(), estimator.device());
     let verification =
         args.verify.then(|| verify(&estimator, request.directed(frames.each_ref()))).transpose()?;
+    let verdict = verification.as_ref().map(|found| judge(found, &estimator.device())).transpose();
+    if json && verdict.is_err() {
+        let device = estimator.device();
+        print(json!({ "backend": device.backend.name(), "device": device.name, "verify": verification }))?;
+    }
+    let verdict = verdict?;
+    let (products, run_ms) = timed(|| request.compute(&model.device, &estimator, frames.each_ref()))?;
+    let (name, device) = (model.model.name(), estimator.device());
     let layers =
         args.profile.then(|| profile(&estimator, request.directed(frames.each_ref()))).transpose()?;
     // Encoding needs memory too.
     drop((estimator, model, frames));
-    let verdict = verification.as_ref().map(|verification| judge(verification, &device)).transpose();
-    if verdict.is_ok() {
-        outputs.write_products(&products, args.max_flow)?;
-    }
+    outputs.write_products(&products, args.max_flow)?;
 
     if json {
         let mut report = report(&name, &device, width, height, setup_ms, run_ms);
@@ -45,10 +48,9 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
         if let Some(verification) = verification {
             report["verify"] = json!(verification);
         }
-        print(report)?;
-        return Ok(verdict.map(drop)?);
+        return print(report);
     }
-    verdict?.map_or(Ok(()), print)?;
+    verdict.map_or(Ok(()), print)?;
     layers.map_or(Ok(()), |layers| print(describe(&layers)))?;
     print(format_args!(
         "{width}x{height} by {name} on {device}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up"
@@ -150,7 +152,8 @@ fn set_up(
     width: usize,
     height: usize,
 ) -> anywarp::Result<(Loaded, FlowEstimator)> {
-    let model = args.model.load(options)?;
+    let model =
+        args.model.load(|| if args.verify { first_choice(options) } else { Device::open(options) })?;
     let estimator = model.estimator(width, height)?;
     Ok((model, estimator))
 }

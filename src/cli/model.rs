@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use anywarp::internals::Workload;
-use anywarp::{Device, DeviceOptions, FlowEstimator, FlowModel, FlowOptions, Result};
+use anywarp::{Device, FlowEstimator, FlowModel, FlowOptions, Result};
 use clap::Args;
 
 /// The flags that choose an estimator.
@@ -45,9 +45,9 @@ impl Model {
         Ok((model, options))
     }
 
-    pub fn load(&self, device: &DeviceOptions) -> Result<Loaded> {
+    pub fn load(&self, device: impl FnOnce() -> Result<Device>) -> Result<Loaded> {
         let (model, options) = self.open()?;
-        Ok(Loaded { device: Device::open(device)?, model, options })
+        Ok(Loaded { device: device()?, model, options })
     }
 
     /// The model on generated frames of this width and height.

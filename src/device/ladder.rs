@@ -57,6 +57,16 @@ impl Ladder {
         Ok(Self::of(floor, std::iter::empty(), options))
     }
 
+    /// The first choice of `options` alone, and unchecked.
+    pub fn first_choice(options: &DeviceOptions) -> Result<Self> {
+        let found = match options.is_automatic() {
+            true => survey::gpus().next().unwrap_or_else(survey::Found::cpu),
+            false => survey::matching(options)?.swap_remove(0),
+        };
+        let engine = found.open(options).map_err(|error| error.within(&found.info))?;
+        Ok(Self::of(engine, std::iter::empty(), options))
+    }
+
     /// A ladder of given devices.
     pub fn of(
         floor: Arc<dyn Engine>,

@@ -69,6 +69,17 @@ impl fmt::Display for Image {
     }
 }
 
+/// The CUDA version that brought a card's generation.
+pub(super) fn first_driver(card: u32) -> u32 {
+    match card {
+        100.. => 12_080,
+        89.. => 11_080,
+        86.. => 11_010,
+        80.. => 11_000,
+        _ => 0,
+    }
+}
+
 /// A card's architecture, from `sm_86`, `86` or `8.6`.
 pub fn parse_architecture(text: &str) -> Option<u32> {
     let text = text.trim().to_ascii_lowercase();

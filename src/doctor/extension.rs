@@ -7,7 +7,7 @@ use std::path::Path;
 use memmap2::Mmap;
 use serde::Serialize;
 
-use super::architecture::{Form, Image};
+use super::architecture::{Form, Image, first_driver};
 use super::{Problem, fatbin};
 use crate::backend::gpu::cuda_version;
 use crate::backend::info::Backend;
@@ -104,6 +104,6 @@ fn cover(modules: &[Vec<Image>], name: Option<String>, architecture: u32, driver
         covered: verdict <= Verdict::Ptx,
         verdict,
         uncovered_modules: modules.len() - fitting.len(),
-        needs_driver: needed.map(cuda_version),
+        needs_driver: needed.map(|needed| cuda_version(needed.max(first_driver(architecture)))),
     }
 }

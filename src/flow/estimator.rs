@@ -160,11 +160,12 @@ impl FlowEstimator {
             }
         }
         let mut outputs = self.device.run(&self.job, &[first.planes(), second.planes()], |outputs| {
-            if outputs[0].iter().fold(true, |all, value| all & value.is_finite()) {
+            // A median of NaNs is finite but huge, so this draws the line where flow files do.
+            if outputs[0].iter().fold(true, |all, value| all & (value.abs() < 1e9)) {
                 return Ok(());
             }
             Err(Error::invalid("the flow overflowed to NaN or infinity")
-                .with_help("if the `cpu` backend does the same, the checkpoint's weights are at fault"))
+                .with_help("on a GPU, --verify names the layer; if the `cpu` backend does the same, the weights are at fault"))
         })?;
         let flow = outputs.remove(0);
         Ok((FlowField::from_planes(self.size.width, self.size.height, &flow), outputs))

@@ -47,6 +47,21 @@ impl Recording {
         self.buffers.iter().map(|&words| words as u64).sum()
     }
 
+    /// The steps in runs that each stay within the target's work cap.
+    pub fn submissions(&self, target: &Target) -> Vec<&[(usize, Step)]> {
+        let (mut submissions, mut start, mut work) = (Vec::new(), 0, 0.0);
+        for (index, (_, step)) in self.steps.iter().enumerate() {
+            let own = if let Step::Dispatch(dispatch) = step { dispatch.work } else { 0.0 };
+            work += own;
+            if work > target.work_cap {
+                submissions.push(&self.steps[start..index]);
+                (start, work) = (index, own);
+            }
+        }
+        submissions.push(&self.steps[start..]);
+        submissions
+    }
+
     pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
         self.steps.iter().filter_map(|(_, step)| match step {
             Step::Dispatch(dispatch) => Some(dispatch),

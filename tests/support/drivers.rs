@@ -51,8 +51,7 @@ pub fn with_cuda<'a>(command: &'a mut Command, folder: &Path, settings: &str) ->
         library[start] = b'_';
     }
     fs::create_dir_all(folder).unwrap();
-    // This name is tried first, so it hides a real driver too.
-    fs::write(folder.join("libcuda.so"), library).unwrap();
+    fs::write(folder.join("libcuda.so.1"), library).unwrap();
     command.env_remove("CUDA_VISIBLE_DEVICES");
     command.env("LD_LIBRARY_PATH", folder).env("STAND_IN_CUDA", if lacking.is_some() { "" } else { settings })
 }

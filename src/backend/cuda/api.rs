@@ -1,7 +1,7 @@
 //! The driver's library, its functions, and what its errors mean.
 //!
-//! cudarc finds the library and supplies the types. Its wrappers are not called: they panic on a missing symbol,
-//! and they return an enum, for which a code from a newer driver would be undefined behaviour.
+//! cudarc supplies the types, and finds the library under its unusual names. Its wrappers are not called: they panic on
+//! a missing symbol, and they return an enum, for which a code from a newer driver would be undefined behaviour.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
@@ -11,6 +11,8 @@ use cudarc::driver::sys::{
     CUresult, CUstream,
 };
 
+use libloading::Library;
+
 use super::ptx::OLDEST_DRIVER;
 use crate::backend::gpu::{cuda_version, gpu_out_of_memory};
 use crate::error::{Error, Result};
@@ -18,6 +20,7 @@ use crate::error::{Error, Result};
 /// A `CUresult`, as a number.
 pub(super) type Status = c_uint;
 
+pub(super) const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 pub(super) const UPDATE: &str = "install a current NVIDIA driver; no CUDA toolkit is needed";
 
 macro_rules! functions {
@@ -26,18 +29,27 @@ macro_rules! functions {
         pub(super) struct Api {
             /// See [`CudaCard::driver`](crate::backend::gpu::CudaCard::driver).
             pub version: u32,
+            pub cuDevicePrimaryCtxRelease: unsafe extern "system" fn(CUdevice) -> Status,
             /// Takes a `Status`, where cudarc's takes its enum.
             cuGetErrorName: unsafe extern "system" fn(Status, *mut *const c_char) -> Status,
             $(pub $name: unsafe extern "system" fn($($argument),*) -> Status,)*
         }
 
         impl Api {
-            fn resolve(version: u32) -> Result<Self> {
+            fn resolve(library: &'static Library, version: u32) -> Result<Self> {
                 // The compiler holds each signature against cudarc's, which are made from NVIDIA's header.
                 $(let _: unsafe fn($($argument),*) -> CUresult = sys::$name;)*
+                let _: unsafe fn(CUdevice) -> CUresult = sys::cuDevicePrimaryCtxRelease_v2;
                 // SAFETY: each field has its function's type, as just checked.
                 Ok(unsafe {
-                    Self { version, cuGetErrorName: symbol("cuGetErrorName")?, $($name: symbol(stringify!($name))?,)* }
+                    Self {
+                        version,
+                        // Drivers before CUDA 11 have only the second.
+                        cuDevicePrimaryCtxRelease: symbol(library, "cuDevicePrimaryCtxRelease_v2")
+                            .or_else(|_| symbol(library, "cuDevicePrimaryCtxRelease"))?,
+                        cuGetErrorName: symbol(library, "cuGetErrorName")?,
+                        $($name: symbol(library, stringify!($name))?,)*
+                    }
                 })
             }
         }
@@ -81,23 +93,29 @@ macro_rules! call {
 }
 pub(super) use call;
 
-/// Gives a context back. Drivers before CUDA 11 have only the second name.
-pub(super) fn release_context(device: CUdevice) {
-    type Release = unsafe extern "system" fn(CUdevice) -> Status;
-    for name in ["cuDevicePrimaryCtxRelease_v2", "cuDevicePrimaryCtxRelease"] {
-        // SAFETY: both have this type, and a wrong device is only an error.
-        if unsafe { symbol::<Release>(name).map(|release| release(device)) }.is_ok() {
-            return;
-        }
-    }
+/// `None` if it is not installed. Its proper name goes first: cudarc starts with `libcuda.so`, which in many containers
+/// is the toolkit's stub.
+fn library() -> Option<Result<&'static Library>> {
+    // SAFETY: loading runs the library's initialisers, which are trusted as any driver's are. `culib` is called only
+    // when it will find something.
+    let error = match unsafe { Library::new(LIBRARY) } {
+        Ok(library) => return Some(Ok(Box::leak(Box::new(library)))),
+        // SAFETY: as above.
+        Err(_) if unsafe { sys::is_culib_present() } => return Some(Ok(unsafe { sys::culib() })),
+        Err(error) => error,
+    };
+    // Linux gives the whole path of a library that it found, and the bare name of one that it did not.
+    let why = std::error::Error::source(&error).map(ToString::to_string).unwrap_or_default();
+    let broken = Error::device(format!("the NVIDIA driver's library cannot be loaded: {why}"));
+    why.starts_with('/').then(|| Err(broken.with_help("install the NVIDIA driver again")))
 }
 
 /// # Safety
 ///
-/// The library must be present, and `T` must be the function's type.
-unsafe fn symbol<T: Copy>(name: &str) -> Result<T> {
+/// `T` must be the function's type.
+unsafe fn symbol<T: Copy>(library: &'static Library, name: &str) -> Result<T> {
     // SAFETY: the caller's. The library is never unloaded, so the pointer stays valid.
-    let found = unsafe { sys::culib().get::<T>(name.as_bytes()) };
+    let found = unsafe { library.get::<T>(name) };
     found
         .map(|symbol| *symbol)
         .map_err(|_| Error::device(format!("the NVIDIA driver lacks `{name}`")).with_help(UPDATE))
@@ -107,16 +125,17 @@ impl Api {
     /// The initialised driver, or `None` if its library is not installed. It is loaded once.
     pub fn get() -> Option<Result<&'static Self>> {
         static API: OnceLock<Option<Result<Api>>> = OnceLock::new();
-        // SAFETY: loading runs the library's initialisers, which are trusted as any driver's are.
-        let loaded = API.get_or_init(|| unsafe { sys::is_culib_present() }.then(Self::load));
+        let loaded = API.get_or_init(|| library().map(|library| Self::load(library?)));
         loaded.as_ref().map(|api| api.as_ref().map_err(Error::clone))
     }
 
-    fn load() -> Result<Self> {
+    fn load(library: &'static Library) -> Result<Self> {
         let mut version: c_int = 0;
-        // SAFETY: the library is present, and this function of this type writes one integer.
+        // SAFETY: this function of this type writes one integer.
         let status = unsafe {
-            symbol::<unsafe extern "system" fn(*mut c_int) -> Status>("cuDriverGetVersion")?(&raw mut version)
+            symbol::<unsafe extern "system" fn(*mut c_int) -> Status>(library, "cuDriverGetVersion")?(
+                &raw mut version,
+            )
         };
         let version = version.max(0).cast_unsigned();
         if status != 0 {
@@ -127,7 +146,7 @@ impl Api {
             let cause = format!("the NVIDIA driver is too old: it has CUDA {has}, and {needs} is needed");
             return Err(Error::device(cause).with_help(UPDATE));
         }
-        let api = Self::resolve(version)?;
+        let api = Self::resolve(library, version)?;
         // SAFETY: it takes no pointer.
         unsafe { call!(api, cuInit(0)) }.map(|()| api)
     }
@@ -170,6 +189,11 @@ fn explain(status: Status, detail: &str) -> Error {
             "reinstall the driver, with libnvidia-ptxjitcompiler",
         ),
         223 => ("the NVIDIA driver's PTX compiler is turned off", "unset CUDA_DISABLE_PTX_JIT"),
+        802 => ("the system's NVIDIA services are not running", "start nvidia-fabricmanager"),
+        999 if detail.starts_with("cuInit") => (
+            "the NVIDIA driver cannot start CUDA",
+            "load the kernel module with `sudo modprobe nvidia_uvm`, or restart",
+        ),
         803 | 804 => (
             "the NVIDIA driver's library and its kernel module are of different versions",
             "restart after updating the driver; in a container, remove the cuda-compat package",

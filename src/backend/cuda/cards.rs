@@ -7,7 +7,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 
 use super::Cuda;
-use super::api::{Api, UPDATE, call};
+use super::api::{Api, LIBRARY, UPDATE, call};
 use super::context::{Context, text};
 use super::ptx::OLDEST_CARD;
 use crate::backend::gpu::{Adapter, CudaCard, Search, cuda_version};
@@ -45,8 +45,7 @@ pub(crate) fn search() -> Search {
 
 /// That is a fault only where there should be a card: on most machines it is none of the user's concern.
 fn without_driver() -> Search {
-    let library = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-    let cause = format!("the NVIDIA driver's library, {library}, was not found");
+    let cause = format!("the NVIDIA driver's library, {LIBRARY}, was not found");
     // NVIDIA's container images set it, and its runtime then brings the driver in.
     let wanted =
         std::env::var_os("NVIDIA_VISIBLE_DEVICES").is_some_and(|cards| !cards.is_empty() && cards != "void");

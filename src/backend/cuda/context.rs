@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::{CUcontext, CUdevice, CUdeviceptr, CUfunction, CUjit_option, CUmodule};
 
-use super::api::{Api, Status, call, release_context};
+use super::api::{Api, Status, call};
 use super::ptx::Kernel;
 use crate::error::{Error, Result};
 
@@ -175,7 +175,8 @@ impl<T: Copy> Drop for Owned<T> {
 impl Drop for Context {
     fn drop(&mut self) {
         if !*self.abandoned.get_mut() {
-            release_context(self.device);
+            // SAFETY: it was retained once, and all that was made in it has been freed.
+            unsafe { (self.api.cuDevicePrimaryCtxRelease)(self.device) };
         }
     }
 }

@@ -69,8 +69,8 @@ pub(crate) fn translate(program: &Program) -> Result<(ptx::Kernel, Interface)> {
 }
 
 impl Driver for Cuda {
-    fn plan(&self, recording: &Recording, _: &Target, poison: bool) -> Result<Box<dyn Plan>> {
-        Ok(Box::new(CudaPlan::new(self, recording, poison)?))
+    fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {
+        Ok(Box::new(CudaPlan::new(self, recording, target, poison)?))
     }
 
     fn lose(&self) {

@@ -9,6 +9,7 @@ use super::{Cuda, Pipeline};
 use crate::backend::{Plan, Timing};
 use crate::error::Result;
 use crate::kernels::program::named;
+use crate::kernels::target::Target;
 use crate::kernels::{Recording, Slice, Step};
 
 pub(super) struct CudaPlan {
@@ -27,10 +28,11 @@ pub(super) struct CudaPlan {
 enum Command {
     Launch { pipeline: Arc<Pipeline>, grid: [u32; 2], arguments: Vec<u32> },
     Copy { from: Span, to: Span },
+    EndOfSubmission,
 }
 
 impl CudaPlan {
-    pub fn new(cuda: &Cuda, recording: &Recording, poison: bool) -> Result<Self> {
+    pub fn new(cuda: &Cuda, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
         let stream = Stream::new(&cuda.context)?;
         let constants = recording.constants.iter().map(|info| cuda.constant(info, &stream));
         let others = recording.buffers.iter().map(|&words| cuda.context.allocate(words).map(Arc::new));
@@ -50,16 +52,19 @@ impl CudaPlan {
                 }
             })
         };
+        let mut commands = Vec::new();
+        for steps in recording.submissions(target) {
+            commands.extend(commands.last().map(|&(layer, _)| (layer, Command::EndOfSubmission)));
+            for (layer, step) in steps {
+                commands.push((*layer, command(step)?));
+            }
+        }
         let scratch = buffers[recording.constants.len()..].iter().filter(|_| poison);
         Ok(Self {
             inputs: recording.inputs.iter().map(span).collect::<Result<_>>()?,
             outputs: recording.outputs.iter().map(span).collect::<Result<_>>()?,
             poisoned: scratch.map(|memory| memory.span(0..memory.words)).collect::<Result<_>>()?,
-            commands: recording
-                .steps
-                .iter()
-                .map(|(layer, step)| Ok((*layer, command(step)?)))
-                .collect::<Result<_>>()?,
+            commands,
             buffers,
             stream: Mutex::new(stream),
         })
@@ -74,6 +79,7 @@ impl CudaPlan {
     fn submit(queue: &mut Queue<'_>, commands: &[(usize, Command)]) -> Result<()> {
         commands.iter().try_for_each(|(_, command)| match command {
             Command::Copy { from, to } => queue.copy(*from, *to),
+            Command::EndOfSubmission => queue.end_batch(),
             // SAFETY: `new` made the arguments with this kernel, from buffers that the plan holds.
             Command::Launch { pipeline, grid, arguments } => unsafe {
                 queue.launch(&pipeline.function, *grid, arguments)

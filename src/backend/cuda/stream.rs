@@ -118,14 +118,19 @@ impl<'a> Queue<'a> {
         }
     }
 
-    /// Keeps one batch queued behind the one that runs.
     fn pace(&mut self) -> Result<()> {
         self.commands += 1;
-        if !self.commands.is_multiple_of(BATCH) {
-            return Ok(());
-        }
+        if self.commands < BATCH { Ok(()) } else { self.end_batch() }
+    }
+
+    /// Keeps one batch queued behind the one that runs. Windows gathers commands until it is asked about them, and
+    /// its watchdog times them together.
+    pub fn end_batch(&mut self) -> Result<()> {
         let [batch, ..] = &self.stream.events;
-        self.wait(batch).and_then(|()| self.mark(batch))
+        self.commands = 0;
+        self.wait(batch)?;
+        self.mark(batch)?;
+        self.is_reached(batch).map(drop)
     }
 
     fn mark(&self, event: &Owned<CUevent>) -> Result<()> {
@@ -134,14 +139,16 @@ impl<'a> Queue<'a> {
     }
 
     /// A kernel that failed is noticed here at the latest.
+    fn is_reached(&self, event: &Owned<CUevent>) -> Result<bool> {
+        event.context.is_answering()?;
+        // SAFETY: the event is alive.
+        match unsafe { (self.api.cuEventQuery)(event.raw.0) } {
+            status if status == CUresult::CUDA_ERROR_NOT_READY as u32 => Ok(false),
+            status => self.api.check("cuEventQuery", status).map(|()| true),
+        }
+    }
+
     fn wait(&self, event: &Owned<CUevent>) -> Result<()> {
-        let reached = patiently(|| {
-            event.context.is_answering()?;
-            // SAFETY: the event is alive.
-            let status = unsafe { (self.api.cuEventQuery)(event.raw.0) };
-            let is_ready = status != CUresult::CUDA_ERROR_NOT_READY as u32;
-            is_ready.then(|| self.api.check("cuEventQuery", status)).transpose()
-        });
-        reached?.ok_or_else(|| event.context.abandon())
+        patiently(|| Ok(self.is_reached(event)?.then_some(())))?.ok_or_else(|| event.context.abandon())
     }
 }

@@ -90,22 +90,16 @@ impl GpuPlan {
         let uniform_buffer =
             buffer(recording.dispatches().count() * UNIFORM_WORDS, Usage::UNIFORM | Usage::COPY_DST);
         let mut uniforms = Vec::new();
-        let (mut submission, mut work) = (Vec::new(), 0.0);
-        for (layer, step) in &recording.steps {
-            let command = match step {
-                Step::Copy { from, to } => Command::Copy { from: from.clone(), to: to.clone() },
+        for steps in recording.submissions(target) {
+            let command = |(layer, step): &(usize, Step)| match step {
+                Step::Copy { from, to } => Ok((*layer, Command::Copy { from: from.clone(), to: to.clone() })),
                 Step::Dispatch(dispatch) => {
-                    work += dispatch.work;
-                    if work > target.work_cap {
-                        plan.submissions.push(std::mem::take(&mut submission));
-                        work = dispatch.work;
-                    }
-                    plan.bind(gpu, dispatch, &uniform_buffer, &mut uniforms)?
+                    Ok((*layer, plan.bind(gpu, dispatch, &uniform_buffer, &mut uniforms)?))
                 }
             };
-            submission.push((*layer, command));
+            let commands = steps.iter().map(command).collect::<Result<_>>()?;
+            plan.submissions.push(commands);
         }
-        plan.submissions.push(submission);
         gpu.link.queue.write_buffer(&uniform_buffer, 0, bytemuck::cast_slice(&uniforms));
         Ok(plan)
     }
