@@ -1,4 +1,4 @@
-//! Our side of `benches/peers`, which takes turns with it: `serve CASE BACKEND THREADS DUMP [WEIGHTS]`.
+//! Our side of `benches/peers`, which takes turns with it: `serve CASE BACKEND THREADS DUMP [WEIGHTS|MODEL.onnx]`.
 //!
 //! It checks the case, writes its operands and result to the safetensors file DUMP, and names its device in one line
 //! of JSON. Then, for each line that it reads, it runs once and prints the milliseconds.
@@ -6,7 +6,7 @@
 use std::error::Error;
 use std::process::ExitCode;
 
-use anywarp::internals::{MODELS, Prepared, Subject, Workload};
+use anywarp::internals::{Inputs, MODELS, Prepared, Subject, Workload, is_onnx};
 use anywarp::{DeviceOptions, FlowModel, FlowOptions};
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -16,6 +16,7 @@ fn serve(arguments: &[String]) -> Result<(), Box<dyn Error>> {
         return Err("usage: serve CASE BACKEND THREADS DUMP [WEIGHTS]".into());
     };
     let workload = match (MODELS.iter().find(|(name, ..)| name == case), weights) {
+        (_, [model]) if is_onnx(model.as_ref()) => Workload::onnx(model.as_ref(), &Inputs::default(), None)?,
         (Some(&(.., size)), [weights]) => {
             Workload::flow(&FlowModel::open(weights)?, size, &FlowOptions::new())?
         }

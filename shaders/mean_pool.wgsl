@@ -15,7 +15,7 @@ struct Params {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let s = locate(id, p.dst.width, p.piece.channels);
+    let s = element(id, p.dst.width);
     if !s.live {
         return;
     }

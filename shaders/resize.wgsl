@@ -36,7 +36,7 @@ fn place(map: Map, i: u32, size: u32) -> Between {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let s = locate(id, p.dst.width, p.piece.channels);
+    let s = element(id, p.dst.width);
     if !s.live {
         return;
     }

@@ -36,8 +36,15 @@ pub use crate::profile::{Layer, Profile};
 pub use crate::random::Random;
 pub use crate::sequence::{Sequence, SequenceOptions};
 pub use crate::tuning::{Change, Tuning, devices_to_tune, tune};
-pub use crate::verify::{Difference, Verification};
+pub use crate::verify::{Difference, Verification, Whole};
 pub use crate::workload::{MODELS, OPERATORS, Workload};
+#[cfg(feature = "onnx")]
+pub use crate::{
+    model::Session,
+    model::files::{Destination, Inputs, Levels},
+    model::inspect::{Inspection, inspect, is_onnx},
+    onnx::{Port, Side, operator_table},
+};
 
 /// What `auto` would be if `subject` were the best GPU, and a function that loses that GPU as a driver
 /// reset would. `None` for the CPU.

@@ -1,7 +1,7 @@
 //! Optical flow, correlation, warping and deformable convolution on any GPU or CPU.
 //!
 //! Open a [`Device`], and call its operators on [`Tensor`]s or give it to a [`FlowEstimator`], which runs a
-//! [`FlowModel`]. A GPU is used through Vulkan, Metal, DX12, CUDA or GL if there is one that passes a self-check;
+//! [`FlowModel`], or to a `Model`, which runs an ONNX file. A GPU is used through Vulkan, Metal, DX12, CUDA or GL if there is one that passes a self-check;
 //! otherwise the CPU is.
 //!
 //! ```
@@ -31,6 +31,8 @@
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
+#[cfg(feature = "onnx")]
+mod array;
 mod backend;
 mod bench;
 mod dataset;
@@ -44,7 +46,11 @@ mod graph;
 pub mod internals;
 mod io;
 mod kernels;
+#[cfg(feature = "onnx")]
+mod model;
 mod models;
+#[cfg(feature = "onnx")]
+mod onnx;
 mod op;
 mod pair;
 mod parity;
@@ -67,4 +73,7 @@ pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 pub use op::deform::Deform;
 pub use op::grid_sample::{GridSample, Interpolation, Padding};
 pub use op::resample::Resample2d;
+pub use op::roi_align::{Pooling, RoiAlign};
 pub use tensor::{Tensor, TensorView};
+#[cfg(feature = "onnx")]
+pub use {array::Array, model::Model};

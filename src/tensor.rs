@@ -118,7 +118,7 @@ pub(crate) fn nchw(shape: &[usize]) -> [usize; 4] {
     [shape[0], shape[1], shape[2], shape[3]]
 }
 
-fn check_length(shape: &[usize], length: usize) -> Result<()> {
+pub(crate) fn check_length(shape: &[usize], length: usize) -> Result<()> {
     match element_count(shape) {
         Some(count) if count == length => Ok(()),
         Some(count) => Err(Error::invalid(format!("shape {shape:?} needs {count} values, but got {length}"))),

@@ -24,6 +24,8 @@ const LEAST_SCALE: f32 = 1e-2;
 const TIPPED: f64 = 0.01;
 /// The whole flow may differ on average by this many pixels, and by this share of the mean motion besides.
 const FLOW_TOLERANCE: f64 = 0.02;
+/// Any other output may differ by this share of its largest value.
+const OUTPUT_TOLERANCE: f64 = 1e-2;
 
 /// These are the fields that `anywarp flow --verify --json` adds.
 #[derive(Debug, Serialize)]
@@ -31,8 +33,28 @@ const FLOW_TOLERANCE: f64 = 0.02;
 pub struct Verification {
     pub layers: usize,
     pub first_difference: Option<Difference>,
-    pub flow_difference: f64,
+    #[serde(flatten)]
+    pub whole: Whole,
     pub agrees: bool,
+}
+
+/// How far a whole run is from the CPU's.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Whole {
+    /// On average, in pixels.
+    FlowDifference(f64),
+    /// The largest, as a share of that output's largest value.
+    OutputDifference(f64),
+}
+
+/// What the outputs are.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Measure {
+    /// The first is a flow.
+    Flow,
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
+    Outputs,
 }
 
 /// A layer whose result is not the CPU's.
@@ -47,13 +69,14 @@ pub struct Difference {
     pub detail: String,
 }
 
-/// `plan` is `graph` as `engine` compiled it with `choice`. The first output is the flow.
+/// `plan` is `graph` as `engine` compiled it with `choice`.
 pub(crate) fn verify(
     graph: &Graph,
     inputs: &[&[f32]],
     engine: &dyn Engine,
     plan: &dyn Plan,
     choice: Choice<'_>,
+    measure: Measure,
     limits: Limits,
 ) -> Result<Verification> {
     let (graph, cpu) = (graph.optimised(), Cpu::open(limits.threads)?);
@@ -89,19 +112,44 @@ pub(crate) fn verify(
 
     let mut outputs = vec![Vec::new(); graph.outputs.len()];
     plan.run(inputs, &mut outputs)?;
-    let expected = values.read(graph.outputs[0])?;
-    let mean = |terms: &mut dyn Iterator<Item = f32>| {
-        terms.map(|term| f64::from(term.abs())).sum::<f64>() / expected.len() as f64
+    let expected = graph.outputs.iter().map(|&value| values.read(value)).collect::<Result<Vec<_>>>()?;
+    let (whole, is_close) = match measure {
+        Measure::Flow => compare_flow(&outputs[0], &expected[0]),
+        Measure::Outputs => compare_outputs(&outputs, &expected),
     };
-    let difference = mean(&mut outputs[0].iter().zip(expected.iter()).map(|(got, want)| got - want));
-    let is_close = difference <= FLOW_TOLERANCE * (1.0 + mean(&mut expected.iter().copied()));
     Ok(Verification {
         layers: graph.nodes.len(),
         agrees: is_close && first_difference.is_none(),
         first_difference,
-        // JSON has no NaN.
-        flow_difference: difference.min(1e30),
+        whole,
     })
+}
+
+/// JSON has no NaN or infinity, so a difference is at most this.
+const HUGE: f64 = 1e30;
+
+fn compare_flow(got: &[f32], want: &[f32]) -> (Whole, bool) {
+    let mean = |sum: f64| sum / want.len() as f64;
+    let difference =
+        mean(got.iter().zip(want).map(|(got, want)| f64::from(got - want).abs()).sum()).min(HUGE);
+    let motion = mean(want.iter().map(|&want| f64::from(want).abs()).sum());
+    (Whole::FlowDifference(difference), difference <= FLOW_TOLERANCE * (1.0 + motion))
+}
+
+fn compare_outputs(got: &[Vec<f32>], want: &[Cow<'_, [f32]>]) -> (Whole, bool) {
+    let mut worst = 0.0_f64;
+    for (got, want) in got.iter().zip(want) {
+        let scale = largest(want);
+        for (got, want) in got.iter().zip(want.iter()).filter(|(got, want)| want.is_finite() && got != want) {
+            worst = worst.max(f64::from((got - want).abs() / scale).min(HUGE));
+        }
+    }
+    (Whole::OutputDifference(worst), worst <= OUTPUT_TOLERANCE)
+}
+
+/// Of those that are finite.
+fn largest(values: &[f32]) -> f32 {
+    values.iter().filter(|value| value.is_finite()).fold(0.0, |largest, value| value.abs().max(largest))
 }
 
 /// A layer as a graph of its own, with the values that are its inputs. It shares the network's weights.
@@ -121,7 +169,6 @@ fn alone(graph: &Graph, node: &Node) -> Result<(Graph, Vec<Value>)> {
 
 /// What is wrong with one of a layer's outputs.
 fn compare(node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f32]) -> Option<String> {
-    let largest = |values: &[f32]| values.iter().fold(0.0, |largest, value| value.abs().max(largest));
     let scale = inputs.iter().map(|input| LEAST_SCALE * largest(input)).fold(largest(want), f32::max);
     let agrees = |got: f32, want: f32| !want.is_finite() || (got - want).abs() <= TOLERANCE * scale;
     let mut wrong = got.iter().zip(want).enumerate().filter(|(_, (got, want))| !agrees(**got, **want));

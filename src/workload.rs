@@ -54,6 +54,8 @@ pub struct Workload {
     inputs: OnceLock<Vec<Tensor>>,
     /// For flow, the mean difference that is allowed, as a share of the mean motion.
     flow_tolerance: Option<f64>,
+    /// For any other network, the largest difference that is allowed, as a share of the largest value.
+    tolerance: Option<f64>,
     /// Whether the reference judges it, rather than the CPU backend's direct kernels.
     pub(crate) by_reference: bool,
     expected: OnceLock<Result<Case>>,
@@ -124,8 +126,25 @@ impl Workload {
             graph,
             inputs: inputs.into(),
             flow_tolerance: None,
+            tolerance: None,
             by_reference: true,
             expected: OnceLock::new(),
+        }
+    }
+
+    /// Rounding adds up over its layers, so it is held less tightly than one operator.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn network(name: &str, work: String, graph: Graph, inputs: Vec<Tensor>) -> Self {
+        let (inputs, expected) = (inputs.into(), OnceLock::new());
+        Self {
+            name: name.into(),
+            work,
+            graph,
+            inputs,
+            flow_tolerance: None,
+            tolerance: Some(1e-3),
+            by_reference: false,
+            expected,
         }
     }
 
@@ -139,6 +158,7 @@ impl Workload {
             graph,
             inputs: OnceLock::new(),
             by_reference: false,
+            tolerance: None,
             // The built-in estimator chooses among candidates, so rounding can tip a pixel far.
             flow_tolerance: Some(if model.0.is_builtin() { 1e-2 } else { 1e-3 }),
             expected: OnceLock::new(),
@@ -147,7 +167,7 @@ impl Workload {
 
     /// Its inputs and then, for one operator, its constants.
     pub fn operands(&self) -> Result<Vec<Tensor>> {
-        let constants = if self.flow_tolerance.is_some() { Vec::new() } else { self.graph.constants() };
+        let constants = if self.by_reference { self.graph.constants() } else { Vec::new() };
         let load = |value| Tensor::new(self.graph.shape(value), self.graph.values[value.0].recipe().load()?);
         self.tensors().iter().cloned().map(Ok).chain(constants.into_iter().map(load)).collect()
     }
@@ -196,7 +216,10 @@ impl Workload {
     pub(crate) fn check(&self, outputs: &[Vec<f32>], limits: Limits) -> Result<f64> {
         let case = self.expected.get_or_init(|| match self.by_reference {
             true => self.case(),
-            false => Ok(Case::expecting(&self.name, self.graph.clone(), Vec::new(), self.on_cpu(limits)?)),
+            false => {
+                let case = Case::expecting(&self.name, self.graph.clone(), Vec::new(), self.on_cpu(limits)?);
+                Ok(Case { tolerance: self.tolerance.unwrap_or(case.tolerance), ..case })
+            }
         });
         let case = case.as_ref().map_err(Error::clone)?;
         let verdict =

@@ -9,8 +9,9 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 
 use crate::model::Model;
+use crate::onnx::InputFlags;
 
-/// Optical flow on any GPU or CPU.
+/// Optical flow and ONNX models on any GPU or CPU.
 #[derive(Parser)]
 #[command(name = "anywarp", version)]
 pub struct Cli {
@@ -26,6 +27,13 @@ pub struct Cli {
 pub enum Command {
     /// Estimate the motion from one picture to another, or through a folder of frames or a video
     Flow(Flow),
+    /// Run an ONNX model
+    Run(Run),
+    /// Show what is in an ONNX model or a checkpoint, and whether it can be run
+    Inspect {
+        /// An .onnx file, or a PyTorch or safetensors checkpoint
+        file: PathBuf,
+    },
     /// Move a picture back along a flow field
     Warp(Warp),
     /// Measure a flow file against the true flow, or the estimator on a dataset
@@ -98,6 +106,28 @@ pub struct Sequence {
 }
 
 #[derive(Args)]
+pub struct Run {
+    /// The .onnx file
+    pub model: PathBuf,
+    /// A .safetensors file or a folder of .npy files, or for one output a .npy or .png file
+    #[arg(short, long, value_name = "OUT")]
+    pub out: PathBuf,
+    /// Write only this output. May be repeated [default: all]
+    #[arg(long, value_name = "NAME")]
+    pub output: Vec<String>,
+    /// Run it once more, and print the time of each layer
+    #[arg(long)]
+    pub profile: bool,
+    /// First run each layer beside the CPU, and fail with the first that differs
+    #[arg(long)]
+    pub verify: bool,
+    #[command(flatten)]
+    pub inputs: InputFlags,
+    #[command(flatten)]
+    pub compute: Compute,
+}
+
+#[derive(Args)]
 pub struct Warp {
     /// The picture to move. Given the flow from A to B, B comes to look like A
     pub image: PathBuf,
@@ -159,7 +189,10 @@ pub struct Parity {
 pub struct Bench {
     #[command(subcommand)]
     pub command: Option<BenchCommand>,
-    /// A case to run. May be repeated [default: all, or with --weights only that model]
+    /// An ONNX model. Inputs that are not given are generated
+    #[arg(value_name = "MODEL.onnx", conflicts_with_all = ["weights", "scale"])]
+    pub onnx: Option<PathBuf>,
+    /// A case to run. May be repeated [default: all, or only the model that is named]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true, value_parser = case_names())]
     pub case: Vec<String>,
     /// The size of the models' frames, such as 1920x1080 [default: each case's own]
@@ -171,6 +204,8 @@ pub struct Bench {
     /// Also write the results as one page with charts
     #[arg(long, value_name = "FILE")]
     pub html: Option<PathBuf>,
+    #[command(flatten)]
+    pub inputs: InputFlags,
     #[command(flatten)]
     pub model: Model,
     #[command(flatten)]
@@ -193,9 +228,14 @@ pub enum BenchCommand {
 #[derive(Args)]
 #[command(mut_arg("no_cache", |flag| flag.hide(true)))]
 pub struct Tune {
+    /// An ONNX model. Inputs that are not given are generated
+    #[arg(value_name = "MODEL.onnx", conflicts_with_all = ["weights", "scale"])]
+    pub onnx: Option<PathBuf>,
     /// The size of the frames, such as 1920x1080
-    #[arg(long, value_name = "WxH", value_parser = size)]
-    pub size: [usize; 2],
+    #[arg(long, value_name = "WxH", value_parser = size, required_unless_present_any = ["onnx", "weights"])]
+    pub size: Option<[usize; 2]>,
+    #[command(flatten)]
+    pub inputs: InputFlags,
     #[command(flatten)]
     pub model: Model,
     #[command(flatten)]
@@ -291,7 +331,7 @@ fn rate(text: &str) -> Result<f64, &'static str> {
     positive(&(positive(frames)? / positive(seconds)?).to_string())
 }
 
-fn positive(text: &str) -> Result<f64, &'static str> {
+pub fn positive(text: &str) -> Result<f64, &'static str> {
     text.trim()
         .parse()
         .ok()

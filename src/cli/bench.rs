@@ -17,7 +17,7 @@ const LONGEST: Duration = Duration::from_secs(10);
 const SIZE: [usize; 2] = [1024, 436];
 
 pub fn run(args: &args::Bench, json: bool) -> Outcome {
-    let (options, weights) = (args.compute.options(), args.model.weights.as_deref());
+    let (options, weights) = (args.compute.options(), args.onnx.as_deref().or(args.model.weights.as_deref()));
     let page = args.html.as_ref().map(|name| Page::check(name, weights.as_slice())).transpose()?;
     let subjects = Subject::all(&options)?;
     let workloads = workloads(args)?;
@@ -65,15 +65,18 @@ pub fn run(args: &args::Bench, json: bool) -> Outcome {
 /// Each with whether it was asked for by its own name.
 fn workloads(args: &args::Bench) -> anywarp::Result<Vec<(Workload, bool)>> {
     let has = |name: &str| args.case.iter().any(|case| case.eq_ignore_ascii_case(name));
-    let all = args.case.is_empty() && args.model.weights.is_none();
+    let own = match args.model.onnx(&args.onnx) {
+        Some(path) => Some(Workload::onnx(path, &args.inputs.inputs(), args.size)),
+        None => args.model.weights.as_ref().map(|_| args.model.workload(args.size.unwrap_or(SIZE))),
+    };
+    let all = args.case.is_empty() && own.is_none();
     let names = OPERATORS
         .map(|name| (name, "operators"))
         .into_iter()
         .chain(MODELS.map(|(name, ..)| (name, "models")));
     let named = (names.filter(|(name, group)| all || has(name) || has(group)))
         .map(|(name, _)| Ok((Workload::named_with(name, args.size, &args.model.scaled())?, has(name))));
-    let own = args.model.weights.iter().map(|_| Ok((args.model.workload(args.size.unwrap_or(SIZE))?, true)));
-    own.chain(named).collect()
+    own.map(|own| Ok((own?, true))).into_iter().chain(named).collect()
 }
 
 pub fn compare(first: &Path, second: &Path, json: bool) -> Outcome {

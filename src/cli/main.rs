@@ -8,7 +8,9 @@ mod doctor;
 mod files;
 mod flow;
 mod interrupt;
+mod layers;
 mod model;
+mod onnx;
 mod parity;
 mod terminal;
 mod tune;
@@ -36,6 +38,8 @@ fn main() -> ExitCode {
             ),
             None => flow::sequence(flow, cli.json),
         },
+        Command::Run(run) => onnx::run(run, cli.json),
+        Command::Inspect { file } => onnx::inspect(file, cli.json),
         Command::Warp(warp) => files::warp(warp, cli.json),
         Command::Eval(eval) => match &eval.truth {
             Some(truth) => files::eval(&eval.estimate, truth, cli.json),

@@ -1,8 +1,8 @@
 //! The one place where the command makes estimators.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anywarp::internals::Workload;
+use anywarp::internals::{Workload, is_onnx};
 use anywarp::{Device, FlowEstimator, FlowModel, FlowOptions, Result};
 use clap::Args;
 
@@ -50,7 +50,12 @@ impl Model {
         Ok(Loaded { device: device()?, model, options })
     }
 
-    /// The model on generated frames of this width and height.
+    /// The ONNX model that is named either way.
+    pub fn onnx<'a>(&'a self, named: &'a Option<PathBuf>) -> Option<&'a Path> {
+        named.as_deref().or(self.weights.as_deref().filter(|path| is_onnx(path)))
+    }
+
+    /// The estimator on generated frames of this width and height.
     pub fn workload(&self, size: [usize; 2]) -> Result<Workload> {
         let (model, options) = self.open()?;
         Workload::flow(&model, size, &options)

@@ -1,6 +1,6 @@
 //! `anywarp tune`.
 
-use anywarp::internals::{Tuning, devices_to_tune, figure, tune};
+use anywarp::internals::{Tuning, Workload, devices_to_tune, figure, tune};
 use anywarp::{Device, DeviceInfo, DeviceKind, ErrorKind};
 use serde_json::json;
 
@@ -9,7 +9,12 @@ use crate::args::Tune;
 use crate::terminal::{note, print, progress, table};
 
 pub fn run(args: &Tune, json: bool) -> Outcome {
-    let (options, workload) = (args.compute.options(), args.model.workload(args.size)?);
+    let workload = match (args.model.onnx(&args.onnx), args.size) {
+        (Some(path), size) => Workload::onnx(path, &args.inputs.inputs(), size)?,
+        (None, Some(size)) => args.model.workload(size)?,
+        (None, None) => crate::missing("tune", "give the size of the frames, as in --size 1920x1080"),
+    };
+    let options = args.compute.options();
     let (mut tunings, mut failures) = (Vec::new(), Vec::new());
     for subject in devices_to_tune(&options)? {
         note(format_args!("tuning {} at {} on {}", workload.name, workload.work, subject.info()));

@@ -11,7 +11,7 @@ use crate::graph::Graph;
 use crate::graph::choice::Choice;
 use crate::op::Op;
 use crate::profile::Profile;
-use crate::verify::{Verification, verify};
+use crate::verify::{Measure, Verification, verify};
 
 pub(crate) struct Job {
     pub graph: Graph,
@@ -32,16 +32,28 @@ impl Job {
         self.placed().engine.info().clone()
     }
 
+    /// The bytes that it holds, its weights included.
+    pub fn memory(&self) -> u64 {
+        self.placed().plan.memory()
+    }
+
     pub fn profile(&self, inputs: &[&[f32]]) -> Result<Profile> {
         let Placed { engine, plan, variants } = &*self.placed();
         let timing = plan.measure(inputs, &mut vec![Vec::new(); self.graph.outputs.len()], true)?;
         Ok(Profile::new(&self.graph, engine.as_ref(), Choice::Tuned(variants), &timing))
     }
 
-    pub(super) fn verify(&self, inputs: &[&[f32]], limits: Limits) -> Result<Verification> {
+    pub(super) fn verify(&self, inputs: &[&[f32]], measure: Measure, limits: Limits) -> Result<Verification> {
         let Placed { engine, plan, variants } = &*self.placed();
-        let verified =
-            verify(&self.graph, inputs, engine.as_ref(), plan.as_ref(), Choice::Tuned(variants), limits);
+        let verified = verify(
+            &self.graph,
+            inputs,
+            engine.as_ref(),
+            plan.as_ref(),
+            Choice::Tuned(variants),
+            measure,
+            limits,
+        );
         verified.map_err(|error| error.within(format_args!("verifying {}", engine.info())))
     }
 
@@ -88,7 +100,7 @@ impl Cache {
         let job = Arc::new(job);
         let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         jobs.push(job.clone());
-        let bytes = |jobs: &[Arc<Job>]| jobs.iter().map(|job| job.placed().plan.memory()).sum::<u64>();
+        let bytes = |jobs: &[Arc<Job>]| jobs.iter().map(|job| job.memory()).sum::<u64>();
         while jobs.len() > Self::JOBS || (jobs.len() > 1 && bytes(&jobs) > Self::BYTES) {
             jobs.remove(0);
         }

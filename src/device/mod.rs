@@ -14,7 +14,7 @@ use crate::error::Result;
 use crate::graph::Graph;
 use crate::op::Op;
 use crate::tensor::{Tensor, TensorView};
-use crate::verify::Verification;
+use crate::verify::{Measure, Verification};
 use crate::workload::Workload;
 use job::Cache;
 pub(crate) use job::Job;
@@ -108,8 +108,8 @@ impl Device {
         job.run(&self.0.ladder, inputs, accept)
     }
 
-    pub(crate) fn verify(&self, job: &Job, inputs: &[&[f32]]) -> Result<Verification> {
-        job.verify(inputs, self.0.ladder.limits())
+    pub(crate) fn verify(&self, job: &Job, inputs: &[&[f32]], measure: Measure) -> Result<Verification> {
+        job.verify(inputs, measure, self.0.ladder.limits())
     }
 
     /// Runs an operator that has one output, as a cached graph of one node.

@@ -1,12 +1,14 @@
 //! The operators as users call them. `docs/operators.md` has their formulas.
 
 use super::Device;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::op::Op;
+use crate::op::attention::Operands;
 use crate::op::correlation::{Correlation, SpatialCorrelation};
 use crate::op::deform::{Deform, DeformConv, DeformSample};
 use crate::op::grid_sample::GridSample;
 use crate::op::resample::Resample2d;
+use crate::op::roi_align::RoiAlign;
 use crate::tensor::{Tensor, TensorView};
 
 impl Device {
@@ -174,5 +176,80 @@ impl Device {
         parameters: GridSample,
     ) -> Result<Tensor> {
         self.apply(Op::GridSample(parameters), &[input.into(), grid.into()])
+    }
+
+    /// RoIAlign, as in torchvision and mmcv: each box, pooled to the same number of bins.
+    ///
+    /// `input` is `[N, C, H, W]`. `rois` is `[R, 5]`, and a row is `(batch index, x1, y1, x2, y2)`; an index outside the
+    /// batch is an error. The output is `[R, C, bins down, bins across]`.
+    ///
+    /// ```
+    /// use anywarp::{Device, RoiAlign, Tensor};
+    ///
+    /// let input = Tensor::new([1, 1, 2, 2], vec![1.0, 2.0, 3.0, 4.0])?;
+    /// let all_of_it = Tensor::new([1, 5], vec![0.0, 0.0, 0.0, 2.0, 2.0])?;
+    /// let halves = RoiAlign::new([2, 1]).aligned(true);
+    /// assert_eq!(Device::auto()?.roi_align(&input, &all_of_it, halves)?.as_slice(), [1.5, 3.5]);
+    /// # Ok::<(), anywarp::Error>(())
+    /// ```
+    pub fn roi_align<'a>(
+        &self,
+        input: impl Into<TensorView<'a>>,
+        rois: impl Into<TensorView<'a>>,
+        parameters: RoiAlign,
+    ) -> Result<Tensor> {
+        let (op, [input, rois]) = (Op::RoiAlign(parameters), [input.into(), rois.into()]);
+        op.output_shapes(&[input.shape(), rois.shape()])?;
+        let (batch, indices) = (input.shape()[0], rois.as_slice().iter().step_by(5));
+        if let Some((row, index)) =
+            indices.enumerate().find(|(_, index)| !(0.0..batch as f32).contains(index))
+        {
+            return Err(Error::invalid(format!(
+                "roi_align: box {row} is in image {index}, but the batch has {batch}"
+            ))
+            .with_help("each row is (batch index, x1, y1, x2, y2)"));
+        }
+        self.apply(op, &[input, rois])
+    }
+
+    /// Deformable DETR's multi-scale deformable attention: for each query and head, a weighted sum of bilinear samples
+    /// from several levels, with zeros outside.
+    ///
+    /// For `M` heads of `D` channels, and `L` levels of `P` points:
+    ///
+    /// | Argument | Shape |
+    /// |---|---|
+    /// | `value` | `[N, S, M, D]`, with the levels' pixels one after another along `S` |
+    /// | `spatial_shapes` | each level's `[height, width]` |
+    /// | `sampling_locations` | `[N, Q, M, L, P, 2]`, as `(x, y)` with the image running from 0 to 1 |
+    /// | `attention_weights` | `[N, Q, M, L, P]`, used as given |
+    /// | the result | `[N, Q, M * D]` |
+    ///
+    /// ```
+    /// use anywarp::{Device, Tensor};
+    ///
+    /// let value = Tensor::new([1, 2, 1, 1], vec![10.0, 20.0])?;
+    /// let centre = Tensor::new([1, 1, 1, 1, 1, 2], vec![0.5, 0.5])?;
+    /// let weight = Tensor::new([1, 1, 1, 1, 1], vec![2.0])?;
+    /// assert_eq!(Device::auto()?.ms_deform_attn(&value, &[[1, 2]], &centre, &weight)?.as_slice(), [30.0]);
+    /// # Ok::<(), anywarp::Error>(())
+    /// ```
+    pub fn ms_deform_attn<'a>(
+        &self,
+        value: impl Into<TensorView<'a>>,
+        spatial_shapes: &[[usize; 2]],
+        sampling_locations: impl Into<TensorView<'a>>,
+        attention_weights: impl Into<TensorView<'a>>,
+    ) -> Result<Tensor> {
+        let [value, locations, weights] = [value.into(), sampling_locations.into(), attention_weights.into()];
+        let operands = Operands::new(value.shape(), spatial_shapes, locations.shape(), weights.shape())
+            .map_err(|error| error.within(Op::DeformAttention.name()))?;
+        if operands.output.contains(&0) {
+            return Tensor::new(operands.output, Vec::new());
+        }
+        let locations = TensorView::new(&operands.locations, locations.as_slice())?;
+        let weights = TensorView::new(&operands.weights, weights.as_slice())?;
+        let output = self.apply(Op::DeformAttention, &[value, operands.levels.view(), locations, weights])?;
+        Tensor::new(operands.output, output.into_vec())
     }
 }

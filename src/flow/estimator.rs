@@ -10,7 +10,7 @@ use crate::graph::Graph;
 use crate::io::{FlowField, Frame, Size};
 use crate::models::Settings;
 use crate::profile::Profile;
-use crate::verify::Verification;
+use crate::verify::{Measure, Verification};
 use crate::workload::Workload;
 
 /// How a [`FlowEstimator`] runs its model.
@@ -179,7 +179,7 @@ pub fn profile(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Profile
 
 /// Runs an estimator on frames of its size, each layer beside the CPU's.
 pub fn verify(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Verification> {
-    estimator.device.verify(&estimator.job, &frames.map(Frame::planes))
+    estimator.device.verify(&estimator.job, &frames.map(Frame::planes), Measure::Flow)
 }
 
 impl fmt::Debug for FlowEstimator {

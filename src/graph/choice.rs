@@ -35,8 +35,11 @@ pub(crate) fn pick<'a>(variants: &'a [impl AsRef<str>], wanted: &str) -> &'a str
 }
 
 impl Graph {
-    /// A convolution goes by its weight's key, and any other node by its operator.
+    /// Unless it has a name, a convolution goes by its weight's key, and any other node by its operator.
     pub fn label(&self, node: &Node) -> String {
+        if let Some(name) = &node.name {
+            return name.to_string();
+        }
         let key =
             matches!(node.op, Op::Conv(_)).then(|| self.values[node.inputs[1].0].recipe().name.as_str());
         let layer = key.and_then(|key| key.trim_start_matches('(').split_once(".weight"));

@@ -43,6 +43,12 @@ impl Constant {
         (self.load)()
     }
 
+    /// The same values under a name of their own, as each shape of them needs.
+    #[cfg(feature = "onnx")]
+    pub fn renamed(&self, name: String) -> Self {
+        Self { name, ..self.clone() }
+    }
+
     /// The same values in another order, which `name` tells from this one.
     pub fn reordered(
         &self,
@@ -102,6 +108,7 @@ impl ValueInfo {
         let values = self.recipe().load()?;
         match self.layout {
             Layout::Packed(packing) => packing.pack(&self.shape, &values, zeros),
+            Layout::Filter(filter) => filter.pack(&self.shape, &values, zeros),
             _ => zeros.copy_from_slice(&values),
         }
         Ok(())

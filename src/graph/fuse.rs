@@ -27,9 +27,11 @@ impl Graph {
                 });
             }
             // A merged node takes the later place, where its residual is ready.
-            let merged = fused.map(|(position, (op, inputs))| {
-                self.nodes.remove(position);
-                Node { op, inputs, ..node.clone() }
+            let merged = fused.map(|(position, (op, inputs))| Node {
+                op,
+                inputs,
+                name: self.nodes.remove(position).name,
+                ..node.clone()
             });
             self.nodes.push(merged.unwrap_or(node));
         }
@@ -60,6 +62,12 @@ impl Graph {
             ) => {
                 [inputs[1], inputs[2]] = self.fold([inputs[1], inputs[2]], [others[0], others[1]])?;
                 Op::Conv(Conv { activation, ..op })
+            }
+            (Op::DeformConv(op), Function::MultiplyAdd) if op.biased && activation == Activation::None => {
+                let at = op.weight_index();
+                [inputs[at], inputs[at + 1]] =
+                    self.fold([inputs[at], inputs[at + 1]], [others[0], others[1]])?;
+                Op::DeformConv(op)
             }
             _ => return None,
         };

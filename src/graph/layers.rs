@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::{Graph, Value};
 use crate::error::Result;
-use crate::op::Op;
 use crate::op::pointwise::{Activation, Function, Pointwise};
 use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;
 use crate::op::resize::{Resize, ResizeMode};
+use crate::op::{NORM_EPSILON, Op};
 
 impl Graph {
     /// Adds a node that has one output.
@@ -72,7 +72,7 @@ impl Graph {
     }
 
     pub fn instance_norm(&mut self, x: Value) -> Result<Value> {
-        let moments = self.node(Op::Moments, &[x])?;
+        let moments = self.node(Op::Moments(NORM_EPSILON), &[x])?;
         self.pointwise(Function::Normalise, &[x, moments[0], moments[1]])
     }
 

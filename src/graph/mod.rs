@@ -8,6 +8,8 @@ pub(crate) mod memory;
 mod passes;
 mod views;
 
+use std::sync::Arc;
+
 use crate::error::{Error, Result};
 use crate::op::layout::Layout;
 use crate::op::{Cost, Op};
@@ -40,6 +42,8 @@ pub(crate) struct Node {
     pub outputs: Vec<Value>,
     /// The node of the [optimised](Graph::optimised) graph that it is, or that a backend made it for.
     pub layer: usize,
+    /// In the file that it came from.
+    pub name: Option<Arc<str>>,
 }
 
 /// A graph is valid by construction: adding a node checks its parameters and shapes.
@@ -95,7 +99,7 @@ impl Graph {
         }
         let outputs: Vec<Value> =
             shapes.into_iter().map(|shape| self.value(shape, Layout::RowMajor)).collect();
-        self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone(), layer: 0 });
+        self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone(), layer: 0, name: None });
         Ok(outputs)
     }
 

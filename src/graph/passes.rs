@@ -42,14 +42,14 @@ impl Graph {
                 inputs[index] = known.unwrap_or_else(|| {
                     let value = graph.value(self.shape(source).to_vec(), layout);
                     match layout {
-                        Layout::Packed(_) => {
+                        Layout::Packed(_) | Layout::Filter(_) if self.values[source.0].constant.is_some() => {
                             graph.values[value.0].constant = self.values[source.0].constant.clone()
                         }
                         _ => graph.nodes.push(Node {
                             op: Op::Repack(layout),
                             inputs: vec![source],
                             outputs: vec![value],
-                            layer: node.layer,
+                            ..node.clone()
                         }),
                     }
                     repacked.push(((source, layout), value));

@@ -7,7 +7,7 @@ use crate::op::layout::Layout;
 use crate::op::pointwise::{Activation, Function, Pointwise};
 
 impl Graph {
-    /// Leaves no [`Op::Concat`] or [`Op::Slice`]. What cannot be a view is copied, image by image.
+    /// Leaves no [`Op::Concat`], [`Op::Slice`] or [`Op::Reshape`]. What cannot be a view is copied, image by image.
     pub(super) fn make_views(&mut self) {
         for node in std::mem::take(&mut self.nodes) {
             match node.op {
@@ -25,6 +25,10 @@ impl Graph {
                         self.copy([(node.inputs[0], start), (node.outputs[0], 0)], end - start);
                     }
                 }
+                Op::Reshape(_) => {
+                    assert!(!self.outputs.contains(&node.outputs[0]), "an output needs no other shape");
+                    self.values[node.outputs[0].0].within = Some((node.inputs[0], 0));
+                }
                 _ => self.nodes.push(node),
             }
         }
@@ -33,8 +37,11 @@ impl Graph {
     /// Makes `part` a view of `whole`'s channels from `start` on, unless it already has a place.
     fn try_place(&mut self, part: Value, whole: Value, start: usize) -> bool {
         let [height, width] = self.size(whole);
-        let external = self.inputs.contains(&part) || self.outputs.contains(&part);
         let contiguous = self.shape(part)[0] == 1;
+        // Another shape of a value takes that value along.
+        let part =
+            Some(self.root(part).0).filter(|&root| self.words(root) == self.words(part)).unwrap_or(part);
+        let external = self.inputs.contains(&part) || self.outputs.contains(&part);
         let info = &mut self.values[part.0];
         let free = contiguous && !external && info.constant.is_none() && info.within.is_none();
         if free {
@@ -54,7 +61,7 @@ impl Graph {
                 view
             });
             let op = Op::Pointwise(Pointwise { function: Function::Copy, activation: Activation::None });
-            self.nodes.push(Node { op, inputs: vec![from], outputs: vec![to], layer: 0 });
+            self.nodes.push(Node { op, inputs: vec![from], outputs: vec![to], layer: 0, name: None });
         }
     }
 

@@ -2,13 +2,17 @@
 //!
 //! Parsers work on bytes and know no paths; `source::parse` puts the file's name on their errors.
 
+#[cfg(feature = "onnx")]
+pub(crate) mod arrays;
 mod checkpoint;
+pub(crate) mod dtype;
 pub(crate) mod field;
 mod flow;
 pub(crate) mod folder;
 mod frame;
 mod mask;
 mod netpbm;
+mod npy;
 mod outputs;
 mod picture;
 mod products;

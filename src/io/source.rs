@@ -104,7 +104,7 @@ fn read_rest(file: File, bytes: &mut Vec<u8>) -> Result<()> {
 }
 
 /// Recognises what is commonly found under the name of the file that was wanted.
-fn refuse_failed_download(head: &[u8]) -> Result<()> {
+pub(crate) fn refuse_failed_download(head: &[u8]) -> Result<()> {
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
     let text = text.to_ascii_lowercase();
     let (cause, help) = if head.is_empty() {

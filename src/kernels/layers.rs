@@ -1,8 +1,7 @@
 //! The kernels of a network's light layers. None has variants, so each is just its launch.
 
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, Port, THREADS, times};
-use super::program::{Program, source};
-use crate::op::NORM_EPSILON;
+use super::program::{Program, Source, source};
 use crate::op::layout::{Blocks, Layout};
 use crate::op::pointwise::{Activation, Function, Pointwise};
 use crate::op::probe::Probe;
@@ -10,14 +9,19 @@ use crate::op::raft::Lookup;
 use crate::op::resize::Resize;
 use crate::tensor::nchw;
 
-struct Plain<F> {
-    program: Program,
-    domain: [usize; 4],
-    layouts: Vec<(usize, Layout)>,
-    launch: F,
+pub(super) struct Plain<F> {
+    pub variant: &'static str,
+    pub program: Program,
+    pub domain: [usize; 4],
+    pub layouts: Vec<(usize, Layout)>,
+    pub launch: F,
 }
 
 impl<F: Fn(&Piece) -> Launch> Kernel for Plain<F> {
+    fn variant(&self) -> &'static str {
+        self.variant
+    }
+
     fn program(&self) -> Program {
         self.program.clone()
     }
@@ -41,12 +45,33 @@ pub(super) fn plain(
     domain: [usize; 4],
     launch: impl Fn(&Piece) -> Launch + 'static,
 ) -> Box<dyn Kernel> {
-    Box::new(Plain { program, domain, layouts: Vec::new(), launch })
+    Box::new(Plain { variant: "direct", program, domain, layouts: Vec::new(), launch })
+}
+
+/// How `elements.wgsl` spreads planes of some height and width over workgroups.
+#[derive(Clone, Copy)]
+pub(super) struct Elements(pub usize, pub usize);
+
+impl Elements {
+    fn is_flat(self) -> bool {
+        self.0 * self.1 < THREADS / 2
+    }
+
+    pub fn program(self, source: Source) -> Program {
+        Program::new(source, THREADS).with("FLAT", self.is_flat())
+    }
+
+    pub fn workgroups(self, piece: &Piece) -> usize {
+        match self.is_flat() {
+            true => (piece.batch.len() * piece.channels.len() * piece.rows.len() * self.1).div_ceil(THREADS),
+            false => piece.workgroups(self.1, piece.channels.len()),
+        }
+    }
 }
 
 /// One invocation for each element of the output. `inputs` gives their rows; their planes are the output's.
-fn per_element(
-    program: Program,
+pub(super) fn per_element(
+    program: impl FnOnce(Elements) -> Program,
     output: &[usize],
     scalars: Vec<(&'static str, u32)>,
     loops: usize,
@@ -58,11 +83,11 @@ fn per_element(
         Launch {
             operands: operands.map(|operand| operand.planes(piece.channels.clone())).collect(),
             scalars: scalars.clone(),
-            workgroups: piece.workgroups(width, piece.channels.len()),
+            workgroups: Elements(height, width).workgroups(piece),
             loops,
         }
     };
-    plain(program, [n, c, height, 1], launch)
+    plain(program(Elements(height, width)), [n, c, height, 1], launch)
 }
 
 /// The members of `Activation` in `activation.wgsl`.
@@ -77,9 +102,9 @@ pub(super) fn activation(activation: Activation) -> [u32; 2] {
     [kind, f32::to_bits(parameter)]
 }
 
-pub(super) fn pointwise(op: Pointwise, inputs: &[&[usize]]) -> Box<dyn Kernel> {
+pub(super) fn pointwise(op: Pointwise, inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel> {
     let (formula, scale, shift) = match op.function {
-        Function::Copy => (0, 1.0, 0.0),
+        Function::Copy | Function::Formula(_) => (0, 1.0, 0.0),
         Function::Affine(scale, shift) => (0, scale, shift),
         Function::Add => (1, 1.0, 0.0),
         Function::Subtract => (1, -1.0, 0.0),
@@ -96,12 +121,18 @@ pub(super) fn pointwise(op: Pointwise, inputs: &[&[usize]]) -> Box<dyn Kernel> {
         ("formula", formula),
         ("scale", f32::to_bits(scale)),
         ("shift", f32::to_bits(shift)),
+        ("first_batched", (inputs[0][0] > 1).into()),
         ("second_batched", (inputs[ports[1]][0] > 1).into()),
         ("third_batched", (inputs[ports[2]][0] > 1).into()),
     ];
     per_element(
-        Program::new(source!("pointwise", "activation"), THREADS),
-        inputs[0],
+        |elements| match op.function {
+            Function::Formula(formula) => elements
+                .program(source!("formula", "elements", "activation", "pointwise"))
+                .with("FORMULA", formula as usize),
+            _ => elements.program(source!("pointwise", "elements", "activation", "pointwise")),
+        },
+        output,
         scalars,
         0,
         move |piece| {
@@ -120,22 +151,28 @@ pub(super) fn resize(op: Resize, input: &[usize], output: &[usize]) -> Box<dyn K
         ["y.step", "y.ahead", "y.behind", "y.unit", "x.step", "x.ahead", "x.behind", "x.unit", "blends"];
     let values = [y.step, y.ahead, y.behind, y.unit, x.step, x.ahead, x.behind, x.unit, op.blends().into()];
     let scalars = names.into_iter().zip(values.map(|value| value as u32)).collect();
-    per_element(Program::new(source!("resize"), THREADS), output, scalars, 0, move |piece| {
-        vec![
-            Operand::input("src", 0, piece)
-                .rows(y.locate(piece.rows.start).0..y.locate(piece.rows.end - 1).0 + 2),
-        ]
-    })
+    per_element(
+        |elements| elements.program(source!("resize", "elements")),
+        output,
+        scalars,
+        0,
+        move |piece| {
+            vec![
+                Operand::input("src", 0, piece)
+                    .rows(y.locate(piece.rows.start).0..y.locate(piece.rows.end - 1).0 + 2),
+            ]
+        },
+    )
 }
 
 pub(super) fn mean_pool(side: usize, output: &[usize]) -> Box<dyn Kernel> {
-    let program = Program::new(source!("mean_pool"), THREADS);
+    let program = |elements: Elements| elements.program(source!("mean_pool", "elements"));
     per_element(program, output, vec![("side", side as u32)], side * side + 1, move |piece| {
         vec![Operand::input("src", 0, piece).rows(times(&piece.rows, side))]
     })
 }
 
-pub(super) fn moments(input: &[usize]) -> Vec<Box<dyn Kernel>> {
+pub(super) fn moments(epsilon: f32, input: &[usize]) -> Vec<Box<dyn Kernel>> {
     let [n, c, height, width] = nchw(input);
     let kernel = |threads: usize| {
         let launch = move |piece: &Piece| {
@@ -151,11 +188,13 @@ pub(super) fn moments(input: &[usize]) -> Vec<Box<dyn Kernel>> {
                 loops: 2 * (height * width / threads + 16),
             }
         };
-        let program = Program::new(source!("moments"), threads).with("EPSILON", NORM_EPSILON);
+        let program = Program::new(source!("moments"), threads).with("EPSILON", epsilon);
         plain(program, [n, c, 1, 1], launch)
     };
-    // A whole plane falls to one workgroup, so take the largest that the device has.
-    [8 * THREADS, 2 * THREADS, THREADS].map(kernel).into()
+    // A whole plane falls to one workgroup, so take the largest that the device has and the plane can keep busy.
+    let sizes =
+        [8 * THREADS, 2 * THREADS, THREADS].into_iter().filter(|threads| 4 * threads <= height * width);
+    sizes.chain([THREADS / 2]).map(kernel).collect()
 }
 
 pub(super) fn probe(Probe { rounds }: Probe, shape: &[usize]) -> Box<dyn Kernel> {
@@ -192,6 +231,7 @@ pub(super) fn lookup(op: Lookup, first: &[usize]) -> Box<dyn Kernel> {
         (Program::new(source!("lookup"), THREADS), Layout::Channels(Blocks { segment: c, lanes: 4 }));
     let domain = [n, 1, height, c.div_ceil(4)];
     Box::new(Plain {
+        variant: "direct",
         program: program.with("SIDE", op.side()),
         domain,
         layouts: vec![(0, layout), (1, layout)],

@@ -3,7 +3,9 @@
 mod conv;
 mod correlation;
 mod deform;
+mod detection;
 mod gemm;
+mod general;
 mod kernel;
 mod layers;
 mod part;
@@ -165,10 +167,13 @@ fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel
         Op::DeformSample(op) => vec![deform::sample(op.geometry(&inputs))],
         Op::DeformConv(op) => deform::convolutions(op.geometry(&inputs), target),
         Op::Conv(op) => conv::kernels(op.geometry(inputs[0], inputs[1], output), target),
-        Op::Pointwise(op) => vec![layers::pointwise(*op, &inputs)],
+        Op::Pointwise(op) => vec![layers::pointwise(*op, &inputs, output)],
         Op::Resize(op) => vec![layers::resize(*op, inputs[0], output)],
         Op::MeanPool(side) => vec![layers::mean_pool(*side, output)],
-        Op::Moments => layers::moments(inputs[0]),
+        Op::RoiAlign(op) => vec![detection::roi_align(*op, inputs[0], output)],
+        Op::DeformAttention => vec![detection::attention(&inputs, output)],
+        Op::General(op) => general::kernels(*op, &inputs, output, target),
+        Op::Moments(epsilon) => layers::moments(*epsilon, inputs[0]),
         Op::Lookup(op) => vec![layers::lookup(*op, inputs[0])],
         Op::ConvexUpsample(factor) => vec![layers::convex_upsample(*factor, inputs[0])],
         Op::Part(Part::Points(form)) => vec![part::points(*form)],
@@ -176,7 +181,7 @@ fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel
         Op::Part(Part::Tiles(form)) => vec![part::tiles(*form)],
         Op::Part(Part::Sum(gemm, slices)) => vec![part::sum(*gemm, *slices)],
         Op::Probe(op) => vec![layers::probe(*op, output)],
-        Op::Concat | Op::Slice { .. } => Vec::new(),
+        Op::Concat | Op::Slice { .. } | Op::Reshape(_) => Vec::new(),
         Op::Stage(op) => stage::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
     };

@@ -2,10 +2,10 @@
 
 use crate::error::Result;
 use crate::graph::{Graph, Value};
-use crate::op::Op;
 use crate::op::correlation::Correlation;
 use crate::op::pointwise::{Activation, Function, Pointwise};
 use crate::op::stage::Stage;
+use crate::op::{NORM_EPSILON, Op};
 
 /// Frames are halved until no side is longer than this.
 const TOP_SIDE: usize = 40;
@@ -40,7 +40,7 @@ fn gain(g: &mut Graph, frame: Value) -> Result<Value> {
         })
     };
     let lengths = g.apply(Op::ChannelNorm, &[frame])?;
-    let inverse = g.node(Op::Moments, &[lengths])?[1];
+    let inverse = g.node(Op::Moments(NORM_EPSILON), &[lengths])?[1];
     let below_most = g.apply(rectified(-LEAST_CONTRAST * 3_f32.sqrt(), MAX_GAIN), &[inverse])?;
     let above_one = g.apply(rectified(-1.0, MAX_GAIN - 1.0), &[below_most])?;
     g.pointwise(Function::Affine(1.0, 1.0), &[above_one])

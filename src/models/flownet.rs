@@ -4,10 +4,10 @@ use super::net::{Layer, Net};
 use super::padded;
 use crate::error::Result;
 use crate::graph::{Graph, Value};
-use crate::op::Op;
 use crate::op::correlation::Correlation;
 use crate::op::pointwise::{Activation, Function};
 use crate::op::resize::ResizeMode;
+use crate::op::{NORM_EPSILON, Op};
 
 /// The sub-networks were trained to give flow divided by this.
 const FLOW_UNIT: f32 = 20.0;
@@ -36,7 +36,10 @@ impl FlowNet {
     /// The frames are divided by `rgb_max`, after their common mean is taken off.
     pub fn flow(self, net: &mut Net, frames: [Value; 2], rgb_max: f32) -> Result<Value> {
         let g = &mut net.g;
-        let means = [g.apply(Op::Moments, &[frames[0]])?, g.apply(Op::Moments, &[frames[1]])?];
+        let means = [
+            g.apply(Op::Moments(NORM_EPSILON), &[frames[0]])?,
+            g.apply(Op::Moments(NORM_EPSILON), &[frames[1]])?,
+        ];
         let sum = g.pointwise(Function::Add, &means)?;
         let mean = g.scale(sum, 0.5)?;
         let mut normalise = |frame| {

@@ -5,7 +5,7 @@ use crate::tensor::element_count;
 
 /// The longest side, and the largest parameter. Up to here `f32` holds every half-pixel position
 /// exactly, and sums of a few such numbers fit in the `i32` that kernels index with.
-pub(super) const MAX_SIDE: usize = 1 << 22;
+pub(crate) const MAX_SIDE: usize = 1 << 22;
 
 /// The most pixels in one plane, so that an index into it fits in an `i32`.
 const MAX_PLANE: usize = 1 << 30;

@@ -13,6 +13,8 @@ use crate::tensor::nchw;
 pub struct Conv {
     pub stride: [usize; 2],
     pub padding: [usize; 2],
+    /// What is added to the padding at the far end. If `transposed`, that makes the output shorter.
+    pub overhang: [isize; 2],
     pub dilation: [usize; 2],
     pub groups: usize,
     /// The weight is then `[inputs, outputs / groups, height, width]`, and the dilation 1.
@@ -27,6 +29,7 @@ impl Conv {
     pub const PLAIN: Self = Self {
         stride: [1, 1],
         padding: [0, 0],
+        overhang: [0, 0],
         dilation: [1, 1],
         groups: 1,
         transposed: false,
@@ -55,7 +58,12 @@ impl Conv {
         }
         let [h, w] = match self.transposed {
             true => self.transposed_size([h, w], kernel)?,
-            false => check::window_output([h, w], kernel, self.stride, self.padding, self.dilation)?,
+            false => {
+                check::parameter("padding", &self.padding, 0)?;
+                let padded =
+                    [0, 1].map(|a| ([h, w][a] + 2 * self.padding[a]).saturating_add_signed(self.overhang[a]));
+                check::window_output(padded, kernel, self.stride, [0, 0], self.dilation)?
+            }
         };
         if self.residual.is_some() {
             check::shape_is("residual", inputs[3], [n, outputs, h, w], "that of the output")?;
@@ -69,8 +77,11 @@ impl Conv {
         if self.dilation != [1, 1] || self.residual.is_some() {
             return Err(Error::unsupported("a transposed convolution takes no dilation and no residual"));
         }
-        let sides =
-            [0, 1].map(|a| ((size[a] - 1) * self.stride[a] + kernel[a]).saturating_sub(2 * self.padding[a]));
+        let sides = [0, 1].map(|a| {
+            ((size[a] - 1) * self.stride[a] + kernel[a])
+                .saturating_add_signed(-self.overhang[a])
+                .saturating_sub(2 * self.padding[a])
+        });
         check::parameter("the output's side", &sides, 1).map(|()| sides)
     }
 

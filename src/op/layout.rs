@@ -65,6 +65,20 @@ impl Filter {
         (block / blocks * taps + tap) * blocks + block % blocks
     }
 
+    /// Writes a weight of this shape over zeros.
+    pub(crate) fn pack(&self, shape: &[usize], values: &[f32], zeros: &mut [f32]) {
+        let [outputs, channels, height, width] = nchw(shape);
+        let (taps, blocks) = (height * width, self.blocks.count(channels));
+        for (index, step) in zeros.chunks_exact_mut(self.blocks.lanes * self.tile).enumerate() {
+            let (tile, (tap, block)) = (index / (blocks * taps), self.step(index % (blocks * taps), taps));
+            for (c, row) in self.blocks.channels(block).zip(step.chunks_exact_mut(self.tile)) {
+                for (o, slot) in self.outputs(tile, outputs / self.groups).zip(row) {
+                    *slot = values[(o * channels + c) * taps + tap];
+                }
+            }
+        }
+    }
+
     /// The output channels of a tile, when each group has `group_outputs`.
     pub(crate) fn outputs(&self, tile: usize, group_outputs: usize) -> Range<usize> {
         Blocks { segment: group_outputs, lanes: self.tile }.channels(tile)

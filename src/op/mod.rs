@@ -1,9 +1,12 @@
 //! The operators: their parameters, validation, output shapes and cost. No arithmetic happens here.
 
-mod check;
+pub(crate) mod attention;
+pub(crate) mod check;
 pub(crate) mod conv;
 pub(crate) mod correlation;
 pub(crate) mod deform;
+pub(crate) mod formula;
+pub(crate) mod general;
 pub(crate) mod grid_sample;
 pub(crate) mod layout;
 pub(crate) mod packing;
@@ -13,13 +16,16 @@ pub(crate) mod probe;
 pub(crate) mod raft;
 pub(crate) mod resample;
 pub(crate) mod resize;
+pub(crate) mod roi_align;
 pub(crate) mod stage;
 pub(crate) mod winograd;
 
 use crate::error::{Error, Result};
+use crate::tensor::element_count;
 use conv::Conv;
 use correlation::{Correlation, SpatialCorrelation};
 use deform::{DeformConv, DeformSample};
+use general::General;
 use grid_sample::GridSample;
 use layout::Layout;
 use part::Part;
@@ -28,6 +34,7 @@ use probe::Probe;
 use raft::Lookup;
 use resample::Resample2d;
 use resize::Resize;
+use roi_align::RoiAlign;
 use stage::Stage;
 
 /// Added to a variance before its root is taken, as PyTorch's norms do by default.
@@ -58,8 +65,16 @@ pub enum Op {
     Resize(Resize),
     /// `(input)`: the means of square blocks of this side. A partial block is dropped.
     MeanPool(usize),
-    /// `(input)`: each plane's mean, and the inverse of its standard deviation.
-    Moments,
+    /// `(input)`: each plane's mean, and the inverse root of its variance plus this.
+    Moments(f32),
+    /// `(input, rois)`
+    RoiAlign(RoiAlign),
+    /// See `op::attention`.
+    DeformAttention,
+    /// A strided copy, a reduction, a matrix product or the like.
+    General(General),
+    /// `(input)`: the same memory in this shape. It becomes a view.
+    Reshape([usize; 4]),
     /// `(fmap1, one level of fmap2, positions)`
     Lookup(Lookup),
     /// `(flow, mask)`: RAFT's upsampling by this factor.
@@ -111,7 +126,11 @@ impl Op {
             Self::Pointwise(_) => "pointwise",
             Self::Resize(_) => "resize",
             Self::MeanPool(_) => "mean_pool",
-            Self::Moments => "moments",
+            Self::Moments(_) => "moments",
+            Self::RoiAlign(_) => "roi_align",
+            Self::DeformAttention => "ms_deform_attn",
+            Self::General(op) => op.name(),
+            Self::Reshape(_) => "reshape",
             Self::Lookup(_) => "corr_lookup",
             Self::ConvexUpsample(_) => "convex_upsample",
             Self::Concat => "concat",
@@ -152,7 +171,14 @@ impl Op {
                 let [h, w] = check::window_output([h, w], [side; 2], [side; 2], [0; 2], [1; 2])?;
                 vec![n, c, h, w]
             }
-            Self::Moments => {
+            Self::RoiAlign(op) => op.output_shape(check::arity(inputs)?)?,
+            Self::DeformAttention => attention::output_shape(check::arity(inputs)?)?,
+            Self::General(op) => op.output_shape(inputs)?,
+            Self::Reshape(shape) => match check::arity(inputs)? {
+                [input] if element_count(input) == element_count(shape) => shape.to_vec(),
+                [input] => return Err(Error::invalid(format!("{input:?} cannot become {shape:?}"))),
+            },
+            Self::Moments(_) => {
                 let [n, c, ..] = check::only_image(inputs)?;
                 return Ok(vec![vec![n, c, 1, 1]; 2]);
             }
@@ -190,12 +216,16 @@ impl Op {
                 2.0 * (gemm.group_channels * gemm.taps()) as f64
             }
             Self::Resize(_) | Self::Pointwise(_) => BILINEAR,
-            Self::MeanPool(_) | Self::Moments => 2.0 * count(inputs[0]) / count(outputs[0]),
+            Self::MeanPool(_) | Self::Moments(_) => 2.0 * count(inputs[0]) / count(outputs[0]),
             Self::Lookup(_) => 4.0 * inputs[0][1] as f64,
             Self::ConvexUpsample(_) => 100.0,
             Self::Part(part) => part.flops_per_output(),
             Self::Probe(probe) => 2.0 * (Probe::CHAINS * probe.rounds) as f64,
-            Self::Repack(_) | Self::Concat | Self::Slice { .. } => 0.0,
+            // Adaptive sampling is taken to be of boxes a few pixels a bin.
+            Self::RoiAlign(op) => BILINEAR * if op.ratio > 0 { op.ratio.pow(2) as f64 } else { 9.0 },
+            Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
+            Self::General(op) => op.flops_per_output(inputs) as f64,
+            Self::Reshape(_) | Self::Repack(_) | Self::Concat | Self::Slice { .. } => 0.0,
         };
         Cost {
             flops: flops_per_output * count(outputs[0]),

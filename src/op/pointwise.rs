@@ -1,6 +1,7 @@
 //! Arithmetic on corresponding elements.
 
 use super::check;
+use super::formula::Formula;
 use crate::error::{Error, Result};
 
 /// A function of one value, which kernels apply as they store it.
@@ -31,9 +32,23 @@ pub enum Function {
     Normalise,
     /// `a + (b - a) * c`
     Mix,
+    Formula(Formula),
 }
 
-/// `activation(function(inputs))`. Inputs after the first may have one image, one channel or one pixel,
+impl Activation {
+    pub(crate) fn apply(self, x: f64) -> f64 {
+        match self {
+            Self::None => x,
+            Self::Leaky(slope) if x < 0.0 => f64::from(slope) * x,
+            Self::Leaky(_) => x,
+            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+            Self::Tanh => x.tanh(),
+            Self::AtLeast(threshold) => f64::from(x >= threshold.into()),
+        }
+    }
+}
+
+/// `activation(function(inputs))`. Any input may have one image, one channel or one pixel,
 /// which is then repeated.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pointwise {
@@ -42,15 +57,32 @@ pub struct Pointwise {
 }
 
 impl Pointwise {
+    /// One element, exactly.
+    pub(crate) fn apply(self, [a, b, c]: [f64; 3]) -> f64 {
+        self.activation.apply(match self.function {
+            Function::Copy => a,
+            Function::Affine(scale, shift) => a * f64::from(scale) + f64::from(shift),
+            Function::Add => a + b,
+            Function::Subtract => a - b,
+            Function::Multiply => a * b,
+            Function::MultiplyAdd => a * b + c,
+            Function::Normalise => (a - b) * c,
+            Function::Mix => a + (b - a) * c,
+            Function::Formula(formula) => formula.apply(a, b, c),
+        })
+    }
+
     pub(super) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
         let arity = match self.function {
             Function::Copy | Function::Affine(..) => 1,
             Function::Add | Function::Subtract | Function::Multiply => 2,
             Function::MultiplyAdd | Function::Normalise | Function::Mix => 3,
+            Function::Formula(formula) => formula.arity(),
         };
         check::input_count(inputs, arity)?;
-        let shape @ [n, c, h, w] = check::image("input", inputs[0])?;
-        for other in &inputs[1..] {
+        let longest = |axis| inputs.iter().filter_map(|shape| shape.get(axis).copied()).max().unwrap_or(0);
+        let shape @ [n, c, h, w] = [0, 1, 2, 3].map(longest);
+        for other in inputs {
             let [other_n, other_c, pixels @ ..] = check::image("an operand", other)?;
             if ![1, n].contains(&other_n) || ![1, c].contains(&other_c) || ![[1, 1], [h, w]].contains(&pixels)
             {

@@ -3,11 +3,11 @@
 use super::case::Case;
 use super::draft::Draft;
 use crate::error::Result;
-use crate::op::Op;
 use crate::op::conv::Conv;
 use crate::op::pointwise::{Activation, Function, Pointwise};
 use crate::op::probe::Probe;
 use crate::op::resize::{Resize, ResizeMode};
+use crate::op::{NORM_EPSILON, Op};
 use crate::random::Random;
 use crate::tensor::Tensor;
 
@@ -150,8 +150,8 @@ pub(super) fn planes(random: &mut Random) -> Result<Vec<Case>> {
     }
     rows.push(("drops-an-odd-row".into(), Op::MeanPool(2), [2, 3, 9, 41]));
     rows.push(("one-block".into(), Op::MeanPool(5), [1, 2, 5, 7]));
-    rows.push(("ragged-batch".into(), Op::Moments, [2, 3, 37, 41]));
-    rows.push(("one-pixel".into(), Op::Moments, [1; 4]));
+    rows.push(("ragged-batch".into(), Op::Moments(NORM_EPSILON), [2, 3, 37, 41]));
+    rows.push(("one-pixel".into(), Op::Moments(NORM_EPSILON), [1; 4]));
     for (name, rounds) in [("copy", 0), ("arithmetic", 16)] {
         rows.push((name.into(), Op::Probe(Probe { rounds }), [1, 1, 3, Probe::WIDTH]));
     }
@@ -160,7 +160,7 @@ pub(super) fn planes(random: &mut Random) -> Result<Vec<Case>> {
         .map(|(name, op, shape)| Case::new(name, op, vec![random.tensor(shape, 1.0)]))
         .collect::<Result<Vec<_>>>()?;
     let bright = Tensor::from_fn([1, 2, 30, 40], |_| 1000.0 + random.signed());
-    cases.push(Case::new("mean-far-above-deviation", Op::Moments, vec![bright])?);
+    cases.push(Case::new("mean-far-above-deviation", Op::Moments(NORM_EPSILON), vec![bright])?);
     Ok(cases)
 }
 

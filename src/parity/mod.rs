@@ -3,6 +3,7 @@
 pub(crate) mod case;
 pub(crate) mod deform;
 pub(crate) mod draft;
+mod general;
 mod layers;
 pub(crate) mod seeded;
 pub(crate) mod stored;

@@ -2,7 +2,7 @@
 
 use super::case::Case;
 use super::deform::DeformLayer;
-use super::layers;
+use super::{general, layers};
 use crate::error::Result;
 use crate::op::Op;
 use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
@@ -28,6 +28,10 @@ pub fn seeded() -> Result<Vec<Case>> {
         layers::pointwise,
         layers::planes,
         layers::raft,
+        general::formulas,
+        general::operators,
+        general::detection,
+        general::passes,
     ];
     Ok(tables.into_iter().map(|table| table(random)).collect::<Result<Vec<_>>>()?.concat())
 }

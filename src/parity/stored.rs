@@ -8,6 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
 use super::case::Case;
+use super::general::attention;
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::io::source::malformed;
@@ -17,6 +18,7 @@ use crate::op::deform::{Deform, DeformConv};
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;
+use crate::op::roi_align::{Pooling, RoiAlign};
 use crate::tensor::Tensor;
 
 /// A case's file, not yet read.
@@ -65,6 +67,12 @@ impl Stored {
         let file = File::parse(&bytes)?;
         let (op, names) = file.operator(&self.op)?;
         let inputs = names.iter().map(|name| file.tensor(name)).collect::<Result<Vec<_>>>()?;
+        if let (Op::DeformAttention, [value, locations, weights]) = (op, inputs.as_slice()) {
+            let levels: Vec<[usize; 2]> = file.get("spatial_shapes")?;
+            let mut case = attention(&self.name, &levels, [value, locations, weights].map(Tensor::clone))?;
+            case.expected[0] = Tensor::new(case.expected[0].shape(), file.tensor("output")?.into_vec())?;
+            return Ok(case);
+        }
         let mut graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         if let Op::Lookup(Lookup { radius, .. }) = op {
             let (&[first, second, coords], levels) = (graph.inputs.as_slice(), file.get("num_levels")?)
@@ -210,6 +218,17 @@ impl<'a> File<'a> {
             "corr_lookup" => {
                 let op = Lookup { radius: self.get("radius")?, level: 0, relative: false };
                 (Op::Lookup(op), vec!["fmap1", "fmap2", "coords"])
+            }
+            "roi_align" => {
+                let op = RoiAlign::new(self.get("output_size")?)
+                    .spatial_scale(self.get("spatial_scale")?)
+                    .sampling_ratio(self.get::<isize>("sampling_ratio")?.max(0) as usize)
+                    .aligned(self.get("aligned")?)
+                    .mode(self.choice("mode", &[("avg", Pooling::Average), ("max", Pooling::Max)])?);
+                (Op::RoiAlign(op), vec!["input", "rois"])
+            }
+            "ms_deform_attn" => {
+                (Op::DeformAttention, vec!["value", "sampling_locations", "attention_weights"])
             }
             "convex_upsample" => (Op::ConvexUpsample(self.get("factor")?), vec!["flow", "mask"]),
             _ => return Err(Error::unsupported("this version does not have the operator")),

@@ -1,21 +1,10 @@
 //! The ordinary layers of a network.
 
 use super::{Plane, at, bilinear, generate};
-use crate::op::NORM_EPSILON;
 use crate::op::conv::Conv;
-use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::pointwise::Pointwise;
 use crate::op::resize::{Resize, ResizeMode};
 use crate::tensor::{Tensor, TensorView, nchw};
-
-fn activate(activation: Activation, x: f64) -> f64 {
-    match activation {
-        Activation::None => x,
-        Activation::Leaky(slope) => x.max(0.0) + f64::from(slope) * x.min(0.0),
-        Activation::Sigmoid => 1.0 / (1.0 + (-x).exp()),
-        Activation::Tanh => x.tanh(),
-        Activation::AtLeast(threshold) => f64::from(x >= threshold.into()),
-    }
-}
 
 pub(super) fn conv(op: &Conv, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
     let (input, weight) = (inputs[0], inputs[1]);
@@ -45,8 +34,8 @@ pub(super) fn conv(op: &Conv, inputs: &[TensorView<'_>], shape: &[usize]) -> Ten
                 }
             }
         }
-        let value = activate(op.activation, sum);
-        op.residual.map_or(value, |after| activate(after, value + f64::from(at(inputs[3], [n, o, y, x]))))
+        let value = op.activation.apply(sum);
+        op.residual.map_or(value, |after| after.apply(value + f64::from(at(inputs[3], [n, o, y, x]))))
     })
 }
 
@@ -55,18 +44,7 @@ pub(super) fn pointwise(op: &Pointwise, inputs: &[TensorView<'_>], shape: &[usiz
         let read = |input: &TensorView<'_>| {
             at(*input, std::array::from_fn(|axis| index[axis] % input.shape()[axis]))
         };
-        let [a, b, c] = [0, 1, 2].map(|position| f64::from(inputs.get(position).map_or(0.0, read)));
-        let value = match op.function {
-            Function::Copy => a,
-            Function::Affine(scale, shift) => a * f64::from(scale) + f64::from(shift),
-            Function::Add => a + b,
-            Function::Subtract => a - b,
-            Function::Multiply => a * b,
-            Function::MultiplyAdd => a * b + c,
-            Function::Normalise => (a - b) * c,
-            Function::Mix => a + (b - a) * c,
-        };
-        activate(op.activation, value)
+        op.apply([0, 1, 2].map(|position| f64::from(inputs.get(position).map_or(0.0, read))))
     })
 }
 
@@ -93,14 +71,14 @@ pub(super) fn mean_pool(side: usize, input: TensorView<'_>, shape: &[usize]) -> 
     })
 }
 
-pub(super) fn moments(input: TensorView<'_>, shape: &[usize]) -> Vec<Tensor> {
+pub(super) fn moments(epsilon: f32, input: TensorView<'_>, shape: &[usize]) -> Vec<Tensor> {
     let mean_of = |[n, c, _, _]: [usize; 4], map: &dyn Fn(f64) -> f64| {
         let pixels = Plane::of(input, n, c).data;
         pixels.iter().map(|&pixel| map(pixel.into())).sum::<f64>() / pixels.len() as f64
     };
     let inverse_deviation = |plane| {
         let mean = mean_of(plane, &|pixel| pixel);
-        (mean_of(plane, &|pixel| (pixel - mean).powi(2)) + f64::from(NORM_EPSILON)).powf(-0.5)
+        (mean_of(plane, &|pixel| (pixel - mean).powi(2)) + f64::from(epsilon)).powf(-0.5)
     };
     vec![generate(shape, |plane| mean_of(plane, &|pixel| pixel)), generate(shape, inverse_deviation)]
 }

@@ -5,6 +5,8 @@
 
 mod correlation;
 mod deform;
+mod detection;
+mod general;
 mod layers;
 mod raft;
 mod stage;
@@ -52,7 +54,10 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         Op::Pointwise(op) => layers::pointwise(op, inputs, shape),
         Op::Resize(op) => layers::resize(op, inputs[0], shape),
         Op::MeanPool(side) => layers::mean_pool(*side, inputs[0], shape),
-        Op::Moments => return Ok(layers::moments(inputs[0], shape)),
+        Op::RoiAlign(op) => detection::roi_align(op, inputs[0], inputs[1], shape),
+        Op::DeformAttention => detection::attention(inputs, shape),
+        Op::General(op) => general::evaluate(op, inputs, shape),
+        Op::Moments(epsilon) => return Ok(layers::moments(*epsilon, inputs[0], shape)),
         Op::Lookup(op) => raft::lookup(op, inputs, shape),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], inputs[1], shape),
         Op::Concat => layers::channels(inputs, 0, shape),
@@ -61,7 +66,7 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         Op::Probe(op) => probe(*op, inputs[0]),
         Op::Part(_) => unreachable!("graphs are judged as they were built"),
         // Layouts are a backend's affair; the values are the same.
-        Op::Repack(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
+        Op::Repack(_) | Op::Reshape(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
     }])
 }
 

@@ -3,12 +3,16 @@
 //! Whatever a kernel calls is `#[inline(always)]`: only then is it compiled for the instruction set
 //! that was dispatched to.
 
+mod attention;
 mod conv;
 mod correlation;
 mod deform;
 mod deform_gemm;
 mod finish;
+mod formula;
+mod indexing;
 mod kernel;
+mod matmul;
 mod norm;
 mod pages;
 mod plan;
@@ -16,10 +20,13 @@ mod planes;
 mod pointwise;
 mod probe;
 mod raft;
+mod reduce;
 mod repack;
+mod roi_align;
 mod row;
 mod stage;
 mod stencil;
+mod taps;
 mod team;
 mod vector;
 mod warp;
@@ -35,7 +42,8 @@ use crate::error::Result;
 use crate::graph::choice::pick;
 use crate::graph::{Graph, Node};
 use crate::op::Op;
-use crate::op::layout::Layout;
+use crate::op::general::General;
+use crate::op::layout::{Blocks, Layout};
 use crate::op::packing::{Order, Packing};
 use crate::op::winograd::Winograd;
 use kernel::{Machine, Step};
@@ -162,6 +170,9 @@ fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(u
             vec![(1, Layout::Packed(packing))]
         }
         Op::Lookup(_) => raft::lookup_layouts(inputs[0][1], machine),
+        Op::RoiAlign(_) => {
+            vec![(0, Layout::Channels(Blocks { segment: inputs[0][1], lanes: machine.lanes }))]
+        }
         Op::DeformConv(op) if method == "gemm" => {
             let filter = deform_gemm::filter(&op.geometry(&inputs), machine);
             vec![(0, Layout::Channels(filter.blocks)), (op.weight_index(), Layout::Filter(filter))]
@@ -195,13 +206,21 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         }
         Op::Probe(probe) => probe::step(*probe, output, machine),
         Op::Part(_) => unreachable!("only GPU kernels are rewritten"),
-        Op::Pointwise(op) => pointwise::step(*op, &inputs, machine),
+        Op::Pointwise(op) => pointwise::step(*op, &inputs, output, machine),
         Op::Resize(op) => planes::resize(*op, inputs[0], output, machine),
         Op::MeanPool(side) => planes::mean_pool(*side, inputs[0], output, machine),
-        Op::Moments => planes::moments(inputs[0], machine),
+        Op::RoiAlign(op) => roi_align::step(*op, inputs[0], output, machine),
+        Op::DeformAttention => attention::step(&inputs, machine),
+        Op::General(General::Strided(walk)) => indexing::strided(*walk, machine),
+        Op::General(General::Gather) => indexing::gather(&inputs, machine),
+        Op::General(General::Scatter(reduction)) => indexing::scatter(*reduction, &inputs, machine),
+        &Op::General(General::Taps { max, fill }) => taps::step(max, fill, &inputs, machine),
+        Op::General(General::Reduce(reduction)) => reduce::step(*reduction, inputs[0], machine),
+        Op::General(General::MatMul) => matmul::step(&inputs, machine),
+        Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0], machine),
         Op::Lookup(op) => raft::lookup(*op, &inputs, machine),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], machine),
-        Op::Concat | Op::Slice { .. } => unreachable!("they have become views"),
+        Op::Concat | Op::Slice { .. } | Op::Reshape(_) => unreachable!("they have become views"),
         Op::Stage(op) => stage::step(*op, inputs[0], output, machine),
         Op::Repack(layout) => repack::step(*layout, output, machine),
     }

@@ -4,7 +4,6 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{load, splat};
-use crate::op::NORM_EPSILON;
 use crate::op::resize::{Map, Resize};
 use crate::tensor::nchw;
 
@@ -94,13 +93,14 @@ unsafe impl Kernel for Rows {
 }
 
 struct Moments {
+    epsilon: f32,
     planes: usize,
     pixels: usize,
 }
 
-pub(super) fn moments(input: &[usize], machine: Machine) -> Step {
+pub(super) fn moments(epsilon: f32, input: &[usize], machine: Machine) -> Step {
     let [n, c, height, width] = nchw(input);
-    machine.step(Moments { planes: n * c, pixels: height * width })
+    machine.step(Moments { epsilon, planes: n * c, pixels: height * width })
 }
 
 // SAFETY: each task writes its own plane's element of both outputs.
@@ -132,6 +132,6 @@ unsafe impl Kernel for Moments {
         let mean = total / self.pixels as f64;
         let variance = (squares / self.pixels as f64 - mean * mean).max(0.0);
         task.outputs[0].write(task.index, &[mean as f32]);
-        task.outputs[1].write(task.index, &[(variance + f64::from(NORM_EPSILON)).powf(-0.5) as f32]);
+        task.outputs[1].write(task.index, &[(variance + f64::from(self.epsilon)).powf(-0.5) as f32]);
     }
 }

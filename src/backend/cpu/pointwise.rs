@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::formula;
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{load_or_zero, splat};
 use crate::op::pointwise::{Activation, Function, Pointwise};
@@ -38,21 +39,23 @@ pub(super) fn activate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> 
 
 struct Elements {
     op: Pointwise,
-    /// The images, channels and pixels of each input. The first input's are the output's.
+    /// The images, channels and pixels of each input, and of the output.
     sizes: Vec<[usize; 3]>,
+    output: [usize; 3],
     /// The planes in a task; above one only if they are short.
     planes: usize,
     /// Runs of planes, and runs of pixels.
     grid: [usize; 2],
 }
 
-pub(super) fn step(op: Pointwise, inputs: &[&[usize]], machine: Machine) -> Step {
+pub(super) fn step(op: Pointwise, inputs: &[&[usize]], output: &[usize], machine: Machine) -> Step {
     let sizes: Vec<_> = inputs.iter().map(|shape| nchw(shape)).map(|[n, c, h, w]| [n, c, h * w]).collect();
-    let [batch, channels, pixels] = sizes[0];
+    let output @ [batch, channels, pixels] = [output[0], output[1], output[2] * output[3]];
     let planes = (RUN / pixels).max(1);
     machine.step(Elements {
         op,
         sizes,
+        output,
         planes,
         grid: [(batch * channels).div_ceil(planes), pixels.div_ceil(RUN)],
     })
@@ -66,7 +69,18 @@ unsafe impl Kernel for Elements {
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
-        let ([planes, run], [batch, channels, length]) = (task.position(self.grid), self.sizes[0]);
+        // Compiled apart, so that the formulas' calls and constants do not crowd the common loop's registers.
+        match self.op.function {
+            Function::Formula(_) => self.compute::<S, true>(simd, task),
+            _ => self.compute::<S, false>(simd, task),
+        }
+    }
+}
+
+impl Elements {
+    #[inline(always)]
+    fn compute<S: Simd, const FORMULA: bool>(&self, simd: S, task: Task<'_>) {
+        let ([planes, run], [batch, channels, length]) = (task.position(self.grid), self.output);
         let pixels = run_of(run, RUN, length);
         for plane in run_of(planes, self.planes, batch * channels) {
             // Each input's plane, and whether it is one repeated value. Absent inputs repeat the last.
@@ -82,7 +96,8 @@ unsafe impl Kernel for Elements {
                 }
                 let [a, b, c] = operands;
                 let value = match self.op.function {
-                    Function::Copy => a,
+                    Function::Formula(formula) if FORMULA => formula::apply(simd, formula, a, b, c),
+                    Function::Copy | Function::Formula(_) => a,
                     Function::Affine(scale, shift) => a * scale + shift,
                     Function::Add => a + b,
                     Function::Subtract => a - b,

@@ -4,7 +4,6 @@
 
 mod archive;
 mod container;
-mod dtype;
 mod extent;
 mod legacy;
 mod object;
@@ -108,4 +107,10 @@ fn in_tensor(key: &str, error: Error) -> Error {
 /// Text from the file, cut to a length that suits a message.
 fn shortened(text: &str) -> String {
     text.chars().take(100).collect()
+}
+
+/// A complex, quantised, sparse or 8-bit floating-point tensor.
+fn unsupported(kind: &str) -> Error {
+    malformed(format!("{:?} is not supported", shortened(kind)))
+        .with_help("save the weights as dense float32, float16 or bfloat16 tensors")
 }

@@ -2,14 +2,14 @@
 
 use std::fs::File;
 
-use safetensors::Dtype as Stored;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::dtype::{Dtype, unsupported};
 use super::extent::Extent;
+use super::unsupported;
 use super::view::View;
 use super::{in_tensor, shortened};
 use crate::error::Result;
+use crate::io::dtype::Dtype;
 use crate::io::source::{damaged, field};
 
 /// Room for over 100,000 tensors. Parsed, a header can take twenty times its length.
@@ -36,21 +36,7 @@ pub(super) fn tensors(file: &File, length: u64) -> Result<Vec<(String, View)>> {
 }
 
 fn view(info: &TensorInfo, data_start: u64) -> Result<View> {
-    let dtype = match info.dtype {
-        Stored::F16 => Dtype::F16,
-        Stored::BF16 => Dtype::Bf16,
-        Stored::F32 => Dtype::F32,
-        Stored::F64 => Dtype::F64,
-        Stored::I8 => Dtype::I8,
-        Stored::I16 => Dtype::I16,
-        Stored::I32 => Dtype::I32,
-        Stored::I64 => Dtype::I64,
-        Stored::U8 | Stored::BOOL => Dtype::U8,
-        Stored::U16 => Dtype::U16,
-        Stored::U32 => Dtype::U32,
-        Stored::U64 => Dtype::U64,
-        other => return Err(unsupported(&format!("{other:?}"))),
-    };
+    let dtype = Dtype::of_safetensors(info.dtype).ok_or_else(|| unsupported(&format!("{:?}", info.dtype)))?;
     let (start, end) = info.data_offsets;
     View::dense(Extent::plain(data_start + start as u64, (end - start) as u64), dtype, info.shape.clone())
 }

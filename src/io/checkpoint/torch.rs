@@ -1,12 +1,13 @@
 //! How PyTorch spells tensors and storages in a pickle.
 
-use super::dtype::{Dtype, unsupported};
 use super::extent::Extent;
 use super::object::{Id, Object, Objects};
 use super::pickle::bad;
+use super::unsupported;
 use super::view::{MAX_RANK, View};
 use super::{in_tensor, state_dict};
 use crate::error::Result;
+use crate::io::dtype::Dtype;
 
 /// How the names of the functions that make tensors start.
 const TENSOR_MAKERS: [&str; 4] = [

@@ -3,9 +3,9 @@
 use std::fs::File;
 use std::ops::Range;
 
-use super::dtype::Dtype;
 use super::extent::{Extent, zeroed};
 use crate::error::Result;
+use crate::io::dtype::Dtype;
 use crate::io::source::{damaged, malformed};
 
 /// Convolutions in three dimensions need five.

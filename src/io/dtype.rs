@@ -2,11 +2,8 @@
 
 use half::{bf16, f16};
 
-use crate::error::Error;
-use crate::io::source::malformed;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Dtype {
+pub(crate) enum Dtype {
     F16,
     Bf16,
     F32,
@@ -23,6 +20,53 @@ pub(super) enum Dtype {
 }
 
 impl Dtype {
+    /// `None` for a type that is not read.
+    pub fn of_safetensors(stored: safetensors::Dtype) -> Option<Self> {
+        use safetensors::Dtype as Stored;
+        Some(match stored {
+            Stored::F16 => Self::F16,
+            Stored::BF16 => Self::Bf16,
+            Stored::F32 => Self::F32,
+            Stored::F64 => Self::F64,
+            Stored::I8 => Self::I8,
+            Stored::I16 => Self::I16,
+            Stored::I32 => Self::I32,
+            Stored::I64 => Self::I64,
+            Stored::U8 | Stored::BOOL => Self::U8,
+            Stored::U16 => Self::U16,
+            Stored::U32 => Self::U32,
+            Stored::U64 => Self::U64,
+            _ => return None,
+        })
+    }
+
+    /// All the little-endian elements of `bytes`.
+    #[cfg(feature = "onnx")]
+    pub fn decode(self, bytes: &[u8], is_bool: bool) -> crate::array::Values<'static> {
+        use crate::array::Values;
+        let size = self.bytes() as usize;
+        if matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64) {
+            let mut values = vec![0.0; bytes.len() / size];
+            self.gather(bytes, 0.., &mut values);
+            return Values::Real(values.into());
+        }
+        let (is_signed, spare) =
+            (matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64), 64 - 8 * size);
+        let integers = bytes.chunks_exact(size).map(|element| {
+            let bits = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+            if is_signed {
+                (bits << spare).cast_signed() >> spare
+            } else {
+                i64::try_from(bits).unwrap_or(i64::MAX)
+            }
+        });
+        if is_bool {
+            Values::Bool(integers.map(|value| value != 0).collect())
+        } else {
+            Values::Integer(integers.collect())
+        }
+    }
+
     pub fn bytes(self) -> u64 {
         match self {
             Self::I8 | Self::U8 => 1,
@@ -59,10 +103,4 @@ fn convert<'a, const N: usize>(
 ) {
     let elements = bytes.as_chunks::<N>().0;
     pairs.for_each(|(out, index)| *out = value(elements[index]));
-}
-
-/// A complex, quantised, sparse or 8-bit floating-point tensor.
-pub(super) fn unsupported(kind: &str) -> Error {
-    malformed(format!("{:?} is not supported", super::shortened(kind)))
-        .with_help("save the weights as dense float32, float16 or bfloat16 tensors")
 }

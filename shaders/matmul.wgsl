@@ -1,0 +1,87 @@
+// Matrix products.
+//
+// Work:      a workgroup takes ROWS x 64 results, and an invocation 4 x 4 of them, whose columns are 16 apart so that
+//            neighbours read and store neighbouring addresses.
+// Constants: STAGED, whether 16 steps of depth at a time go through workgroup memory.
+
+struct Params {
+    piece: Piece,
+    src: View,
+    second: View,
+    dst: View,
+    src_batched: u32,
+    second_batched: u32,
+}
+
+@group(0) @binding(3) var<storage, read> second: array<f32>;
+
+const ROWS = THREADS / 4u;
+const SLOTS = select(1u, 256u, STAGED);
+const_assert !STAGED || THREADS == 256u;
+
+var<workgroup> left_tile: array<vec4<f32>, SLOTS>;
+var<workgroup> right_tile: array<vec4<f32>, SLOTS>;
+
+// Four rows of the first matrix at one depth. Beyond the edges, these read the last row or column.
+fn left(n: u32, top: u32, k: u32) -> vec4<f32> {
+    let rows = min(top + vec4(0u, 1u, 2u, 3u), vec4(p.piece.row + p.piece.rows - 1u));
+    let i = at(p.src, n * p.src_batched, 0u, 0u, k) + rows * p.src.width;
+    return vec4(src[i.x], src[i.y], src[i.z], src[i.w]);
+}
+
+fn right(n: u32, first: u32, k: u32) -> vec4<f32> {
+    let i = at(p.second, n * p.second_batched, 0u, k, 0u) + min(first + vec4(0u, 16u, 32u, 48u), vec4(p.dst.width - 1u));
+    return vec4(second[i.x], second[i.y], second[i.z], second[i.w]);
+}
+
+fn add_outer(sums: mat4x4<f32>, a: vec4<f32>, b: vec4<f32>) -> mat4x4<f32> {
+    return mat4x4(fma(a.xxxx, b, sums[0]), fma(a.yyyy, b, sums[1]), fma(a.zzzz, b, sums[2]), fma(a.wwww, b, sums[3]));
+}
+
+fn store_row(n: u32, y: u32, first: u32, sums: vec4<f32>) {
+    for (var i = 0u; i < 4u; i++) {
+        if y < p.piece.row + p.piece.rows && first + 16u * i < p.dst.width {
+            dst[at(p.dst, n, 0u, y, first + 16u * i)] = sums[i];
+        }
+    }
+}
+
+@compute @workgroup_size(THREADS)
+fn main(
+    @builtin(workgroup_id) group_id: vec3<u32>,
+    @builtin(num_workgroups) groups: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = unfold(group_id, groups);
+    let strips = div_ceil(p.dst.width, 64u);
+    let bands = div_ceil(p.piece.rows, ROWS);
+    if group / strips / bands >= p.piece.batches {
+        return;
+    }
+    let n = p.piece.batch + group / strips / bands;
+    let top = p.piece.row + group / strips % bands * ROWS + lane / 16u * 4u;
+    let first = group % strips * 64u + lane % 16u;
+    let depth = p.src.width;
+
+    var sums: mat4x4<f32>;
+    if STAGED {
+        for (var stage = 0u; stage < depth; stage += 16u) {
+            let k = stage + vec2(lane % 16u, lane / 16u);
+            left_tile[lane] = select(vec4(0.0), left(n, top, min(k.x, depth - 1u)), k.x < depth);
+            right_tile[lane] = select(vec4(0.0), right(n, first, min(k.y, depth - 1u)), k.y < depth);
+            workgroupBarrier();
+            for (var step = 0u; step < 16u; step++) {
+                sums = add_outer(sums, left_tile[lane / 16u * 16u + step], right_tile[step * 16u + lane % 16u]);
+            }
+            workgroupBarrier();
+        }
+    } else {
+        for (var k = 0u; k < depth; k++) {
+            sums = add_outer(sums, left(n, top, k), right(n, first, k));
+        }
+    }
+    store_row(n, top, first, sums[0]);
+    store_row(n, top + 1u, first, sums[1]);
+    store_row(n, top + 2u, first, sums[2]);
+    store_row(n, top + 3u, first, sums[3]);
+}

@@ -1,0 +1,15 @@
+// What the general operators share. `op::general` defines them, and `reference::general` is their plain version.
+
+@group(0) @binding(1) var<storage, read> src: array<f32>;
+@group(0) @binding(2) var<storage, read_write> dst: array<f32>;
+
+// The place in an axis that an index means.
+fn place(index: f32, length: u32) -> u32 {
+    return min(u32(clamp(select(index, index + f32(length), index < 0.0), 0.0, 1e9)), length - 1u);
+}
+
+// By the number of a `Reduction`. Any other number replaces.
+fn reduce(kind: u32, a: f32, b: f32) -> f32 {
+    let arithmetic = select(a + b, a * b, kind == 1u);
+    return select(select(arithmetic, select(max(a, b), min(a, b), kind == 3u), kind >= 2u), b, kind > 3u);
+}

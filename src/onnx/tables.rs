@@ -1,0 +1,88 @@
+//! Resizing, pooling and padding, which each come down to a table of taps for every axis that changes.
+
+use super::builder::Builder;
+use super::term::{Term, Type, count};
+use crate::error::{Error, Result};
+use crate::op::Op;
+use crate::op::general::General;
+
+/// The most taps in one table, counting each output as having as many as the longest.
+const MAX_TAPS: usize = 1 << 23;
+
+/// For each output along an axis, the inputs that it reads, with their weights.
+pub(super) struct Table(Vec<Vec<(usize, f64)>>);
+
+impl Table {
+    /// `taps` gives an output's, of which there are at most `most`.
+    pub fn new(outputs: usize, most: usize, taps: impl FnMut(usize) -> Vec<(usize, f64)>) -> Result<Self> {
+        if outputs.saturating_mul(most) > MAX_TAPS {
+            return Err(Error::unsupported(format!(
+                "{outputs} outputs with windows of {most} are too many for one axis"
+            )));
+        }
+        let mut rows: Vec<_> = (0..outputs).map(taps).collect();
+        rows.iter_mut().for_each(|row| row.retain(|(_, weight)| *weight != 0.0));
+        Ok(Self(rows))
+    }
+
+    fn identity(length: usize) -> Result<Self> {
+        Self::new(length, 1, |index| vec![(index, 1.0)])
+    }
+
+    fn changes_nothing(&self, length: usize) -> bool {
+        self.0.len() == length && self.0.iter().enumerate().all(|(index, row)| row[..] == [(index, 1.0)])
+    }
+
+    fn term(&self) -> Term {
+        let most = self.0.iter().map(Vec::len).max().unwrap_or(0).max(1);
+        let padded = |row: &Vec<(usize, f64)>| {
+            (0..most)
+                .flat_map(|tap| row.get(tap).map_or([0.0; 2], |&(index, weight)| [index as f64, weight]))
+                .collect::<Vec<_>>()
+        };
+        Term::known(vec![1, 1, self.0.len(), 2 * most], Type::FLOAT, self.0.iter().flat_map(padded))
+    }
+}
+
+impl Builder {
+    /// Applies a table to each of some distinct axes. See [`General::Taps`].
+    pub fn taps(
+        &mut self,
+        term: &Term,
+        mut tables: Vec<(usize, Table)>,
+        max: bool,
+        fill: f64,
+    ) -> Result<Term> {
+        let mut shape = term.shape.clone();
+        tables.retain(|(axis, table)| !table.changes_nothing(shape[*axis]));
+        tables.sort_by_key(|(axis, _)| *axis);
+        tables.iter().for_each(|(axis, table)| shape[*axis] = table.0.len());
+        if count(&shape)? == 0 || term.count() == 0 {
+            return self.expand(&Term::known(Vec::new(), term.ty, [fill]), &shape);
+        }
+        let (mut term, op) = (term.clone(), Op::General(General::Taps { max, fill: fill as f32 }));
+        while let Some((axis, table)) = tables.pop() {
+            let mut shape = term.shape.clone();
+            shape[axis] = table.0.len();
+            // The last axis goes together with the one before it.
+            let (input, rows, columns) = if axis + 1 < shape.len() {
+                let [outer, length, inner] = term.around(axis);
+                ([1, outer, length, inner], table, Table::identity(inner)?)
+            } else {
+                let above = axis.checked_sub(1);
+                let (height, width) = (above.map_or(1, |above| term.shape[above]), term.shape[axis]);
+                let rows = tables
+                    .pop_if(|(other, _)| Some(*other) == above)
+                    .map_or_else(|| Table::identity(height), |(_, rows)| Ok(rows))?;
+                above.into_iter().for_each(|above| shape[above] = rows.0.len());
+                let own = <[usize; 4]>::try_from(&term.shape[..]);
+                (own.unwrap_or([1, term.count() / height / width, height, width]), rows, table)
+            };
+            let (rows, columns) = (rows.term(), columns.term());
+            term = self
+                .node(op, &[(&term, &input), (&rows, &rows.shape), (&columns, &columns.shape)])?
+                .reshaped(shape)?;
+        }
+        Ok(term)
+    }
+}
