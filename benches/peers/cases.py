@@ -8,6 +8,7 @@ import with_onnx
 import with_opencv
 import with_torch
 import with_wgsl
+from deformable import MODELS
 from networks import NETWORKS
 from problem import Formulations, Problem
 
@@ -15,7 +16,7 @@ from problem import Formulations, Problem
 SUMS = 1e-4
 # A position near 1000 has a step of 6e-5 in f32, and `grid_sample` rounds it twice more.
 SAMPLING = 5e-4
-FLOW = 1e-3
+NETWORK = 1e-3
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,11 @@ ROWS = {
         Row("conv-256", "PyTorch", with_torch.convolution, SUMS),
         Row("conv-256", "ONNX Runtime", with_onnx.convolution, SUMS),
         *(
-            Row(name, peer, formulations, FLOW, 1.4)
+            Row(name, peer, formulations, NETWORK, 1.4)
             for name in NETWORKS
             for peer, formulations in [("PyTorch", with_torch.network), ("ONNX Runtime", with_onnx.network)]
         ),
+        *(Row(name, "ONNX Runtime", with_onnx.file, NETWORK, 1.3) for name in MODELS),
         Row("builtin", "OpenCV", with_opencv.dis, None, 1 / 3),
     ],
     "vulkan": [
@@ -58,6 +60,7 @@ ROWS = {
         Row("deform-64", "WGSL", with_wgsl.deform, SUMS, 5),
         Row("deform-256", "WGSL", with_wgsl.deform, SUMS, 5),
         Row("conv-256", "ncnn", with_ncnn.vulkan_convolution, SUMS, 1.2),
+        *(Row(name, "ONNX Runtime WebGPU", with_onnx.webgpu_file, NETWORK, 2) for name in MODELS),
     ],
 }
 CASES = list(dict.fromkeys(row.case for rows in ROWS.values() for row in rows))

@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy
 
-from cases import FLOW
+from cases import NETWORK
 from ours import Anywarp
 from problem import Problem, check
 from timing import settle, turn
@@ -48,7 +48,7 @@ def memory(anywarp: Anywarp, case: str) -> tuple[float, float]:
         command = [sys.executable, HERE / "lean.py", case, problem.weights, layout, problem.threads, frames, flow]
         # A fixed threshold makes glibc hand every freed tensor back at once.
         peaks.append(measure(*command, MALLOC_MMAP_THRESHOLD_="65536")[1])
-        check(f"{case}: PyTorch, {layout}", numpy.load(flow), numpy.load(problem.folder / "ours.npy"), FLOW)
+        check(f"{case}: PyTorch, {layout}", numpy.load(flow), numpy.load(problem.folder / "ours.npy"), NETWORK)
     return ours, min(peaks)
 
 

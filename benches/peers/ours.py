@@ -10,6 +10,7 @@ from pathlib import Path
 
 from safetensors.numpy import load
 
+import deformable
 import networks
 from problem import BenchmarkError, Problem
 from timing import TURN_MS, Side
@@ -32,6 +33,7 @@ class Anywarp:
     @contextmanager
     def serve(self, case: str, backend: str) -> Iterator[Served]:
         weights = networks.checkpoint(case, self.folder) if case in networks.NETWORKS else None
+        weights = deformable.export(case, self.folder) if case in deformable.MODELS else weights
         dump = self.folder / "dump.safetensors"
         arguments = [str(word) for word in (self.server, case, backend, self.threads, dump, weights) if word]
         with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:

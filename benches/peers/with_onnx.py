@@ -8,10 +8,9 @@ import torch
 from onnx import helper
 
 import networks
+from deformable import MODELS, OPSET
 from problem import Array, BenchmarkError, Call, Formulations, Problem
 
-# The first with DeformConv, and the last before GridSample's modes were renamed.
-OPSET = 19
 CPU, WEBGPU = "CPUExecutionProvider", "WebGpuExecutionProvider"
 
 
@@ -28,7 +27,14 @@ def model(nodes: list[onnx.NodeProto], feed: dict[str, Array], **constants: Arra
     return bytes(built.SerializeToString())
 
 
-def runner(serialised: bytes, feed: dict[str, Array], problem: Problem, webgpu_layout: str | None = None) -> Call:
+def runner(
+    serialised: bytes,
+    feed: dict[str, Array],
+    problem: Problem,
+    webgpu_layout: str | None = None,
+    *,
+    cpu_may_help: bool = False,
+) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = problem.threads
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
@@ -37,7 +43,7 @@ def runner(serialised: bytes, feed: dict[str, Array], problem: Problem, webgpu_l
     if webgpu_layout:
         provider, settings = WEBGPU, {"preferredLayout": webgpu_layout, "validationMode": "disabled"}
         # Makes a node that WebGPU cannot run an error.
-        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "0" if cpu_may_help else "1")
     if provider not in onnxruntime.get_available_providers():
         raise BenchmarkError(f"ONNX Runtime has no {provider}; install onnxruntime-webgpu in place of onnxruntime")
     session = onnxruntime.InferenceSession(serialised, options, [(provider, settings)], enable_fallback=False)
@@ -59,10 +65,26 @@ def convolution(problem: Problem) -> Formulations:
 
 
 def network(problem: Problem) -> Formulations:
-    feed, file = dict(zip(["first", "second"], problem.inputs, strict=True)), io.BytesIO()
+    feed, buffer = dict(zip(["first", "second"], problem.inputs, strict=True)), io.BytesIO()
     module, frames = networks.load(problem.case, problem.weights), tuple(map(torch.from_numpy, problem.inputs))
-    torch.onnx.export(module, frames, file, input_names=list(feed), opset_version=OPSET, dynamo=False)
-    yield "all graph optimisations", runner(file.getvalue(), feed, problem)
+    torch.onnx.export(module, frames, buffer, input_names=list(feed), opset_version=OPSET, dynamo=False)
+    yield "all graph optimisations", runner(buffer.getvalue(), feed, problem)
+
+
+def stored(problem: Problem) -> tuple[bytes, dict[str, Array]]:
+    assert problem.weights is not None
+    return problem.weights.read_bytes(), {"input": problem.inputs[0].reshape(MODELS[problem.case][1])}
+
+
+def file(problem: Problem) -> Formulations:
+    yield "all graph optimisations", runner(*stored(problem), problem)
+
+
+def webgpu_file(problem: Problem) -> Formulations:
+    """The provider has no DeformConv. Its native kernel on the CPU is far faster than any shader on lavapipe."""
+    for layout in ("NCHW", "NHWC"):
+        call = runner(*stored(problem), problem, layout, cpu_may_help=True)
+        yield f"{layout}, `DeformConv` on the CPU", call
 
 
 def webgpu_resample(problem: Problem) -> Formulations:

@@ -163,7 +163,7 @@ fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel
         Op::SpatialCorrelation(op) => correlation::kernels(op.geometry(inputs[0], output), target),
         Op::Resample2d(op) => vec![warp::resample2d(op, output)],
         Op::GridSample(op) => vec![warp::grid_sample(op, output)],
-        Op::ChannelNorm => vec![warp::channel_norm(inputs[0])],
+        Op::ChannelNorm => vec![warp::channel_norm(inputs[0], target)],
         Op::DeformSample(op) => vec![deform::sample(op.geometry(&inputs))],
         Op::DeformConv(op) => deform::convolutions(op.geometry(&inputs), target),
         Op::Conv(op) => conv::kernels(op.geometry(inputs[0], inputs[1], output), target),

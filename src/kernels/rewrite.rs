@@ -5,6 +5,7 @@ use crate::error::Result;
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
 use crate::op::conv::{Conv, Gemm};
+use crate::op::deform::Convolution;
 use crate::op::part::Part;
 use crate::op::pointwise::Activation;
 use crate::op::winograd::Winograd;
@@ -17,15 +18,24 @@ pub(super) enum Rewrite {
     Winograd(Winograd),
     /// Slices of the channels as groups, whose outputs are then added. It gives small maps more workgroups.
     Split(Gemm, usize),
+    /// A deformable convolution that samples once, into memory, rather than once for each tile of outputs.
+    Columns(Convolution),
 }
 
 impl Rewrite {
     /// Those that a node can take, best first. What passes between their parts fits one binding.
     pub fn offered(graph: &Graph, node: &Node, target: &Target) -> Vec<Self> {
         let (inputs, output) = (graph.shapes(&node.inputs), node.outputs[0]);
+        let fits = |words: usize| words.saturating_add(target.align_words) <= target.binding_words;
+        if let Op::DeformConv(op) = node.op {
+            let geometry @ Convolution { sampling, .. } = op.geometry(&inputs);
+            let sides = [sampling.batch, sampling.channels, sampling.taps(), sampling.out_pixels()];
+            let is_packed = graph.values[node.inputs[op.weight_index()].0].constant.is_some();
+            let can = is_packed && fits(sides.into_iter().fold(1, usize::saturating_mul));
+            return can.then_some(Self::Columns(geometry)).into_iter().collect();
+        }
         let Op::Conv(op @ Conv { groups: 1, .. }) = node.op else { return Vec::new() };
         let gemm = op.geometry(inputs[0], inputs[1], graph.shape(output));
-        let fits = |words: usize| words.saturating_add(target.align_words) <= target.binding_words;
         let part_fits = |part: Part| fits(part.output_shape().into_iter().fold(1, usize::saturating_mul));
         let winograd = Winograd::of(gemm).filter(|&form| {
             let weights =
@@ -47,6 +57,7 @@ impl Rewrite {
         match self {
             Self::Winograd(_) => "winograd",
             Self::Split(..) => "split-depth",
+            Self::Columns(_) => "columns",
         }
     }
 
@@ -72,28 +83,43 @@ impl Rewrite {
                 let is_deep = gemm.group_channels * gemm.taps() >= 2048;
                 !target.software && is_deep && gemm.results() > TILE / 4 && workgroups(&gemm) <= 128
             }
+            // A software driver gathers lane by lane.
+            Self::Columns(geometry) => target.software && geometry.group_outputs >= TILE,
         }
     }
 
     /// Adds the nodes that stand for `node`.
     pub fn apply(self, graph: &mut Graph, node: &Node) -> Result<()> {
         let (first, [input, weight]) = (graph.nodes.len(), [node.inputs[0], node.inputs[1]]);
-        let (last, sums) = match self {
+        let ending = |part: Part, sums: Value| (Op::Part(part), [&[sums], &node.inputs[2..]].concat());
+        let (op, inputs) = match self {
             Self::Winograd(form) => {
                 let points = graph.apply(Op::Part(Part::Points(form)), &[input])?;
                 let zeros = graph.zeros(form.points() * form.gemm.results(), weight);
-                (Part::Tiles(form), graph.apply(Op::Part(Part::Products(form)), &[points, weight, zeros])?)
+                ending(
+                    Part::Tiles(form),
+                    graph.apply(Op::Part(Part::Products(form)), &[points, weight, zeros])?,
+                )
             }
             Self::Split(gemm, slices) => {
                 let op = Conv { groups: slices, activation: Activation::None, residual: None, ..gemm.op };
                 // A transposed weight has its channels first, so it is in groups as it stands.
                 let weight = if op.transposed { weight } else { sliced(graph, weight, slices) };
                 let zeros = graph.zeros(slices * gemm.group_outputs, weight);
-                (Part::Sum(gemm, slices), graph.apply(Op::Conv(op), &[input, weight, zeros])?)
+                ending(Part::Sum(gemm, slices), graph.apply(Op::Conv(op), &[input, weight, zeros])?)
+            }
+            Self::Columns(Convolution { op, groups, group_channels, group_outputs, sampling }) => {
+                let (sampled, rest) = node.inputs.split_at(op.weight_index());
+                let columns = graph.apply(Op::DeformSample(sampling.op), sampled)?;
+                let flat = graph.values[rest[0].0].recipe().reordered("for columns", <[f32]>::to_vec);
+                let weight =
+                    graph.constant(&[groups * group_outputs, group_channels * sampling.taps(), 1, 1], flat);
+                let bias =
+                    rest.get(1).copied().unwrap_or_else(|| graph.zeros(groups * group_outputs, weight));
+                (Op::Conv(Conv { groups, ..Conv::PLAIN }), vec![columns, weight, bias])
             }
         };
-        let inputs = [&[sums], &node.inputs[2..]].concat();
-        graph.nodes.push(Node { op: Op::Part(last), inputs, ..node.clone() });
+        graph.nodes.push(Node { op, inputs, ..node.clone() });
         graph.nodes[first..].iter_mut().for_each(|part| part.layer = node.layer);
         Ok(())
     }

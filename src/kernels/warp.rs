@@ -2,6 +2,7 @@
 
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS};
 use super::program::{Program, source};
+use super::target::Target;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::resample::Resample2d;
 use crate::tensor::nchw;
@@ -60,15 +61,17 @@ impl Kernel for Warp {
 
 struct ChannelNorm {
     input: [usize; 4],
+    /// An invocation's. Starting one costs a software driver as much as a pixel does.
+    pixels: usize,
 }
 
-pub(super) fn channel_norm(input: &[usize]) -> Box<dyn Kernel> {
-    Box::new(ChannelNorm { input: nchw(input) })
+pub(super) fn channel_norm(input: &[usize], target: &Target) -> Box<dyn Kernel> {
+    Box::new(ChannelNorm { input: nchw(input), pixels: if target.software { 8 } else { 1 } })
 }
 
 impl Kernel for ChannelNorm {
     fn program(&self) -> Program {
-        Program::new(source!("channelnorm"), THREADS)
+        Program::new(source!("channelnorm"), THREADS).with("PIXELS", self.pixels)
     }
 
     fn domain(&self) -> [usize; 4] {
@@ -80,8 +83,9 @@ impl Kernel for ChannelNorm {
         Launch {
             operands: vec![Operand::input("src", 0, piece).planes(piece.depth.clone()), Operand::dst(piece)],
             scalars: Vec::new(),
-            workgroups: piece.workgroups(self.input[3], 1),
-            loops: piece.depth.len() + 1,
+            workgroups: piece.batch.len()
+                * (piece.rows.len() * self.input[3]).div_ceil(self.pixels * THREADS),
+            loops: self.pixels * (piece.depth.len() + 2) + 1,
         }
     }
 }

@@ -207,5 +207,17 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
     let flat = draft.g.apply(Op::Reshape([1, 2, 25, 7]), &[y])?;
     let joined = draft.g.concat(&[flat, flat])?;
     cases.push(draft.case("constant-weights-normalised-and-reshaped", &[joined])?);
+
+    let mut draft = Draft::new(random);
+    let mut inputs =
+        [[2, 8, 9, 7], [2, 72, 4, 5], [2, 36, 4, 5]].map(|shape| draft.input(shape, 2.0)).to_vec();
+    inputs.push(draft.constant(&[40, 4, 3, 3], 1.0));
+    let op = DeformConv {
+        taps: Deform::new().stride([2, 1]).padding([0, 1]).dilation([1, 2]),
+        masked: true,
+        biased: false,
+    };
+    let y = draft.g.apply(Op::DeformConv(op), &inputs)?;
+    cases.push(draft.case("constant-weights-in-groups", &[y])?);
     Ok(cases)
 }

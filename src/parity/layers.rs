@@ -38,6 +38,9 @@ pub(super) fn convolutions(random: &mut Random) -> Result<Vec<Case>> {
         ("ragged-batch", [2, 7, 11, 21], leaky, 70, [3, 3]),
         ("several-tiles-and-slices", [1, 35, 6, 140], SAME, 9, [3, 3]),
         ("depth-9216", [1, 1024, 2, 3], Conv { activation: Activation::Tanh, ..SAME }, 9, [3, 3]),
+        ("one-by-one-in-blocks", [1, 401, 13, 31], Conv { padding: [0, 0], ..leaky }, 19, [1, 1]),
+        ("one-by-one-in-parts", [2, 18, 3, 7], Conv { groups: 2, ..Conv::PLAIN }, 400, [1, 1]),
+        ("one-by-one-strided", [1, 9, 14, 37], Conv { stride: [3, 2], ..Conv::PLAIN }, 25, [1, 1]),
         ("one-pixel", [1, 1, 1, 1], SAME, 1, [3, 3]),
         ("strided", [1, 3, 13, 75], Conv { stride: [2, 2], ..leaky }, 20, [3, 3]),
         (
@@ -96,6 +99,16 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
         let mut case = d.case(&format!("residual-block{name}"), &[y])?;
         case.op = "fusion";
         cases.push(case);
+
+        let mut d = Draft::new(random);
+        let x = d.input([batch, 20, 7, 13], 1.0);
+        let mut y = x;
+        for (before, after) in [(Activation::None, relu), (Activation::Tanh, Activation::None)] {
+            y = d.conv(y, Conv { activation: before, ..Conv::PLAIN }, 20, [1, 1])?;
+            y = d.g.pointwise(Function::Add, &[x, y])?;
+            y = d.g.activate(y, after)?;
+        }
+        cases.push(Case { op: "fusion", ..d.case(&format!("one-by-one-residuals{name}"), &[y])? });
 
         let mut d = Draft::new(random);
         let x = d.input([batch, 3, 7, 13], 1.0);

@@ -27,7 +27,7 @@ const DEPTH: usize = 288;
 
 /// A register tile's results and vectors of positions. Each leaves a register to spare: with none, the compiler
 /// spills a sum at the least change to the code around it, which halves the speed.
-fn register_tile(gemm: &Gemm, lanes: usize) -> [usize; 2] {
+pub(super) fn register_tile(gemm: &Gemm, lanes: usize) -> [usize; 2] {
     match (gemm.results(), has_32_registers(lanes)) {
         (..=2, _) => [2, 4],
         (..=4, _) | (7..=8 | 13..=16, false) => [4, 2],

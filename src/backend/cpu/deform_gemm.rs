@@ -10,13 +10,13 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x4, f32x8, f32x16};
 
 use super::deform::{extent, place_tap};
-use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of, run_of};
+use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of};
 use super::stencil::{Bilinear, Stencil};
 use super::vector::{MAX_LANES, interleave, load, prefetch_run, splat, store};
 use crate::op::deform::Convolution;
 use crate::op::layout::{Blocks, Filter};
 
-/// A task's pixels: a multiple of every vector length and register tile.
+/// The most pixels of a task: a multiple of every vector length and register tile.
 const RUN: usize = 96;
 /// A panel's depth. A filter tile this deep takes at most half of a 32 KiB first cache.
 const DEPTH: usize = 128;
@@ -41,11 +41,19 @@ struct Gemm {
     grid: [usize; 4],
 }
 
+/// Runs are multiples of this, so that only the last has a partial vector or register tile.
+const fn unit(lanes: usize) -> usize {
+    if lanes == 16 { 48 } else { 24 }
+}
+
 pub(super) fn step(geometry: Convolution, filter: Filter, machine: Machine) -> Step {
     let Convolution { sampling, groups, .. } = geometry;
     let tiles = geometry.group_outputs.div_ceil(filter.tile);
     let steps = filter.blocks.count(geometry.group_channels) * sampling.taps();
+    let units = sampling.out_pixels().div_ceil(unit(machine.lanes));
+    // Equal runs let the threads finish together.
     let runs = sampling.out_pixels().div_ceil(RUN);
+    let runs = if runs > machine.threads { runs.next_multiple_of(machine.threads).min(units) } else { runs };
     // Each part samples again, so a part keeps at least 64 outputs.
     let parts = machine.parts(sampling.batch * groups * runs, geometry.group_outputs / 64);
     machine.step(Gemm { geometry, filter, tiles, steps, grid: [sampling.batch, groups, parts, runs] })
@@ -72,7 +80,9 @@ unsafe impl Kernel for Gemm {
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
         let [n, group, part, run] = task.position(self.grid);
-        let share = Share { n, group, pixels: run_of(run, RUN, self.geometry.sampling.out_pixels()) };
+        let (pixels, unit) = (self.geometry.sampling.out_pixels(), unit(S::f32s::LEN));
+        let units = part_of(run, self.grid[3], pixels.div_ceil(unit));
+        let share = Share { n, group, pixels: units.start * unit..(units.end * unit).min(pixels) };
         let tiles = part_of(part, self.grid[2], self.tiles);
         let (lanes, width) = (self.filter.blocks.lanes, 2 * S::f32s::LEN);
         let weights = task.inputs[self.geometry.op.weight_index()];
@@ -186,7 +196,7 @@ fn multiply<S: Simd, const ROWS: usize>(
     let tiles = panel.chunks_exact(ROWS * PITCH).zip(sums.chunks_exact_mut(ROWS * width));
     for (index, (panel, sums)) in tiles.take(pixels.div_ceil(ROWS)).enumerate() {
         // Each register tile fetches its share of the next weights, which are far away.
-        let share = weights.len().div_ceil(RUN / ROWS);
+        let share = weights.len().div_ceil(pixels.div_ceil(ROWS));
         prefetch_run(weights.as_ptr(), next + index * share, share);
         let mut tile = [[splat(simd, 0.0); 2]; ROWS];
         // Depth is a multiple of four. Fewer instructions matter where another thread shares the core.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
-use super::vector::prefetch_run;
+use super::vector::{prefetch, prefetch_run};
 
 /// What kernels size their tiles and tasks by.
 #[derive(Clone, Copy, Debug)]
@@ -127,6 +127,11 @@ impl Output {
     #[inline(always)]
     pub fn prefetch(&self, at: usize, words: usize) {
         prefetch_run(self.start, at, words);
+    }
+
+    #[inline(always)]
+    pub fn prefetch_line(&self, at: usize) {
+        prefetch(self.start, at);
     }
 
     /// Writes as many lanes as fit in `room`.

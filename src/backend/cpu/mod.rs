@@ -5,6 +5,7 @@
 
 mod attention;
 mod conv;
+mod conv_1x1;
 mod correlation;
 mod deform;
 mod deform_gemm;
@@ -201,7 +202,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
                 (Some(form), Layout::Packed(Packing { order, .. })) if order != Order::Plain => {
                     winograd::step(form, matches!(order, Order::Taps { .. }), machine)
                 }
-                _ => conv::step(gemm, machine),
+                _ => conv_1x1::step(gemm, machine).unwrap_or_else(|| conv::step(gemm, machine)),
             }
         }
         Op::Probe(probe) => probe::step(*probe, output, machine),

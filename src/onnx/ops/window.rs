@@ -94,6 +94,13 @@ fn pool(b: &mut Builder, call: &Call<'_>, max: bool) -> Result<Term> {
         })?;
         // A window that rounding up adds must not start in the padding at the end.
         let outputs = outputs - usize::from(rounds_up && (outputs - 1) * stride >= side + before);
+        // ONNX's reference counts those taps, and ONNX Runtime does not. Without dilation, PyTorch settles it.
+        let overhangs = outputs.saturating_sub(1) * stride + slide.reach() > padded;
+        if overhangs && dilation > 1 && call.flag("count_include_pad", false) {
+            return Err(Error::unsupported(
+                "runtimes disagree on `count_include_pad` for a dilated window that `ceil_mode` takes past the padding",
+            ));
+        }
         let taps = |index: usize| {
             let window = (0..kernel).map(|tap| index * stride + tap * dilation).filter(|&at| at < padded);
             let inside: Vec<usize> =
