@@ -12,9 +12,11 @@ use crate::graph::choice::Choice;
 use crate::io::Size;
 use crate::models::Model;
 use crate::op::Op;
+use crate::op::attention::Operands;
 use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
 use crate::op::resample::Resample2d;
+use crate::op::roi_align::RoiAlign;
 use crate::parity::case::Case;
 use crate::parity::deform::DeformLayer;
 use crate::parity::draft::Draft;
@@ -22,7 +24,7 @@ use crate::random::Random;
 use crate::tensor::Tensor;
 
 /// The cases of one operator.
-pub const OPERATORS: [&str; 8] = [
+pub const OPERATORS: [&str; 10] = [
     "correlation-flownetc",
     "correlation-pwc",
     "resample-3",
@@ -31,6 +33,8 @@ pub const OPERATORS: [&str; 8] = [
     "deform-64",
     "deform-256",
     "conv-256",
+    "roi-align",
+    "deform-attention",
 ];
 
 /// The cases of a whole estimator, with their networks and the width and height of their frames.
@@ -97,6 +101,8 @@ impl Workload {
             "channelnorm" => (Op::ChannelNorm, vec![random.tensor([1, 3, 384, 1024], 1.0)]),
             "deform-64" => edvr.convolution(random, 2.0),
             "deform-256" => DeformLayer::new([1, 256, 50, 76], 256).convolution(random, 2.0),
+            "roi-align" => roi_align(random),
+            "deform-attention" => attention(random)?,
             "conv-256" => return Self::convolution(name, [1, 256, 48, 128]),
             _ => {
                 let names = Self::names().collect::<Vec<_>>();
@@ -228,6 +234,33 @@ impl Workload {
             .failure
             .map_or(Ok(verdict.error), |failure| Err(Error::device(format!("wrong result: {failure}"))))
     }
+}
+
+/// A detector's second stage: 1000 boxes of 64 to 224 pixels, on the level of a 1344x800 image that has stride 8.
+fn roi_align(random: &mut Random) -> (Op, Vec<Tensor>) {
+    let mut rois = random.tensor([1000, 5], 1.0);
+    for roi in rois.as_mut_slice().as_chunks_mut().0 {
+        let [_, x, y, width, height] = *roi;
+        let (x, y) = (560.0 * (1.0 + x), 288.0 * (1.0 + y));
+        *roi = [0.0, x, y, x + 144.0 + 80.0 * width, y + 144.0 + 80.0 * height];
+    }
+    let op = RoiAlign::new([7, 7]).spatial_scale(0.125).sampling_ratio(2).aligned(true);
+    (Op::RoiAlign(op), vec![random.tensor([1, 256, 100, 168], 1.0), rois])
+}
+
+/// An encoder layer of Deformable DETR at 800x608: each position looks up to 4 pixels around its own on each level.
+fn attention(random: &mut Random) -> Result<(Op, Vec<Tensor>)> {
+    const LEVELS: [[usize; 2]; 4] = [[76, 100], [38, 50], [19, 25], [10, 13]];
+    let centre = |index: usize, side: usize| (index as f32 + 0.5) / side as f32;
+    let level = |[h, w]: [usize; 2]| (0..h * w).map(move |at| [centre(at % w, w), centre(at / w, h)]);
+    let centres: Vec<_> = LEVELS.into_iter().flat_map(level).collect();
+    let (value, points) = ([1, centres.len(), 8, 32], [1, centres.len(), 8, 4, 4]);
+    let operands = Operands::new(&value, &LEVELS, &[&points[..], &[2]].concat(), &points)?;
+    let locations = Tensor::from_fn(operands.locations, |index| {
+        centres[index / 256][index % 2] + 4.0 * random.signed() / LEVELS[index / 8 % 4][1 - index % 2] as f32
+    });
+    let (value, weights) = (random.tensor(value, 1.0), random.tensor(operands.weights, 1.0));
+    Ok((Op::DeformAttention, vec![value, operands.levels, locations, weights]))
 }
 
 /// Waves of up to 8 pixels, a few hundred pixels long.

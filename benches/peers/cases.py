@@ -43,6 +43,8 @@ ROWS = {
         Row("conv-256", "ncnn", with_ncnn.cpu_convolution, SUMS, 1),
         Row("conv-256", "PyTorch", with_torch.convolution, SUMS),
         Row("conv-256", "ONNX Runtime", with_onnx.convolution, SUMS),
+        Row("roi-align", "PyTorch", with_torch.roi_align, SUMS),
+        Row("deform-attention", "PyTorch", with_torch.attention, SUMS),
         *(
             Row(name, peer, formulations, NETWORK, 1.4)
             for name in NETWORKS

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
+import torchvision
 from torch import Tensor, nn
 
 import networks
@@ -28,6 +29,26 @@ def correlation(problem: Problem) -> Formulations:
     for block in (8, 16, 32, 64):
         banded = partial(torch_ops.correlation, reach=reach, step=step, block=block)
         yield f"banded `bmm`, blocks of {block}", inference(banded, problem, 2)
+
+
+def roi_align(problem: Problem) -> Formulations:
+    pool = partial(torchvision.ops.roi_align, output_size=7, spatial_scale=0.125, sampling_ratio=2, aligned=True)
+    yield "torchvision's `roi_align`", inference(pool, problem, 2)
+
+
+def attention(problem: Problem) -> Formulations:
+    def attend(value: Tensor, levels: Tensor, locations: Tensor, weights: Tensor) -> Tensor:
+        # Heads are the batch.
+        planes, total = value[0].permute(1, 2, 0), torch.zeros(())
+        grids = (2 * locations[0] - 1).transpose(0, 1).unflatten(2, (levels.shape[2], -1, 2))
+        shares = weights[0].transpose(0, 1).unflatten(2, (levels.shape[2], -1))
+        for level, (height, width, start) in enumerate(levels[0, 0].int().tolist()):
+            image = planes[..., start : start + height * width].unflatten(2, (height, width))
+            samples = nn.functional.grid_sample(image, grids[:, :, level], align_corners=False)
+            total = total + (samples * shares[:, None, :, level]).sum(3)
+        return total.permute(2, 0, 1)[None]
+
+    yield "`grid_sample` on each level", inference(attend, problem, 4)
 
 
 def resample(problem: Problem) -> Formulations:

@@ -3,6 +3,7 @@
 Usage: exports.py ANYWARP BACKEND...   It needs torchvision, onnx, safetensors and timm, and downloads one model.
 """
 
+import copy
 import subprocess
 import sys
 import tempfile
@@ -47,7 +48,8 @@ def main():
     torch.manual_seed(0)
     for name, network, side, opset in networks():
         image = torch.randn(1, 3, side, side)
-        expected = network.eval()(image)
+        # In float32, PyTorch's own rounding would take a third of the tolerance in Inception.
+        expected = copy.deepcopy(network.eval()).double()(image.double())
         expected = expected["out"] if isinstance(expected, dict) else expected
         with tempfile.TemporaryDirectory() as folder:
             model, given, got = (f"{folder}/{file}" for file in ("model.onnx", "in.safetensors", "out.safetensors"))
