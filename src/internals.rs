@@ -11,7 +11,10 @@ pub use crate::bench::compare::{Comparisons, compare};
 pub use crate::bench::page::Page;
 pub use crate::bench::report::{DeviceReport, Measurement, Report, figure};
 pub use crate::bench::{Bench, Prepared};
+#[cfg(feature = "cli")]
+pub use crate::cli::command;
 pub use crate::dataset::{Dataset, Row, Score};
+pub use crate::device::named::Operator;
 pub use crate::doctor::{
     Api, Card, CheckUp, Choice, Coverage, Extension, Problem, Verdict, Way, check_up, examine,
     parse_architecture,
@@ -29,6 +32,7 @@ pub use crate::op::conv::Conv;
 pub use crate::pair::{Request, open_pair};
 pub use crate::parity::case::Case;
 pub use crate::parity::deform::DeformLayer;
+pub use crate::parity::gradient::seeded_backward;
 pub use crate::parity::seeded::seeded;
 pub use crate::parity::stored::{Stored, stored};
 pub use crate::parity::{Outcome, Status, Subject};
@@ -59,6 +63,22 @@ pub fn auto_with(subject: &Subject, options: &DeviceOptions) -> Result<Option<(D
     Ok(Some((Device::on(ladder), move || gpu.driver.lose())))
 }
 
+/// From `[height][width][channels]` levels from 0 to 255. One or two channels are grey, and alpha is ignored.
+pub fn frame(levels: crate::TensorView<'_>) -> Result<crate::Frame> {
+    match *levels.shape() {
+        [height, width, channels @ 1..=4] => Ok(crate::Frame::from_interleaved(
+            crate::io::Size::new(width, height)?,
+            channels,
+            levels.as_slice(),
+            |level| level,
+        )),
+        ref shape => {
+            Err(crate::Error::invalid(format!("a frame needs shape [height, width, 3], but has {shape:?}"))
+                .with_help("put the channels last, and give one frame at a time"))
+        }
+    }
+}
+
 /// [`Device::list`], but each device through every backend that drives it.
 pub fn cards() -> Vec<Vec<DeviceInfo>> {
     survey::all().into_iter().map(|card| card.into_iter().map(|found| found.info).collect()).collect()
@@ -67,4 +87,9 @@ pub fn cards() -> Vec<Vec<DeviceInfo>> {
 /// The device that `options` try first, with no self-check and no fallback: what is to be verified.
 pub fn first_choice(options: &DeviceOptions) -> Result<Device> {
     Ladder::first_choice(options).map(Device::on)
+}
+
+/// `options` for this backend. A device that they name is kept only for a GPU's.
+pub fn only_backend(options: DeviceOptions, backend: crate::Backend) -> DeviceOptions {
+    DeviceOptions { backend, device: options.device.filter(|_| backend != crate::Backend::Cpu), ..options }
 }

@@ -35,6 +35,8 @@
 mod array;
 mod backend;
 mod bench;
+#[cfg(feature = "cli")]
+mod cli;
 mod dataset;
 mod device;
 mod doctor;

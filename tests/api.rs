@@ -61,6 +61,8 @@ fn an_empty_batch_gives_an_empty_result() {
     let empty = &ones(&[0, 3, 4, 5]);
     for device in devices() {
         assert_eq!(device.correlation(empty, empty, Correlation::new(1)).unwrap().shape(), [0, 9, 4, 5]);
+        let pooled = device.roi_align(&ones(&[1, 3, 4, 5]), &ones(&[0, 5]), anywarp::RoiAlign::new([2, 7]));
+        assert_eq!(pooled.unwrap().shape(), [0, 3, 2, 7]);
     }
 }
 

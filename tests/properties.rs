@@ -40,6 +40,11 @@ fn check_cases<S: Strategy>(
                 TestCaseError::reject("the window does not fit")
             })?;
             assert_all_ok(subject.check(&case));
+            if let Some(backward) =
+                (subject.info().backend == Backend::Cpu).then(|| case.random_backward().unwrap()).flatten()
+            {
+                assert_all_ok(subject.check(&backward));
+            }
             Ok(())
         });
         result.unwrap_or_else(|failure| panic!("{}: {failure}", subject.info()));

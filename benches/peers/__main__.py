@@ -8,7 +8,6 @@ Exits 1 if a target is missed, and 2 if something fails or a result differs.
 
 import argparse
 import os
-import statistics
 import sys
 import tempfile
 import traceback
@@ -27,13 +26,14 @@ import wgpu
 import footprint
 import ours
 import timing
+import training
 from cases import CASES, ROWS
 from networks import NETWORKS
 from problem import BenchmarkError
 from report import Table, figure
 from with_wgsl import sole_device
 
-SECTIONS = [*ROWS, "memory", "load"]
+SECTIONS = [*ROWS, "memory", "load", "training", "calls"]
 LOAD_SECONDS = 2
 LIBRARIES = {
     "PyTorch": torch,
@@ -60,11 +60,7 @@ def speed(anywarp: ours.Anywarp, backend: str, cases: list[str], rounds: int) ->
             peers = [timing.fastest(row.peer, row.formulations(problem), problem, row.tolerance) for row in rows]
             our_times, *their_times = timing.interleave([served.side, *(side for _, side in peers)], rounds)
         for row, (name, _), times in zip(rows, peers, their_times, strict=True):
-            ratios = [theirs / own for theirs, own in zip(times, our_times, strict=True)]
-            own_ms, peer_ms, ratio = map(statistics.median, (our_times, times, ratios))
-            spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-            cells = [figure(own_ms), f"{row.peer}: {name}", figure(peer_ms), f"{ratio:.2f}", spread]
-            table.add(case, cells, f"{row.target:.2g}" if row.target else "", ratio >= (row.target or 0))
+            table.compare(case, f"{row.peer}: {name}", our_times, times, target=row.target)
             print(table.lines[-1], file=sys.stderr)
         # Frees the networks before the next are made.
         del peers
@@ -114,7 +110,7 @@ def options() -> argparse.Namespace:
 def main(args: argparse.Namespace) -> int:
     built = {} if args.anywarp and args.serve else ours.build()
     command, server = ((getattr(args, name) or built[name]).resolve() for name in ("anywarp", "serve"))
-    os.environ["LP_NUM_THREADS"] = str(args.threads)
+    os.environ["LP_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(args.threads)
     torch.set_num_threads(args.threads)
     cv2.setNumThreads(args.threads)
     timing.keep_freed_memory()
@@ -133,6 +129,10 @@ def main(args: argparse.Namespace) -> int:
                     table = memory(anywarp, cases)
                 case "load":
                     table = load(anywarp, cases, args.rounds)
+                case "training":
+                    table = training.gradients(cases, args.rounds)
+                case "calls":
+                    table = training.overhead(args.rounds)
                 case backend:
                     table = speed(anywarp, backend, cases, args.rounds)
             if table.lines:

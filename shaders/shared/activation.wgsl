@@ -12,7 +12,7 @@ fn sigmoid(x: f32) -> f32 {
 
 fn activate(activation: Activation, x: f32) -> f32 {
     if activation.kind == 0u {
-        return select(x, x * activation.parameter, x < 0.0);
+        return select(x, select(x * activation.parameter, 0.0, activation.parameter == 0.0), x < 0.0);
     }
     if activation.kind == 1u {
         return sigmoid(x);

@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anywarp::internals::{Format, Workload, parse_architecture};
-use anywarp::{Backend, DeviceOptions};
+use crate::internals::{Format, Workload, parse_architecture};
+use crate::{Backend, DeviceOptions};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 
-use crate::model::Model;
-use crate::onnx::InputFlags;
+use super::model::Model;
+use super::onnx::InputFlags;
 
 /// Optical flow and ONNX models on any GPU or CPU.
 #[derive(Parser)]
@@ -301,7 +301,7 @@ impl Compute {
     }
 }
 
-fn backend(text: &str) -> anywarp::Result<Backend> {
+fn backend(text: &str) -> crate::Result<Backend> {
     if text.trim().is_empty() { Ok(Backend::Auto) } else { text.parse() }
 }
 

@@ -3,13 +3,13 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anywarp::internals::{
+use crate::internals::{
     self, Bench, MODELS, Measurement, OPERATORS, Page, Report, Status, Subject, Workload, figure,
 };
 use serde_json::json;
 
-use crate::terminal::{note, print, progress, table};
-use crate::{Outcome, args};
+use super::terminal::{note, print, progress, table};
+use super::{Outcome, args};
 
 /// Unless it was asked for, a case that might take longer than this for one run is skipped.
 const LONGEST: Duration = Duration::from_secs(10);
@@ -63,7 +63,7 @@ pub fn run(args: &args::Bench, json: bool) -> Outcome {
 }
 
 /// Each with whether it was asked for by its own name.
-fn workloads(args: &args::Bench) -> anywarp::Result<Vec<(Workload, bool)>> {
+fn workloads(args: &args::Bench) -> crate::Result<Vec<(Workload, bool)>> {
     let has = |name: &str| args.case.iter().any(|case| case.eq_ignore_ascii_case(name));
     let own = match args.model.onnx(&args.onnx) {
         Some(path) => Some(Workload::onnx(path, &args.inputs.inputs(), args.size)),

@@ -1,16 +1,16 @@
 //! `anywarp eval DATASET`.
 
-use anywarp::internals::{Dataset, Row, Score};
+use crate::internals::{Dataset, Row, Score};
 use serde_json::json;
 
-use crate::Outcome;
-use crate::args::Eval;
-use crate::terminal::{print, progress, table};
+use super::Outcome;
+use super::args::Eval;
+use super::terminal::{print, progress, table};
 
 pub fn run(args: &Eval, json: bool) -> Outcome {
     let options = args.compute.options();
     let dataset = Dataset::open(&args.estimate)?;
-    let model = args.model.load(|| anywarp::Device::open(&options))?;
+    let model = args.model.load(|| crate::Device::open(&options))?;
     let bar = progress(dataset.name, dataset.pairs(), "pairs");
     let Score { device, scenes, passes, total } =
         dataset.evaluate(|width, height| model.estimator(width, height), move || bar.inc(1))?;

@@ -1,12 +1,12 @@
 //! `anywarp devices`.
 
-use anywarp::internals::cards;
-use anywarp::{Device, DeviceInfo};
+use crate::internals::cards;
+use crate::{Device, DeviceInfo};
 use serde_json::json;
 
-use crate::Outcome;
-use crate::args::Compute;
-use crate::terminal::{print, table};
+use super::Outcome;
+use super::args::Compute;
+use super::terminal::{print, table};
 
 pub fn run(compute: &Compute, json: bool) -> Outcome {
     let found = cards();

@@ -1,13 +1,13 @@
 //! `anywarp doctor`.
 
-use anywarp::internals::{
+use crate::internals::{
     Api, Card, CheckUp, Choice, Coverage, Extension, Problem, Verdict, Way, check_up, examine,
 };
 use serde_json::json;
 
-use crate::Outcome;
-use crate::args::Doctor;
-use crate::terminal::print;
+use super::Outcome;
+use super::args::Doctor;
+use super::terminal::print;
 
 pub fn run(args: &Doctor, json: bool) -> Outcome {
     // The report says all that the warnings would.

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use anywarp::internals::{Outputs, PictureOutput};
-use anywarp::{Device, FlowField, Frame};
+use crate::internals::{Outputs, PictureOutput};
+use crate::{Device, FlowField, Frame};
 use serde_json::json;
 
-use crate::Outcome;
-use crate::args::{Convert, Warp};
-use crate::terminal::print;
+use super::Outcome;
+use super::args::{Convert, Warp};
+use super::terminal::print;
 
 pub fn eval(estimate: &Path, truth: &Path, json: bool) -> Outcome {
     let error = (FlowField::open(estimate)?.evaluate(&FlowField::open(truth)?))

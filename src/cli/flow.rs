@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use anywarp::internals::{
+use crate::internals::{
     Product, Request, Sequence, SequenceOptions, first_choice, open_pair, profile, verify,
 };
-use anywarp::{Device, DeviceInfo, DeviceOptions, FlowEstimator};
+use crate::{Device, DeviceInfo, DeviceOptions, FlowEstimator};
 use serde_json::{Value, json};
 
-use crate::args::Flow;
-use crate::layers::{Findings, timed};
-use crate::model::Loaded;
-use crate::terminal::{print, progress};
-use crate::{Outcome, interrupt};
+use super::args::Flow;
+use super::layers::{Findings, timed};
+use super::model::Loaded;
+use super::terminal::{print, progress};
+use super::{Outcome, interrupt};
 
 pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
     let (options, request) = (args.compute.options(), request(args));
@@ -92,7 +92,7 @@ fn set_up(
     options: &DeviceOptions,
     width: usize,
     height: usize,
-) -> anywarp::Result<(Loaded, FlowEstimator)> {
+) -> crate::Result<(Loaded, FlowEstimator)> {
     let model =
         args.model.load(|| if args.verify { first_choice(options) } else { Device::open(options) })?;
     let estimator = model.estimator(width, height)?;

@@ -9,7 +9,7 @@ pub fn clean_up_first() {
     std::thread::spawn(move || {
         for signal in &mut signals {
             // Dying of the signal, rather than exiting, stops a shell's loop too.
-            anywarp::internals::abandon_files(|| {
+            crate::internals::abandon_files(|| {
                 signal_hook::low_level::emulate_default_handler(signal).ok();
             });
         }
@@ -18,5 +18,5 @@ pub fn clean_up_first() {
 
 #[cfg(windows)]
 pub fn clean_up_first() {
-    ctrlc::set_handler(|| anywarp::internals::abandon_files(|| std::process::exit(130))).ok();
+    ctrlc::set_handler(|| crate::internals::abandon_files(|| std::process::exit(130))).ok();
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use anywarp::DeviceInfo;
-use anywarp::internals::{Difference, Layer, Profile, Verification, Whole, figure};
+use crate::DeviceInfo;
+use crate::internals::{Difference, Layer, Profile, Verification, Whole, figure};
 use serde_json::{Value, json};
 
-use crate::Outcome;
-use crate::terminal::{print, table};
+use super::Outcome;
+use super::terminal::{print, table};
 
 /// What `--verify` and `--profile` add to a command's result.
 #[derive(Default)]
@@ -98,7 +98,7 @@ fn describe(Profile { transfer_ms, layers }: &Profile) -> String {
 }
 
 /// The result, and the milliseconds that it took.
-pub fn timed<T>(work: impl FnOnce() -> anywarp::Result<T>) -> anywarp::Result<(T, f64)> {
+pub fn timed<T>(work: impl FnOnce() -> crate::Result<T>) -> crate::Result<(T, f64)> {
     let start = Instant::now();
     Ok((work()?, start.elapsed().as_micros() as f64 / 1e3))
 }

@@ -2,8 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anywarp::internals::{Workload, is_onnx};
-use anywarp::{Device, FlowEstimator, FlowModel, FlowOptions, Result};
+use crate::internals::{Workload, is_onnx};
+use crate::{Device, FlowEstimator, FlowModel, FlowOptions, Result};
 use clap::Args;
 
 /// The flags that choose an estimator.

@@ -2,17 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anywarp::internals::{
-    self, Destination, Inputs, Inspection, Levels, Port, Session, figure, first_choice,
-};
-use anywarp::{Device, Model};
+use crate::internals::{self, Destination, Inputs, Inspection, Levels, Port, Session, figure, first_choice};
+use crate::{Device, Model};
 use clap::Args;
 use serde_json::json;
 
-use crate::Outcome;
-use crate::args::Run;
-use crate::layers::{Findings, timed};
-use crate::terminal::{print, table};
+use super::Outcome;
+use super::args::Run;
+use super::layers::{Findings, timed};
+use super::terminal::{print, table};
 
 /// The flags that give an ONNX model its inputs.
 #[derive(Args)]
@@ -23,7 +21,7 @@ pub struct InputFlags {
     #[arg(short, long = "input", value_name = "NAME=FILE")]
     inputs: Vec<PathBuf>,
     /// What a picture's white becomes, before --mean and --std, such as 255
-    #[arg(long, value_name = "N", default_value = "1", value_parser = crate::args::positive)]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = super::args::positive)]
     range: f64,
     /// Subtracted from a picture: one number, or one for each channel
     #[arg(long, value_name = "R,G,B", default_value = "0", value_parser = channels, allow_hyphen_values = true)]

@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use anywarp::internals::{Outcome, Status, Subject, seeded, stored};
+use crate::internals::{Outcome, Status, Subject, seeded, seeded_backward, stored};
 use serde_json::json;
 
-use crate::args::Parity;
-use crate::terminal::{note, print, table};
+use super::args::Parity;
+use super::terminal::{note, print, table};
 
-pub fn run(args: &Parity, json: bool) -> crate::Outcome {
+pub fn run(args: &Parity, json: bool) -> super::Outcome {
     let (seeded, stored) = match &args.dir {
         Some(folder) => (Vec::new(), stored(folder)?),
-        None => (seeded()?, Vec::new()),
+        None => ([seeded()?, seeded_backward()?].concat(), Vec::new()),
     };
     let mut outcomes = Vec::new();
     for subject in Subject::all(&args.compute.options())? {

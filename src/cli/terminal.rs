@@ -5,7 +5,7 @@ use std::io::{self, Write};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::Outcome;
+use super::Outcome;
 
 /// Prints a result. A reader that has stopped listening, such as `head`, is no failure.
 pub fn print(text: impl Display) -> Outcome {

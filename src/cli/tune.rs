@@ -1,18 +1,18 @@
 //! `anywarp tune`.
 
-use anywarp::internals::{Tuning, Workload, devices_to_tune, figure, tune};
-use anywarp::{Device, DeviceInfo, DeviceKind, ErrorKind};
+use crate::internals::{Tuning, Workload, devices_to_tune, figure, tune};
+use crate::{Device, DeviceInfo, DeviceKind, ErrorKind};
 use serde_json::json;
 
-use crate::Outcome;
-use crate::args::Tune;
-use crate::terminal::{note, print, progress, table};
+use super::Outcome;
+use super::args::Tune;
+use super::terminal::{note, print, progress, table};
 
 pub fn run(args: &Tune, json: bool) -> Outcome {
     let workload = match (args.model.onnx(&args.onnx), args.size) {
         (Some(path), size) => Workload::onnx(path, &args.inputs.inputs(), size)?,
         (None, Some(size)) => args.model.workload(size)?,
-        (None, None) => crate::missing("tune", "give the size of the frames, as in --size 1920x1080"),
+        (None, None) => super::missing("tune", "give the size of the frames, as in --size 1920x1080"),
     };
     let options = args.compute.options();
     let (mut tunings, mut failures) = (Vec::new(), Vec::new());

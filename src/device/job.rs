@@ -77,7 +77,14 @@ impl Job {
 
 /// The jobs of single operators, most recently used last.
 #[derive(Default)]
-pub(super) struct Cache(Mutex<Vec<Arc<Job>>>);
+pub(super) struct Cache(Mutex<Vec<Entry>>);
+
+struct Entry {
+    op: Op,
+    /// For a backward pass, the inputs whose gradients it gives.
+    wanted: Vec<usize>,
+    job: Arc<Job>,
+}
 
 impl Cache {
     /// More than the distinct operator calls in one pass of a network.
@@ -85,22 +92,23 @@ impl Cache {
     /// The latest job is kept even if it alone holds more.
     const BYTES: u64 = 1 << 29;
 
-    pub fn find(&self, op: Op, shapes: &[&[usize]]) -> Option<Arc<Job>> {
+    pub fn find(&self, op: Op, wanted: &[usize], shapes: &[&[usize]]) -> Option<Arc<Job>> {
         let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let same = |Job { graph, .. }: &Job| {
-            graph.nodes[0].op == op
+        let same = |entry: &Entry| {
+            let graph = &entry.job.graph;
+            (entry.op, &entry.wanted[..]) == (op, wanted)
                 && graph.inputs.iter().map(|&input| graph.shape(input)).eq(shapes.iter().copied())
         };
-        let position = jobs.iter().rposition(|job| same(job))?;
+        let position = jobs.iter().rposition(same)?;
         jobs[position..].rotate_left(1);
-        jobs.last().cloned()
+        jobs.last().map(|entry| entry.job.clone())
     }
 
-    pub fn insert(&self, job: Job) -> Arc<Job> {
+    pub fn insert(&self, op: Op, wanted: &[usize], job: Job) -> Arc<Job> {
         let job = Arc::new(job);
         let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        jobs.push(job.clone());
-        let bytes = |jobs: &[Arc<Job>]| jobs.iter().map(|job| job.memory()).sum::<u64>();
+        jobs.push(Entry { op, wanted: wanted.into(), job: job.clone() });
+        let bytes = |jobs: &[Entry]| jobs.iter().map(|entry| entry.job.memory()).sum::<u64>();
         while jobs.len() > Self::JOBS || (jobs.len() > 1 && bytes(&jobs) > Self::BYTES) {
             jobs.remove(0);
         }

@@ -2,6 +2,7 @@
 
 mod job;
 pub(crate) mod ladder;
+pub(crate) mod named;
 mod operators;
 mod options;
 pub(crate) mod survey;
@@ -116,7 +117,7 @@ impl Device {
     pub(crate) fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
         let Shared { ladder, cache } = &*self.0;
         let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
-        let job = match cache.find(op, &shapes) {
+        let job = match cache.find(op, &[], &shapes) {
             Some(job) => job,
             None => {
                 let graph = Graph::single(op, &shapes)?;
@@ -124,12 +125,31 @@ impl Device {
                     return Tensor::new(graph.shape(graph.outputs[0]), Vec::new());
                 }
                 let engine = ladder.for_host_data(graph.cost(&graph.nodes[0]));
-                cache.insert(Job::new(ladder, graph, engine).map_err(|error| error.within(op.name()))?)
+                cache.insert(
+                    op,
+                    &[],
+                    Job::new(ladder, graph, engine).map_err(|error| error.within(op.name()))?,
+                )
             }
         };
         let values: Vec<&[f32]> = inputs.iter().map(TensorView::as_slice).collect();
         let mut outputs = self.run(&job, &values, |_| Ok(())).map_err(|error| error.within(op.name()))?;
         Tensor::new(job.graph.shape(job.graph.outputs[0]), outputs.swap_remove(0))
+    }
+
+    /// Runs a [backward pass](Graph::backward), which is cached in the same way.
+    fn differentiate(&self, op: Op, inputs: &[TensorView<'_>], wanted: &[usize]) -> Result<Vec<Vec<f32>>> {
+        let Shared { ladder, cache } = &*self.0;
+        let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
+        let job = match cache.find(op, wanted, &shapes) {
+            Some(job) => job,
+            None => cache.insert(
+                op,
+                wanted,
+                Job::new(ladder, Graph::backward(op, &shapes, wanted)?, ladder.best(&[]))?,
+            ),
+        };
+        self.run(&job, &inputs.iter().map(TensorView::as_slice).collect::<Vec<_>>(), |_| Ok(()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A computation with static shapes, as a list of nodes in the order that they run.
 
+mod backward;
 pub(crate) mod choice;
 pub(crate) mod constant;
 mod fuse;

@@ -97,7 +97,7 @@ impl Frame {
     }
 
     /// From grey (1 or 2 channels) or RGB (3 or 4); `level` maps a sample to 0..=255.
-    pub(super) fn from_interleaved<T: Copy>(
+    pub(crate) fn from_interleaved<T: Copy>(
         size: Size,
         channels: usize,
         samples: &[T],

@@ -28,5 +28,7 @@ pub use flow::Format;
 pub use frame::Frame;
 pub use mask::Mask;
 pub use outputs::{Outputs, PictureOutput};
+#[cfg(feature = "onnx")]
+pub(crate) use picture::labels::read as read_labels;
 pub use products::{Product, Products};
 pub(crate) use size::Size;

@@ -147,9 +147,16 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
     let mut recorder = split::Recorder::new(&graph, &buffers, target);
     for node in &graph.nodes {
         choose(&graph, node)
-            .ok_or_else(|| Error::unsupported("no kernel fits this device's workgroups"))
+            .ok_or_else(|| {
+                let shapes = graph.shapes(&node.inputs);
+                Error::unsupported(format!("no kernel on this device takes operands of shapes {shapes:?}"))
+                    .with_help("use the `cpu` backend")
+            })
             .and_then(|kernel| recorder.record(node, kernel.as_ref()))
-            .map_err(|error| error.within(node.op.name()))?;
+            .map_err(|error| error.within(node.op.name()))
+            .map_err(|error| {
+                node.name.iter().fold(error, |error, name| error.within(format_args!("node {name:?}")))
+            })?;
     }
     Ok(recorder.finish())
 }
@@ -181,7 +188,7 @@ fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel
         Op::Part(Part::Tiles(form)) => vec![part::tiles(*form)],
         Op::Part(Part::Sum(gemm, slices)) => vec![part::sum(*gemm, *slices)],
         Op::Probe(op) => vec![layers::probe(*op, output)],
-        Op::Concat | Op::Slice { .. } | Op::Reshape(_) => Vec::new(),
+        Op::Concat | Op::Slice { .. } | Op::Reshape(_) | Op::Gradient(_) => Vec::new(),
         Op::Stage(op) => stage::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
     };

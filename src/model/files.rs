@@ -8,11 +8,11 @@ use crate::array::{Array, Values};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::arrays::{Named, npy_folder, read_npy, read_safetensors, write_npy, write_safetensors};
 use crate::io::target::Target;
-use crate::io::{Frame, PictureOutput, Size};
+use crate::io::{Frame, PictureOutput, Size, read_labels};
 use crate::onnx::{Network, Port, Side};
 
 /// Between a picture and floats: a value is `(level / 255 * range - mean) / std`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "they are the formula's terms, in the model's order of channels")]
 pub struct Levels {
     pub range: f32,
@@ -77,10 +77,15 @@ impl Inputs {
             })?;
             if ends_in(path, "npy") {
                 arrays.push((name.into(), read_npy(path)?));
-            } else if let Some((_, frames)) = pictures.iter_mut().find(|(own, _)| *own == name) {
-                frames.push(Frame::open(path)?);
-            } else {
-                pictures.push((name, vec![Frame::open(path)?]));
+                continue;
+            }
+            let is_labels =
+                |port: &Port| port.name == name && port.type_name.contains("int") && layout(port).1 == 1;
+            let frame =
+                if network.inputs.iter().any(is_labels) { read_labels(path)? } else { Frame::open(path)? };
+            match pictures.iter_mut().find(|(own, _)| *own == name) {
+                Some((_, frames)) => frames.push(frame),
+                None => pictures.push((name, vec![frame])),
             }
         }
         for (name, frames) in pictures {
@@ -102,6 +107,15 @@ fn is_channels_last([first, _, last]: [Option<usize>; 3]) -> bool {
     matches!(last, Some(1 | 3)) && !matches!(first, Some(1 | 3))
 }
 
+/// Whether a port takes pictures with their channels last, and how many channels.
+fn layout(port: &Port) -> (bool, usize) {
+    let fixed = |side: &Side| if let Side::Fixed(length) = side { Some(*length) } else { None };
+    let sides: Vec<_> = port.shape.as_ref().map_or(vec![None; 4], |sides| sides.iter().map(fixed).collect());
+    let last = sides.last_chunk().copied().unwrap_or([Some(1), None, None]);
+    let interleaved = is_channels_last(last);
+    (interleaved, if last[if interleaved { 2 } else { 0 }] == Some(1) { 1 } else { 3 })
+}
+
 impl Levels {
     fn channel(&self, index: usize) -> usize {
         if self.bgr { 2 - index } else { index }
@@ -113,22 +127,16 @@ impl Levels {
         if let Some(other) = frames.iter().find(|frame| frame.size() != size) {
             return Err(Error::invalid(format!("its pictures differ in size: {size} and {}", other.size())));
         }
-        let fixed = |side: &Side| if let Side::Fixed(length) = side { Some(*length) } else { None };
-        let sides: Vec<_> =
-            port.shape.as_ref().map_or(vec![None; 4], |sides| sides.iter().map(fixed).collect());
-        let last = sides.last_chunk().copied().unwrap_or([Some(1), None, None]);
-        let interleaved = is_channels_last(last);
-        let channels = if last[if interleaved { 2 } else { 0 }] == Some(1) { 1 } else { 3 };
-
+        let ((interleaved, channels), rank) = (layout(port), port.shape.as_ref().map_or(4, Vec::len));
         let mut shape = if interleaved {
             vec![frames.len(), height, width, channels]
         } else {
             vec![frames.len(), channels, height, width]
         };
-        while shape.len() < sides.len() {
+        while shape.len() < rank {
             shape.insert(0, 1);
         }
-        while shape.len() > sides.len().max(2) && shape[0] == 1 {
+        while shape.len() > rank.max(2) && shape[0] == 1 {
             shape.remove(0);
         }
         let pixels = size.pixels();
@@ -240,6 +248,14 @@ impl Destination {
             (true, _) => Sink::Picture(PictureOutput::check(out, &read)?, inputs.levels.clone()),
             (_, true) => Sink::Arrays(vec![Target::check(out, &read, [])?]),
         };
+        let is_array = |(_, path)| ends_in(path, "npy") || ends_in(path, "safetensors");
+        let has_no_picture =
+            !matches!(sink, Sink::Picture(..)) && inputs.entries(&model.network).all(is_array);
+        if has_no_picture && inputs.levels != Inputs::default().levels {
+            log::warn!(
+                "--mean, --std, --range and --bgr apply only to pictures, and no input or output is one"
+            );
+        }
         Ok(Self { names, sink })
     }
 

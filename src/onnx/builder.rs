@@ -57,6 +57,8 @@ impl Builder {
     /// What is computed on the host may be this much larger than its operands, and this much in all. Beyond that, a
     /// device does it faster, and within the memory budget.
     const GROWTH: usize = 1 << 20;
+    /// For indices. Knowing them turns an assignment to a slice from a scatter into a gather.
+    const INDEX_GROWTH: usize = 1 << 24;
     const MOST_FOLDED: usize = 1 << 28;
 
     pub fn input(&mut self, shape: Vec<usize>, ty: Type) -> Term {
@@ -78,7 +80,9 @@ impl Builder {
     /// Whether to compute a result of this shape now. An empty one always is.
     pub fn folds(&mut self, operands: &[&Term], shape: &[usize]) -> Result<bool> {
         let (elements, read) = (count(shape)?, operands.iter().map(|operand| operand.count()).sum::<usize>());
-        let is_cheap = elements <= read + Self::GROWTH && self.folded + elements <= Self::MOST_FOLDED;
+        let is_indices = operands.iter().all(|operand| operand.ty == Type::INT64);
+        let growth = if is_indices { Self::INDEX_GROWTH } else { Self::GROWTH };
+        let is_cheap = elements <= read + growth && self.folded + elements <= Self::MOST_FOLDED;
         let folds = elements == 0 || (is_cheap && operands.iter().all(|operand| operand.is_constant()));
         self.folded += if folds { elements } else { 0 };
         Ok(folds)

@@ -1,4 +1,4 @@
-//! The operators: their parameters, validation, output shapes and cost. No arithmetic happens here.
+//! The operators: their parameters, validation, output shapes and cost. Nothing runs here.
 
 pub(crate) mod attention;
 pub(crate) mod check;
@@ -7,8 +7,10 @@ pub(crate) mod correlation;
 pub(crate) mod deform;
 pub(crate) mod formula;
 pub(crate) mod general;
+pub(crate) mod gradient;
 pub(crate) mod grid_sample;
 pub(crate) mod layout;
+pub(crate) mod named;
 pub(crate) mod packing;
 pub(crate) mod part;
 pub(crate) mod pointwise;
@@ -17,6 +19,7 @@ pub(crate) mod raft;
 pub(crate) mod resample;
 pub(crate) mod resize;
 pub(crate) mod roi_align;
+pub(crate) mod samples;
 pub(crate) mod stage;
 pub(crate) mod winograd;
 
@@ -26,6 +29,7 @@ use conv::Conv;
 use correlation::{Correlation, SpatialCorrelation};
 use deform::{DeformConv, DeformSample};
 use general::General;
+use gradient::Gradient;
 use grid_sample::GridSample;
 use layout::Layout;
 use part::Part;
@@ -92,6 +96,8 @@ pub enum Op {
     Part(Part),
     /// `(input)`
     Probe(Probe),
+    /// A part of a backward pass.
+    Gradient(Gradient),
 }
 
 /// The work in one node: what sizes submissions and decides whether a transfer pays.
@@ -139,6 +145,7 @@ impl Op {
             Self::Repack(_) => "repack",
             Self::Part(part) => part.name(),
             Self::Probe(_) => "probe",
+            Self::Gradient(_) => "gradient",
         }
     }
 
@@ -195,6 +202,7 @@ impl Op {
             Self::Repack(_) => check::arity::<1>(inputs)?[0].to_vec(),
             Self::Part(part) => part.output_shape().to_vec(),
             Self::Probe(_) => Probe::output_shape(inputs)?,
+            Self::Gradient(op) => return op.output_shapes(inputs),
         }])
     }
 
@@ -225,6 +233,7 @@ impl Op {
             Self::RoiAlign(op) => BILINEAR * if op.ratio > 0 { op.ratio.pow(2) as f64 } else { 9.0 },
             Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
             Self::General(op) => op.flops_per_output(inputs) as f64,
+            Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),
             Self::Reshape(_) | Self::Repack(_) | Self::Concat | Self::Slice { .. } => 0.0,
         };
         Cost {

@@ -39,6 +39,8 @@ impl Activation {
     pub(crate) fn apply(self, x: f64) -> f64 {
         match self {
             Self::None => x,
+            // Even of an infinity.
+            Self::Leaky(0.0) if x < 0.0 => 0.0,
             Self::Leaky(slope) if x < 0.0 => f64::from(slope) * x,
             Self::Leaky(_) => x,
             Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),

@@ -4,6 +4,7 @@ pub(crate) mod case;
 pub(crate) mod deform;
 pub(crate) mod draft;
 mod general;
+pub(crate) mod gradient;
 mod layers;
 pub(crate) mod seeded;
 pub(crate) mod stored;
@@ -137,8 +138,11 @@ impl Subject {
         }))
     }
 
-    /// Runs a case with every variant that applies to it.
+    /// Runs a case with every variant that applies to it. A backward pass has none on a GPU.
     pub fn check(&self, case: &Case) -> Vec<Outcome> {
+        if case.is_backward() && self.found.adapter.is_some() {
+            return Vec::new();
+        }
         let engine = match &self.engine {
             Ok(engine) => engine.as_ref(),
             Err(error) => return vec![self.outcome(case.op, &case.name, None, Err(error.clone()))],
@@ -153,10 +157,10 @@ impl Subject {
         variants.into_iter().map(outcome).collect()
     }
 
-    /// Reads a stored case and runs it.
+    /// Reads a stored case and runs it, forward and backward.
     pub fn check_stored(&self, stored: &Stored) -> Vec<Outcome> {
-        match stored.load() {
-            Ok(case) => self.check(&case),
+        match stored.load().and_then(|case| Ok([Some(case), stored.load_backward()?])) {
+            Ok(cases) => cases.iter().flatten().flat_map(|case| self.check(case)).collect(),
             Err(error) => vec![self.outcome(&stored.op, &stored.name, None, Err(error))],
         }
     }

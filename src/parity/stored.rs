@@ -4,8 +4,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use safetensors::{Dtype, SafeTensors};
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Value as Json};
 
 use super::case::Case;
 use super::general::attention;
@@ -13,12 +11,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
 use crate::io::source::malformed;
 use crate::op::Op;
-use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
-use crate::op::deform::{Deform, DeformConv};
-use crate::op::grid_sample::{GridSample, Interpolation, Padding};
+use crate::op::named::Parameters;
 use crate::op::raft::Lookup;
-use crate::op::resample::Resample2d;
-use crate::op::roi_align::{Pooling, RoiAlign};
 use crate::tensor::Tensor;
 
 /// A case's file, not yet read.
@@ -63,19 +57,43 @@ pub fn stored(folder: &Path) -> Result<Vec<Stored>> {
 impl Stored {
     /// Reads the case. One that is sound but beyond this version is [`ErrorKind::Unsupported`].
     pub fn load(&self) -> Result<Case> {
-        let bytes = fs::read(&self.path).map_err(|error| Error::new(ErrorKind::Io, error.to_string()))?;
+        self.forward(&File::parse(&self.read()?)?)
+    }
+
+    /// Its backward pass, if it has the gradients.
+    pub fn load_backward(&self) -> Result<Option<Case>> {
+        let bytes = self.read()?;
         let file = File::parse(&bytes)?;
-        let (op, names) = file.operator(&self.op)?;
+        if !file.has("grad_output") {
+            return Ok(None);
+        }
+        let Some(mut case) = self.forward(&file)?.backward(file.tensor("grad_output")?.into_vec())? else {
+            return Ok(None);
+        };
+        let (_, names) = file.parameters.operator(&self.op, |name| file.has(name))?;
+        for (expected, name) in case.expected.iter_mut().zip(names) {
+            *expected = Tensor::new(expected.shape(), file.tensor(&format!("grad_{name}"))?.into_vec())?;
+        }
+        Ok(Some(case))
+    }
+
+    fn read(&self) -> Result<Vec<u8>> {
+        fs::read(&self.path).map_err(|error| Error::new(ErrorKind::Io, error.to_string()))
+    }
+
+    fn forward(&self, file: &File<'_>) -> Result<Case> {
+        let (op, names) = file.parameters.operator(&self.op, |name| file.has(name))?;
         let inputs = names.iter().map(|name| file.tensor(name)).collect::<Result<Vec<_>>>()?;
         if let (Op::DeformAttention, [value, locations, weights]) = (op, inputs.as_slice()) {
-            let levels: Vec<[usize; 2]> = file.get("spatial_shapes")?;
+            let levels: Vec<[usize; 2]> = file.parameters.get("spatial_shapes")?;
             let mut case = attention(&self.name, &levels, [value, locations, weights].map(Tensor::clone))?;
             case.expected[0] = Tensor::new(case.expected[0].shape(), file.tensor("output")?.into_vec())?;
             return Ok(case);
         }
         let mut graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         if let Op::Lookup(Lookup { radius, .. }) = op {
-            let (&[first, second, coords], levels) = (graph.inputs.as_slice(), file.get("num_levels")?)
+            let (&[first, second, coords], levels) =
+                (graph.inputs.as_slice(), file.parameters.get("num_levels")?)
             else {
                 unreachable!("a lookup has three inputs");
             };
@@ -112,7 +130,7 @@ impl Stored {
 
 struct File<'a> {
     tensors: SafeTensors<'a>,
-    parameters: Map<String, Json>,
+    parameters: Parameters,
 }
 
 impl<'a> File<'a> {
@@ -120,8 +138,7 @@ impl<'a> File<'a> {
         let damaged = |error| malformed(format!("not a whole safetensors file: {error}"));
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
         let text = header.metadata().as_ref().and_then(|metadata| metadata.get("params"));
-        let parameters = serde_json::from_str(text.map_or("{}", String::as_str))
-            .map_err(|error| malformed(format!("`params` is not a JSON object: {error}")))?;
+        let parameters = Parameters::parse(text.map_or("{}", String::as_str))?;
         Ok(Self { tensors: SafeTensors::deserialize(bytes).map_err(damaged)?, parameters })
     }
 
@@ -138,100 +155,5 @@ impl<'a> File<'a> {
             view.shape(),
             view.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect(),
         )
-    }
-
-    fn get<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
-        let value = self.parameters.get(name).ok_or_else(|| malformed(format!("`params` lacks `{name}`")))?;
-        T::deserialize(value).map_err(|error| malformed(format!("parameter `{name}`: {error}")))
-    }
-
-    fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
-        let given: String = self.get(name)?;
-        let chosen = choices.iter().find(|(word, _)| *word == given).map(|&(_, choice)| choice);
-        chosen.ok_or_else(|| Error::unsupported(format!("{name} {given:?} is not implemented")))
-    }
-
-    /// For a parameter of the original that works only as 1.
-    fn one(&self, name: &str) -> Result<()> {
-        match self.parameters.get(name) {
-            Some(value) if value != 1 => {
-                Err(Error::unsupported(format!("{name} {value} is not implemented")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// The operator, and the names of its inputs.
-    fn operator(&self, name: &str) -> Result<(Op, Vec<&'static str>)> {
-        Ok(match name {
-            "correlation" => {
-                self.one("corr_multiply")?;
-                let windows = [("nvidia", CorrelationWindow::Nvidia), ("caffe", CorrelationWindow::Caffe)];
-                let op = Correlation::new(self.get("max_displacement")?)
-                    .pad_size(self.get("pad_size")?)
-                    .kernel_size(self.get("kernel_size")?)
-                    .stride1(self.get("stride1")?)
-                    .stride2(self.get("stride2")?)
-                    .window(self.choice("window", &windows)?);
-                (Op::Correlation(op), vec!["input1", "input2"])
-            }
-            "spatial_correlation" => {
-                let op = SpatialCorrelation::new(self.get("patch_size")?)
-                    .kernel_size(self.get("kernel_size")?)
-                    .stride(self.get("stride")?)
-                    .padding(self.get("padding")?)
-                    .dilation(self.get("dilation")?)
-                    .dilation_patch(self.get("dilation_patch")?);
-                (Op::SpatialCorrelation(op), vec!["input1", "input2"])
-            }
-            "resample2d" => {
-                self.one("kernel_size")?;
-                (Op::Resample2d(Resample2d { bilinear: self.get("bilinear")? }), vec!["input", "flow"])
-            }
-            "channelnorm" => (Op::ChannelNorm, vec!["input"]),
-            "deform_conv" => {
-                let taps = Deform::new().stride(self.get("stride")?).padding(self.get("padding")?);
-                let op = DeformConv {
-                    taps: taps.dilation(self.get("dilation")?),
-                    masked: self.has("mask"),
-                    biased: self.has("bias"),
-                };
-                let names = [
-                    Some("input"),
-                    Some("offset"),
-                    op.masked.then_some("mask"),
-                    Some("weight"),
-                    op.biased.then_some("bias"),
-                ];
-                (Op::DeformConv(op), names.into_iter().flatten().collect())
-            }
-            "grid_sample" => {
-                use {Interpolation::*, Padding::*};
-                let modes = [("bilinear", Bilinear), ("nearest", Nearest), ("bicubic", Bicubic)];
-                let paddings = [("zeros", Zeros), ("border", Border), ("reflection", Reflection)];
-                let op = GridSample::new()
-                    .mode(self.choice("mode", &modes)?)
-                    .padding_mode(self.choice("padding_mode", &paddings)?)
-                    .align_corners(self.get("align_corners")?);
-                (Op::GridSample(op), vec!["input", "grid"])
-            }
-            "corr_lookup" => {
-                let op = Lookup { radius: self.get("radius")?, level: 0, relative: false };
-                (Op::Lookup(op), vec!["fmap1", "fmap2", "coords"])
-            }
-            "roi_align" => {
-                let op = RoiAlign::new(self.get("output_size")?)
-                    .spatial_scale(self.get("spatial_scale")?)
-                    .sampling_ratio(self.get::<isize>("sampling_ratio")?.max(0) as usize)
-                    .aligned(self.get("aligned")?)
-                    .mode(self.choice("mode", &[("avg", Pooling::Average), ("max", Pooling::Max)])?);
-                (Op::RoiAlign(op), vec!["input", "rois"])
-            }
-            "ms_deform_attn" => {
-                (Op::DeformAttention, vec!["value", "sampling_locations", "attention_weights"])
-            }
-            "convex_upsample" => (Op::ConvexUpsample(self.get("factor")?), vec!["flow", "mask"]),
-            _ => return Err(Error::unsupported("this version does not have the operator")),
-        })
     }
 }

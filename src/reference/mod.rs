@@ -7,6 +7,7 @@ mod correlation;
 mod deform;
 mod detection;
 mod general;
+mod gradient;
 mod layers;
 mod raft;
 mod stage;
@@ -64,6 +65,7 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         Op::Slice { start, .. } => layers::channels(inputs, *start, shape),
         Op::Stage(op) => stage::evaluate(*op, inputs, shape),
         Op::Probe(op) => probe(*op, inputs[0]),
+        Op::Gradient(op) => return Ok(gradient::evaluate(*op, inputs, &outputs)),
         Op::Part(_) => unreachable!("graphs are judged as they were built"),
         // Layouts are a backend's affair; the values are the same.
         Op::Repack(_) | Op::Reshape(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,

@@ -160,3 +160,26 @@ fn bench_and_tune_take_models() {
     }
     scratch.assert_refused(&[("bench net.onnx", 1, &["give --size"])]);
 }
+
+#[test]
+fn labels_are_a_pictures_stored_numbers() {
+    let rows: [(_, _, &[u8], _); 3] = [
+        (png::ColorType::Indexed, png::BitDepth::Two, &[0b0111_0000], 2.0),
+        (png::ColorType::Grayscale, png::BitDepth::Sixteen, &[0, 1, 0x65, 0x91], 13001.0),
+        (png::ColorType::Rgb, png::BitDepth::Eight, &[4, 4, 4, 8, 8, 8], 6.0),
+    ];
+    let scratch = folder(INT64, "1 1 h w", "2,3");
+    for (colour, depth, row, mean) in rows {
+        let mut encoder = png::Encoder::new(std::fs::File::create(scratch.path("labels.png")).unwrap(), 2, 1);
+        encoder.set_color(colour);
+        encoder.set_depth(depth);
+        if colour == png::ColorType::Indexed {
+            encoder.set_palette([200; 12].as_slice());
+        }
+        encoder.write_header().unwrap().write_image_data(row).unwrap();
+        scratch.json("run same.onnx -i labels.png -o out");
+        assert_eq!(npy(&scratch, "out/means.npy").1, [mean]);
+    }
+    let refusal = scratch.command("run same.onnx -i orange.png -o out").output().unwrap();
+    assert!(String::from_utf8_lossy(&refusal.stderr).contains("not 8-bit grey"));
+}

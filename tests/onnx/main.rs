@@ -218,6 +218,49 @@ fn an_index_out_of_range_names_the_node_and_the_value() {
     }
 }
 
+/// Known indices must not be left to the device just because they are many: its scatter is serial.
+#[test]
+fn an_assignment_to_a_large_slice_runs_everywhere() {
+    const HALF: usize = 600_000;
+    let mut parts =
+        vec![input("x", FLOAT, "2 n"), input("new", FLOAT, "n"), integers("shape", &[2], &[HALF as i64, 2])];
+    parts.extend(
+        [("zero", 0), ("one", 1), ("half", HALF as i64)].map(|(name, value)| integers(name, &[], &[value])),
+    );
+    parts.extend([
+        integers("second", &[2], &[0, 1]),
+        integers("first", &[2], &[1, 0]),
+        integers("last", &[1], &[1]),
+    ]);
+    let nodes = [
+        "count = Range zero half one",
+        "column = Unsqueeze count last",
+        "wide = Expand column shape",
+        "places = Mul wide second",
+        "pairs = Add places first",
+        "y = ScatterND x pairs new",
+    ];
+    parts.extend(nodes.map(node).into_iter().chain([output("y")]));
+    let (x, new) = (Random::new(1).tensor([2, HALF], 1.0), Random::new(2).tensor([HALF], 1.0));
+    for device in devices() {
+        let outputs = open(&device, &model(&parts))
+            .unwrap()
+            .run(&[("x", (&x).into()), ("new", (&new).into())])
+            .unwrap();
+        assert!(outputs["y"].as_f32().unwrap() == [&x.as_slice()[..HALF], new.as_slice()].concat());
+    }
+}
+
+#[test]
+fn relu_clears_what_was_masked_with_infinity() {
+    let x = Tensor::new([3], vec![f32::NEG_INFINITY, -1.0, 2.0]).unwrap();
+    for device in devices() {
+        let model =
+            open(&device, &model(&[input("x", FLOAT, "n"), node("y = Relu x"), output("y")])).unwrap();
+        assert_eq!(model.run(&[("x", (&x).into())]).unwrap()["y"].as_f32().unwrap(), [0.0, 0.0, 2.0]);
+    }
+}
+
 #[test]
 fn the_docs_list_the_operators_that_there_are() {
     let path = in_repository("docs/onnx-operators.md");

@@ -11,6 +11,7 @@ mod deform;
 mod deform_gemm;
 mod finish;
 mod formula;
+mod gradient;
 mod indexing;
 mod kernel;
 mod matmul;
@@ -206,6 +207,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
             }
         }
         Op::Probe(probe) => probe::step(*probe, output, machine),
+        Op::Gradient(op) => gradient::step(*op, &inputs, machine),
         Op::Part(_) => unreachable!("only GPU kernels are rewritten"),
         Op::Pointwise(op) => pointwise::step(*op, &inputs, output, machine),
         Op::Resize(op) => planes::resize(*op, inputs[0], output, machine),

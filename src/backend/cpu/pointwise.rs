@@ -30,7 +30,10 @@ pub(super) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 pub(super) fn activate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> S::f32s {
     match activation {
         Activation::None => x,
-        Activation::Leaky(slope) => x.simd_lt(0.0).select(x * slope, x),
+        Activation::Leaky(slope) => {
+            let floor = if slope == 0.0 { 0.0 } else { f32::NEG_INFINITY };
+            x.simd_lt(0.0).select(x.max(floor) * slope, x)
+        }
         Activation::Sigmoid => splat(simd, 1.0) / (exp(simd, -x) + 1.0),
         Activation::Tanh => splat(simd, 2.0) / (exp(simd, x * -2.0) + 1.0) - 1.0,
         Activation::AtLeast(threshold) => x.simd_ge(threshold).select(splat(simd, 1.0), splat(simd, 0.0)),

@@ -5,6 +5,8 @@
 
 mod bmp;
 mod jpeg;
+#[cfg(feature = "onnx")]
+pub(super) mod labels;
 pub(super) mod png;
 mod pnm;
 #[cfg(test)]

@@ -5,6 +5,7 @@ use super::window::{Slide, padded};
 use crate::error::{Error, Result};
 use crate::onnx::builder::Builder;
 use crate::onnx::call::Call;
+use crate::onnx::tables::Table;
 use crate::onnx::term::{Term, Type};
 use crate::op;
 use crate::op::conv::Conv;
@@ -23,7 +24,6 @@ pub(super) const ALL: &[Op] = &[
         "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations group kernel_shape output_padding output_shape pads strides",
         conv_transpose,
     )
-    .known(&[1])
     .limits(PLANAR),
     Op::new("DeformConv", [3, 5], "dilations group kernel_shape offset_group pads strides", deform_conv).limits("2 dimensions"),
     Op::new(
@@ -99,13 +99,23 @@ fn conv(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     if weight.is_constant() {
         return in_own_rank(call, with_bias(b, op, &[&x, &weight], call.optional(2), weight.shape[0])?);
     }
-    // The deformable kernels take a weight that is computed in each run.
     let output = op.output_shapes(&[&x.shape, &weight.shape, &weight.shape[..1]])?.swap_remove(0);
+    with_computed_weight(b, call, [&x, &weight], &output, slides)
+}
+
+/// The deformable kernels take a weight that is computed in each run.
+fn with_computed_weight(
+    b: &mut Builder,
+    call: &Call<'_>,
+    [x, weight]: [&Term; 2],
+    output: &[usize],
+    slides: [Slide; 2],
+) -> Result<Term> {
     let still = b.expand(
         &Term::scalar(0.0),
         &[output[0], 2 * weight.shape[2] * weight.shape[3], output[2], output[3]],
     )?;
-    in_own_rank(call, deformable(b, [&x, &still, &weight], None, call.optional(2), slides)?)
+    in_own_rank(call, deformable(b, [x, &still, weight], None, call.optional(2), slides)?)
 }
 
 fn conv_transpose(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
@@ -143,6 +153,32 @@ fn conv_transpose(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         transposed: true,
         ..Conv::PLAIN
     };
+    if !weight.is_constant() {
+        // A plain convolution of the input with zeros between its pixels, by the mirrored weight.
+        let (outputs, reach) = (weight.shape[1].saturating_mul(groups), slides.map(Slide::reach));
+        let wide = [weight.shape[0], weight.shape[1], reach[0], reach[1]];
+        let output = op::Op::Conv(op).output_shapes(&[&x.shape, &wide, &[outputs]])?.swap_remove(0);
+        let table = |axis: usize| {
+            let source = |index: usize| {
+                let (at, stride) =
+                    ((index + op.padding[axis] + 1).checked_sub(reach[axis])?, op.stride[axis]);
+                (at.is_multiple_of(stride) && at / stride < x.shape[2 + axis]).then_some((at / stride, 1.0))
+            };
+            Ok((
+                2 + axis,
+                Table::new(output[2 + axis] + reach[axis] - 1, 1, |index| {
+                    source(index).into_iter().collect()
+                })?,
+            ))
+        };
+        let spread = b.taps(&x, (0..2).map(table).collect::<Result<_>>()?, false, 0.0)?;
+        let (channels, taps) = (weight.shape[0] / groups, weight.shape[2] * weight.shape[3]);
+        let axes = weight.reshaped([groups, channels, weight.shape[1], taps])?.axes();
+        let mirrored = b.walk(&weight, taps - 1, &[axes[0], axes[2], axes[1], (taps, -1)])?;
+        let mirrored = mirrored.reshaped([outputs, channels, weight.shape[2], weight.shape[3]])?;
+        let slides = slides.map(|slide| Slide { stride: 1, padding: [0; 2], ..slide });
+        return with_computed_weight(b, call, [&spread, &mirrored], &output, slides);
+    }
     let weight = dilated(b, &weight, slides)?;
     in_own_rank(
         call,

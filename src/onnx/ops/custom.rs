@@ -9,7 +9,8 @@ use crate::onnx::call::Call;
 use crate::onnx::term::{Term, Type};
 use crate::op;
 use crate::op::attention::Operands;
-use crate::op::correlation::Correlation;
+use crate::op::correlation::{Correlation, SpatialCorrelation};
+use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;
 
 pub(super) const DOMAIN: &str = "anywarp";
@@ -37,6 +38,16 @@ pub(super) const ALL: &[Op] = &[
         "max_displacement pad_size kernel_size stride1 stride2 corr_multiply=1",
         correlation,
     ),
+    Op::new(
+        "anywarp::SpatialCorrelation",
+        [2, 2],
+        "patch_size kernel_size stride padding dilation dilation_patch",
+        spatial_correlation,
+    ),
+    Op::new("anywarp::CorrLookup", [3, 3], "radius", |b, call| {
+        let op = Lookup { radius: call.size("radius", -1, 0)?, level: 0, relative: false };
+        b.apply(op::Op::Lookup(op), &call.all()?)
+    }),
     Op::new("anywarp::Resample2d", [2, 2], "bilinear kernel_size=1", |b, call| {
         b.apply(op::Op::Resample2d(Resample2d { bilinear: call.flag("bilinear", true) }), &call.all()?)
     }),
@@ -100,4 +111,15 @@ fn correlation(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         .stride1(call.size("stride1", 1, 1)?)
         .stride2(call.size("stride2", 1, 1)?);
     b.apply(op::Op::Correlation(op), &call.all()?)
+}
+
+fn spatial_correlation(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let pair = |name, default, least| call.sizes(name, 2, default, least).map(|sizes| [sizes[0], sizes[1]]);
+    let op = SpatialCorrelation::new(pair("patch_size", 1, 1)?)
+        .kernel_size(pair("kernel_size", 1, 1)?)
+        .stride(pair("stride", 1, 1)?)
+        .padding(pair("padding", 0, 0)?)
+        .dilation(pair("dilation", 1, 1)?)
+        .dilation_patch(pair("dilation_patch", 1, 1)?);
+    b.apply(op::Op::SpatialCorrelation(op), &call.all()?)
 }

@@ -93,7 +93,9 @@ fn rows(b: &mut Builder, data: &Term, indices: &Term) -> Result<(Term, Term, Vec
         .ok_or_else(|| misfit(data, indices))?;
     let (picks, count) = (batch.iter().product(), data.shape[..depth].iter().product::<usize>());
     if count as f64 > EXACT {
-        return Err(misfit(data, indices));
+        return Err(Error::unsupported(format!(
+            "it picks among {count} places, and at most {EXACT} can be numbered"
+        )));
     }
     let mut number = b.expand(&Term::scalar(0.0).typed(Type::INT64), &[1, picks, 1])?;
     for (axis, &length) in data.shape[..depth].iter().enumerate() {

@@ -1,6 +1,7 @@
 //! The table of operators: what each node may have, and how it becomes part of a graph.
 
 mod arithmetic;
+mod composite;
 mod convolution;
 mod custom;
 mod indexing;
@@ -149,9 +150,18 @@ impl Operator {
 }
 
 fn all() -> impl Iterator<Item = &'static Operator> {
-    [arithmetic::ALL, shape::ALL, indexing::ALL, reduction::ALL, window::ALL, convolution::ALL, custom::ALL]
-        .into_iter()
-        .flatten()
+    [
+        arithmetic::ALL,
+        shape::ALL,
+        indexing::ALL,
+        reduction::ALL,
+        window::ALL,
+        composite::ALL,
+        convolution::ALL,
+        custom::ALL,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 pub(super) fn find(node: &Node) -> Result<&'static Operator> {

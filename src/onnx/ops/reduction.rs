@@ -43,6 +43,7 @@ pub(super) const ALL: &[Op] = &[
         over_axes(b, call, |b, x, axes| squares(b, x, axes).and_then(|sum| b.formula(Formula::Sqrt, &[&sum])))
     })
     .known(&[1]),
+    Op::new("ReduceLogSumExp", [1, 2], REDUCE, |b, call| over_axes(b, call, log_sum_exp)).known(&[1]),
     Op::new("GlobalAveragePool", [1, 1], "", |b, call| mean(b, call.input(0)?, &spatial(call)?)),
     Op::new("GlobalMaxPool", [1, 1], "", |b, call| b.reduce(call.input(0)?, &spatial(call)?, Max)),
     Op::new("ArgMax", [1, 1], ARG, |b, call| position(b, call, Max)),
@@ -90,6 +91,19 @@ fn mean(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
 
 fn squares(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
     b.map(Function::Multiply, &[x, x]).and_then(|squares| b.reduce(&squares, axes, Sum))
+}
+
+fn log_sum_exp(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
+    if !x.ty.is_float() {
+        return Err(Error::unsupported("it takes only floats"));
+    }
+    // Kept finite, so that a row of infinities does not become NaN.
+    let limits = [f32::MIN, f32::MAX].map(|limit| Term::scalar(limit.into()));
+    let largest = b.reduce(x, axes, Max)?;
+    let largest = b.formula(Formula::Clip, &[&largest, &limits[0], &limits[1]])?;
+    let lowered = b.map(Function::Subtract, &[x, &largest])?;
+    let sum = b.formula(Formula::Exp, &[&lowered]).and_then(|powers| b.reduce(&powers, axes, Sum))?;
+    b.formula(Formula::Log, &[&sum]).and_then(|logarithm| b.map(Function::Add, &[&logarithm, &largest]))
 }
 
 /// The first or the last index at which the extreme lies.
@@ -203,7 +217,7 @@ fn layer_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vec<Term>> {
     [Ok(result)].into_iter().chain(moments).take(call.node.outputs.len()).collect()
 }
 
-fn matmul(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
+pub(super) fn matmul(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
     let misfit =
         || Error::invalid(format!("the shapes {:?} and {:?} cannot be multiplied", x.shape, y.shape));
     // A vector is one row on the left, and one column on the right.

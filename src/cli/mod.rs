@@ -15,9 +15,9 @@ mod parity;
 mod terminal;
 mod tune;
 
-use std::process::ExitCode;
+use std::ffi::OsString;
 
-use anywarp::internals::is_frame_name;
+use crate::internals::is_frame_name;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
@@ -26,8 +26,9 @@ use args::{BenchCommand, Cli, Command};
 /// Why a command failed, as the user should read it.
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
-fn main() -> ExitCode {
-    let cli = Cli::parse();
+/// Runs the command, and gives its exit status. It takes the process over: it logs, handles signals, and may exit.
+pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    let cli = Cli::parse_from(arguments);
     terminal::show_warnings();
     let outcome = match &cli.command {
         Command::Flow(flow) => match &flow.second {
@@ -59,10 +60,10 @@ fn main() -> ExitCode {
         Command::Tune(tune) => tune::run(tune, cli.json),
     };
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(error) => {
             terminal::note(format_args!("error: {error}"));
-            ExitCode::FAILURE
+            1
         }
     }
 }

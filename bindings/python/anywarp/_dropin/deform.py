@@ -1,0 +1,204 @@
+"""The deformable convolutions of mmdetection 1.x, BasicSR and DCNv2. Kernels and groups follow from the shapes."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from .._operations import deform_conv
+from ..torch._bridge import apply, gradients
+from .outputs import backward_into, forward_into
+
+
+class BasicSr:
+    """Version 1 has widths before heights, and version 2 heights before widths. mmcv takes these names as keywords."""
+
+    @staticmethod
+    def deform_conv_forward(
+        input: Tensor,
+        weight: Tensor,
+        offset: Tensor,
+        output: Tensor,
+        columns: Tensor,
+        ones: Tensor,
+        kW: int,
+        kH: int,
+        dW: int,
+        dH: int,
+        padW: int,
+        padH: int,
+        dilationW: int,
+        dilationH: int,
+        group: int,
+        deformable_group: int,
+        im2col_step: int,
+    ) -> int:
+        return forward_into(
+            output, *deform_conv(input, offset, None, weight, None, (dH, dW), (padH, padW), (dilationH, dilationW))
+        )
+
+    @staticmethod
+    def deform_conv_backward_input(
+        input: Tensor,
+        offset: Tensor,
+        gradOutput: Tensor,
+        gradInput: Tensor,
+        gradOffset: Tensor,
+        weight: Tensor,
+        columns: Tensor,
+        kW: int,
+        kH: int,
+        dW: int,
+        dH: int,
+        padW: int,
+        padH: int,
+        dilationW: int,
+        dilationH: int,
+        group: int,
+        deformable_group: int,
+        im2col_step: int,
+    ) -> int:
+        op, inputs = deform_conv(input, offset, None, weight, None, (dH, dW), (padH, padW), (dilationH, dilationW))
+        return backward_into([gradInput, gradOffset], op, inputs, gradOutput)
+
+    @staticmethod
+    def deform_conv_backward_parameters(
+        input: Tensor,
+        offset: Tensor,
+        gradOutput: Tensor,
+        gradWeight: Tensor,
+        columns: Tensor,
+        ones: Tensor,
+        kW: int,
+        kH: int,
+        dW: int,
+        dH: int,
+        padW: int,
+        padH: int,
+        dilationW: int,
+        dilationH: int,
+        group: int,
+        deformable_group: int,
+        scale: float,
+        im2col_step: int,
+    ) -> int:
+        # The weight's gradient does not depend on its values, so anything of its shape will do.
+        op, inputs = deform_conv(input, offset, None, gradWeight, None, (dH, dW), (padH, padW), (dilationH, dilationW))
+        with torch.no_grad():
+            gradWeight.add_(gradients(op, inputs, gradOutput, [2])[0], alpha=scale)
+        return 1
+
+    @staticmethod
+    def modulated_deform_conv_forward(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        ones: Tensor,
+        offset: Tensor,
+        mask: Tensor,
+        output: Tensor,
+        columns: Tensor,
+        kernel_h: int,
+        kernel_w: int,
+        stride_h: int,
+        stride_w: int,
+        pad_h: int,
+        pad_w: int,
+        dilation_h: int,
+        dilation_w: int,
+        group: int,
+        deformable_group: int,
+        with_bias: bool,
+    ) -> None:
+        taps = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+        forward_into(output, *deform_conv(input, offset, mask, weight, bias if with_bias else None, *taps))
+
+    @staticmethod
+    def modulated_deform_conv_backward(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        ones: Tensor,
+        offset: Tensor,
+        mask: Tensor,
+        columns: Tensor,
+        grad_input: Tensor,
+        grad_weight: Tensor,
+        grad_bias: Tensor,
+        grad_offset: Tensor,
+        grad_mask: Tensor,
+        grad_output: Tensor,
+        kernel_h: int,
+        kernel_w: int,
+        stride_h: int,
+        stride_w: int,
+        pad_h: int,
+        pad_w: int,
+        dilation_h: int,
+        dilation_w: int,
+        group: int,
+        deformable_group: int,
+        with_bias: bool,
+    ) -> None:
+        taps = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+        op, inputs = deform_conv(input, offset, mask, weight, bias if with_bias else None, *taps)
+        backward_into(
+            [grad_input, grad_offset, grad_mask, grad_weight, grad_bias][: len(inputs)], op, inputs, grad_output
+        )
+
+
+class Mmdetection:
+    deform_conv_forward_cuda = BasicSr.deform_conv_forward
+    deform_conv_backward_input_cuda = BasicSr.deform_conv_backward_input
+    deform_conv_backward_parameters_cuda = BasicSr.deform_conv_backward_parameters
+    modulated_deform_conv_cuda_forward = BasicSr.modulated_deform_conv_forward
+    modulated_deform_conv_cuda_backward = BasicSr.modulated_deform_conv_backward
+
+
+class DcnV2:
+    @staticmethod
+    def dcn_v2_forward(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        offset: Tensor,
+        mask: Tensor,
+        kernel_h: int,
+        kernel_w: int,
+        stride_h: int,
+        stride_w: int,
+        pad_h: int,
+        pad_w: int,
+        dilation_h: int,
+        dilation_w: int,
+        deformable_group: int,
+    ) -> Tensor:
+        with torch.no_grad():
+            return apply(
+                *deform_conv(
+                    input, offset, mask, weight, bias, (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+                )
+            )
+
+    @staticmethod
+    def dcn_v2_backward(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        offset: Tensor,
+        mask: Tensor,
+        grad_output: Tensor,
+        kernel_h: int,
+        kernel_w: int,
+        stride_h: int,
+        stride_w: int,
+        pad_h: int,
+        pad_w: int,
+        dilation_h: int,
+        dilation_w: int,
+        deformable_group: int,
+    ) -> list[Tensor]:
+        op, inputs = deform_conv(
+            input, offset, mask, weight, bias, (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+        )
+        return gradients(op, inputs, grad_output, range(5))

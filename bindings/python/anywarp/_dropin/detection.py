@@ -1,0 +1,163 @@
+"""What mmdetection 1.x and Deformable DETR need besides deformable convolution."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+from .. import _operations
+from .._arrays import Floats, floats
+from ..torch._bridge import apply, gradients
+from .outputs import backward_into, forward_into
+
+
+def _legacy(rois: Tensor, scale: float) -> Tensor:
+    """Version 1's boxes as aligned ones at scale 1. They include their last pixel, and may shrink to nothing."""
+    image, first, last = rois.float().split([1, 2, 2], 1)
+    return torch.cat([image, first * scale + 0.5, torch.maximum(last + 1, first) * scale + 0.5], 1)
+
+
+class RoiAlign:
+    """The gradient does not depend on the features' values, so anything of their shape stands for them."""
+
+    @staticmethod
+    def forward_v1(
+        features: Tensor, rois: Tensor, out_h: int, out_w: int, spatial_scale: float, sample_num: int, output: Tensor
+    ) -> int:
+        return forward_into(
+            output,
+            _operations.roi_align((out_h, out_w), 1.0, sample_num, True),
+            [features, _legacy(rois, spatial_scale)],
+        )
+
+    @staticmethod
+    def backward_v1(
+        grad_output: Tensor,
+        rois: Tensor,
+        out_h: int,
+        out_w: int,
+        spatial_scale: float,
+        sample_num: int,
+        grad_input: Tensor,
+    ) -> int:
+        op = _operations.roi_align((out_h, out_w), 1.0, sample_num, True)
+        return backward_into([grad_input], op, [grad_input, _legacy(rois, spatial_scale)], grad_output)
+
+    @staticmethod
+    def forward_v2(
+        features: Tensor, rois: Tensor, spatial_scale: float, out_h: int, out_w: int, sample_num: int, aligned: bool
+    ) -> Tensor:
+        with torch.no_grad():
+            return apply(_operations.roi_align((out_h, out_w), spatial_scale, sample_num, aligned), [features, rois])
+
+    @staticmethod
+    def backward_v2(
+        grad_output: Tensor,
+        rois: Tensor,
+        spatial_scale: float,
+        out_h: int,
+        out_w: int,
+        batch: int,
+        channels: int,
+        height: int,
+        width: int,
+        sample_num: int,
+        aligned: bool,
+    ) -> Tensor:
+        op = _operations.roi_align((out_h, out_w), spatial_scale, sample_num, aligned)
+        return gradients(op, [grad_output.new_zeros(batch, channels, height, width), rois], grad_output, [0])[0]
+
+    # mmdetection 1.0's names.
+    forward, backward = forward_v1, backward_v1
+
+
+def _overlaps(box: Floats, others: Floats, extra: int) -> Any:
+    """Intersection over union. A side is `extra` longer than its ends are apart."""
+    common = (numpy.minimum(box[2:4], others[:, 2:4]) - numpy.maximum(box[:2], others[:, :2]) + extra).clip(0).prod(1)
+    with numpy.errstate(invalid="ignore", divide="ignore"):
+        return common / (
+            (box[2:4] - box[:2] + extra).prod() + (others[:, 2:4] - others[:, :2] + extra).prod(1) - common
+        )
+
+
+def suppress(boxes: Tensor, scores: Tensor, threshold: float, extra: int, *, at_threshold: bool = False) -> Tensor:
+    """The indices of the boxes that no better one overlaps, best first."""
+    corners, order, kept = floats(boxes), numpy.argsort(-floats(scores), kind="stable"), []
+    while len(order):
+        kept.append(int(order[0]))
+        overlaps = _overlaps(corners[order[0]], corners[order[1:]], extra)
+        order = order[1:][~(overlaps >= threshold if at_threshold else overlaps > threshold)]
+    return torch.tensor(kept, dtype=torch.long, device=boxes.device)
+
+
+class NmsCuda:
+    @staticmethod
+    def nms(dets: Tensor, threshold: float) -> Tensor:
+        return suppress(dets, dets.reshape(-1, 5)[:, 4], threshold, 1).sort().values
+
+
+class NmsCpu:
+    @staticmethod
+    def nms(dets: Tensor, threshold: float) -> Tensor:
+        return suppress(dets, dets.reshape(-1, 5)[:, 4], threshold, 1, at_threshold=True).sort().values
+
+    @staticmethod
+    def soft_nms(dets: Tensor, threshold: float, method: int, sigma: float, min_score: float) -> Tensor:
+        """Rows of a box, its lowered score and its index. Method 1 lowers linearly, and 2 by a Gaussian."""
+        rest, kept = numpy.column_stack([floats(dets).reshape(-1, 5), numpy.arange(len(dets), dtype=numpy.float32)]), []
+        while len(rest):
+            best = rest[:, 4].argmax()
+            kept.append(rest[best].tolist())
+            overlaps, rest = numpy.delete(_overlaps(rest[best], rest, 1), best), numpy.delete(rest, best, 0)
+            lowered = numpy.where(overlaps > threshold, 1 - overlaps if method == 1 else 0, 1)
+            rest[:, 4] *= numpy.exp(-(overlaps**2) / sigma) if method == 2 else lowered
+            rest = rest[rest[:, 4] >= min_score]
+        return dets.new_tensor(kept).reshape(-1, 6)
+
+
+class CompilingInfo:
+    @staticmethod
+    def get_compiler_version() -> str:
+        return "none (anywarp)"
+
+    @staticmethod
+    def get_compiling_cuda_version() -> str:
+        return "not available"
+
+
+class Version:
+    """mmdetection 1.x writes this module when it is built."""
+
+    __version__ = short_version = "1.0.0"
+
+
+class Attention:
+    @staticmethod
+    def ms_deform_attn_forward(
+        value: Tensor,
+        spatial_shapes: Tensor,
+        level_start_index: Tensor,
+        sampling_loc: Tensor,
+        attn_weight: Tensor,
+        im2col_step: int,
+    ) -> Tensor:
+        with torch.no_grad():
+            return apply(_operations.ATTENTION, [value, spatial_shapes, sampling_loc, attn_weight])
+
+    @staticmethod
+    def ms_deform_attn_backward(
+        value: Tensor,
+        spatial_shapes: Tensor,
+        level_start_index: Tensor,
+        sampling_loc: Tensor,
+        attn_weight: Tensor,
+        grad_output: Tensor,
+        im2col_step: int,
+    ) -> Sequence[Tensor]:
+        return gradients(
+            _operations.ATTENTION, [value, spatial_shapes, sampling_loc, attn_weight], grad_output, [0, 2, 3]
+        )

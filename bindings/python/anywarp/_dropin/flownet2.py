@@ -1,0 +1,77 @@
+"""The three extensions of NVIDIA's flownet2-pytorch and vid2vid. They ignore `corr_multiply` and `norm_deg`."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from .. import _operations
+from .outputs import backward_into, forward_into
+
+
+class Correlation:
+    @staticmethod
+    def forward(
+        input1: Tensor,
+        input2: Tensor,
+        rbot1: Tensor,
+        rbot2: Tensor,
+        output: Tensor,
+        pad_size: int,
+        kernel_size: int,
+        max_displacement: int,
+        stride1: int,
+        stride2: int,
+        corr_multiply: int,
+    ) -> int:
+        return forward_into(
+            output, _operations.correlation(pad_size, kernel_size, max_displacement, stride1, stride2), [input1, input2]
+        )
+
+    @staticmethod
+    def backward(
+        input1: Tensor,
+        input2: Tensor,
+        rbot1: Tensor,
+        rbot2: Tensor,
+        grad_output: Tensor,
+        grad_input1: Tensor,
+        grad_input2: Tensor,
+        pad_size: int,
+        kernel_size: int,
+        max_displacement: int,
+        stride1: int,
+        stride2: int,
+        corr_multiply: int,
+    ) -> int:
+        op = _operations.correlation(pad_size, kernel_size, max_displacement, stride1, stride2)
+        return backward_into([grad_input1, grad_input2], op, [input1, input2], grad_output)
+
+
+class Resample2d:
+    @staticmethod
+    def forward(image: Tensor, flow: Tensor, output: Tensor, kernel_size: int, bilinear: bool = True) -> int:
+        return forward_into(output, _operations.resample2d(kernel_size, bilinear), [image, flow])
+
+    @staticmethod
+    def backward(
+        image: Tensor,
+        flow: Tensor,
+        grad_output: Tensor,
+        grad_image: Tensor,
+        grad_flow: Tensor,
+        kernel_size: int,
+        bilinear: bool = True,
+    ) -> int:
+        return backward_into(
+            [grad_image, grad_flow], _operations.resample2d(kernel_size, bilinear), [image, flow], grad_output
+        )
+
+
+class ChannelNorm:
+    @staticmethod
+    def forward(input: Tensor, output: Tensor, norm_deg: int) -> int:
+        return forward_into(output, _operations.CHANNELNORM, [input])
+
+    @staticmethod
+    def backward(input: Tensor, output: Tensor, grad_output: Tensor, grad_input: Tensor, norm_deg: int) -> int:
+        return backward_into([grad_input], _operations.CHANNELNORM, [input], grad_output)

@@ -1,0 +1,93 @@
+"""The part of `mmcv._ext` that we have. mmcv passes scalars by keyword."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from .. import _operations
+from .correlation import window
+from .deform import BasicSr
+from .detection import Attention, CompilingInfo, suppress
+from .outputs import backward_into, forward_into
+
+_MODES = ("max", "avg")
+
+
+class Extension(BasicSr, CompilingInfo):
+    ms_deform_attn_forward = Attention.ms_deform_attn_forward
+
+    @staticmethod
+    def ms_deform_attn_backward(
+        value: Tensor,
+        spatial_shapes: Tensor,
+        level_start_index: Tensor,
+        sampling_loc: Tensor,
+        attn_weight: Tensor,
+        grad_output: Tensor,
+        grad_value: Tensor,
+        grad_sampling_loc: Tensor,
+        grad_attn_weight: Tensor,
+        im2col_step: int,
+    ) -> None:
+        inputs = [value, spatial_shapes, sampling_loc, attn_weight]
+        backward_into(
+            [grad_value, None, grad_sampling_loc, grad_attn_weight], _operations.ATTENTION, inputs, grad_output
+        )
+
+    @staticmethod
+    def correlation_forward(input1: Tensor, input2: Tensor, output: Tensor, *sizes: int, **named: int) -> None:
+        forward_into(output, window(*sizes, **named), [input1, input2])
+
+    @staticmethod
+    def correlation_backward(
+        grad_output: Tensor,
+        input1: Tensor,
+        input2: Tensor,
+        grad_input1: Tensor,
+        grad_input2: Tensor,
+        *sizes: int,
+        **named: int,
+    ) -> None:
+        backward_into([grad_input1, grad_input2], window(*sizes, **named), [input1, input2], grad_output)
+
+    @staticmethod
+    def roi_align_forward(
+        input: Tensor,
+        rois: Tensor,
+        output: Tensor,
+        argmax_y: Tensor,
+        argmax_x: Tensor,
+        aligned_height: int,
+        aligned_width: int,
+        spatial_scale: float,
+        sampling_ratio: int,
+        pool_mode: int,
+        aligned: bool,
+    ) -> None:
+        op = _operations.roi_align(
+            (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _MODES[pool_mode]
+        )
+        forward_into(output, op, [input, rois])
+
+    @staticmethod
+    def roi_align_backward(
+        grad_output: Tensor,
+        rois: Tensor,
+        argmax_y: Tensor,
+        argmax_x: Tensor,
+        grad_input: Tensor,
+        aligned_height: int,
+        aligned_width: int,
+        spatial_scale: float,
+        sampling_ratio: int,
+        pool_mode: int,
+        aligned: bool,
+    ) -> None:
+        op = _operations.roi_align(
+            (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _MODES[pool_mode]
+        )
+        backward_into([grad_input], op, [grad_input, rois], grad_output)
+
+    @staticmethod
+    def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
+        return suppress(boxes, scores, iou_threshold, offset)

@@ -1,0 +1,49 @@
+"""ONNX models."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+from . import _native
+from ._arrays import on_host, packed
+from ._devices import PerProcess, device
+
+
+class Model(PerProcess[_native.Model]):
+    """An ONNX model. Threads may share it. A pickle holds the file's path, and not its content."""
+
+    def __init__(self, path: str | os.PathLike[str], backend: str = "auto") -> None:
+        self._path, self._backend = os.path.abspath(path), backend
+        # A wrong file or backend shows now.
+        _ = self._native
+
+    def _make(self) -> _native.Model:
+        return _native.Model(device(self._backend), self._path)
+
+    @property
+    def inputs(self) -> list[str]:
+        return self._native.inputs()
+
+    @property
+    def outputs(self) -> list[str]:
+        return self._native.outputs()
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """Takes every input by name, and gives every output as `float32`, `int64` or `bool`."""
+        if not isinstance(inputs, Mapping):
+            raise TypeError(f"give a dict of arrays with the keys {self.inputs}, not {type(inputs).__name__}")
+        return dict(self._native.run([(name, _widened(on_host(value))) for name, value in inputs.items()]))
+
+    def __repr__(self) -> str:
+        return f"Model({self._path!r}, backend={self._backend!r})"
+
+
+def _widened(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype.name == "uint64" and array.max(initial=0) >= 2**63:
+        raise ValueError(f"the integer {array.max()} is too large")
+    return packed(array, {"b": numpy.bool_, "i": numpy.int64, "u": numpy.int64}.get(array.dtype.kind, numpy.float32))

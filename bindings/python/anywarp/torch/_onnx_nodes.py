@@ -1,0 +1,70 @@
+"""The operators as ONNX nodes: the standard ones where there are any."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._call import Operation
+
+OPSET = 20
+_OWN = {
+    "correlation": "Correlation",
+    "spatial_correlation": "SpatialCorrelation",
+    "resample2d": "Resample2d",
+    "channelnorm": "ChannelNorm",
+    "corr_lookup": "CorrLookup",
+}
+
+
+def is_exporting() -> bool:
+    """Whether `torch.onnx.export` is capturing with `torch.export`."""
+    return bool(torch.onnx.is_in_onnx_export() and torch._C._get_tracing_state() is None and hasattr(torch.onnx, "ops"))
+
+
+def node(op: Operation, inputs: Sequence[Tensor], like: Tensor) -> Tensor:
+    """Its result is `like` this one."""
+    given: dict[str, Any] = json.loads(op.parameters)
+
+    def make(name: str, operands: Sequence[Tensor | None], **attributes: Any) -> Tensor:
+        # An operand of another float type would make the graph invalid.
+        operands = [each.to(like.dtype) if each is not None and each.is_floating_point() else each for each in operands]
+        attributes = {key: int(value) if isinstance(value, bool) else value for key, value in attributes.items()}
+        version = 1 if "::" in name else OPSET
+        return torch.onnx.ops.symbolic(name, operands, attributes, dtype=like.dtype, shape=like.shape, version=version)
+
+    if op.name == "grid_sample":
+        return torch.nn.functional.grid_sample(inputs[0], inputs[1].to(like.dtype), **given)
+    if op.name == "deform_conv":
+        image, offset, *rest = inputs
+        mask = rest.pop(0) if given["mask"] else None
+        weight, bias = [*rest, None][:2]
+        assert weight is not None
+        groups = {
+            "group": image.shape[1] // weight.shape[1],
+            "offset_group": offset.shape[1] // (2 * weight[0, 0].numel()),
+        }
+        taps = {"strides": given["stride"], "pads": given["padding"] * 2, "dilations": given["dilation"]}
+        return make("DeformConv", [image, weight, offset, bias, mask], **groups, **taps)
+    if op.name == "roi_align":
+        (height, width), (image, rois) = given["output_size"], inputs
+        bins = {"output_height": height, "output_width": width, "spatial_scale": float(given["spatial_scale"])}
+        bins["sampling_ratio"] = max(given["sampling_ratio"], 0)
+        if given["mode"] == "max":
+            return make("mmcv::MMCVRoiAlign", inputs, mode="max", aligned=given["aligned"], **bins)
+        shift = "half_pixel" if given["aligned"] else "output_half_pixel"
+        return make("RoiAlign", [image, rois[:, 1:], rois[:, 0].long()], coordinate_transformation_mode=shift, **bins)
+    if op.name == "ms_deform_attn":
+        value, sizes, locations, weights = inputs
+        areas = sizes.long()[:, 0] * sizes.long()[:, 1]
+        return make(
+            "mmdeploy::MMCVMultiScaleDeformableAttention",
+            [value, sizes.long(), areas.cumsum(0) - areas, locations, weights],
+        )
+    if given.pop("window", "nvidia") != "nvidia" and given["kernel_size"] > 1:
+        raise NotImplementedError("correlation with window='caffe' has no ONNX node")
+    return make(f"anywarp::{_OWN[op.name]}", inputs, **given)

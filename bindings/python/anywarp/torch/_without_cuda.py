@@ -1,0 +1,130 @@
+"""Gives the CPU to whatever asks for CUDA."""
+
+from __future__ import annotations
+
+import contextlib
+import linecache
+import sys
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy
+import torch
+from torch import Tensor
+
+# These know the difference, and must be told the truth.
+_LIBRARIES = ("torch", "torchvision", "torchaudio", "anywarp")
+_TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+
+
+def _on_cpu(value: Any) -> Any:
+    """A device or a type's name. Anything else is unchanged."""
+    if isinstance(value, torch.device):
+        return torch.device("cpu") if value.type == "cuda" else value
+    if isinstance(value, str):
+        return "cpu" if value.partition(":")[0] == "cuda" else value.replace("torch.cuda.", "torch.")
+    return value
+
+
+def _device(value: Any) -> Any:
+    """A number is a card's, or the -1 of `get_device`."""
+    return "cpu" if type(value) is int else _on_cpu(value)
+
+
+class _Redirect(torch.overrides.TorchFunctionMode):
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if "device" in kwargs:
+            kwargs = {**kwargs, "device": _device(kwargs["device"])}
+        if "pin_memory" in kwargs:
+            kwargs = {**kwargs, "pin_memory": False}
+        name = getattr(func, "__name__", "")
+        if name in ("to", "type", "_parse_to"):
+            at = int(name != "_parse_to")
+            args = (*args[:at], *map(_device, args[at : at + 1]), *args[at + 1 :])
+        return func(*args, **kwargs)
+
+
+def _is_cuda(_: Tensor) -> bool:
+    return sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+
+
+def _is_available() -> bool:
+    """False, so that code which can choose takes the CPU. Only an assertion is let through."""
+    caller = sys._getframe(1)
+    line = linecache.getline(caller.f_code.co_filename, caller.f_lineno).strip()
+    return line.startswith("assert") and "not" not in line.partition("is_available")[0].replace("(", " ").split()
+
+
+class _AnyCard(contextlib.nullcontext):  # type: ignore[type-arg]
+    """For `torch.cuda.device`, which torch also uses as a type."""
+
+    idx = -1
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        super().__init__()
+
+
+def _in_every_thread() -> None:
+    """A mode is a thread's own."""
+    _Redirect().__enter__()
+    start = threading.Thread.start
+
+    def start_redirected(thread: threading.Thread) -> None:
+        run = thread.run
+
+        def redirected() -> None:
+            # This also frees the thread, which would otherwise refer to itself.
+            del thread.run
+            with _Redirect():
+                run()
+
+        setattr(thread, "run", redirected)  # noqa: B010
+        start(thread)
+
+    setattr(threading.Thread, "start", start_redirected)  # noqa: B010
+
+
+def _load_cuda_checkpoints() -> None:
+    torch.serialization.register_package(
+        0, lambda _: None, lambda storage, place: storage if place.startswith("cuda") else None
+    )
+    # Training scripts store their best score as a NumPy number, which `weights_only` refuses although it runs no code.
+    if hasattr(torch.serialization, "get_unsafe_globals_in_checkpoint"):
+        scalar: Any = numpy.float64(0).__reduce__()[0]
+        kinds = {type(numpy.dtype(code)) for code in "?bBhHiIlLqQefd"}
+        torch.serialization.add_safe_globals(
+            [numpy.dtype, *kinds, *((scalar, f"numpy.{core}.multiarray.scalar") for core in ("core", "_core"))]
+        )
+
+
+def _returning(value: object) -> Callable[..., object]:
+    """A new function each time, since torch's compiler tells them apart by identity."""
+    return lambda *_, **__: value
+
+
+def redirect() -> None:
+    set_type = torch.set_default_tensor_type
+    answers = {
+        **dict.fromkeys(["set_device", "synchronize", "empty_cache", "init", "reset_peak_memory_stats"]),
+        **dict.fromkeys(["device_count", "current_device", "memory_allocated", "max_memory_allocated"], 0),
+        **dict.fromkeys(["memory_reserved", "max_memory_reserved"], 0),
+        "get_device_name": "CPU",
+    }
+    replacements: list[tuple[Any, dict[str, Any]]] = [
+        *((kind, {"cuda": lambda self, *_, **__: self}) for kind in (Tensor, torch.UntypedStorage, torch.TypedStorage)),
+        (Tensor, {"pin_memory": lambda self, *_, **__: self, "is_cuda": property(_is_cuda)}),
+        (torch, {"set_default_tensor_type": lambda kind: set_type(_on_cpu(kind))}),
+        (torch.cuda, {f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TYPES}),
+        (torch.cuda, {name: _returning(answer) for name, answer in answers.items()}),
+        (
+            torch.cuda,
+            {"is_available": _is_available, "device": _AnyCard, "device_of": type("device_of", (_AnyCard,), {})},
+        ),
+    ]
+    for owner, members in replacements:
+        for name, value in members.items():
+            setattr(owner, name, value)
+    _load_cuda_checkpoints()
+    _in_every_thread()

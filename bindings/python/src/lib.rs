@@ -1,0 +1,87 @@
+//! `anywarp._native`. It takes contiguous NumPy arrays, and releases the GIL for all work. The Python half does the rest.
+
+mod convert;
+mod flow;
+mod model;
+mod operator;
+
+use pyo3::prelude::*;
+
+use convert::detached;
+
+/// Where work runs.
+#[pyclass(frozen, module = "anywarp._native")]
+struct Device(anywarp::Device);
+
+#[pymethods]
+impl Device {
+    /// With `auto`, the variables `ANYWARP_BACKEND` and `ANYWARP_DEVICE` have their say.
+    #[new]
+    fn new(py: Python<'_>, backend: &str, threads: Option<usize>) -> PyResult<Self> {
+        if log::set_logger(&Logging).is_ok() {
+            log::set_max_level(log::LevelFilter::Warn);
+        }
+        detached(py, || {
+            let options = match backend.parse()? {
+                anywarp::Backend::Auto => anywarp::DeviceOptions::from_env()?,
+                named => anywarp::internals::only_backend(anywarp::DeviceOptions::from_env()?, named),
+            };
+            anywarp::Device::open(&threads.into_iter().fold(options, anywarp::DeviceOptions::threads))
+                .map(Self)
+        })
+    }
+}
+
+/// Passes the library's warnings to Python's logger `anywarp`.
+struct Logging;
+
+impl log::Log for Logging {
+    fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
+        metadata.target().starts_with("anywarp")
+    }
+
+    fn log(&self, record: &log::Record<'_>) {
+        if self.enabled(record.metadata()) {
+            Python::try_attach(|py| {
+                let logger = py.import("logging")?.call_method1("getLogger", ("anywarp",))?;
+                logger.call_method1("warning", ("anywarp: %s", record.args().to_string())).map(drop)
+            });
+        }
+    }
+
+    fn flush(&self) {}
+}
+
+#[pymodule(name = "_native")]
+mod native {
+    use std::ffi::OsString;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use super::{
+        Device,
+        flow::{Flow, colour_flow, read_flow, write_flow},
+        model::Model,
+        operator::Operator,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Each device's name, backends, kind and driver.
+    #[pyfunction]
+    fn devices(py: Python<'_>) -> Vec<(String, Vec<&'static str>, String, String)> {
+        let describe = |card: Vec<anywarp::DeviceInfo>| {
+            let backends = card.iter().map(|info| info.backend.name()).collect();
+            (card[0].name.clone(), backends, card[0].kind.to_string(), card[0].driver.clone())
+        };
+        py.detach(|| anywarp::internals::cards().into_iter().map(describe).collect())
+    }
+
+    /// The `anywarp` command, which may end the process.
+    #[pyfunction]
+    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+        py.detach(|| anywarp::internals::command(arguments))
+    }
+}

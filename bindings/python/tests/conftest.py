@@ -1,0 +1,61 @@
+"""The tests run against the installed package. Those that need torch, ffmpeg or Ray say so when they are skipped."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import anywarp
+
+REPOSITORY = Path(os.environ.get("ANYWARP_REPOSITORY") or Path(__file__).parents[3])
+
+
+def pytest_sessionstart():
+    """`ANYWARP_EXPECT_PYTHON` lists the packages without which the run is to fail."""
+    for package in filter(None, os.environ.get("ANYWARP_EXPECT_PYTHON", "").split(",")):
+        __import__(package)
+
+
+def pytest_generate_tests(metafunc):
+    if "stored_case" in metafunc.fixturenames:
+        cases = sorted((REPOSITORY / "tests/ops").glob("*/*.safetensors"))
+        cases = [path for path in cases if path.parent.name not in ("corr_lookup", "convex_upsample")]
+        assert cases
+        metafunc.parametrize("stored_case", cases, ids=lambda path: f"{path.parent.name}-{path.stem}")
+
+
+@pytest.fixture(params=["cpu", "vulkan"])
+def backend(request):
+    if not any(request.param in device.backends for device in anywarp.devices()):
+        assert request.param not in os.environ.get("ANYWARP_EXPECT", "")
+        pytest.skip(f"there is no {request.param} device")
+    return request.param
+
+
+@pytest.fixture
+def repository():
+    return REPOSITORY
+
+
+@pytest.fixture
+def frames():
+    return [REPOSITORY / f"examples/sample/frame{number}.png" for number in (1, 2)]
+
+
+@pytest.fixture
+def python(tmp_path):
+    """Runs a script in a fresh process and an empty folder, beside any other files that are given."""
+
+    def run(script, *, before=(), after=(), files=None, status=0):
+        for name, text in {"script.py": script, **(files or {})}.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(textwrap.dedent(text))
+        words = [sys.executable, *before, "script.py", *map(str, after)]
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run

@@ -1,0 +1,101 @@
+"""Whole modules in the engine."""
+
+import pytest
+
+import anywarp
+from anywarp._dropin import correlation, flownet2
+
+torch = pytest.importorskip("torch")
+torchvision = pytest.importorskip("torchvision")
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnxscript")
+nn = torch.nn
+
+
+class Correlate(torch.autograd.Function):
+    @staticmethod
+    def forward(_, a, b):
+        out = a.new()
+        flownet2.Correlation.forward(a, b, a.new(), a.new(), out, 1, 1, 1, 1, 1, 1)
+        return out
+
+
+class Everything(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(3, 4, 3, padding=1), nn.BatchNorm2d(4), nn.Dropout(), nn.LeakyReLU(0.1))
+        self.predict = nn.Conv2d(9, 18, 1)
+        self.ours, self.theirs = (
+            anywarp.torch.DeformConv2d(4, 4, 3, padding=1, groups=2, bias=False),
+            torchvision.ops.DeformConv2d(4, 4, 3, padding=1),
+        )
+
+    def forward(self, first, second, rois):
+        a, b = self.stem(first), self.stem(second)
+        volume = Correlate.apply(a, b)
+        offset = self.predict(volume)
+        x = self.theirs(self.ours(anywarp.resample2d(a, offset[:, :2]), offset, volume), offset)
+        grid = offset[:, :2].permute(0, 2, 3, 1)
+        places = offset[:, :4].reshape(1, -1, 2, 1, 1, 2).sigmoid()
+        return x, {
+            "norm": anywarp.channelnorm(anywarp.grid_sample(x, grid)),
+            "boxes": [anywarp.roi_align(x, rois, 2, mode=mode) for mode in ("avg", "max")],
+            "spatial": anywarp.spatial_correlation(a, b, patch_size=(1, 3)),
+            "lookup": correlation.Raft.forward(a.permute(0, 2, 3, 1), b.permute(0, 2, 3, 1), 3 * grid[:, None], 1),
+            "attended": anywarp.ms_deform_attn(
+                x.flatten(2).mT.unflatten(2, (2, 2)), [x.shape[2:]], places, places[..., 0]
+            ),
+            "best": x.flatten().argmax(),
+        }
+
+
+def inputs(width):
+    return torch.randn(1, 3, 6, width), torch.randn(1, 3, 6, width), torch.tensor([[0, 0.3, 1.2, 5.1, 4.4]])
+
+
+def test_a_module_runs_in_the_engine_at_any_size(backend):
+    torch.manual_seed(0)
+    module, (first, _, rois) = Everything(), inputs(8)
+    fast = anywarp.torch.accelerate(module, (first, first, rois), backend=backend)
+    assert module.stem.training
+    for given in [inputs(8), inputs(11)][: 2 if backend == "cpu" else 1]:
+        torch.testing.assert_close(fast(*given), module.eval()(*given), rtol=1e-4, atol=1e-5)
+
+
+def test_export_writes_the_graph_with_the_arguments_names(tmp_path):
+    module, given = Everything().eval(), inputs(8)
+    anywarp.torch.export(module, inputs(8), tmp_path / "model.onnx")
+    assert [path.name for path in tmp_path.iterdir()] == ["model.onnx"]
+    onnx.checker.check_model(tmp_path / "model.onnx")
+    got = anywarp.Model(tmp_path / "model.onnx").run(dict(zip(["first", "second", "rois"], given)))
+    torch.testing.assert_close(torch.from_numpy(got["output"]), module(*given)[0], rtol=1e-4, atol=1e-5)
+
+
+class Calling(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize(
+    ("function", "kind", "words"),
+    [
+        (lambda x: x.topk(2).values, NotImplementedError, "TopK"),
+        (lambda x: torch.linalg.eigvalsh(x), NotImplementedError, "eig"),
+        (lambda x: x[x > 0], NotImplementedError, "NonZero"),
+        (lambda x: x * (2 if torch.compiler.is_compiling() else 3), RuntimeError, "second input"),
+    ],
+)
+def test_it_says_what_stopped_it(function, kind, words):
+    with pytest.raises(kind, match=words):
+        anywarp.torch.accelerate(Calling(function), torch.randn(3, 3))
+
+
+def test_a_branch_on_the_data_is_checked_in_every_run():
+    module = Calling(lambda x: x.exp() if x.mean() > 5 else x * x)
+    fast = anywarp.torch.accelerate(module, torch.zeros(4))
+    for x in [torch.rand(4), 6 + torch.rand(4), torch.rand(4)]:
+        torch.testing.assert_close(fast(x), module(x))

@@ -1,0 +1,289 @@
+"""The drop-in modules, called as the originals' wrappers call them, and the launcher."""
+
+import importlib
+import sys
+
+import pytest
+
+import anywarp
+
+torch = pytest.importorskip("torch")
+torchvision = pytest.importorskip("torchvision")
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Imports with the drop-ins on, from parent packages that are empty."""
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    torch.manual_seed(0)
+    anywarp.install()
+
+    def load(name):
+        tmp_path.joinpath(*name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
+        importlib.invalidate_caches()
+        return importlib.import_module(name)
+
+    return load
+
+
+def reference(function, *inputs):
+    """The result, a gradient for it, and those of the inputs."""
+    leaves = [each.clone().requires_grad_() for each in inputs]
+    output = function(*leaves)
+    given = torch.randn_like(output)
+    return output.detach(), given, list(torch.autograd.grad(output, leaves, given))
+
+
+def same(got, want):
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+
+
+def zeros(*like):
+    return [torch.zeros_like(each) for each in like]
+
+
+def test_flownet2(module):
+    a, b, flow, empty = torch.randn(2, 3, 7, 9), torch.randn(2, 3, 7, 9), torch.randn(2, 2, 7, 9), torch.empty(0)
+    want, given, grads = reference(lambda *x: anywarp.correlation(*x, 3, 3, 2, 2, 1), a, b)
+    out, got = a.new(), [a.new(), a.new()]
+    assert module("correlation_cuda").forward(a, b, empty, empty, out, 3, 3, 2, 2, 1, 1) == 1
+    module("correlation_cuda").backward(a, b, empty, empty, given, *got, 3, 3, 2, 2, 1, 1)
+    same([out, got], [want, grads])
+
+    for bilinear in [(), (False,)]:
+        want, given, grads = reference(lambda *x, rest=bilinear: anywarp.resample2d(*x, 1, *rest), a, flow)
+        out, *got = zeros(a, a, flow)
+        module("resample2d_cuda").forward(a, flow, out, 1, *bilinear)
+        module("resample2d_cuda").backward(a, flow, given, *got, 1, *bilinear)
+        same([out, got], [want, grads])
+
+    want, given, grads = reference(lambda x: x.norm(dim=1, keepdim=True), a)
+    out, got = zeros(want, a)
+    module("channelnorm_cuda").forward(a, out, 2)
+    module("channelnorm_cuda").backward(a, out, given, got, 2)
+    same([out, [got]], [want, grads])
+
+
+def test_deformable_convolutions(module):
+    inputs = x, offset, weight, bias, mask = [
+        torch.randn(shape) for shape in [(2, 4, 9, 8), (2, 24, 5, 6), (5, 4, 3, 2), (5,), (2, 12, 5, 6)]
+    ]
+    taps, tmp = [(2, 1), (1, 0), (1, 2)], torch.empty(0)
+    heights_first, widths_first = (3, 2, 2, 1, 1, 0, 1, 2), (2, 3, 1, 2, 0, 1, 2, 1)
+    mmdet, basicsr = module("fork.ops.dcn.deform_conv_cuda"), module("restore.dcn.deform_conv_ext")
+    assert mmdet.modulated_deform_conv_cuda_forward is basicsr.modulated_deform_conv_forward
+
+    want, given, grads = reference(lambda *v: torchvision.ops.deform_conv2d(*v, None, *taps), x, offset, weight)
+    out, *got = zeros(want, x, offset, weight)
+    mmdet.deform_conv_forward_cuda(x, weight, offset, out, tmp, tmp, *widths_first, 1, 2, 64)
+    mmdet.deform_conv_backward_input_cuda(x, offset, given, *got[:2], weight, tmp, *widths_first, 1, 2, 64)
+    for _ in range(2):
+        mmdet.deform_conv_backward_parameters_cuda(x, offset, given, got[2], tmp, tmp, *widths_first, 1, 2, 0.5, 64)
+    same([out, got], [want, grads])
+
+    want, given, (dx, doffset, dweight, dbias, dmask) = reference(
+        lambda *v: torchvision.ops.deform_conv2d(*v[:4], *taps, v[4]), *inputs
+    )
+    out, *got = zeros(want, x, weight, bias, offset, mask)
+    basicsr.modulated_deform_conv_forward(x, weight, bias, tmp, offset, mask, out, tmp, *heights_first, 1, 2, True)
+    basicsr.modulated_deform_conv_backward(
+        x, weight, bias, tmp, offset, mask, tmp, *got, given, *heights_first, 1, 2, True
+    )
+    same([out, got], [want, [dx, dweight, dbias, doffset, dmask]])
+    basicsr.modulated_deform_conv_forward(
+        x, weight, torch.full([1], torch.nan), tmp, offset, mask, out, tmp, *heights_first, 1, 2, False
+    )
+    same(out + bias[:, None, None], want)
+
+    same(module("_ext").dcn_v2_forward(x, weight, bias, offset, mask, *heights_first, 2), want)
+    same(
+        module("_ext").dcn_v2_backward(x, weight, bias, offset, mask, given, *heights_first, 2),
+        [dx, doffset, dmask, dweight, dbias],
+    )
+    layer = module("dcn_v2").DCN(4, 5, 3, 1, 1, deformable_groups=2)
+    assert list(layer.state_dict()) == ["weight", "bias", "conv_offset_mask.weight", "conv_offset_mask.bias"]
+    same(layer(x), torch.conv2d(x, layer.weight / 2, padding=1))
+
+
+def test_roi_align_and_nms(module):
+    x, rois = torch.randn(2, 3, 8, 9), torch.tensor([[1, 2.2, 1.3, 12.4, 9.1], [0, 3.1, 2.2, 3.3, 2.4]])
+    align, mmcv = module("detect.ops.roi_align.roi_align_cuda"), module("mmcv._ext")
+    # Version 1 includes the last pixel, and has no half-pixel shift and no least size.
+    want, given, grads = reference(
+        lambda v: torchvision.ops.roi_align(v, rois + torch.tensor([0, 1, 1, 2, 2]), (3, 2), 0.5, 2, True), x
+    )
+    out, got = zeros(want, x)
+    align.forward_v1(x, rois, 3, 2, 0.5, 2, out)
+    align.backward_v1(given, rois, 3, 2, 0.5, 2, got)
+    same([out, [got]], [want, grads])
+
+    want, given, grads = reference(lambda v: torchvision.ops.roi_align(v, rois, (3, 2), 0.5, 0, True), x)
+    same(
+        [align.forward_v2(x, rois, 0.5, 3, 2, 0, True), [align.backward_v2(given, rois, 0.5, 3, 2, *x.shape, 0, True)]],
+        [want, grads],
+    )
+    options = {
+        "aligned_height": 3,
+        "aligned_width": 2,
+        "spatial_scale": 0.5,
+        "sampling_ratio": 0,
+        "pool_mode": 1,
+        "aligned": True,
+    }
+    mmcv.roi_align_forward(x, rois, out, None, None, **options)
+    mmcv.roi_align_backward(given, rois, None, None, got, **options)
+    same([out, [got]], [want, grads])
+
+    corners = 30 * torch.rand(200, 2)
+    boxes, scores = torch.cat([corners, corners + 10 * torch.rand(200, 2)], 1), torch.rand(200)
+    dets, kept = (
+        torch.cat([boxes, scores[:, None]], 1),
+        torchvision.ops.nms(boxes + torch.tensor([0, 0, 1, 1]), scores, 0.3),
+    )
+    for name in ("nms_cpu", "nms_cuda"):
+        same(module(f"detect.ops.nms.{name}").nms(dets, 0.3), kept.sort().values)
+    same(mmcv.nms(boxes, scores, iou_threshold=0.3, offset=0), torchvision.ops.nms(boxes, scores, 0.3))
+    halves = torch.tensor([[0, 0, 9, 4, 0.8], [0, 0, 9, 9, 0.9]])
+    same(
+        module("detect.ops.nms.nms_cpu").soft_nms(halves, 0.3, 1, 0.5, 0.01)[:, 4:], torch.tensor([[0.9, 1], [0.4, 0]])
+    )
+
+
+def test_other_correlations_and_attention(module):
+    a, b, options = torch.randn(2, 3, 9, 8), torch.randn(2, 3, 9, 8), [(3, 1), (3, 5), (2, 1), (1, 0), (1, 2), (2, 1)]
+    want, given, grads = reference(lambda *x: anywarp.spatial_correlation(*x, *options), a, b)
+    same(module("spatial_correlation_sampler").SpatialCorrelationSampler(*options)(a, b), want)
+    names = [
+        "kH",
+        "kW",
+        "patchH",
+        "patchW",
+        "padH",
+        "padW",
+        "dilationH",
+        "dilationW",
+        "dilation_patchH",
+        "dilation_patchW",
+        "dH",
+        "dW",
+    ]
+    sizes, (out, *got) = dict(zip(names, [3, 1, 3, 5, 1, 0, 1, 2, 2, 1, 2, 1])), zeros(want, a, b)
+    same(module("spatial_correlation_sampler_backend").backward(a, b, given, *sizes.values()), grads)
+    module("mmcv._ext").correlation_forward(a, b, out, **sizes)
+    module("mmcv._ext").correlation_backward(given, a, b, *got, **sizes)
+    same([out, got], [want, grads])
+
+    def look_up(first, second, coords):
+        volume = torch.einsum("bhwc,byxc->bhwyx", first, second)[:, None].expand(-1, 2, -1, -1, -1, -1)
+        steps = torch.cartesian_prod(*[torch.arange(-1.0, 2)] * 2)
+        grid = (coords.reshape(-1, 1, 1, 2) + steps) / torch.tensor([2, 1.5]) - 1
+        return (
+            torch.nn.functional.grid_sample(volume.reshape(-1, 1, 4, 5), grid, align_corners=True)
+            .view(2, 2, 6, 7, 9)
+            .movedim(4, 2)
+        )
+
+    inputs = [torch.randn(2, 6, 7, 3), torch.randn(2, 4, 5, 3), 5 * torch.rand(2, 2, 6, 7, 2)]
+    want, given, grads = reference(look_up, *inputs)
+    same(
+        [module("alt_cuda_corr").forward(*inputs, 1), module("alt_cuda_corr").backward(*inputs, given, 1)],
+        [[want], grads],
+    )
+
+    value, locations, weights = torch.randn(1, 14, 2, 3), torch.rand(1, 5, 2, 2, 3, 2), torch.rand(1, 5, 2, 2, 3)
+    sizes, attention = torch.tensor([[3, 4], [2, 1]]), module("MultiScaleDeformableAttention")
+    want, given, grads = reference(lambda v, *rest: anywarp.ms_deform_attn(v, sizes, *rest), value, locations, weights)
+    inputs = [value, sizes, torch.tensor([0, 12]), locations, weights]
+    same(
+        [attention.ms_deform_attn_forward(*inputs, 64), attention.ms_deform_attn_backward(*inputs, given, 64)],
+        [want, grads],
+    )
+    same(module("mmcv._ext").ms_deform_attn_forward(*inputs, im2col_step=64), want)
+
+
+def test_what_we_lack_raises_by_name_when_it_is_called(module):
+    for name, function in [
+        ("mmcv._ext", "carafe_forward"),
+        ("_ext", "dcn_v2_psroi_pooling_forward"),
+        ("old.ops.roi_pool.roi_pool_cuda", "forward"),
+    ]:
+        found = getattr(module(name), function)
+        with pytest.raises(NotImplementedError, match=f"{name}.{function}"):
+            found()
+
+
+def test_broken_builds_are_passed_over_and_other_modules_are_not_hidden(python):
+    files = {
+        "correlation_cuda.py": "raise ImportError('undefined symbol')",
+        "_ext.py": "unrelated = True",
+        "dcn_v2.py": "own = True",
+        "built/_ext.so": "not a library, but it has dcn_v2_forward in it",
+        "other/_ext/__init__.py": "unrelated = True",
+        "mmcv/_ext.py": "def carafe_forward(): return 'theirs'",
+    }
+    script = """
+        import anywarp
+        anywarp.install()
+        import correlation_cuda, _ext, dcn_v2, built._ext, other._ext, mmcv._ext
+        assert _ext.unrelated is other._ext.unrelated is dcn_v2.own is True
+        assert "dcn_v2_forward" in vars(built._ext) and "forward" in vars(correlation_cuda)
+        assert mmcv._ext.carafe_forward() == "theirs"
+    """
+    python(script, files=files)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch has CUDA here")
+def test_the_launcher_gives_the_cpu_to_whatever_asks_for_cuda(python, repository):
+    script = """
+        import sys, threading, numpy, torch, channelnorm_cuda, beside
+
+        assert torch.cuda.is_available()
+        place = "cuda" if torch.cuda.is_available() else "cpu"
+        assert __name__ == "__main__" and sys.argv[2:] == ["--help"] and place == "cpu"
+        torch.cuda.set_device(0)
+        net = torch.nn.DataParallel(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).cuda(0).to("cuda:1"))
+        x = torch.ones(3, 2, device="cuda").to(0).to(device=torch.device("cuda")).type("torch.cuda.FloatTensor")
+        x = x + torch.cuda.FloatTensor(3, 2).normal_().cuda(x.get_device(), non_blocking=True)
+        with torch.cuda.device(0), torch.cuda.device_of(x):
+            assert x.is_cuda and x.device.type == "cpu"
+        net(x).square().sum().backward()
+        torch.optim.Adam(net.parameters()).step()
+        torch.cuda.synchronize()
+        made = []
+        thread = threading.Thread(target=lambda: made.append(torch.zeros(1, device="cuda")))
+        thread.start(), thread.join()
+        assert made
+
+        for layout in ("legacy", "zip"):
+            for place in (None, "cuda:0", lambda storage, _: storage.cuda(0)):
+                assert torch.load(f"{sys.argv[1]}/cuda-tag.{layout}.pth", place)
+        torch.save({"best": numpy.float32(2)}, "best.pth")
+        assert torch.load("best.pth")["best"] == 2
+
+        class Scale(torch.autograd.Function):
+            def __init__(self, factor):
+                super().__init__()
+                self.factor = factor
+            def forward(self, x):
+                self.save_for_backward(x)
+                self.twice = self.double(self.factor)
+                return self.factor * x * x
+            def double(self, value):
+                return 2 * value
+            def backward(self, given):
+                assert self.needs_input_grad == (True,)
+                return given * self.twice * self.saved_tensors[0]
+
+        x = torch.tensor(5.0, requires_grad=True)
+        Scale(3)(x).backward()
+        sys.exit(int(x.grad))
+    """
+    done = python(
+        script,
+        before=["-m", "anywarp.launch"],
+        after=[repository / "tests/checkpoints/samples", "--help"],
+        files={"beside.py": ""},
+        status=30,
+    )
+    assert done.stderr.count("\n") == 1 and "no usable CUDA" in done.stderr
