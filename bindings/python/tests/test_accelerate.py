@@ -3,12 +3,12 @@
 import pytest
 
 import anywarp
-from anywarp._dropin import correlation, flownet2
 
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxscript")
+correlation, flownet2 = (pytest.importorskip(f"anywarp._dropin.{name}") for name in ("correlation", "flownet2"))
 nn = torch.nn
 
 
