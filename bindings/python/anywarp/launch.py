@@ -11,25 +11,31 @@ import importlib.util
 import os
 import runpy
 import sys
+import types
 
-from . import install
+from ._launched import prepare
+from ._probe import cuda_failure
 
 __all__: list[str] = []
 
 
 def _prepare() -> str:
-    install()
-    if importlib.util.find_spec("torch") is None:
-        return "torch is not installed"
-    from ._probe import cuda_failure
-    from .torch import _old_functions, _without_cuda
-
-    _old_functions.revive()
-    failure = cuda_failure()
+    has_torch = importlib.util.find_spec("torch") is not None
+    failure = cuda_failure() if has_torch else None
+    prepare(has_torch, failure is None)
     if failure is None:
-        return "torch's CUDA works, and is left as it is"
-    _without_cuda.redirect()
+        return "torch's CUDA works, and is left as it is" if has_torch else "torch is not installed"
     return f"torch has no usable CUDA ({failure}), so .cuda(), CUDA checkpoints and is_cuda guards go to the CPU"
+
+
+def _run_script(path: str) -> None:
+    """As `python SCRIPT` does. `runpy.run_path` would take `__main__` away before threads and exit handlers have run."""
+    sys.path[:] = [os.path.dirname(os.path.realpath(path)), *sys.path[sys.path[0] == os.getcwd() :]]
+    script = sys.modules["__main__"] = types.ModuleType("__main__")
+    script.__file__ = os.path.abspath(path)
+    with open(path, "rb") as file:
+        code = compile(file.read(), script.__file__, "exec", dont_inherit=True)
+    exec(code, vars(script))  # noqa: S102
 
 
 def _main(arguments: list[str]) -> int:
@@ -38,7 +44,7 @@ def _main(arguments: list[str]) -> int:
         return 0
     is_module = arguments[:1] == ["-m"]
     arguments = arguments[is_module:]
-    if not arguments or not (is_module or os.path.exists(arguments[0])):
+    if not arguments or not (is_module or os.path.isfile(arguments[0])):
         print(f"error: there is no script {arguments[0]!r}" if arguments else __doc__, file=sys.stderr)
         return 2
     print(f"anywarp: drop-in modules and old-style autograd Functions are on; {_prepare()}", file=sys.stderr)
@@ -46,9 +52,7 @@ def _main(arguments: list[str]) -> int:
     if is_module:
         runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
     else:
-        # As `python SCRIPT` has it.
-        sys.path[:] = [os.path.dirname(os.path.realpath(arguments[0])), *sys.path[sys.path[0] == os.getcwd() :]]
-        runpy.run_path(arguments[0], run_name="__main__")
+        _run_script(arguments[0])
     return 0
 
 

@@ -1,5 +1,7 @@
 """Whole modules in the engine."""
 
+import pickle
+
 import pytest
 
 import anywarp
@@ -99,3 +101,26 @@ def test_a_branch_on_the_data_is_checked_in_every_run():
     fast = anywarp.torch.accelerate(module, torch.zeros(4))
     for x in [torch.rand(4), 6 + torch.rand(4), torch.rand(4)]:
         torch.testing.assert_close(fast(x), module(x))
+
+
+class Quirky(nn.Linear):
+    def forward(self, x):
+        return x.data @ self.weight.type_as(x) + x, x
+
+
+def test_the_habits_of_old_code_and_a_pickle():
+    module, x = Quirky(3, 3), torch.randn(2, 3)
+    fast = anywarp.torch.accelerate(module, torch.randn(2, 3))
+    for each in (fast, pickle.loads(pickle.dumps(fast))):
+        torch.testing.assert_close(each(x), module(x))
+    with pytest.raises(TypeError, match="ndarray"):
+        fast(x.numpy())
+
+
+def test_state_is_refused_and_left_as_it_was():
+    module = Calling(None)
+    module.register_buffer("total", torch.zeros(3))
+    module.function = lambda x: module.total.add_(x)
+    with pytest.raises(NotImplementedError, match="keeps state"):
+        anywarp.torch.accelerate(module, torch.ones(3))
+    assert not module.total.any()

@@ -236,7 +236,7 @@ def test_broken_builds_are_passed_over_and_other_modules_are_not_hidden(python):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch has CUDA here")
 def test_the_launcher_gives_the_cpu_to_whatever_asks_for_cuda(python, repository):
     script = """
-        import sys, threading, numpy, torch, channelnorm_cuda, beside
+        import sys, threading, numpy, torch.utils.checkpoint, channelnorm_cuda, beside
 
         assert torch.cuda.is_available()
         place = "cuda" if torch.cuda.is_available() else "cpu"
@@ -277,7 +277,9 @@ def test_the_launcher_gives_the_cpu_to_whatever_asks_for_cuda(python, repository
 
         x = torch.tensor(5.0, requires_grad=True)
         Scale(3)(x).backward()
-        sys.exit(int(x.grad))
+        moved = torch.utils.checkpoint.checkpoint(lambda x: x.to("cuda") ** 2, x, use_reentrant=False)
+        moved.backward()
+        sys.exit(int(x.grad) - 10)
     """
     done = python(
         script,
@@ -287,3 +289,19 @@ def test_the_launcher_gives_the_cpu_to_whatever_asks_for_cuda(python, repository
         status=30,
     )
     assert done.stderr.count("\n") == 1 and "no usable CUDA" in done.stderr
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="torch has CUDA here")
+@pytest.mark.parametrize("context", ["spawn", "forkserver"])
+def test_the_launcher_reaches_a_scripts_workers(python, context):
+    script = """
+        import sys, torch, correlation_cuda
+
+        def collate(items):
+            return torch.tensor(items).cuda()
+
+        if __name__ == "__main__":
+            loader = torch.utils.data.DataLoader([3, 4], num_workers=1, collate_fn=collate, multiprocessing_context=sys.argv[1])
+            print(sum(loader).item())
+    """
+    assert python(script, before=["-m", "anywarp.launch"], after=[context]).stdout == "7\n"

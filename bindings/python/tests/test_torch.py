@@ -97,7 +97,7 @@ def test_attention_is_its_formula():
         return total.view(2, 15, 7).transpose(1, 2)
 
     inputs = [torch.randn(2, 14, 3, 5), torch.rand(2, 7, 3, 2, 4, 2), torch.rand(2, 7, 3, 2, 4)]
-    agree(lambda value, *rest: anywarp.torch.MSDeformAttn()(value, [(3, 4), (2, 1)], *rest), attend, inputs)
+    agree(lambda value, *rest: anywarp.torch.DeformAttention()(value, [(3, 4), (2, 1)], *rest), attend, inputs)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
@@ -183,3 +183,12 @@ def test_data_loader_workers(python, frames, context):
             print(sum((flow - want).abs().mean() < 0.01 for flow in loader).item())
     """
     assert python(script, after=[context, *frames]).stdout == "3\n"
+
+
+def test_derivatives_that_we_lack_are_refused():
+    x = torch.rand(1, 2, 3, 3, requires_grad=True)
+    (slope,) = torch.autograd.grad(anywarp.channelnorm(x).sum() + x.square().sum(), x, create_graph=True)
+    with pytest.raises(NotImplementedError, match="second derivative"):
+        slope.sum().backward()
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        anywarp.channelnorm(torch.autograd.forward_ad.make_dual(x.detach(), x.detach()))

@@ -47,6 +47,9 @@ _SUPPLIED = {
 # Only where there is no such module, since repositories have their own versions of these.
 _FALLBACKS = {"dcn_v2": "dcn_v2.Module", "mmdet.version": "detection.Version"}
 
+# These stand for plain Python, where a missing name must be an ImportError.
+_PYTHON = {*_FALLBACKS.values(), "correlation.Sampler"}
+
 
 def install() -> None:
     """Makes the supported extensions importable, ahead of any build of them. Call it before they are imported."""
@@ -85,7 +88,7 @@ class _Finder:
             is_ours = name == "_ext" if found is None else _is_dcn_v2(found)
             source = "deform.DcnV2" if is_ours else None
         loader: Any = None if source is None else _Loader(source, path)
-        return loader and ModuleSpec(name, loader, origin="anywarp")
+        return loader and ModuleSpec(name, loader, origin="anywarp", is_package=name == "spatial_correlation_sampler")
 
 
 class _Loader:
@@ -102,7 +105,8 @@ class _Loader:
             members = getattr(importlib.import_module(f"{__name__}.{file}"), holder)
             names = [name for name in dir(members) if not name.startswith("_") or name == "__version__"]
             vars(module).update({name: getattr(members, name) for name in names}, __all__=names)
-        vars(module)["__getattr__"] = lambda name: self._lacking(module.__name__, name)
+        if self._source not in _PYTHON:
+            vars(module)["__getattr__"] = lambda name: self._lacking(module.__name__, name)
 
     def _lacking(self, module: str, name: str) -> Callable[..., Any]:
         """Callers check at import that all their functions exist. One that we lack is the real build's, if that loads."""

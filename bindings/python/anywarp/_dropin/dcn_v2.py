@@ -91,3 +91,7 @@ def dcn_v2_pooling(*_: Any) -> NoReturn:
 class Module:
     dcn_v2_conv, dcn_v2_pooling = dcn_v2_conv, dcn_v2_pooling
     DCNv2, DCN, DCNv2Pooling, DCNPooling = DCNv2, DCN, DCNv2Pooling, DCNPooling
+
+
+# As in models that were pickled with the original.
+DCNv2.__module__ = DCN.__module__ = "dcn_v2"

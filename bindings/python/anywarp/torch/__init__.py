@@ -4,9 +4,9 @@ from ._accelerate import accelerate, export
 from ._layers import (
     ChannelNorm,
     Correlation,
+    DeformAttention,
     DeformConv2d,
     GridSample,
-    MSDeformAttn,
     Resample2d,
     RoIAlign,
     SpatialCorrelation,
@@ -15,12 +15,16 @@ from ._layers import (
 __all__ = [
     "ChannelNorm",
     "Correlation",
+    "DeformAttention",
     "DeformConv2d",
     "GridSample",
-    "MSDeformAttn",
     "Resample2d",
     "RoIAlign",
     "SpatialCorrelation",
     "accelerate",
     "export",
 ]
+
+# So that a pickled model names what is public.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

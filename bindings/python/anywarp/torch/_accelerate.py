@@ -23,6 +23,28 @@ def _arguments(example_inputs: Any) -> tuple[Any, ...]:
     return tuple(example_inputs) if isinstance(example_inputs, (tuple, list)) else (example_inputs,)
 
 
+class _Accelerated:
+    def __init__(self, module: nn.Module, backend: str) -> None:
+        self._module, self._backend = module, backend
+        self._graphs: list[tuple[Any, Graph]] = []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The copy captures the module at its first call."""
+        return _Accelerated, (self._module, self._backend)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        tensors, frame = flatten((arguments, keywords))
+        key = ([(each.shape, each.dtype, each.device) for each in tensors], frame)
+        for graph in [graph for known, graph in self._graphs if known == key]:
+            results, holds = graph.run(tensors)
+            if holds:
+                return unflatten(results, graph.frame)
+        with _CAPTURING:
+            graph = Graph(self._module, (arguments, keywords), self._backend)
+            self._graphs = [(key, graph), *self._graphs[: _GRAPHS - 1]]
+        return unflatten(graph.run(tensors)[0], graph.frame)
+
+
 def accelerate(module: nn.Module, example_inputs: Any, *, backend: str = "auto") -> Callable[..., Any]:
     """A function that computes what `module.eval()` does, on any GPU or the CPU, without gradients.
 
@@ -31,22 +53,9 @@ def accelerate(module: nn.Module, example_inputs: Any, *, backend: str = "auto")
 
     Raises NotImplementedError with the operation that stopped it, and RuntimeError if the captured graph is not the module.
     """
-    graphs: list[tuple[Any, Graph]] = []
-
-    def run(*arguments: Any, **keywords: Any) -> Any:
-        tensors, frame = flatten((arguments, keywords))
-        key = ([(each.shape, each.dtype, each.device) for each in tensors], frame)
-        for graph in [graph for known, graph in graphs if known == key]:
-            results, holds = graph.run(tensors)
-            if holds:
-                return unflatten(results, graph.frame)
-        with _CAPTURING:
-            graph = Graph(module, (arguments, keywords), backend)
-            graphs[:] = [(key, graph), *graphs[: _GRAPHS - 1]]
-        return unflatten(graph.run(tensors)[0], graph.frame)
-
-    run(*_arguments(example_inputs))
-    return run
+    accelerated = _Accelerated(module, backend)
+    accelerated(*_arguments(example_inputs))
+    return accelerated
 
 
 def export(module: nn.Module, example_inputs: Any, path: str | os.PathLike[str]) -> None:

@@ -67,6 +67,8 @@ def apply(op: Operation, inputs: Sequence[Any], backend: str = "auto") -> Tensor
     result: Tensor
     if not _is_captured(inputs):
         is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
+        # Forward-mode derivatives are then refused, rather than lost.
+        is_recorded |= getattr(getattr(torch.autograd, "forward_ad", None), "_current_level", -1) >= 0
         result = _Recorded.apply(op, backend, *inputs) if is_recorded else _forward(op, inputs, backend)
     elif _onnx_nodes.is_exporting():
         result = _onnx_nodes.node(op, inputs, _empty_result(op, inputs))
@@ -79,6 +81,8 @@ def gradients(op: Operation, inputs: Sequence[Tensor], given: Tensor, wanted: Se
     """Those of the inputs that are `wanted`, from that of the output."""
     if _is_captured([*inputs, given]):
         return list(torch.ops.anywarp.backward(*op, list(inputs), given, list(wanted)))
+    if torch.is_grad_enabled() and any(each.requires_grad for each in (*inputs, given)):
+        return list(_Gradients.apply(op, wanted, given, *inputs))
     return _backward(op, inputs, given, wanted)
 
 
@@ -98,9 +102,21 @@ class _Recorded(torch.autograd.Function):
         return _forward(op, inputs, backend)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, given: Tensor) -> tuple[Tensor | None, ...]:
         return (None, None, *_all_gradients(ctx.op, ctx.saved_tensors, given, ctx.needs_input_grad[2:]))
+
+
+class _Gradients(torch.autograd.Function):
+    """For `create_graph=True`, where a second derivative must fail rather than be zero."""
+
+    @staticmethod
+    def forward(ctx: Any, op: Operation, wanted: Sequence[int], given: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.op = op
+        return tuple(_backward(op, inputs, given, wanted))
+
+    @staticmethod
+    def backward(ctx: Any, *_: Tensor) -> None:
+        raise NotImplementedError(f"anywarp's {ctx.op.name} has no second derivative")
 
 
 def _empty_result(op: Operation, inputs: Sequence[Tensor]) -> Tensor:

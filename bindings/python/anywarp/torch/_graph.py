@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import functools
 import importlib.util
 import inspect
 import logging
+import numbers
 import os
+import shutil
 import tempfile
 import warnings
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -23,6 +27,8 @@ from ._onnx_nodes import OPSET
 
 # The output that says whether the inputs take the branches that were captured.
 _HOLDS = "branches_hold"
+# Arguments that become part of the graph. They must not be able to change.
+_CONSTANTS = (type(None), numbers.Number, str, enum.Enum, torch.dtype, torch.device)
 # The mean difference from the module's own result, as a share of its mean size. It is to catch a wrong graph, not rounding.
 _TOLERANCE = 1e-2
 
@@ -55,7 +61,13 @@ class _Branches(torch.overrides.TorchFunctionMode):
         self.holding: list[Tensor] = []
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", "") != "__bool__":
+        name = getattr(func, "__name__", "")
+        # The exporter crashes on the first of these, and fails on the second if it is of a parameter.
+        if name == "__get__" and getattr(getattr(func, "__self__", None), "__name__", "") == "data":
+            return args[0].detach()
+        if name == "type_as" and len(args) == 2:
+            return args[0].to(args[1])
+        if name != "__bool__":
             return func(*args, **(kwargs or {}))
         if len(self.holding) == len(self.ways):
             self.ways.append(func(*args))
@@ -74,6 +86,13 @@ class _Flat(nn.Module):
         with branches:
             results, frame = flatten(self.whole([each.clone() for each in example]))
         self.ways, self.results = branches.ways, (frame, [(each.device, each.dtype) for each in results])
+        first = [each.clone() for each in results]
+        self.whole(_others(example))
+        if not _agree(flatten(self.whole([each.clone() for each in example]))[0], first, 1e-2 * _TOLERANCE):
+            raise NotImplementedError(
+                f"{type(module).__name__} gives another result when it is called again, so it is random or keeps state; "
+                "pass the state or the noise as an argument"
+            )
 
     def whole(self, tensors: Sequence[Tensor]) -> Any:
         arguments, keywords = unflatten(tensors, self.frame)
@@ -88,7 +107,9 @@ class _Flat(nn.Module):
 
 @contextlib.contextmanager
 def _quiet_inference(module: nn.Module) -> Iterator[None]:
-    modes, logger = {layer: layer.training for layer in module.modules()}, logging.getLogger("torch.onnx")
+    """Whatever the module does to its attributes and buffers is undone."""
+    attributes = [(each, dict(each)) for layer in module.modules() for each in (vars(layer), layer._buffers)]
+    buffers, logger = [(each, each.clone()) for each in module.buffers()], logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
     module.eval()
@@ -98,16 +119,38 @@ def _quiet_inference(module: nn.Module) -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
-        for layer, training in modes.items():
-            layer.training = training
+        for now, before in attributes:
+            now.clear()
+            now.update(before)
+        for buffer, values in buffers:
+            if not torch.equal(buffer, values):
+                buffer.detach().copy_(values)
 
 
-def _another(tensor: Tensor, generator: torch.Generator) -> Tensor:
+def _others(tensors: Sequence[Tensor]) -> list[Tensor]:
     """Other values, which stay valid as indices, boxes and masks do."""
-    if not tensor.is_floating_point() or tensor.numel() == 0:
-        return tensor.clone()
-    noise = torch.rand(tensor.shape, generator=generator).to(tensor)
-    return tensor * (1 - 0.3 * noise) if tensor.any() else noise
+    generator = torch.Generator().manual_seed(0)
+
+    def other(tensor: Tensor) -> Tensor:
+        noise = torch.rand(tensor.shape, generator=generator).to(tensor)
+        return tensor * (1 - 0.3 * noise) if tensor.any() else noise
+
+    return [other(each) if each.is_floating_point() else each.clone() for each in tensors]
+
+
+def _agree(results: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> bool:
+    def agrees(result: Tensor, wanted: Tensor) -> bool:
+        got, want = (torch.from_numpy(floats(each)).nan_to_num(0, 0, 0) for each in (result, wanted))
+        allowed = tolerance * (8 if wanted.dtype is torch.bfloat16 else 1) * want.abs().sum() + 1e-7 * want.numel()
+        return got.shape == want.shape and bool((got - want).abs().sum() <= allowed)
+
+    return len(results) == len(expected) and all(map(agrees, results, expected))
+
+
+def _remove(folder: str, owner: int) -> None:
+    """A forked child must leave it to its parent."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _resized(self: Any, size: Sequence[int], memory_format: str = "") -> Any:
@@ -140,9 +183,11 @@ class Graph:
         device(backend)
         tensors, frame = flatten(inputs)
         # A process that this one forks opens the file again.
-        self.folder = tempfile.TemporaryDirectory(prefix="anywarp-")
-        self.path = os.path.join(self.folder.name, "model.onnx")
-        self.inputs = _input_names(module, inputs[0], len(tensors))
+        self.path = os.path.join(tempfile.mkdtemp(prefix="anywarp-"), f"{type(module).__name__}.onnx")
+        weakref.finalize(self, _remove, os.path.dirname(self.path), os.getpid())
+        for leaf in frame[1]:
+            if leaf is not Tensor and not isinstance(leaf, _CONSTANTS):
+                raise TypeError(f"an argument must be a tensor, a number, a string or None, not {type(leaf).__name__}")
         with _quiet_inference(module):
             flat = _Flat(module, tensors, frame)
             self.frame, self.kinds = flat.results
@@ -155,7 +200,7 @@ class Graph:
                     # Copies, since one tensor given twice would become one input.
                     tuple(each.detach().clone() for each in tensors),
                     self.path,
-                    input_names=self.inputs,
+                    input_names=_input_names(module, inputs[0], len(tensors)),
                     output_names=outputs,
                     opset_version=OPSET,
                     dynamo=True,
@@ -165,32 +210,25 @@ class Graph:
                 )
             except Exception as error:
                 raise NotImplementedError(f"PyTorch cannot capture {type(module).__name__}: {_cause(error)}") from error
-            self.model, generator = Model(self.path, backend), torch.Generator().manual_seed(0)
-            second = [_another(each, generator) for each in tensors]
+            self.model, second = Model(self.path, backend), _others(tensors)
             results, holds = self.run(second)
             if not holds:
                 second, results = [each.clone() for each in tensors], self.run(tensors)[0]
-            self._check(results, flatten(flat.whole(second))[0])
+            # What passes through NumPy is captured as a constant, and is right only for the example.
+            if not _agree(results, flatten(flat.whole(second))[0], _TOLERANCE):
+                raise RuntimeError(
+                    "on a second input, the captured graph's result is not the module's. Does the module compute through "
+                    "NumPy or a compiled extension?"
+                )
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], bool]:
         """The results, and whether these inputs take the branches that were captured."""
-        given = dict(zip(self.inputs, tensors))
-        results = self.model.run({name: given[name] for name in self.model.inputs})
+        # By position, since the exporter renames an input that is also an output.
+        results = self.model.run(dict(zip(self.model.inputs, tensors)))
         named = zip(self.model.outputs, self.kinds)
         return [torch.from_numpy(results[name]).to(dtype).to(place) for name, (place, dtype) in named], bool(
             results.get(_HOLDS, True)
         )
-
-    def _check(self, results: list[Tensor], expected: list[Tensor]) -> None:
-        """What passes through NumPy or `.data` is captured as a constant, and is right only for the example."""
-        for index, (result, wanted) in enumerate(zip(results, expected)):
-            got, want = (torch.from_numpy(floats(each)).nan_to_num(0, 0, 0) for each in (result, wanted))
-            tolerance = _TOLERANCE * (8 if wanted.dtype is torch.bfloat16 else 1)
-            if got.shape != want.shape or (got - want).abs().sum() > tolerance * want.abs().sum() + 1e-7 * want.numel():
-                raise RuntimeError(
-                    f"on a second input, output {index} of the captured graph is not the module's. Is the module random, or does it "
-                    "compute through NumPy, `.data` or a compiled extension?"
-                )
 
 
 def _input_names(module: nn.Module, arguments: tuple[Any, ...], count: int) -> list[str]:

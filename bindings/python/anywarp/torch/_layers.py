@@ -142,7 +142,7 @@ class RoIAlign(_Layer):
         return self._call(input, rois)
 
 
-class MSDeformAttn(_Layer):
+class DeformAttention(_Layer):
     """The sampling alone, without Deformable DETR's projections."""
 
     def __init__(self, *, backend: str = "auto") -> None:
@@ -184,6 +184,11 @@ class DeformConv2d(_Layer):
         self.weight = nn.Parameter(torch.empty(out_channels, in_channels // groups, *self.kernel_size))
         self.register_parameter("bias", nn.Parameter(torch.empty(out_channels)) if bias else None)
         self.reset_parameters()
+
+    def extra_repr(self) -> str:
+        return (
+            f"{self.in_channels}, {self.out_channels}, {self.kernel_size}, groups={self.groups}, {super().extra_repr()}"
+        )
 
     def reset_parameters(self) -> None:
         bound = 1 / math.sqrt(self.weight[0].numel())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import linecache
+import re
 import sys
 import threading
 from collections.abc import Callable
@@ -50,11 +51,11 @@ def _is_cuda(_: Tensor) -> bool:
     return sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
 
 
-def _is_available() -> bool:
-    """False, so that code which can choose takes the CPU. Only an assertion is let through."""
-    caller = sys._getframe(1)
+def _is_asserted() -> bool:
+    """Whether our caller's caller is asserting that there is a card. Code which can choose is to take the CPU."""
+    caller = sys._getframe(2)
     line = linecache.getline(caller.f_code.co_filename, caller.f_lineno).strip()
-    return line.startswith("assert") and "not" not in line.partition("is_available")[0].replace("(", " ").split()
+    return line.startswith("assert") and not re.search(r"\bnot\b|== *0", line.partition(",")[0])
 
 
 class _AnyCard(contextlib.nullcontext):  # type: ignore[type-arg]
@@ -86,6 +87,17 @@ def _in_every_thread() -> None:
     setattr(threading.Thread, "start", start_redirected)  # noqa: B010
 
 
+def _in_backward_passes() -> None:
+    """A mode is off within a call that it handles, such as `backward`."""
+    run = getattr(torch.autograd, "_engine_run_backward", None)
+
+    def redirected(*arguments: Any, **keywords: Any) -> Any:
+        with _Redirect():
+            return run and run(*arguments, **keywords)
+
+    vars(torch.autograd)["_engine_run_backward"] = redirected
+
+
 def _load_cuda_checkpoints() -> None:
     torch.serialization.register_package(
         0, lambda _: None, lambda storage, place: storage if place.startswith("cuda") else None
@@ -105,10 +117,10 @@ def _returning(value: object) -> Callable[..., object]:
 
 
 def redirect() -> None:
-    set_type = torch.set_default_tensor_type
+    set_type, set_device = torch.set_default_tensor_type, torch.set_default_device
     answers = {
         **dict.fromkeys(["set_device", "synchronize", "empty_cache", "init", "reset_peak_memory_stats"]),
-        **dict.fromkeys(["device_count", "current_device", "memory_allocated", "max_memory_allocated"], 0),
+        **dict.fromkeys(["current_device", "memory_allocated", "max_memory_allocated"], 0),
         **dict.fromkeys(["memory_reserved", "max_memory_reserved"], 0),
         "get_device_name": "CPU",
     }
@@ -116,11 +128,17 @@ def redirect() -> None:
         *((kind, {"cuda": lambda self, *_, **__: self}) for kind in (Tensor, torch.UntypedStorage, torch.TypedStorage)),
         (Tensor, {"pin_memory": lambda self, *_, **__: self, "is_cuda": property(_is_cuda)}),
         (torch, {"set_default_tensor_type": lambda kind: set_type(_on_cpu(kind))}),
+        (torch, {"set_default_device": lambda device: set_device(_device(device))}),
         (torch.cuda, {f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TYPES}),
         (torch.cuda, {name: _returning(answer) for name, answer in answers.items()}),
         (
             torch.cuda,
-            {"is_available": _is_available, "device": _AnyCard, "device_of": type("device_of", (_AnyCard,), {})},
+            {
+                "is_available": lambda: _is_asserted(),
+                "device_count": lambda: int(_is_asserted()),
+                "device": _AnyCard,
+                "device_of": type("device_of", (_AnyCard,), {}),
+            },
         ),
     ]
     for owner, members in replacements:
@@ -128,3 +146,4 @@ def redirect() -> None:
             setattr(owner, name, value)
     _load_cuda_checkpoints()
     _in_every_thread()
+    _in_backward_passes()
