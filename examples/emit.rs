@@ -70,7 +70,7 @@ fn glsl(_: &Shader, module: &Module, info: &ModuleInfo) -> Outcome<Vec<u8>> {
 fn emit(ending: &str, write: Writer, folder: &Path) -> Outcome<usize> {
     fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
     let mut index = Vec::new();
-    for shader in shaders()? {
+    for shader in shaders()?.into_iter().filter(|shader| shader.has_ptx || ending != "ptx") {
         let file = format!("{}.{ending}", shader.name);
         let translate = || -> Outcome<_> {
             let module = naga::front::wgsl::parse_str(&shader.wgsl())?;

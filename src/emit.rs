@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::graph::choice::Choice;
 use crate::kernels::program::Program;
 use crate::kernels::target::Target;
-use crate::kernels::{record, variants};
+use crate::kernels::{pixels, record, variants};
 use crate::parity::seeded::seeded;
 use crate::workload::Workload;
 
@@ -15,6 +15,8 @@ pub struct Shader {
     pub name: String,
     /// Whether some case runs it on a real GPU without tuning.
     pub default: bool,
+    /// Whether CUDA runs it too.
+    pub has_ptx: bool,
     program: Program,
 }
 
@@ -31,7 +33,7 @@ impl Shader {
     }
 }
 
-/// Those of every variant of the benchmarks' layers and of the parity cases.
+/// Those of every variant of the benchmarks' layers and of the parity cases, and those that convert pixels.
 pub fn shaders() -> Result<Vec<Shader>> {
     // A card that splits no tensor.
     let target = Target {
@@ -64,10 +66,17 @@ pub fn shaders() -> Result<Vec<Shader>> {
                 found.push(Shader {
                     name: format!("{stem}{number}"),
                     default,
+                    has_ptx: true,
                     program: dispatch.program.clone(),
                 });
             }
         }
     }
+    found.extend(pixels::programs().into_iter().enumerate().map(|(number, program)| Shader {
+        name: format!("{}.default.{number}", program.source.name.replace('/', "_")),
+        default: true,
+        has_ptx: false,
+        program,
+    }));
     Ok(found)
 }

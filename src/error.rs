@@ -22,6 +22,8 @@ pub enum ErrorKind {
     Unsupported,
     /// A device is missing, was lost, or misbehaved.
     Device,
+    /// The caller [cancelled](crate::wgpu31::Run::cancel) the work.
+    Cancelled,
 }
 
 /// An error: its cause and, where there is one, the fix.

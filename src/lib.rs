@@ -1,8 +1,8 @@
 //! Optical flow, correlation, warping and deformable convolution on any GPU or CPU.
 //!
 //! Open a [`Device`], and call its operators on [`Tensor`]s or give it to a [`FlowEstimator`], which runs a
-//! [`FlowModel`], or to a `Model`, which runs an ONNX file. A GPU is used through Vulkan, Metal, DX12, CUDA or GL if there is one that passes a self-check;
-//! otherwise the CPU is.
+//! [`FlowModel`], or to a `Model`, which runs an ONNX file. A GPU is used through Vulkan, Metal, DX12, CUDA or GL if
+//! there is one that passes a self-check; otherwise the CPU is. An app that has a wgpu device shares it through [`wgpu31`].
 //!
 //! ```
 //! use anywarp::{Correlation, Device, FlowEstimator, Frame, Tensor};
@@ -20,7 +20,7 @@
 //! # Ok::<(), anywarp::Error>(())
 //! ```
 //!
-//! The library never prints, and reads its own variables only in [`DeviceOptions::from_env`]. It reports
+//! The library never prints or exits, and reads its own variables only in [`DeviceOptions::from_env`]. It reports
 //! through the `log` crate why it passed a device over.
 //!
 //! # Stability
@@ -64,13 +64,14 @@ mod tensor;
 mod tuning;
 mod verify;
 mod warping;
+pub mod wgpu31;
 mod workload;
 
 pub use backend::info::{Backend, DeviceInfo, DeviceKind};
 pub use device::{Device, DeviceOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use flow::{FlowEstimator, FlowModel, FlowOptions, Vid2Vid};
-pub use io::{FlowField, FlowScore, Frame, Mask};
+pub use io::{FlowField, FlowScore, Frame, Mask, PixelFormat};
 pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 pub use op::deform::Deform;
 pub use op::grid_sample::{GridSample, Interpolation, Padding};

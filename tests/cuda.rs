@@ -26,7 +26,7 @@ fn every_operator_and_variant_passes_parity_on_the_oldest_card_and_driver() {
         assert!(column(cases, "status").iter().all(|status| status == "ok"), "{cases}");
         variants.extend(column(cases, "variant").iter().map(|name| name.as_str().unwrap().to_owned()));
     }
-    for shader in anywarp::internals::shaders().unwrap() {
+    for shader in anywarp::internals::shaders().unwrap().into_iter().filter(|shader| shader.has_ptx) {
         assert!(variants.contains(shader.name.split('.').nth(1).unwrap()), "{} did not run", shader.name);
     }
 }

@@ -74,7 +74,11 @@ pub(crate) struct Gpu {
 
 impl Gpu {
     pub fn open(adapter: &Adapter) -> Result<Self> {
-        Ok(Self { info: adapter.info.clone(), target: adapter.target, driver: (adapter.open)()? })
+        Ok(Self::of(adapter.info.clone(), adapter.target, (adapter.open)()?))
+    }
+
+    pub fn of(info: DeviceInfo, target: Target, driver: Box<dyn Driver>) -> Self {
+        Self { info, target, driver }
     }
 }
 

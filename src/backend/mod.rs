@@ -7,6 +7,7 @@ pub(crate) mod gpu;
 pub(crate) mod info;
 pub(crate) mod wgpu;
 
+use std::any::Any;
 use std::time::Duration;
 
 use crate::error::{Error, ErrorKind, Result};
@@ -51,7 +52,7 @@ pub(crate) trait Engine: Send + Sync {
 }
 
 /// A graph with its memory laid out and its kernels built.
-pub(crate) trait Plan: Send + Sync {
+pub(crate) trait Plan: Any + Send + Sync {
     /// Replaces the content of each output, reusing its capacity. Inputs have the graph's lengths.
     fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()>;
 

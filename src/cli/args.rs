@@ -50,6 +50,11 @@ pub enum Command {
     Bench(Bench),
     /// Find the fastest kernels for a model and a size on this machine, and remember them
     Tune(Tune),
+    /// Print the script that makes a shell complete this command
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]

@@ -58,6 +58,11 @@ pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             None => bench::run(bench, cli.json),
         },
         Command::Tune(tune) => tune::run(tune, cli.json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(*shell, &mut Cli::command(), "anywarp", &mut script);
+            terminal::print(String::from_utf8_lossy(&script).trim_end())
+        }
     };
     match outcome {
         Ok(()) => 0,

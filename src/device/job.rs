@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Limits;
 use super::ladder::{Ladder, Placed};
-use crate::backend::Engine;
 use crate::backend::info::DeviceInfo;
+use crate::backend::{Engine, Plan};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::graph::choice::Choice;
@@ -25,6 +25,10 @@ impl Job {
 
     fn placed(&self) -> Arc<Placed> {
         self.placed.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn with_plan<T>(&self, work: impl FnOnce(&dyn Plan) -> T) -> T {
+        work(self.placed().plan.as_ref())
     }
 
     /// The device that it is on now.

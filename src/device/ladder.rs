@@ -198,7 +198,7 @@ impl Ladder {
     }
 }
 
-fn checked(engine: Arc<dyn Engine>) -> Result<Arc<dyn Engine>> {
+pub(crate) fn checked(engine: Arc<dyn Engine>) -> Result<Arc<dyn Engine>> {
     self_check(engine.as_ref())?;
     Ok(engine)
 }

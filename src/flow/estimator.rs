@@ -73,8 +73,8 @@ impl Default for FlowOptions {
 /// ```
 pub struct FlowEstimator {
     device: Device,
-    job: Job,
-    size: Size,
+    pub(crate) job: Job,
+    pub(crate) size: Size,
 }
 
 impl FlowEstimator {
@@ -159,17 +159,22 @@ impl FlowEstimator {
                 );
             }
         }
-        let mut outputs = self.device.run(&self.job, &[first.planes(), second.planes()], |outputs| {
-            // A median of NaNs is finite but huge, so this draws the line where flow files do.
-            if outputs[0].iter().fold(true, |all, value| all & (value.abs() < 1e9)) {
-                return Ok(());
-            }
-            Err(Error::invalid("the flow overflowed to NaN or infinity")
-                .with_help("on a GPU, --verify names the layer; if the `cpu` backend does the same, the weights are at fault"))
-        })?;
+        let mut outputs = self
+            .device
+            .run(&self.job, &[first.planes(), second.planes()], |outputs| check_motions(&outputs[0]))?;
         let flow = outputs.remove(0);
         Ok((FlowField::from_planes(self.size.width, self.size.height, &flow), outputs))
     }
+}
+
+/// A median of NaNs is finite but huge, so this draws the line where flow files do.
+pub(crate) fn check_motions(values: &[f32]) -> Result<()> {
+    if values.iter().fold(true, |all, value| all & (value.abs() < 1e9)) {
+        return Ok(());
+    }
+    Err(Error::invalid("the flow overflowed to NaN or infinity").with_help(
+        "on a GPU, --verify names the layer; if the `cpu` backend does the same, the weights are at fault",
+    ))
 }
 
 /// Runs an estimator once more, on frames that it has accepted, and times each layer.

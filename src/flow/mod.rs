@@ -4,6 +4,7 @@ mod estimator;
 mod model;
 mod vid2vid;
 
+pub(crate) use estimator::check_motions;
 pub use estimator::{FlowEstimator, FlowOptions};
 pub use estimator::{profile, verify};
 pub use model::FlowModel;

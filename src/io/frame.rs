@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::size::Size;
-use super::{PictureOutput, picture, source};
+use super::{PictureOutput, PixelFormat, picture, source};
 use crate::error::{Error, Result};
 
 /// An upright RGB picture: one of the two inputs of optical flow.
@@ -52,6 +52,40 @@ impl Frame {
                 .with_help("give three bytes a pixel, with no alpha and no padding between rows"));
         }
         Ok(Self::from_interleaved(size, 3, pixels, f32::from))
+    }
+
+    /// Copies a picture whose rows, from the top, start `stride` bytes apart. The last row needs no padding.
+    ///
+    /// ```
+    /// use anywarp::{Frame, PixelFormat};
+    ///
+    /// let frame = Frame::from_pixels(1, 2, PixelFormat::Bgra8, 6, &[3, 2, 1, 255, 0, 0, 6, 5, 4, 255])?;
+    /// assert_eq!(frame.to_rgb8(), [1, 2, 3, 4, 5, 6]);
+    /// # Ok::<(), anywarp::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the size is zero or over the limit, the stride is
+    /// shorter than a row, or there are too few bytes.
+    pub fn from_pixels(
+        width: usize,
+        height: usize,
+        format: PixelFormat,
+        stride: usize,
+        pixels: &[u8],
+    ) -> Result<Self> {
+        let size = Size::new(width, height)?;
+        let pixels = &pixels[..format.span(size, stride, pixels.len())?];
+        let mut planes = Vec::with_capacity(3 * size.pixels());
+        for place in format.places() {
+            for row in pixels.chunks(stride) {
+                planes.extend(
+                    row.chunks_exact(format.bytes()).take(width).map(|pixel| f32::from(pixel[place])),
+                );
+            }
+        }
+        Ok(Self::from_planes(size, planes))
     }
 
     /// The width in pixels.

@@ -15,6 +15,7 @@ mod netpbm;
 mod npy;
 mod outputs;
 mod picture;
+mod pixels;
 mod products;
 mod size;
 pub(crate) mod source;
@@ -30,5 +31,6 @@ pub use mask::Mask;
 pub use outputs::{Outputs, PictureOutput};
 #[cfg(feature = "onnx")]
 pub(crate) use picture::labels::read as read_labels;
+pub use pixels::PixelFormat;
 pub use products::{Product, Products};
 pub(crate) use size::Size;

@@ -9,6 +9,7 @@ mod general;
 mod kernel;
 mod layers;
 mod part;
+pub(crate) mod pixels;
 pub(crate) mod program;
 mod repack;
 mod rewrite;

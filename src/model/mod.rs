@@ -33,7 +33,7 @@ use crate::verify::{Measure, Verification};
 /// ```
 pub struct Model {
     device: Device,
-    network: Network,
+    pub(crate) network: Network,
     /// The most recently used is last.
     plans: Mutex<Vec<Arc<Plan>>>,
 }

@@ -95,13 +95,29 @@ impl Network {
 }
 
 impl Lowered {
-    /// The model's outputs, unless an index or an integer was out of range.
-    pub fn outputs(&self, mut results: Vec<Vec<f32>>) -> Result<Vec<Array<'static>>> {
-        let extremes = results.split_off(results.len() - 2 * self.bounds.len());
+    /// How many of the graph's outputs, the last ones, are there to be [checked](Self::check).
+    pub fn extremes(&self) -> usize {
+        2 * self.bounds.len()
+    }
+
+    pub fn check(&self, extremes: &[f32]) -> Result<()> {
         self.bounds
             .iter()
-            .zip(extremes.chunks(2))
-            .try_for_each(|(bounds, pair)| bounds.check([pair[0][0], pair[1][0]].map(f64::from)))?;
+            .zip(extremes.as_chunks().0)
+            .try_for_each(|(bounds, pair)| bounds.check(pair.map(f64::from)))
+    }
+
+    /// The shape of each of the model's outputs, and which of the graph's it is, unless it is known on the host.
+    pub fn places(&self) -> impl Iterator<Item = (&[usize], Option<usize>)> {
+        let mut numbers = 0..;
+        self.outputs.iter().map(move |term| {
+            (&term.shape[..], if matches!(term.data, Data::Device(_)) { numbers.next() } else { None })
+        })
+    }
+
+    /// The model's outputs, unless an index or an integer was out of range.
+    pub fn outputs(&self, mut results: Vec<Vec<f32>>) -> Result<Vec<Array<'static>>> {
+        self.check(&results.split_off(results.len() - self.extremes()).concat())?;
         let mut results = results.into_iter();
         let array = |term: &Term| {
             let values = match (&term.data, term.ty.is_float()) {

@@ -1,6 +1,7 @@
 //! What the tests share: the devices under test, and the data that is not in the repository.
 #![allow(dead_code, reason = "each test program uses a part")]
 
+pub mod app;
 #[cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]
 pub mod drivers;
 #[cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]

@@ -8,7 +8,7 @@ use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::error::{Error, Result};
 
 /// The most storage buffers that any kernel binds.
-const STORAGE_BUFFERS: u32 = 6;
+pub(crate) const STORAGE_BUFFERS: u32 = 6;
 
 /// The adapters of one graphics API that can run the kernels.
 pub(crate) fn search(backend: Backend) -> Search {
@@ -34,7 +34,7 @@ pub(crate) fn search(backend: Backend) -> Search {
             ..wgpu::InstanceDescriptor::new_without_display_handle()
         });
         let adapters = pollster::block_on(instance.enumerate_adapters(backends));
-        Ok(adapters.into_iter().map(|raw| describe(instance.clone(), raw, backend)).collect::<Vec<_>>())
+        Ok(adapters.into_iter().map(describe).collect::<Vec<_>>())
     });
     let mut search = Search::default();
     for adapter in found.map_err(|error| search.faults.push(error)).unwrap_or_default() {
@@ -65,26 +65,40 @@ fn what_to_install(backend: Backend) -> &'static str {
     }
 }
 
-fn describe(instance: wgpu::Instance, raw: wgpu::Adapter, backend: Backend) -> Result<Adapter> {
-    let (about, limits) = (raw.get_info(), raw.limits());
-    let computes = raw.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS);
-    if !computes
-        || quirks::cannot_compute(&about)
-        || limits.max_storage_buffers_per_shader_stage < STORAGE_BUFFERS
-    {
-        let cause = format!("{} has no compute shaders with {STORAGE_BUFFERS} storage buffers", about.name);
-        return Err(Error::device(cause).with_help("update its driver, or use another backend"));
+fn describe(raw: wgpu::Adapter) -> Result<Adapter> {
+    let mut limits = raw.limits();
+    if !raw.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS) {
+        limits.max_compute_invocations_per_workgroup = 0;
     }
-    let driver = format!("{} {}", about.driver, about.driver_info).trim().to_owned();
-    // Metal names no driver: it comes with the system.
-    let driver =
-        if driver.is_empty() { sysinfo::System::long_os_version().unwrap_or_default() } else { driver };
-    let (kind, slot) = (quirks::kind(&about), Some(about.device_pci_bus_id).filter(|slot| !slot.is_empty()));
-    let info = DeviceInfo { name: about.name, backend, kind, driver, slot };
+    let info = identify(&raw.get_info(), &limits)?;
     Ok(Adapter {
         target: quirks::target(&info, &limits),
         cuda: None,
         info: info.clone(),
-        open: Arc::new(move || Ok(Box::new(Wgpu::open(&instance, &raw, &info)?))),
+        open: Arc::new(move || Ok(Box::new(Wgpu::open(&raw, &info)?))),
     })
+}
+
+/// Refuses what cannot run the kernels within these limits.
+pub(super) fn identify(about: &wgpu::AdapterInfo, limits: &wgpu::Limits) -> Result<DeviceInfo> {
+    let backend = match about.backend {
+        wgpu::Backend::Vulkan => Some(Backend::Vulkan),
+        wgpu::Backend::Metal => Some(Backend::Metal),
+        wgpu::Backend::Dx12 => Some(Backend::Dx12),
+        wgpu::Backend::Gl => Some(Backend::Gl),
+        _ => None,
+    };
+    let computes = limits.max_compute_invocations_per_workgroup > 0
+        && limits.max_storage_buffers_per_shader_stage >= STORAGE_BUFFERS
+        && !quirks::cannot_compute(about);
+    let Some(backend) = backend.filter(|_| computes) else {
+        let cause = format!("{} has no compute shaders with {STORAGE_BUFFERS} storage buffers", about.name);
+        return Err(Error::device(cause).with_help("update its driver, or use another backend"));
+    };
+    let driver = format!("{} {}", about.driver, about.driver_info).trim().to_owned();
+    // Metal names no driver: it comes with the system.
+    let driver =
+        if driver.is_empty() { sysinfo::System::long_os_version().unwrap_or_default() } else { driver };
+    let slot = Some(about.device_pci_bus_id.clone()).filter(|slot| !slot.is_empty());
+    Ok(DeviceInfo { name: about.name.clone(), backend, kind: quirks::kind(about), driver, slot })
 }

@@ -1,35 +1,80 @@
 //! Submits to a device, and waits for it.
-//!
-//! `Device::poll` panics when the device is lost meanwhile. `Instance::poll_all` does not, but it can block only
-//! without a timeout, so it is called again and again instead.
 
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
+use wgpu::BufferUsages as Usage;
+
+use super::gate::Gate;
 use super::guard::failed;
 use crate::backend::gpu::{PATIENCE, patiently};
 use crate::error::Result;
+
+pub(super) const STORAGE: Usage = Usage::STORAGE.union(Usage::COPY_SRC).union(Usage::COPY_DST);
 
 /// When a wait first asks whether the device is lost, since nothing would then arrive. It asks ever more rarely.
 const PROBE: Duration = Duration::from_millis(100);
 
 #[derive(Clone)]
 pub(super) struct Link {
-    pub instance: wgpu::Instance,
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    /// Nothing loses a software driver, and it needs the core that polling would take.
-    pub is_software: bool,
+    /// Whether a wait may block in the driver. That suits a software driver of our own: nothing loses it, and it needs
+    /// the core that polling would take.
+    pub blocks: bool,
+    /// Only an app's device has one.
+    pub gate: Option<Arc<Gate>>,
+}
+
+pub(super) fn bytes(words: usize) -> u64 {
+    4 * words as u64
 }
 
 impl Link {
+    pub fn is_shared(&self) -> bool {
+        self.gate.is_some()
+    }
+
+    /// See [`Gate::refuse_if_pausing`].
+    pub fn refuse_if_pausing(&self) -> Result<()> {
+        self.gate.as_deref().map_or(Ok(()), Gate::refuse_if_pausing)
+    }
+
+    /// One that the host writes starts out mapped.
+    pub fn buffer(&self, words: usize, usage: Usage) -> wgpu::Buffer {
+        self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: Some("anywarp"),
+            size: bytes(words.max(4)),
+            usage,
+            mapped_at_creation: usage.contains(Usage::MAP_WRITE),
+        })
+    }
+
     pub fn encoder(&self) -> wgpu::CommandEncoder {
-        self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor::default())
+        self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("anywarp") })
     }
 
     pub fn send(&self, encoder: Option<wgpu::CommandEncoder>) -> Result<()> {
-        let index = self.queue.submit(encoder.map(wgpu::CommandEncoder::finish));
-        index.map(drop).ok_or_else(|| failed("the driver takes no more work"))
+        self.send_if(encoder, || Ok(()))
+    }
+
+    /// Asks `permit` once a pause is over, and keeps what it gives until the work is in the queue.
+    pub fn send_if<T>(
+        &self,
+        encoder: Option<wgpu::CommandEncoder>,
+        permit: impl FnOnce() -> Result<T>,
+    ) -> Result<()> {
+        let commands = encoder.map(wgpu::CommandEncoder::finish);
+        let _passes = (self.gate.as_deref().map(Gate::pass).transpose()?, permit()?);
+        self.queue.submit(commands).map(drop).ok_or_else(|| failed("the driver takes no more work"))
+    }
+
+    /// `Device::poll` would panic if the device were lost meanwhile.
+    fn poll(&self, block: bool) -> Result<()> {
+        let core = self.device.as_core().ok_or_else(|| failed("it is not one of wgpu's own devices"))?;
+        let wait = wgpu::wgt::PollType::Wait { submission_index: None, timeout: Some(PATIENCE) };
+        core.poll(if block { wait } else { wgpu::wgt::PollType::Poll }).map(drop).map_err(failed)
     }
 
     /// Gets a message when all that has been sent so far is done.
@@ -71,12 +116,8 @@ impl Link {
             if let Some(message) = look()? {
                 return Ok(Some(message));
             }
-            if self.is_software {
-                self.device
-                    .poll(wgpu::PollType::Wait { submission_index: None, timeout: Some(PATIENCE) })
-                    .map_err(failed)?;
-            } else if start.elapsed() < probe {
-                self.instance.poll_all(false);
+            if self.blocks || start.elapsed() < probe {
+                self.poll(self.blocks)?;
             } else {
                 probe *= 2;
                 self.send(None)?;

@@ -1,7 +1,10 @@
 //! Runs a [recording](crate::kernels::Recording) on Vulkan, Metal, DX12 or GL.
 
 mod adapter;
+mod commands;
+pub(crate) mod gate;
 mod guard;
+pub(crate) mod guest;
 mod link;
 mod pipeline;
 mod plan;
@@ -16,9 +19,10 @@ use crate::error::{Error, Result};
 use crate::graph::ValueInfo;
 use crate::kernels::Recording;
 use crate::kernels::target::Target;
-pub(crate) use adapter::search;
+pub(crate) use adapter::{STORAGE_BUFFERS, search};
 use guard::guarded;
-use link::Link;
+pub(crate) use guard::without_panic;
+use link::{Link, STORAGE};
 use pipeline::Pipelines;
 use plan::GpuPlan;
 use turns::Held;
@@ -30,7 +34,7 @@ struct Wgpu {
 }
 
 impl Wgpu {
-    fn open(instance: &wgpu::Instance, adapter: &wgpu::Adapter, info: &DeviceInfo) -> Result<Self> {
+    fn open(adapter: &wgpu::Adapter, info: &DeviceInfo) -> Result<Self> {
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("anywarp"),
             required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
@@ -45,32 +49,19 @@ impl Wgpu {
                 .take(|| pollster::block_on(adapter.request_device(&descriptor)))
                 .map_err(|error| Error::device(format!("cannot be opened: {error}")).with_help(guard::HELP))
         })?;
-        let link = Link {
-            instance: instance.clone(),
-            device,
-            queue,
-            is_software: info.kind == DeviceKind::Software,
-        };
-        Ok(Self {
-            number: device_number(),
-            link: turns.hold(link),
-            pipelines: turns.hold(Pipelines::default()),
-        })
+        Ok(Self::on(Link { device, queue, blocks: info.kind == DeviceKind::Software, gate: None }, info))
+    }
+
+    fn on(link: Link, info: &DeviceInfo) -> Self {
+        let turns = quirks::turns(info);
+        Self { number: device_number(), link: turns.hold(link), pipelines: turns.hold(Pipelines::default()) }
     }
 
     /// A constant's buffer, which is made once for this device and shared by all plans.
     fn constant(&self, info: &ValueInfo) -> Result<wgpu::Buffer> {
         let upload = || {
             let values = values_of(info)?;
-            let usage =
-                wgpu::BufferUsages::STORAGE | wgpu::BufferUsages::COPY_SRC | wgpu::BufferUsages::COPY_DST;
-            let descriptor = wgpu::BufferDescriptor {
-                label: None,
-                size: 4 * values.len() as u64,
-                usage,
-                mapped_at_creation: false,
-            };
-            let buffer = self.link.device.create_buffer(&descriptor);
+            let buffer = self.link.buffer(values.len(), STORAGE);
             self.link.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
             // Otherwise the staging copies of a whole model would pile up.
             if values.len() > 1 << 18 {
@@ -90,6 +81,7 @@ impl Driver for Wgpu {
     }
 
     fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {
+        self.link.refuse_if_pausing()?;
         let turns = self.link.turns;
         let plan =
             turns.take(|| guarded(&self.link.device, || GpuPlan::new(self, recording, target, poison)))?;

@@ -39,9 +39,9 @@ impl Turns {
 }
 
 /// Something of a device's that waits for its turn to be dropped.
-pub(super) struct Held<T> {
+pub(crate) struct Held<T> {
     value: Option<T>,
-    pub turns: Turns,
+    pub(super) turns: Turns,
 }
 
 impl<T> Deref for Held<T> {

@@ -1,0 +1,122 @@
+//! The window's GPU, which anywarp shares.
+
+use std::sync::Arc;
+
+use anywarp::{DeviceOptions, wgpu31};
+use wgpu::{CurrentSurfaceTexture as Current, TextureUsages as Usage};
+use winit::event_loop::ActiveEventLoop;
+use winit::window::Window;
+
+use crate::Result;
+
+#[derive(Clone)]
+pub struct Graphics {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    /// An error if this GPU can draw, but cannot compute.
+    pub shared: anywarp::Result<wgpu31::Gpu>,
+}
+
+impl Graphics {
+    pub fn texture(&self, [width, height]: [usize; 2], format: wgpu::TextureFormat) -> wgpu::Texture {
+        self.device.create_texture(&wgpu::TextureDescriptor {
+            label: None,
+            size: wgpu::Extent3d { width: width as u32, height: height as u32, depth_or_array_layers: 1 },
+            mip_level_count: 1,
+            sample_count: 1,
+            dimension: wgpu::TextureDimension::D2,
+            format,
+            // anywarp reads and writes by copying.
+            usage: Usage::TEXTURE_BINDING | Usage::COPY_SRC | Usage::COPY_DST,
+            view_formats: &[],
+            texture_binding_view_dimension: None,
+        })
+    }
+
+    pub fn write(
+        &self,
+        texture: &wgpu::Texture,
+        [x, y]: [usize; 2],
+        [width, height]: [usize; 2],
+        bytes: &[u8],
+    ) {
+        let origin = wgpu::Origin3d { x: x as u32, y: y as u32, z: 0 };
+        let bytes_per_row = Some((bytes.len() / height.max(1)) as u32);
+        self.queue.write_texture(
+            wgpu::TexelCopyTextureInfo { origin, ..texture.as_image_copy() },
+            bytes,
+            wgpu::TexelCopyBufferLayout { offset: 0, bytes_per_row, rows_per_image: None },
+            wgpu::Extent3d { width: width as u32, height: height as u32, depth_or_array_layers: 1 },
+        );
+    }
+}
+
+pub struct Screen {
+    pub graphics: Graphics,
+    surface: wgpu::Surface<'static>,
+    configuration: wgpu::SurfaceConfiguration,
+    is_stale: bool,
+}
+
+impl Screen {
+    pub fn new(events: &ActiveEventLoop, window: Arc<Window>) -> Result<Self> {
+        let display = Box::new(events.owned_display_handle());
+        let instance =
+            wgpu::Instance::new(wgpu::InstanceDescriptor::new_with_display_handle_from_env(display));
+        let surface = instance.create_surface(window)?;
+        let adapter = pollster::block_on(instance.request_adapter(&wgpu::RequestAdapterOptions {
+            power_preference: wgpu::PowerPreference::HighPerformance,
+            compatible_surface: Some(&surface),
+            ..Default::default()
+        }))?;
+        let for_drawing = wgpu::Limits::downlevel_webgl2_defaults().using_resolution(adapter.limits());
+        let (device, queue) = pollster::block_on(adapter.request_device(&wgpu::DeviceDescriptor {
+            required_limits: wgpu31::limits(&adapter, for_drawing),
+            required_features: wgpu31::features(&adapter),
+            ..Default::default()
+        }))?;
+        let shared = wgpu31::Gpu::new(&device, &queue, &DeviceOptions::new());
+
+        let mut configuration =
+            surface.get_default_config(&adapter, 1, 1).ok_or("this GPU cannot draw to the window")?;
+        // egui blends colours as they are stored.
+        let formats = surface.get_capabilities(&adapter).formats;
+        let plain = [wgpu::TextureFormat::Bgra8Unorm, wgpu::TextureFormat::Rgba8Unorm];
+        configuration.format =
+            plain.into_iter().find(|format| formats.contains(format)).unwrap_or(configuration.format);
+        configuration.present_mode = wgpu::PresentMode::AutoVsync;
+        Ok(Self { graphics: Graphics { device, queue, shared }, surface, configuration, is_stale: true })
+    }
+
+    pub fn format(&self) -> wgpu::TextureFormat {
+        self.configuration.format
+    }
+
+    /// `None` if there is nothing to draw on just now.
+    pub fn next_frame(&mut self, window: &Window) -> Result<Option<wgpu::SurfaceTexture>> {
+        let (device, size) = (&self.graphics.device, window.inner_size());
+        let size = [size.width, size.height].map(|side| side.min(device.limits().max_texture_dimension_2d));
+        if size.contains(&0) {
+            return Ok(None);
+        }
+        if self.is_stale || size != [self.configuration.width, self.configuration.height] {
+            [self.configuration.width, self.configuration.height] = size;
+            let configure = || self.surface.configure(device, &self.configuration);
+            match &self.graphics.shared {
+                Ok(gpu) => gpu.paused(configure),
+                Err(_) => configure(),
+            }
+        }
+        let current = self.surface.get_current_texture();
+        self.is_stale = matches!(current, Current::Suboptimal(_) | Current::Outdated);
+        match current {
+            Current::Success(frame) | Current::Suboptimal(frame) => Ok(Some(frame)),
+            Current::Occluded => Ok(None),
+            Current::Timeout | Current::Outdated => {
+                window.request_redraw();
+                Ok(None)
+            }
+            Current::Lost | Current::Validation => Err("the window's GPU was lost".into()),
+        }
+    }
+}

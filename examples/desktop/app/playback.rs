@@ -1,0 +1,140 @@
+//! Flow for each pair of frames. The interface's thread runs this, so whatever blocks is sent to another.
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anywarp::wgpu31::{Flow, Output};
+use anywarp::{Device, DeviceOptions, FlowEstimator, FlowModel, FlowOptions, Frame, PixelFormat};
+use wgpu::TextureFormat::{Rg32Float, Rgba8Unorm};
+
+use crate::Result;
+use crate::background::blocking;
+use crate::graphics::Graphics;
+use crate::media::{Media, Picture};
+
+/// The motion that gets full colour in a video, as a share of its width. One for all pairs keeps it from flickering.
+const VIDEO_MOTION: f32 = 0.02;
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Settings {
+    pub files: Vec<PathBuf>,
+    pub weights: Option<PathBuf>,
+    /// An index in `Device::list`, or else the window's own GPU.
+    pub device: Option<usize>,
+}
+
+#[derive(Clone)]
+pub struct Pair {
+    pub frames: [wgpu::Texture; 2],
+    pub picture: wgpu::Texture,
+    pub motion: wgpu::Texture,
+    pub summary: String,
+}
+
+enum Estimator {
+    Shared(Flow),
+    /// Its frames and flow go through host memory.
+    Apart(Arc<FlowEstimator>),
+}
+
+/// Leaves each finished pair in `shown`.
+pub async fn play(graphics: Graphics, settings: Settings, shown: Rc<RefCell<Option<Pair>>>) -> Result<()> {
+    let read = |mut media: Media| blocking(move || Ok((media.next()?.map(Arc::new), media)));
+    let files = settings.files.clone();
+    let (first, mut media) = read(blocking(|| Media::open(files)).await?).await?;
+    let mut first = first.ok_or("there are no frames")?;
+    let (size, limit) = (first.size, graphics.device.limits().max_texture_dimension_2d as usize);
+    if size.iter().any(|&side| side > limit) {
+        return Err(format!("this GPU can show at most {limit} pixels on a side").into());
+    }
+    let max_flow = (settings.files.len() == 1).then_some(VIDEO_MOTION * size[0] as f32);
+    let (estimator, title) = prepare(&graphics, settings, size).await?;
+
+    let upload = |format, bytes: &[u8]| {
+        let texture = graphics.texture(size, format);
+        graphics.write(&texture, [0, 0], size, bytes);
+        texture
+    };
+    let mut earlier = upload(Rgba8Unorm, &first.rgba);
+    for number in 1.. {
+        let second;
+        (second, media) = read(media).await?;
+        let second = match second {
+            Some(second) if second.size == size => second,
+            Some(second) => {
+                return Err(format!("the frames' sizes differ: {size:?} and {:?}", second.size).into());
+            }
+            None if number == 1 => {
+                return Err("flow needs a second frame: open or drop another picture".into());
+            }
+            None => break,
+        };
+        let later = upload(Rgba8Unorm, &second.rgba);
+        let (picture, motion, time) = match &estimator {
+            Estimator::Shared(flow) => {
+                let (picture, motion) =
+                    (graphics.texture(size, Rgba8Unorm), graphics.texture(size, Rg32Float));
+                let outputs = [Output::picture(&picture, max_flow), Output::motion(&motion)];
+                let done = flow.submit(&earlier, &later, &outputs)?.await?;
+                (picture, motion, done.time)
+            }
+            Estimator::Apart(estimator) => {
+                let (estimator, frames) = (estimator.clone(), [first, second.clone()]);
+                let (picture, motion, time) = blocking(move || on_the_host(&estimator, &frames)).await?;
+                (upload(Rgba8Unorm, &picture.rgba), upload(Rg32Float, bytemuck::cast_slice(&motion)), time)
+            }
+        };
+        let summary = format!(
+            "Pair {number}, {}x{}: {:.1} ms with {title}",
+            size[0],
+            size[1],
+            1e3 * time.as_secs_f64()
+        );
+        log::info!("{summary}");
+        shown.replace(Some(Pair { frames: [earlier, later.clone()], picture, motion, summary }));
+        (first, earlier) = (second, later);
+    }
+    Ok(())
+}
+
+/// With the names of the model and the device.
+async fn prepare(
+    graphics: &Graphics,
+    settings: Settings,
+    [width, height]: [usize; 2],
+) -> Result<(Estimator, String)> {
+    let (shared, options) = (graphics.shared.clone(), FlowOptions::new());
+    blocking(move || {
+        let model = settings.weights.map_or(Ok(FlowModel::builtin()), FlowModel::open)?;
+        let device = match (settings.device, shared) {
+            (None, Ok(gpu)) => {
+                let flow = Flow::new(&gpu, &model, width, height, &options)?;
+                return Ok((Estimator::Shared(flow), format!("{} on the window's GPU", model.name())));
+            }
+            (None, Err(error)) => {
+                log::warn!("the window's GPU cannot compute: {error}");
+                Device::auto()?
+            }
+            (Some(index), _) => Device::open(&DeviceOptions::new().device(index))?,
+        };
+        let estimator = FlowEstimator::new(&device, &model, width, height, &options)?;
+        let title = format!("{} on {}", model.name(), estimator.device());
+        Ok((Estimator::Apart(Arc::new(estimator)), title))
+    })
+    .await
+}
+
+fn on_the_host(
+    estimator: &FlowEstimator,
+    frames: &[Arc<Picture>; 2],
+) -> Result<(Picture, Vec<f32>, Duration)> {
+    let ([width, height], start) = (frames[0].size, Instant::now());
+    let frame =
+        |picture: &Picture| Frame::from_pixels(width, height, PixelFormat::Rgba8, 4 * width, &picture.rgba);
+    let flow = estimator.estimate(&frame(&frames[0])?, &frame(&frames[1])?)?;
+    let time = start.elapsed();
+    Ok((Picture::from_rgb([width, height], &flow.to_rgb8()), flow.into_vec(), time))
+}

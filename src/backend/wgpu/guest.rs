@@ -1,0 +1,306 @@
+//! Runs plans on an app's device, from its textures and buffers to others of them.
+//!
+//! The app's resources are only ever copied, to and from buffers of ours. One pair of kernels therefore serves all
+//! formats, no format needs to be fit for storage, and sRGB levels are not converted.
+
+use std::any::Any;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use wgpu::BufferUsages as Usage;
+
+use super::commands::{self, encode};
+use super::gate::Gate;
+use super::guard::{failed, guarded, guarded_or, never_done, one_line};
+use super::link::{Link, STORAGE, bytes};
+use super::plan::GpuPlan;
+use super::turns::Held;
+use super::{Wgpu, adapter, quirks};
+use crate::backend::Plan;
+use crate::backend::gpu::Gpu;
+use crate::error::{Error, Result};
+use crate::io::Size;
+use crate::kernels::pixels::{self, Pixels, Planes};
+use crate::kernels::target::Target;
+use crate::kernels::{Slice, Step};
+
+/// An app's frame waits behind one of our submissions, so they are this much shorter than on a device of our own.
+const SHORTER: f64 = 4.0;
+
+pub(crate) struct Guest {
+    gpu: Wgpu,
+    target: Target,
+    pub gate: Arc<Gate>,
+    receipts: AtomicU32,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Handle {
+    Texture(wgpu::Texture),
+    Buffer(wgpu::Buffer),
+}
+
+/// A resource of the app's that has been checked against a tensor.
+pub(crate) struct Port {
+    pub handle: Handle,
+    /// How much of it is copied.
+    pub words: usize,
+    /// `None` for floats in the tensor's own order.
+    pub picture: Option<(Pixels, Planes)>,
+}
+
+/// An input as it was when its run was submitted.
+pub(crate) struct Snapshot {
+    buffer: Held<wgpu::Buffer>,
+    picture: Option<(Pixels, Planes)>,
+}
+
+/// Where one of a plan's outputs goes.
+pub(crate) struct Delivery {
+    pub output: usize,
+    pub port: Held<Port>,
+    /// Paints flow, with this motion in full colour, or else the largest.
+    pub wheel: Option<Option<f32>>,
+}
+
+/// The few numbers that come back to the host, to be checked before anything is delivered.
+pub(crate) enum Watch {
+    /// Of the first output, which is flow of this size.
+    LargestMotion(Size),
+    /// These outputs, which each have one value.
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
+    Outputs(Range<usize>),
+}
+
+impl Guest {
+    /// Also gives the engine that makes its plans.
+    pub fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<(Self, Gpu)> {
+        let (about, limits) = (device.adapter_info(), device.limits());
+        let info = adapter::identify(&about, &limits).map_err(|error| {
+            error.with_help("request the device with `anywarp::wgpu31::limits`; if that does not help, use a `Device::auto` beside it")
+        })?;
+        let mut target = quirks::target(&info, &limits);
+        target.work_cap /= SHORTER;
+        let gate = Arc::new(Gate::default());
+        let link =
+            Link { device: device.clone(), queue: queue.clone(), blocks: false, gate: Some(gate.clone()) };
+        let driver = || Wgpu::on(link.clone(), &info);
+        let engine = Gpu::of(info.clone(), target, Box::new(driver()));
+        Ok((Self { gpu: driver(), target, gate, receipts: AtomicU32::new(0) }, engine))
+    }
+
+    /// The turn comes first, as it does for those who submit.
+    pub fn paused<T>(&self, work: impl FnOnce() -> T) -> T {
+        self.gpu.link.turns.take(|| self.gate.paused(work))
+    }
+
+    pub fn hold(&self, port: Port) -> Held<Port> {
+        self.gpu.link.turns.hold(port)
+    }
+
+    /// Compiles what the usual formats need, so that the first run does not have to.
+    pub fn warm_up(&self) -> Result<()> {
+        self.step(|| {
+            pixels::usual()
+                .iter()
+                .try_for_each(|program| self.gpu.pipelines.get(&self.gpu.link.device, program).map(drop))
+        })
+    }
+
+    fn step<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.gpu.link.turns.take(|| guarded(&self.gpu.link.device, work))
+    }
+
+    /// A step that copies `what`. If that is refused by a device that still takes work, the app's resource is at fault.
+    fn copying<T>(&self, what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let link = &self.gpu.link;
+        let blame = |error| match self.step(|| link.send(None)) {
+            Ok(()) => Error::invalid(format!("{what} cannot be copied: {}", one_line(error)))
+                .with_help("it must belong to this device, and be neither mapped nor destroyed"),
+            Err(lost) => lost,
+        };
+        link.turns.take(|| guarded_or(&link.device, work, blame))
+    }
+
+    /// Refuses what is larger than a buffer can be.
+    fn copy_of(&self, port: &Port) -> Result<wgpu::Buffer> {
+        match port.words <= self.target.buffer_words {
+            true => Ok(self.gpu.link.buffer(port.words, STORAGE)),
+            false => Err(Error::unsupported("a picture is larger than this device's buffers can be")
+                .with_help("request the device with `anywarp::wgpu31::limits`")),
+        }
+    }
+
+    /// Queues a copy of each input, and does not wait.
+    pub fn snapshot(&self, inputs: &[Port]) -> Result<Vec<Snapshot>> {
+        let link = &self.gpu.link;
+        self.copying("an input", || {
+            let mut encoder = link.encoder();
+            let copy = |port: &Port| {
+                let buffer = self.copy_of(port)?;
+                match &port.handle {
+                    Handle::Buffer(from) => {
+                        encoder.copy_buffer_to_buffer(from, 0, &buffer, 0, bytes(port.words))
+                    }
+                    Handle::Texture(from) => {
+                        encoder.copy_texture_to_buffer(
+                            from.as_image_copy(),
+                            port.rows_in(&buffer),
+                            one_layer(from),
+                        );
+                    }
+                }
+                Ok(Snapshot { buffer: link.turns.hold(buffer), picture: port.picture })
+            };
+            let snapshots = inputs.iter().map(copy).collect::<Result<_>>()?;
+            link.send(Some(encoder)).map(|()| snapshots)
+        })
+    }
+
+    /// Blocks. `permit` is asked before each submission, and `accept` before the only one that writes to the app's resources.
+    pub fn run<T>(
+        &self,
+        plan: &dyn Plan,
+        (inputs, outputs): (&[Snapshot], &[Delivery]),
+        watch: &Watch,
+        accept: impl FnOnce(&[f32]) -> Result<()>,
+        permit: impl Fn() -> Result<T>,
+    ) -> Result<()> {
+        let plan = (plan as &dyn Any).downcast_ref::<Held<GpuPlan>>().expect("this device made it");
+        let (link, _alone) = (&self.gpu.link, plan.begin());
+        // The next submission is encoded while one runs, but not queued: the app's own work can then go between.
+        let (mut encoder, mut running) = (self.step(|| self.unpack(plan, inputs))?, None);
+        for (index, commands) in plan.submissions().enumerate() {
+            encoder = self.step(|| {
+                if index > 0 {
+                    running.take().map_or(Ok(()), |earlier| link.wait(&earlier))?;
+                    link.send_if(Some(std::mem::replace(&mut encoder, link.encoder())), &permit)?;
+                    running = Some(link.when_done());
+                }
+                encode(&mut encoder, commands, None);
+                Ok(encoder)
+            })?;
+        }
+        let seen = self.step(|| {
+            let (status, count) = self.watch(plan, watch, &mut encoder)?;
+            running.map_or(Ok(()), |earlier| link.wait(&earlier))?;
+            self.finish(encoder, Some((&status, count)), &permit)
+        })?;
+        accept(&seen)?;
+        let largest = seen.first().copied().unwrap_or(0.0).max(f32::MIN_POSITIVE);
+        self.copying("an output", || self.finish(self.pack(plan, outputs, largest)?, None, &permit)).map(drop)
+    }
+
+    /// `steps` gets the number by which its slices know `buffer`, beside the plan's.
+    fn encode(
+        &self,
+        encoder: &mut wgpu::CommandEncoder,
+        plan: &GpuPlan,
+        buffer: &wgpu::Buffer,
+        steps: impl FnOnce(usize) -> Result<Vec<Step>>,
+    ) -> Result<()> {
+        let buffers = [&plan.buffers[..], std::slice::from_ref(buffer)].concat();
+        let commands = commands::bind(&self.gpu, &buffers, steps(plan.buffers.len())?.iter())?;
+        encode(encoder, &commands, None);
+        Ok(())
+    }
+
+    fn unpack(&self, plan: &GpuPlan, inputs: &[Snapshot]) -> Result<wgpu::CommandEncoder> {
+        let mut encoder = self.gpu.link.encoder();
+        for (input, to) in inputs.iter().zip(&plan.inputs) {
+            self.encode(&mut encoder, plan, &input.buffer, |buffer| match input.picture {
+                Some((pixels, planes)) => pixels.unpack(buffer, to, planes, &self.target),
+                None => {
+                    Ok(vec![Step::Copy { from: Slice { buffer, words: 0..to.words.len() }, to: to.clone() }])
+                }
+            })?;
+        }
+        Ok(encoder)
+    }
+
+    /// A buffer that will hold the watched values, and their number.
+    fn watch(
+        &self,
+        plan: &GpuPlan,
+        watch: &Watch,
+        encoder: &mut wgpu::CommandEncoder,
+    ) -> Result<(wgpu::Buffer, usize)> {
+        let count = if let Watch::Outputs(outputs) = watch { outputs.len() } else { 1 };
+        let status = self.gpu.link.buffer(count, STORAGE);
+        self.encode(encoder, plan, &status, |buffer| match watch {
+            Watch::LargestMotion(size) => pixels::largest(&plan.outputs[0], *size, buffer, &self.target),
+            Watch::Outputs(outputs) => {
+                let copy = |(at, from): (usize, &Slice)| Step::Copy {
+                    from: from.clone(),
+                    to: Slice { buffer, words: at..at + 1 },
+                };
+                Ok(plan.outputs[outputs.clone()].iter().enumerate().map(copy).collect())
+            }
+        })?;
+        Ok((status, count))
+    }
+
+    fn pack(&self, plan: &GpuPlan, outputs: &[Delivery], largest: f32) -> Result<wgpu::CommandEncoder> {
+        let mut encoder = self.gpu.link.encoder();
+        for Delivery { output, port, wheel } in outputs {
+            let from = &plan.outputs[*output];
+            let (mut source, mut start) = (plan.buffers[from.buffer].clone(), bytes(from.words.start));
+            if let Some((pixels, planes)) = port.picture {
+                (source, start) = (self.copy_of(port)?, 0);
+                let wheel = wheel.map(|full| full.unwrap_or(largest));
+                self.encode(&mut encoder, plan, &source, |to| {
+                    pixels.pack(from, to, planes, wheel, &self.target)
+                })?;
+            }
+            match &port.handle {
+                Handle::Buffer(to) => encoder.copy_buffer_to_buffer(&source, start, to, 0, bytes(port.words)),
+                Handle::Texture(to) => {
+                    encoder.copy_buffer_to_texture(port.rows_in(&source), to.as_image_copy(), one_layer(to))
+                }
+            }
+        }
+        Ok(encoder)
+    }
+
+    /// Submits, waits, and gives the first words of `status`. A number that makes the round trip proves that the work was done.
+    fn finish<T>(
+        &self,
+        mut encoder: wgpu::CommandEncoder,
+        status: Option<(&wgpu::Buffer, usize)>,
+        permit: impl FnOnce() -> Result<T>,
+    ) -> Result<Vec<f32>> {
+        // The high bit tells it from what a new buffer holds.
+        let receipt = (self.receipts.fetch_add(1, Ordering::Relaxed) | 1 << 31).to_ne_bytes();
+        let (link, count) = (&self.gpu.link, status.map_or(0, |(_, count)| count));
+        let issued = link.buffer(1, Usage::MAP_WRITE | Usage::COPY_SRC);
+        let returned = link.buffer(1 + count, Usage::MAP_READ | Usage::COPY_DST);
+        issued.get_mapped_range_mut(..4).map_err(failed)?.copy_from_slice(&receipt);
+        issued.unmap();
+        if let Some((status, 1..)) = status {
+            encoder.copy_buffer_to_buffer(status, 0, &returned, 4, bytes(count));
+        }
+        encoder.copy_buffer_to_buffer(&issued, 0, &returned, 0, 4);
+        link.send_if(Some(encoder), permit)?;
+        link.map([(&returned, wgpu::MapMode::Read)])?;
+        let view = returned.get_mapped_range(..bytes(1 + count)).map_err(failed)?;
+        if view[..4] != receipt {
+            return Err(never_done());
+        }
+        Ok(bytemuck::pod_collect_to_vec(&view[4..]))
+    }
+}
+
+impl Port {
+    fn rows_in<'a>(&self, buffer: &'a wgpu::Buffer) -> wgpu::TexelCopyBufferInfo<'a> {
+        let bytes_per_row = self.picture.map(|(pixels, _)| pixels.stride as u32);
+        wgpu::TexelCopyBufferInfo {
+            buffer,
+            layout: wgpu::TexelCopyBufferLayout { offset: 0, bytes_per_row, rows_per_image: None },
+        }
+    }
+}
+
+fn one_layer(texture: &wgpu::Texture) -> wgpu::Extent3d {
+    wgpu::Extent3d { depth_or_array_layers: 1, ..texture.size() }
+}
