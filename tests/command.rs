@@ -9,6 +9,7 @@ use std::process::Command;
 use anywarp::{FlowField, Frame};
 use serde_json::Value;
 use support::in_repository;
+use support::scratch::Scratch;
 
 /// A folder with the sample pair as `a.png` and `b.png`, on a machine with no graphics driver.
 struct Folder(tempfile::TempDir);
@@ -213,4 +214,22 @@ fn parity_reports_each_status_and_fails_on_a_wrong_result() {
     folder.write("cases/channelnorm/wrong.safetensors", &wrong);
     let ran = folder.run("parity cases --backend cpu --json");
     assert_eq!((ran.code, status(&ran, "wrong")), (1, "failed".into()));
+}
+
+#[test]
+fn shells_get_completions() {
+    let scratch = Scratch::new();
+    for shell in ["bash", "zsh", "fish", "elvish", "powershell"] {
+        assert!(scratch.printed(&format!("completions {shell}")).contains("max-memory"), "{shell}");
+    }
+    #[cfg(target_os = "linux")]
+    {
+        let script = scratch.printed("completions bash")
+            + "COMP_WORDS=(anywarp flow --wei); COMP_CWORD=2; _anywarp anywarp --wei flow; echo $COMPREPLY";
+        scratch.write("complete.bash", script);
+        let completed =
+            std::process::Command::new("bash").arg(scratch.path("complete.bash")).output().unwrap();
+        assert_eq!(String::from_utf8_lossy(&completed.stdout), "--weights\n");
+    }
+    scratch.assert_refused(&[("completions tcsh", 2, &["bash"])]);
 }

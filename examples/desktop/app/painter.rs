@@ -70,8 +70,10 @@ impl Painter {
             for delta in deltas {
                 let ImageData::Color(image) = &delta.image;
                 if delta.is_whole() {
-                    self.textures
-                        .insert(*id, self.graphics.texture(image.resolution(), wgpu::TextureFormat::Rgba8Unorm));
+                    self.textures.insert(
+                        *id,
+                        self.graphics.texture(image.resolution(), wgpu::TextureFormat::Rgba8Unorm),
+                    );
                 }
                 self.graphics.write(
                     &self.textures[id],

@@ -25,9 +25,6 @@ use crate::kernels::pixels::{self, Pixels, Planes};
 use crate::kernels::target::Target;
 use crate::kernels::{Slice, Step};
 
-/// An app's frame waits behind one of our submissions, so they are this much shorter than on a device of our own.
-const SHORTER: f64 = 4.0;
-
 pub(crate) struct Guest {
     gpu: Wgpu,
     target: Target,
@@ -81,7 +78,7 @@ impl Guest {
             error.with_help("request the device with `anywarp::wgpu31::limits`; if that does not help, use a `Device::auto` beside it")
         })?;
         let mut target = quirks::target(&info, &limits);
-        target.work_cap /= SHORTER;
+        target.work_cap = quirks::shared_work_cap(&target);
         let gate = Arc::new(Gate::default());
         let link =
             Link { device: device.clone(), queue: queue.clone(), blocks: false, gate: Some(gate.clone()) };

@@ -47,6 +47,12 @@ pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
     }
 }
 
+/// An app's frame waits behind one of our submissions, so they are shorter than on a device of our own. A software driver
+/// is several times slower than the slowest GPU.
+pub(super) fn shared_work_cap(target: &Target) -> f64 {
+    target.work_cap / if target.software { 16.0 } else { 4.0 }
+}
+
 /// See [`super::turns`].
 pub(super) fn turns(info: &DeviceInfo) -> Turns {
     Turns(info.backend == Backend::Gl)
