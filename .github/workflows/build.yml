@@ -58,6 +58,7 @@ jobs:
           cmake --install build/library --config Release --prefix dist
           cmake -S examples/c -B build/example -DCMAKE_PREFIX_PATH="$GITHUB_WORKSPACE/dist"
           cmake --build build/example --config Release
+          "$(find build/example -type f \( -name flow_static -o -name flow_static.exe \))"
 
       # An artifact would lose the files' modes.
       - run: tar czf "anywarp-$RUNNER_OS-$RUNNER_ARCH.tar.gz" -C dist .

@@ -83,7 +83,7 @@ impl Flow {
             let mut port = port.map_err(|error| error.within(name))?;
             // Whatever it becomes, it is read from the flow's two planes.
             port.picture.iter_mut().for_each(|(_, planes)| planes.count = 2);
-            Ok(Delivery { output: 0, port: guest.hold(port), wheel: *wheel })
+            Ok(Delivery { output: 0, port: guest.hold(port)?, wheel: *wheel })
         };
         let outputs = outputs.iter().map(delivery).collect::<Result<Vec<_>>>()?;
         let frames = guest.snapshot(&frames)?;

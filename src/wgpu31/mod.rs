@@ -8,8 +8,8 @@
 //! use anywarp::{DeviceOptions, FlowModel, FlowOptions};
 //!
 //! # async fn app(device: wgpu::Device, queue: wgpu::Queue, [earlier, later, picture]: [wgpu::Texture; 3]) -> anywarp::Result<()> {
+//! // These two compile shaders, so keep them off the interface's thread.
 //! let gpu = Gpu::new(&device, &queue, &DeviceOptions::new())?;
-//! // This compiles shaders, so keep it off the interface's thread.
 //! let flow = Flow::new(&gpu, &FlowModel::builtin(), 640, 480, &FlowOptions::new())?;
 //!
 //! let done = flow.submit(&earlier, &later, &[Output::picture(&picture, None)])?.await?;
@@ -33,7 +33,7 @@ use std::sync::Arc;
 pub use wgpu;
 
 use crate::backend::wgpu::guest::Guest;
-use crate::backend::wgpu::{STORAGE_BUFFERS, without_panic};
+use crate::backend::wgpu::{STORAGE_BUFFERS, gate, without_panic};
 use crate::device::ladder::{Ladder, checked};
 use crate::device::{Device, DeviceOptions};
 use crate::error::Result;
@@ -69,6 +69,12 @@ pub fn features(adapter: &wgpu::Adapter) -> wgpu::Features {
     adapter.features() & wgpu::Features::TIMESTAMP_QUERY
 }
 
+/// Calls `work` while anywarp submits nothing to any app's device. Put [`wgpu::Surface::configure`] in here: it raises an
+/// error if any thread submits meanwhile. Inside, whatever would compute on a [`Gpu`] or wait for a [`Run`] is refused.
+pub fn paused<T>(work: impl FnOnce() -> T) -> T {
+    gate::paused(work)
+}
+
 /// An app's device and queue, as anywarp uses them. Clones share everything.
 ///
 /// It sets no error handler and no device-lost callback: its own calls run under error scopes, and fail with an
@@ -82,14 +88,15 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    /// Checks that the device computes correctly, which blocks while a few shaders are compiled. No surface may be
-    /// [configured](Self::paused) meanwhile. Of `options`, the memory budget and the cache folder apply.
+    /// Checks that the device computes correctly, which blocks while a few shaders are compiled.
+    /// Of `options`, the memory budget and the cache folder apply.
     ///
     /// # Errors
     ///
     /// [`Device`](crate::ErrorKind::Device) if it has no compute shaders, was requested with fewer than 6 storage
     /// buffers a stage, or fails the check. There is no fallback; a [`Device::auto`] can serve instead.
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue, options: &DeviceOptions) -> Result<Self> {
+        gate::refuse_if_pausing()?;
         let (guest, engine) = without_panic(|| Guest::new(device, queue))?;
         let ladder = Ladder::of(checked(Arc::new(engine))?, std::iter::empty(), options);
         guest.warm_up()?;
@@ -99,12 +106,6 @@ impl Gpu {
     /// The same GPU for the rest of the library, which blocks and works on host memory.
     pub fn device(&self) -> &Device {
         &self.device
-    }
-
-    /// Calls `work` while anywarp submits nothing. Put [`wgpu::Surface::configure`] in here: it raises an error if any
-    /// thread submits meanwhile. Inside, whatever would compute or wait for a [`Run`] is refused.
-    pub fn paused<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.guest.paused(work)
     }
 }
 

@@ -124,7 +124,7 @@ impl Model {
                     "output {name:?} follows from shapes alone, and is not on the GPU"
                 ))
             };
-            let port = guest.hold(tensor.port(resource, Access::Write)?);
+            let port = guest.hold(tensor.port(resource, Access::Write)?)?;
             Ok(Delivery { output: tensor.index.ok_or_else(known)?, port, wheel: None })
         };
         let outputs = outputs.iter().map(delivery).collect::<Result<Vec<_>>>()?;

@@ -11,7 +11,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Gpu;
-use crate::backend::wgpu::without_panic;
+use crate::backend::wgpu::{gate, without_panic};
 use crate::error::{Error, ErrorKind, Result};
 
 thread_local! {
@@ -27,7 +27,7 @@ thread_local! {
 #[must_use = "dropping a run cancels it"]
 pub struct Run {
     shared: Arc<Shared>,
-    gpu: Gpu,
+    _worker: Arc<Worker>,
 }
 
 /// A run that has written its outputs.
@@ -56,14 +56,11 @@ struct State {
 #[derive(Default)]
 pub(super) struct Permit {
     is_withdrawn: AtomicBool,
-    submitting: Mutex<()>,
 }
 
 impl Permit {
-    /// To be kept during one submission.
-    pub fn ask(&self) -> Result<MutexGuard<'_, ()>> {
-        let submitting = lock(&self.submitting);
-        if self.is_withdrawn.load(Ordering::SeqCst) { Err(cancelled()) } else { Ok(submitting) }
+    pub fn ask(&self) -> Result<()> {
+        if self.is_withdrawn.load(Ordering::SeqCst) { Err(cancelled()) } else { Ok(()) }
     }
 }
 
@@ -76,7 +73,7 @@ impl Run {
         let shared = Arc::new(Shared { state, permit: Permit::default() });
         let sent = gpu.worker.queue.as_ref().and_then(|queue| queue.send(Arc::downgrade(&shared)).ok());
         sent.ok_or_else(|| Error::device("the thread that submits has ended"))?;
-        Ok(Self { shared, gpu: gpu.clone() })
+        Ok(Self { shared, _worker: gpu.worker.clone() })
     }
 
     /// Whether [`wait`](Self::wait) would return at once.
@@ -93,7 +90,7 @@ impl Run {
     /// index was out of range.
     pub fn wait(self) -> Result<Done> {
         if !self.is_finished() {
-            self.gpu.guest.gate.refuse_if_pausing()?;
+            gate::refuse_if_pausing()?;
             if IS_WORKER.get() {
                 return Err(Error::invalid("a callback or a waker cannot wait for a run")
                     .with_help("wait on another thread"));
@@ -102,13 +99,10 @@ impl Run {
         pollster::block_on(self)
     }
 
-    /// Once this returns, the run submits nothing more. It ends as [`Cancelled`](ErrorKind::Cancelled), unless its last
-    /// submission was already made. This does not wait for the GPU.
+    /// Stops the run before its next submission, and does not wait for that. It ends as
+    /// [`Cancelled`](ErrorKind::Cancelled), unless its last submission has begun.
     pub fn cancel(&self) {
         self.shared.permit.is_withdrawn.store(true, Ordering::SeqCst);
-        if !IS_WORKER.get() {
-            drop(lock(&self.shared.permit.submitting));
-        }
         if self.shared.take_task().is_some() {
             self.shared.end(Err(cancelled()));
         }
@@ -156,7 +150,7 @@ impl Shared {
 /// No task holds it, so it ends with the last handle that the app has.
 pub(super) struct Worker {
     queue: Option<mpsc::Sender<Weak<Shared>>>,
-    thread: Option<JoinHandle<()>>,
+    thread: JoinHandle<()>,
 }
 
 impl Worker {
@@ -179,17 +173,18 @@ impl Worker {
         let thread = thread::Builder::new().name("anywarp-submit".into()).spawn(work);
         let thread = thread
             .map_err(|error| Error::new(ErrorKind::OutOfMemory, format!("cannot start a thread: {error}")))?;
-        Ok(Self { queue: Some(queue), thread: Some(thread) })
+        Ok(Self { queue: Some(queue), thread })
     }
 }
 
 impl Drop for Worker {
     /// Every run is cancelled by now, so this takes at most one submission. A thread that is still in the driver when
-    /// the process exits can crash it.
+    /// the process exits can crash it. The wait is bounded, since the thread may be in a callback that waits for this one.
     fn drop(&mut self) {
         self.queue = None;
-        if let Some(thread) = self.thread.take().filter(|_| !IS_WORKER.get()) {
-            drop(thread.join());
+        let (start, patience) = (Instant::now(), Duration::from_secs(2));
+        while !(IS_WORKER.get() || self.thread.is_finished() || start.elapsed() > patience) {
+            thread::sleep(Duration::from_micros(200));
         }
     }
 }

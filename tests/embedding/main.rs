@@ -16,6 +16,7 @@ use anywarp::{
 use half::f16;
 use support::app::{App, apps, floats};
 use support::scratch::frame;
+use support::weights::{checkpoint, entries};
 use wgpu::TextureFormat as Format;
 
 /// Odd, so that rows end within a word.
@@ -134,13 +135,18 @@ fn flow_and_its_picture_are_written_in_every_format() {
         max_storage_buffer_binding_size: (5 * width * height) as u64 / 4 * 4,
         ..Default::default()
     };
+    // The built-in estimator's search needs more than that.
+    let raft = FlowModel::open(checkpoint(&entries("RAFT small")).path()).unwrap();
     let both = |app: App| {
-        let limited = (!app.is_gl()).then(|| (App::new(app.adapter.clone(), short.clone()), 0.125));
-        [(app, 1.0)].into_iter().chain(limited)
+        let limited = (
+            App::new(app.adapter.clone(), short.clone()),
+            raft.clone(),
+            FlowOptions::new().iterations(1).scale(0.25),
+        );
+        [(app, FlowModel::builtin(), FlowOptions::new()), limited]
     };
-    for (app, scale) in apps("formats").into_iter().flat_map(both) {
+    for (app, model, options) in apps("formats").into_iter().flat_map(both) {
         let (gpu, size, stride) = (app.gpu(), [width, height], (3 * width).next_multiple_of(4) + 8);
-        let (model, options) = (FlowModel::builtin(), FlowOptions::new().scale(scale));
         let want = FlowEstimator::new(gpu.device(), &model, width, height, &options)
             .unwrap()
             .estimate(&frames[0], &frames[1])

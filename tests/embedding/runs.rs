@@ -1,11 +1,11 @@
 //! Submitting, awaiting, cancelling, pausing, and losing the device.
 
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use anywarp::Tensor;
-use anywarp::wgpu31::Run;
+use anywarp::wgpu31::{Run, paused};
 
-use super::support::weights::{checkpoint, entries};
 use super::*;
 
 /// A network that takes many submissions.
@@ -14,14 +14,9 @@ fn slow(gpu: &Gpu) -> (Flow, [usize; 2]) {
     (Flow::new(gpu, &model, 128, 128, &FlowOptions::new().iterations(256)).unwrap(), [128, 128])
 }
 
-/// GL's context serves one thread at a time, so an app cannot work beside a run there.
-fn concurrent_apps(test: &str) -> impl Iterator<Item = App> {
-    apps(test).into_iter().filter(|app| !app.is_gl())
-}
-
 #[test]
 fn frames_are_taken_when_they_are_submitted() {
-    for app in concurrent_apps("queued runs") {
+    for app in apps("queued runs") {
         let gpu = app.gpu();
         let (flow, first, live) =
             (builtin(&gpu, SIZE), app.frame(&frame(SIZE, 0.0)), app.texture(SIZE, Format::Rgba8Unorm));
@@ -41,7 +36,7 @@ fn frames_are_taken_when_they_are_submitted() {
 
 #[test]
 fn a_run_advances_beside_the_app_and_can_be_cancelled() {
-    for app in concurrent_apps("cancelling") {
+    for app in apps("cancelling") {
         let gpu = app.gpu();
         let (flow, size) = slow(&gpu);
         let (still, motion) = (app.frame(&frame(size, 0.0)), app.texture(size, Format::Rg32Float));
@@ -71,7 +66,7 @@ fn a_run_advances_beside_the_app_and_can_be_cancelled() {
 
 #[test]
 fn nothing_is_submitted_during_a_pause() {
-    for app in concurrent_apps("pausing") {
+    for app in apps("pausing") {
         let gpu = app.gpu();
         let (flow, size) = slow(&gpu);
         let still = app.frame(&frame(size, 0.0));
@@ -80,24 +75,24 @@ fn nothing_is_submitted_during_a_pause() {
         let is_idle = || app.device.poll(wgpu::PollType::wait_indefinitely()).unwrap().is_queue_empty();
         for _ in 0..5 {
             std::thread::sleep(Duration::from_millis(20));
-            assert!(gpu.paused(|| is_idle() && gpu.paused(is_idle)));
+            assert!(paused(|| is_idle() && paused(is_idle)));
         }
-        gpu.paused(|| {
-            let paused = "inside `Gpu::paused`";
-            assert_refused(flow.submit(&still, &still, &[]), ErrorKind::InvalidInput, paused);
+        paused(|| {
+            let words = "inside `wgpu31::paused`";
+            assert_refused(flow.submit(&still, &still, &[]), ErrorKind::InvalidInput, words);
             assert_refused(
                 gpu.device().channelnorm(&Tensor::new([1; 4], vec![1.0]).unwrap()),
                 ErrorKind::InvalidInput,
-                paused,
+                words,
             );
-            assert_refused(run.wait(), ErrorKind::InvalidInput, paused);
+            assert_refused(run.wait(), ErrorKind::InvalidInput, words);
         });
     }
 }
 
 #[test]
 fn the_app_keeps_its_handlers_and_a_loss_is_an_error() {
-    for app in concurrent_apps("a lost device") {
+    for app in apps("a lost device") {
         let gpu = app.gpu();
         let (flow, size) = slow(&gpu);
         let still = app.frame(&frame(size, 0.0));
@@ -118,6 +113,30 @@ fn the_app_keeps_its_handlers_and_a_loss_is_an_error() {
     }
 }
 
+/// They are called by whichever thread next submits or polls, which here is anywarp's.
+#[test]
+fn the_apps_callbacks_may_lock_pause_and_submit() {
+    for app in apps("callbacks") {
+        let gpu = app.gpu();
+        let ((flow, size), small) = (slow(&gpu), builtin(&gpu, SIZE));
+        let [large, still] = [size, SIZE].map(|size| app.frame(&frame(size, 0.0)));
+        let state = Arc::new(Mutex::new(Some(flow.submit(&large, &large, &[]).unwrap())));
+        let (mut held, (entered, has_entered), (sender, next)) =
+            (state.lock().unwrap(), mpsc::channel(), mpsc::channel());
+        let shared = state.clone();
+        app.queue.on_submitted_work_done(move || {
+            entered.send(()).unwrap();
+            assert!(paused(|| shared.lock().unwrap().is_none()));
+            sender.send(small.submit(&still, &still, &[])).unwrap();
+        });
+        has_entered.recv().unwrap();
+        *held = None;
+        drop(held);
+        paused(|| ());
+        next.recv().unwrap().unwrap().wait().unwrap();
+    }
+}
+
 #[test]
 fn flow_that_overflows_is_not_delivered() {
     let mut entries = entries("RAFT small");
@@ -126,7 +145,7 @@ fn flow_that_overflows_is_not_delivered() {
         .filter(|entry| entry.key.ends_with("flow_head.conv2.bias"))
         .for_each(|entry| entry.offset = 1e12);
     let model = FlowModel::open(checkpoint(&entries).path()).unwrap();
-    for app in concurrent_apps("overflow") {
+    for app in apps("overflow") {
         let flow =
             Flow::new(&app.gpu(), &model, SIZE[0], SIZE[1], &FlowOptions::new().iterations(1)).unwrap();
         let (still, picture) = (app.frame(&frame(SIZE, 0.0)), app.texture(SIZE, Format::Rgba8Unorm));

@@ -1,6 +1,6 @@
 //! The window's GPU, which anywarp shares.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use anywarp::{DeviceOptions, wgpu31};
 use wgpu::{CurrentSurfaceTexture as Current, TextureUsages as Usage};
@@ -13,11 +13,21 @@ use crate::Result;
 pub struct Graphics {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    /// An error if this GPU can draw, but cannot compute.
-    pub shared: anywarp::Result<wgpu31::Gpu>,
+    shared: Arc<OnceLock<anywarp::Result<wgpu31::Gpu>>>,
 }
 
 impl Graphics {
+    /// It blocks the first time. It fails if this GPU can draw, but cannot compute without stalling the window.
+    pub fn shared(&self) -> Result<wgpu31::Gpu> {
+        if self.device.adapter_info().backend == wgpu::Backend::Gl {
+            return Err("GL serves one thread at a time".into());
+        }
+        Ok(self
+            .shared
+            .get_or_init(|| wgpu31::Gpu::new(&self.device, &self.queue, &DeviceOptions::new()))
+            .clone()?)
+    }
+
     pub fn texture(&self, [width, height]: [usize; 2], format: wgpu::TextureFormat) -> wgpu::Texture {
         self.device.create_texture(&wgpu::TextureDescriptor {
             label: None,
@@ -75,7 +85,6 @@ impl Screen {
             required_features: wgpu31::features(&adapter),
             ..Default::default()
         }))?;
-        let shared = wgpu31::Gpu::new(&device, &queue, &DeviceOptions::new());
 
         let mut configuration =
             surface.get_default_config(&adapter, 1, 1).ok_or("this GPU cannot draw to the window")?;
@@ -85,7 +94,12 @@ impl Screen {
         configuration.format =
             plain.into_iter().find(|format| formats.contains(format)).unwrap_or(configuration.format);
         configuration.present_mode = wgpu::PresentMode::AutoVsync;
-        Ok(Self { graphics: Graphics { device, queue, shared }, surface, configuration, is_stale: true })
+        Ok(Self {
+            graphics: Graphics { device, queue, shared: Arc::default() },
+            surface,
+            configuration,
+            is_stale: true,
+        })
     }
 
     pub fn format(&self) -> wgpu::TextureFormat {
@@ -101,11 +115,7 @@ impl Screen {
         }
         if self.is_stale || size != [self.configuration.width, self.configuration.height] {
             [self.configuration.width, self.configuration.height] = size;
-            let configure = || self.surface.configure(device, &self.configuration);
-            match &self.graphics.shared {
-                Ok(gpu) => gpu.paused(configure),
-                Err(_) => configure(),
-            }
+            wgpu31::paused(|| self.surface.configure(device, &self.configuration));
         }
         let current = self.surface.get_current_texture();
         self.is_stale = matches!(current, Current::Suboptimal(_) | Current::Outdated);

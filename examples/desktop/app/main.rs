@@ -125,7 +125,8 @@ fn run() -> Result<()> {
 }
 
 fn main() -> ExitCode {
-    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("anywarp=warn")).init();
+    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("anywarp=warn,desktop=warn"))
+        .init();
     run().map_or_else(
         |error| {
             eprintln!("error: {error}");

@@ -106,19 +106,21 @@ async fn prepare(
     settings: Settings,
     [width, height]: [usize; 2],
 ) -> Result<(Estimator, String)> {
-    let (shared, options) = (graphics.shared.clone(), FlowOptions::new());
+    let (graphics, options) = (graphics.clone(), FlowOptions::new());
     blocking(move || {
         let model = settings.weights.map_or(Ok(FlowModel::builtin()), FlowModel::open)?;
-        let device = match (settings.device, shared) {
-            (None, Ok(gpu)) => {
-                let flow = Flow::new(&gpu, &model, width, height, &options)?;
-                return Ok((Estimator::Shared(flow), format!("{} on the window's GPU", model.name())));
-            }
-            (None, Err(error)) => {
-                log::warn!("the window's GPU cannot compute: {error}");
-                Device::auto()?
-            }
-            (Some(index), _) => Device::open(&DeviceOptions::new().device(index))?,
+        let device = match settings.device {
+            Some(index) => Device::open(&DeviceOptions::new().device(index))?,
+            None => match graphics.shared() {
+                Ok(gpu) => {
+                    let flow = Flow::new(&gpu, &model, width, height, &options)?;
+                    return Ok((Estimator::Shared(flow), format!("{} on the window's GPU", model.name())));
+                }
+                Err(error) => {
+                    log::warn!("not sharing the window's GPU: {error}");
+                    Device::auto()?
+                }
+            },
         };
         let estimator = FlowEstimator::new(&device, &model, width, height, &options)?;
         let title = format!("{} on {}", model.name(), estimator.device());

@@ -5,18 +5,17 @@
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::mpsc::{self, Receiver};
 
 use wgpu::BufferUsages as Usage;
 
 use super::commands::{self, encode};
-use super::gate::Gate;
 use super::guard::{failed, guarded, guarded_or, never_done, one_line};
 use super::link::{Link, STORAGE, bytes};
 use super::plan::GpuPlan;
 use super::turns::Held;
-use super::{Wgpu, adapter, quirks};
+use super::{Wgpu, adapter, gate, quirks};
 use crate::backend::Plan;
 use crate::backend::gpu::Gpu;
 use crate::error::{Error, Result};
@@ -28,7 +27,6 @@ use crate::kernels::{Slice, Step};
 pub(crate) struct Guest {
     gpu: Wgpu,
     target: Target,
-    pub gate: Arc<Gate>,
     receipts: AtomicU32,
 }
 
@@ -79,21 +77,17 @@ impl Guest {
         })?;
         let mut target = quirks::target(&info, &limits);
         target.work_cap = quirks::shared_work_cap(&target);
-        let gate = Arc::new(Gate::default());
+        let turns = quirks::turns(&info);
+        gate::admit(turns);
         let link =
-            Link { device: device.clone(), queue: queue.clone(), blocks: false, gate: Some(gate.clone()) };
-        let driver = || Wgpu::on(link.clone(), &info);
-        let engine = Gpu::of(info.clone(), target, Box::new(driver()));
-        Ok((Self { gpu: driver(), target, gate, receipts: AtomicU32::new(0) }, engine))
+            Link { device: device.clone(), queue: queue.clone(), blocks: false, is_shared: true, turns };
+        let engine = Gpu::of(info, target, Box::new(Wgpu::on(link.clone())));
+        Ok((Self { gpu: Wgpu::on(link), target, receipts: AtomicU32::new(0) }, engine))
     }
 
-    /// The turn comes first, as it does for those who submit.
-    pub fn paused<T>(&self, work: impl FnOnce() -> T) -> T {
-        self.gpu.link.turns.take(|| self.gate.paused(work))
-    }
-
-    pub fn hold(&self, port: Port) -> Held<Port> {
-        self.gpu.link.turns.hold(port)
+    /// Takes an output, if it can be written.
+    pub fn hold(&self, port: Port) -> Result<Held<Port>> {
+        self.check_size(&port).map(|()| self.gpu.link.turns.hold(port))
     }
 
     /// Compiles what the usual formats need, so that the first run does not have to.
@@ -120,10 +114,9 @@ impl Guest {
         link.turns.take(|| guarded_or(&link.device, work, blame))
     }
 
-    /// Refuses what is larger than a buffer can be.
-    fn copy_of(&self, port: &Port) -> Result<wgpu::Buffer> {
+    fn check_size(&self, port: &Port) -> Result<()> {
         match port.words <= self.target.buffer_words {
-            true => Ok(self.gpu.link.buffer(port.words, STORAGE)),
+            true => Ok(()),
             false => Err(Error::unsupported("a picture is larger than this device's buffers can be")
                 .with_help("request the device with `anywarp::wgpu31::limits`")),
         }
@@ -132,10 +125,13 @@ impl Guest {
     /// Queues a copy of each input, and does not wait.
     pub fn snapshot(&self, inputs: &[Port]) -> Result<Vec<Snapshot>> {
         let link = &self.gpu.link;
+        // Callbacks that are due would otherwise be called by the submission, under our error scopes.
+        link.poll(false)?;
         self.copying("an input", || {
             let mut encoder = link.encoder();
             let copy = |port: &Port| {
-                let buffer = self.copy_of(port)?;
+                self.check_size(port)?;
+                let buffer = link.buffer(port.words, STORAGE);
                 match &port.handle {
                     Handle::Buffer(from) => {
                         encoder.copy_buffer_to_buffer(from, 0, &buffer, 0, bytes(port.words))
@@ -156,22 +152,27 @@ impl Guest {
     }
 
     /// Blocks. `permit` is asked before each submission, and `accept` before the only one that writes to the app's resources.
-    pub fn run<T>(
+    pub fn run(
         &self,
         plan: &dyn Plan,
         (inputs, outputs): (&[Snapshot], &[Delivery]),
         watch: &Watch,
         accept: impl FnOnce(&[f32]) -> Result<()>,
-        permit: impl Fn() -> Result<T>,
+        permit: impl Fn() -> Result<()>,
     ) -> Result<()> {
         let plan = (plan as &dyn Any).downcast_ref::<Held<GpuPlan>>().expect("this device made it");
         let (link, _alone) = (&self.gpu.link, plan.begin());
         // The next submission is encoded while one runs, but not queued: the app's own work can then go between.
+        // Waits are outside the error scopes, since they call the app's callbacks.
+        let wait =
+            |running: Option<Receiver<()>>| running.map_or_else(|| link.poll(false), |done| link.wait(&done));
         let (mut encoder, mut running) = (self.step(|| self.unpack(plan, inputs))?, None);
         for (index, commands) in plan.submissions().enumerate() {
+            if index > 0 {
+                wait(running.take())?;
+            }
             encoder = self.step(|| {
                 if index > 0 {
-                    running.take().map_or(Ok(()), |earlier| link.wait(&earlier))?;
                     link.send_if(Some(std::mem::replace(&mut encoder, link.encoder())), &permit)?;
                     running = Some(link.when_done());
                 }
@@ -179,14 +180,14 @@ impl Guest {
                 Ok(encoder)
             })?;
         }
-        let seen = self.step(|| {
-            let (status, count) = self.watch(plan, watch, &mut encoder)?;
-            running.map_or(Ok(()), |earlier| link.wait(&earlier))?;
-            self.finish(encoder, Some((&status, count)), &permit)
-        })?;
+        let (status, count) = self.step(|| self.watch(plan, watch, &mut encoder))?;
+        wait(running)?;
+        let seen = self.step(|| self.finish(encoder, Some((status, count)), &permit))?.wait(link)?;
         accept(&seen)?;
         let largest = seen.first().copied().unwrap_or(0.0).max(f32::MIN_POSITIVE);
-        self.copying("an output", || self.finish(self.pack(plan, outputs, largest)?, None, &permit)).map(drop)
+        let delivered =
+            self.copying("an output", || self.finish(self.pack(plan, outputs, largest)?, None, &permit));
+        delivered?.wait(link).map(drop)
     }
 
     /// `steps` gets the number by which its slices know `buffer`, beside the plan's.
@@ -244,7 +245,7 @@ impl Guest {
             let from = &plan.outputs[*output];
             let (mut source, mut start) = (plan.buffers[from.buffer].clone(), bytes(from.words.start));
             if let Some((pixels, planes)) = port.picture {
-                (source, start) = (self.copy_of(port)?, 0);
+                (source, start) = (self.gpu.link.buffer(port.words, STORAGE), 0);
                 let wheel = wheel.map(|full| full.unwrap_or(largest));
                 self.encode(&mut encoder, plan, &source, |to| {
                     pixels.pack(from, to, planes, wheel, &self.target)
@@ -260,31 +261,48 @@ impl Guest {
         Ok(encoder)
     }
 
-    /// Submits, waits, and gives the first words of `status`. A number that makes the round trip proves that the work was done.
-    fn finish<T>(
+    /// Submits, and asks for the first words of `status`.
+    fn finish(
         &self,
         mut encoder: wgpu::CommandEncoder,
-        status: Option<(&wgpu::Buffer, usize)>,
-        permit: impl FnOnce() -> Result<T>,
-    ) -> Result<Vec<f32>> {
+        status: Option<(wgpu::Buffer, usize)>,
+        permit: impl FnOnce() -> Result<()>,
+    ) -> Result<Receipt> {
         // The high bit tells it from what a new buffer holds.
-        let receipt = (self.receipts.fetch_add(1, Ordering::Relaxed) | 1 << 31).to_ne_bytes();
-        let (link, count) = (&self.gpu.link, status.map_or(0, |(_, count)| count));
+        let number = (self.receipts.fetch_add(1, Ordering::Relaxed) | 1 << 31).to_ne_bytes();
+        let (link, count) = (&self.gpu.link, status.as_ref().map_or(0, |&(_, count)| count));
         let issued = link.buffer(1, Usage::MAP_WRITE | Usage::COPY_SRC);
         let returned = link.buffer(1 + count, Usage::MAP_READ | Usage::COPY_DST);
-        issued.get_mapped_range_mut(..4).map_err(failed)?.copy_from_slice(&receipt);
+        issued.get_mapped_range_mut(..4).map_err(failed)?.copy_from_slice(&number);
         issued.unmap();
         if let Some((status, 1..)) = status {
-            encoder.copy_buffer_to_buffer(status, 0, &returned, 4, bytes(count));
+            encoder.copy_buffer_to_buffer(&status, 0, &returned, 4, bytes(count));
         }
         encoder.copy_buffer_to_buffer(&issued, 0, &returned, 0, 4);
         link.send_if(Some(encoder), permit)?;
-        link.map([(&returned, wgpu::MapMode::Read)])?;
-        let view = returned.get_mapped_range(..bytes(1 + count)).map_err(failed)?;
-        if view[..4] != receipt {
-            return Err(never_done());
+        let (sender, mapped) = mpsc::channel();
+        returned.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+        Ok(Receipt { number, count, returned: link.turns.hold(returned), mapped })
+    }
+}
+
+/// A number that makes the round trip behind some work, and so proves that it was done, with `count` values.
+struct Receipt {
+    number: [u8; 4],
+    count: usize,
+    returned: Held<wgpu::Buffer>,
+    mapped: Receiver<std::result::Result<(), wgpu::BufferAsyncError>>,
+}
+
+impl Receipt {
+    fn wait(self, link: &Link) -> Result<Vec<f32>> {
+        link.wait(&self.mapped)?.map_err(failed)?;
+        let view = self.returned.get_mapped_range(..bytes(1 + self.count)).map_err(failed)?;
+        if view[..4] == self.number {
+            Ok(bytemuck::pod_collect_to_vec(&view[4..]))
+        } else {
+            Err(never_done())
         }
-        Ok(bytemuck::pod_collect_to_vec(&view[4..]))
     }
 }
 

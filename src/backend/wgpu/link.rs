@@ -1,13 +1,13 @@
 //! Submits to a device, and waits for it.
 
-use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use wgpu::BufferUsages as Usage;
 
-use super::gate::Gate;
+use super::gate;
 use super::guard::failed;
+use super::turns::Turns;
 use crate::backend::gpu::{PATIENCE, patiently};
 use crate::error::Result;
 
@@ -23,8 +23,9 @@ pub(super) struct Link {
     /// Whether a wait may block in the driver. That suits a software driver of our own: nothing loses it, and it needs
     /// the core that polling would take.
     pub blocks: bool,
-    /// Only an app's device has one.
-    pub gate: Option<Arc<Gate>>,
+    /// Whether it is an app's, whose submissions go through the [gate].
+    pub is_shared: bool,
+    pub turns: Turns,
 }
 
 pub(super) fn bytes(words: usize) -> u64 {
@@ -32,13 +33,8 @@ pub(super) fn bytes(words: usize) -> u64 {
 }
 
 impl Link {
-    pub fn is_shared(&self) -> bool {
-        self.gate.is_some()
-    }
-
-    /// See [`Gate::refuse_if_pausing`].
     pub fn refuse_if_pausing(&self) -> Result<()> {
-        self.gate.as_deref().map_or(Ok(()), Gate::refuse_if_pausing)
+        if self.is_shared { gate::refuse_if_pausing() } else { Ok(()) }
     }
 
     /// One that the host writes starts out mapped.
@@ -59,22 +55,27 @@ impl Link {
         self.send_if(encoder, || Ok(()))
     }
 
-    /// Asks `permit` once a pause is over, and keeps what it gives until the work is in the queue.
-    pub fn send_if<T>(
+    /// Asks `permit` once any pause is over.
+    pub fn send_if(
         &self,
         encoder: Option<wgpu::CommandEncoder>,
-        permit: impl FnOnce() -> Result<T>,
+        permit: impl FnOnce() -> Result<()>,
     ) -> Result<()> {
         let commands = encoder.map(wgpu::CommandEncoder::finish);
-        let _passes = (self.gate.as_deref().map(Gate::pass).transpose()?, permit()?);
-        self.queue.submit(commands).map(drop).ok_or_else(|| failed("the driver takes no more work"))
+        let submit = || {
+            permit()?;
+            self.queue.submit(commands).map(drop).ok_or_else(|| failed("the driver takes no more work"))
+        };
+        self.turns.take(|| if self.is_shared { gate::pass(submit) } else { submit() })
     }
 
     /// `Device::poll` would panic if the device were lost meanwhile.
-    fn poll(&self, block: bool) -> Result<()> {
+    pub fn poll(&self, block: bool) -> Result<()> {
         let core = self.device.as_core().ok_or_else(|| failed("it is not one of wgpu's own devices"))?;
         let wait = wgpu::wgt::PollType::Wait { submission_index: None, timeout: Some(PATIENCE) };
-        core.poll(if block { wait } else { wgpu::wgt::PollType::Poll }).map(drop).map_err(failed)
+        self.turns.take(|| {
+            core.poll(if block { wait } else { wgpu::wgt::PollType::Poll }).map(drop).map_err(failed)
+        })
     }
 
     /// Gets a message when all that has been sent so far is done.

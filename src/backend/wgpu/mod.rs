@@ -49,11 +49,17 @@ impl Wgpu {
                 .take(|| pollster::block_on(adapter.request_device(&descriptor)))
                 .map_err(|error| Error::device(format!("cannot be opened: {error}")).with_help(guard::HELP))
         })?;
-        Ok(Self::on(Link { device, queue, blocks: info.kind == DeviceKind::Software, gate: None }, info))
+        Ok(Self::on(Link {
+            device,
+            queue,
+            blocks: info.kind == DeviceKind::Software,
+            is_shared: false,
+            turns,
+        }))
     }
 
-    fn on(link: Link, info: &DeviceInfo) -> Self {
-        let turns = quirks::turns(info);
+    fn on(link: Link) -> Self {
+        let turns = link.turns;
         Self { number: device_number(), link: turns.hold(link), pipelines: turns.hold(Pipelines::default()) }
     }
 

@@ -71,7 +71,7 @@ impl GpuPlan {
             words: recording.buffer_words() + gpu.staging_words(recording),
             runs: Mutex::new(0),
         };
-        if !plan.link.is_shared() {
+        if !plan.link.is_shared {
             plan.staging();
         }
         Ok(plan)

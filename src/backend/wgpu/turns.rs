@@ -1,36 +1,23 @@
 //! Lets threads take turns on GL. Its context has a lock in wgpu, but a thread that waits for that lock
 //! longer than a slow compilation or dispatch takes panics, even while it only drops a buffer.
 
-use std::cell::Cell;
 use std::ops::Deref;
-use std::sync::{Mutex, PoisonError};
 
-static TURN: Mutex<()> = Mutex::new(());
+use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
-thread_local! {
-    static HAS_TURN: Cell<bool> = const { Cell::new(false) };
-}
+static TURN: ReentrantMutex<()> = ReentrantMutex::new(());
 
 /// Whether a device needs turns.
 #[derive(Clone, Copy)]
 pub(super) struct Turns(pub bool);
 
 impl Turns {
-    /// Calls may nest.
+    /// Calls may nest. A thread that comes straight back goes behind those that wait.
     pub fn take<T>(self, work: impl FnOnce() -> T) -> T {
-        struct Release;
-        impl Drop for Release {
-            fn drop(&mut self) {
-                HAS_TURN.set(false);
-            }
-        }
-
-        if !self.0 || HAS_TURN.get() {
-            return work();
-        }
-        let _turn = (Release, TURN.lock().unwrap_or_else(PoisonError::into_inner));
-        HAS_TURN.set(true);
-        work()
+        let turn = self.0.then(|| TURN.lock());
+        let result = work();
+        turn.into_iter().for_each(ReentrantMutexGuard::unlock_fair);
+        result
     }
 
     pub fn hold<T>(self, value: T) -> Held<T> {

@@ -31,7 +31,7 @@ pub const ANYWARP_POOL_MAX: i32 = 1;
 pub struct anywarp_correlation_options {
     pub struct_size: usize,
     pub max_displacement: u32,
-    /// Set it to `max_displacement` for an output of the inputs' size.
+    /// It is 0 by default, as in the original. Set it to `max_displacement` for an output of the inputs' size.
     pub pad_size: u32,
     /// This and the strides are 1 by default.
     pub kernel_size: u32,
