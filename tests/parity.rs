@@ -1,4 +1,5 @@
 //! Every kernel variant on every device, against the reference and against the originals' results.
+#![cfg(feature = "onnx")]
 
 mod support;
 

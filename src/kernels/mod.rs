@@ -167,6 +167,7 @@ fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel
     let inputs = graph.shapes(&node.inputs);
     let output = graph.shape(node.outputs[0]);
     let mut kernels = match &node.op {
+        op if op.is_left_out() => unreachable!("no graph can be built with it"),
         Op::Correlation(op) => correlation::kernels(op.geometry(inputs[0], output), target),
         Op::SpatialCorrelation(op) => correlation::kernels(op.geometry(inputs[0], output), target),
         Op::Resample2d(op) => vec![warp::resample2d(op, output)],

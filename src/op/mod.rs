@@ -117,6 +117,12 @@ impl Cost {
 }
 
 impl Op {
+    /// Only ONNX models and gradients use these, so an app without them need not carry their kernels.
+    #[inline(always)]
+    pub(crate) fn is_left_out(&self) -> bool {
+        !cfg!(feature = "onnx") && matches!(self, Self::General(_) | Self::Gradient(_))
+    }
+
     /// The name used in messages, reports and the folders of stored cases.
     pub fn name(&self) -> &'static str {
         match self {
@@ -151,6 +157,9 @@ impl Op {
 
     /// Checks the parameters and the input shapes, and gives the shape of each output.
     pub(crate) fn output_shapes(&self, inputs: &[&[usize]]) -> Result<Vec<Vec<usize>>> {
+        if self.is_left_out() {
+            return Err(Error::unsupported(format!("{} needs the `onnx` feature", self.name())));
+        }
         let shapes = self.unchecked_output_shapes(inputs).and_then(|shapes| {
             shapes.iter().try_for_each(|shape| check::output(shape))?;
             Ok(shapes)

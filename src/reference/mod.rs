@@ -44,6 +44,7 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
     let outputs = op.output_shapes(&shapes)?;
     let shape = &outputs[0];
     Ok(vec![match op {
+        op if op.is_left_out() => unreachable!("no graph can be built with it"),
         Op::Correlation(op) => correlation::flownet(op, inputs[0], inputs[1], shape),
         Op::SpatialCorrelation(op) => correlation::spatial(op, inputs[0], inputs[1], shape),
         Op::Resample2d(op) => warp::resample2d(op, inputs[0], inputs[1], shape),

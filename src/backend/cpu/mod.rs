@@ -187,6 +187,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
     let inputs = graph.shapes(&node.inputs);
     let output = graph.shape(node.outputs[0]);
     match &node.op {
+        op if op.is_left_out() => unreachable!("no graph can be built with it"),
         Op::Correlation(op) => correlation::step(op.geometry(inputs[0], output), machine),
         Op::SpatialCorrelation(op) => correlation::step(op.geometry(inputs[0], output), machine),
         Op::Resample2d(op) => warp::resample2d(*op, inputs[0], output, machine),
