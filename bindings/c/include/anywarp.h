@@ -129,7 +129,7 @@ typedef struct anywarp_tensor {
 typedef struct anywarp_correlation_options {
     size_t struct_size;
     uint32_t max_displacement;
-    // Set it to `max_displacement` for an output of the inputs' size.
+    // It is 0 by default, as in the original. Set it to `max_displacement` for an output of the inputs' size.
     uint32_t pad_size;
     // This and the strides are 1 by default.
     uint32_t kernel_size;
