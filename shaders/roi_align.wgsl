@@ -28,6 +28,12 @@ fn divide(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
     return rough + fma(-rough, b, a) / b;
 }
 
+// A product that no compiler fuses into a sum. One step of a position near 200 moves a sample by 1.5e-5 of the image's
+// contrast, so positions are rounded exactly as the original's are.
+fn rounded(product: vec2<f32>) -> vec2<f32> {
+    return max(product, vec2(-3e38));
+}
+
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
     let s = element(id, p.dst.width);
@@ -37,11 +43,11 @@ fn main(id: Invocation) {
     let quad = p.piece.channel + s.block;
     let roi = p.rois.base + 5u * s.n;
     let shift = select(0.0, 0.5, p.aligned != 0u);
-    let start = vec2(rois[roi + 1u], rois[roi + 2u]) * p.scale - shift;
-    let extent = vec2(rois[roi + 3u], rois[roi + 4u]) * p.scale - shift - start;
+    let start = rounded(vec2(rois[roi + 1u], rois[roi + 2u]) * p.scale) - shift;
+    let extent = rounded(vec2(rois[roi + 3u], rois[roi + 4u]) * p.scale) - shift - start;
     let bin = divide(select(max(extent, vec2(1.0)), extent, p.aligned != 0u), vec2(f32(p.dst.width), f32(p.dst.height)));
     let samples = select(max(ceil(bin), vec2(0.0)), vec2(f32(p.ratio)), p.ratio > 0u);
-    let origin = start + vec2(f32(s.x), f32(s.y)) * bin;
+    let origin = start + rounded(vec2(f32(s.x), f32(s.y)) * bin);
 
     // A huge box costs no more than its part of the image.
     let size = vec2(p.src.width, p.src.height);

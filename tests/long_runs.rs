@@ -90,17 +90,14 @@ fn endure(name: &str, prepare: &Prepare<'_>, [pairs, sizes]: [usize; 2]) {
         assert!(error < 1e-3, "{name}: {size:?} is off by {error}");
     });
 
-    // Half of them share an estimator, and the others keep making their own.
+    // Half of them share an estimator, and the others keep making their own. They are the same threads throughout: glibc
+    // gives new ones other arenas, each of which then grows to its own peak.
+    let threads = rayon::ThreadPoolBuilder::new().num_threads(THREADS).build().unwrap();
     assert_flat(&format!("{THREADS} threads on {name}"), 20, |_| {
-        std::thread::scope(|scope| {
-            for thread in 0..THREADS {
-                let (estimate, builtin) = (&estimate, &builtin);
-                scope.spawn(move || {
-                    let own = (thread % 2 == 0).then(|| prepare(builtin, SIZE));
-                    (0..pairs.div_ceil(1000))
-                        .for_each(|index| again(own.as_ref().unwrap_or(estimate), thread + index));
-                });
-            }
+        threads.broadcast(|thread| {
+            let own = (thread.index() % 2 == 0).then(|| prepare(&builtin, SIZE));
+            (0..pairs.div_ceil(1000))
+                .for_each(|index| again(own.as_ref().unwrap_or(&estimate), thread.index() + index));
         });
     });
 }

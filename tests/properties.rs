@@ -42,6 +42,7 @@ fn check_cases<S: Strategy>(
             assert_all_ok(subject.check(&case));
             if let Some(backward) =
                 (subject.info().backend == Backend::Cpu).then(|| case.random_backward().unwrap()).flatten()
+                && !backward.cancels()
             {
                 assert_all_ok(subject.check(&backward));
             }

@@ -104,7 +104,7 @@ fn encode(array: &Array<'_>) -> (&'static str, Stored, Vec<u8>) {
         Values::Integer(values) => {
             ("<i8", Stored::I64, values.iter().flat_map(|value| value.to_le_bytes()).collect())
         }
-        Values::Bool(values) => ("|b1", Stored::BOOL, values.iter().map(|&value| value.into()).collect()),
+        Values::Bool(values) => ("|b1", Stored::BOOL, values.iter().map(|&value| u8::from(value)).collect()),
     }
 }
 

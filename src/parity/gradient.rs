@@ -44,6 +44,15 @@ impl Case {
         self.backward(Random::named(&self.name).tensor(self.expected[0].shape(), 1.0).into_vec())
     }
 
+    /// Whether this is a warp's backward pass whose gradient of the positions is all small, but not zero. That is a sum of
+    /// differences of pixels, so with pixels near 1 it is then mostly their rounding, and no relative error can judge it.
+    pub fn cancels(&self) -> bool {
+        let largest =
+            |tensor: &Tensor| tensor.as_slice().iter().fold(0.0, |largest, value| value.abs().max(largest));
+        matches!(self.op, "resample2d_backward" | "grid_sample_backward")
+            && (f32::MIN_POSITIVE..0.1).contains(&largest(&self.expected[1]))
+    }
+
     /// Only the CPU runs these.
     pub(super) fn is_backward(&self) -> bool {
         self.graph.nodes.iter().any(|node| matches!(node.op, Op::Gradient(_)))

@@ -28,7 +28,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
             let rows = binary(words, size, stride * size.height)?.chunks_exact(stride);
             rows.flat_map(|row| (0..size.width).map(|x| u16::from(row[x / 8] >> (7 - x % 8) & 1))).collect()
         }
-        _ if max < 256 => binary(words, size, count)?.iter().map(|&byte| byte.into()).collect(),
+        _ if max < 256 => binary(words, size, count)?.iter().map(|&byte| u16::from(byte)).collect(),
         _ => binary(words, size, 2 * count)?
             .as_chunks()
             .0
