@@ -16,7 +16,7 @@ const THREADS: usize = 8;
 /// What the allocator and a driver's pools may still take after the first fifth of a run.
 const SLACK: f64 = 4.0;
 
-type Estimate<'a> = Box<dyn Fn(&[Frame; 2]) -> Vec<f32> + Sync + 'a>;
+type Estimate<'a> = Box<dyn Fn(&[Frame; 2]) -> Vec<f32> + Send + Sync + 'a>;
 type Prepare<'a> = dyn Fn(&FlowModel, [usize; 2]) -> Estimate<'a> + Sync + 'a;
 
 fn options(model: &FlowModel) -> FlowOptions {
@@ -90,16 +90,30 @@ fn endure(name: &str, prepare: &Prepare<'_>, [pairs, sizes]: [usize; 2]) {
         assert!(error < 1e-3, "{name}: {size:?} is off by {error}");
     });
 
-    // Half of them share an estimator, and the others keep making their own. They are the same threads throughout: glibc
-    // gives new ones other arenas, each of which then grows to its own peak.
+    // Half of them share an estimator, and the others keep making their own. Those last until a round ends, so that every
+    // round has the same peak.
     let threads = rayon::ThreadPoolBuilder::new().num_threads(THREADS).build().unwrap();
     assert_flat(&format!("{THREADS} threads on {name}"), 20, |_| {
         threads.broadcast(|thread| {
             let own = (thread.index() % 2 == 0).then(|| prepare(&builtin, SIZE));
             (0..pairs.div_ceil(1000))
                 .for_each(|index| again(own.as_ref().unwrap_or(&estimate), thread.index() + index));
+            own
         });
+        release_free_pages();
     });
+}
+
+/// glibc has an arena for each thread, and each keeps what was freed in it.
+fn release_free_pages() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        // SAFETY: this is glibc's signature, and any thread may call it at any time.
+        unsafe extern "C" {
+            safe fn malloc_trim(pad: usize) -> i32;
+        }
+        malloc_trim(0);
+    }
 }
 
 fn everywhere(counts: [usize; 2]) {
