@@ -16,7 +16,7 @@ struct Params {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let group = unfold(id.group, id.groups);
+    let group = unfold(id.group);
     let pixels = p.piece.rows * p.dst.width;
     let spans = div_ceil(pixels, PIXELS * THREADS);
     if group / spans >= p.piece.batches {

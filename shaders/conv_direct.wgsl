@@ -6,7 +6,7 @@
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let group = unfold(id.group, id.groups);
+    let group = unfold(id.group);
     let origin = site_in(group, PIXELS * THREADS, 0u, p.piece.rows, p.grid_width, p.piece.channels);
     if !origin.live {
         return;

@@ -12,7 +12,7 @@ var<workgroup> partial: array<vec4<f32>, THREADS>;
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let group = unfold(id.group, id.groups);
+    let group = unfold(id.group);
     let s = site_in(group, TILE_PIXELS, id.lane % TILE_PIXELS, p.piece.rows, p.grid_width, p.piece.channels);
     let tile = p.piece.channel + s.block;
     let steps = select(0u, p.piece.depths, s.live);

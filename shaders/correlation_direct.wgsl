@@ -12,7 +12,7 @@ const MASK_LATE = KERNEL_H * KERNEL_W == 1u;
 fn main(id: Invocation) {
     let across = div_ceil(p.shifts_x, SHIFTS);
     let blocks = across * div_ceil(p.piece.channels, ROWS);
-    let s = site_in(unfold(id.group, id.groups), THREADS, id.lane, p.piece.rows + REACH, p.dst.width, blocks);
+    let s = site_in(unfold(id.group), THREADS, id.lane, p.piece.rows + REACH, p.dst.width, blocks);
     if !s.live {
         return;
     }

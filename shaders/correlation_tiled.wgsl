@@ -44,11 +44,10 @@ fn load_b(n: u32, channel: u32, corner: vec2<u32>, slot: u32) -> vec4<f32> {
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 ) {
     // Workgroups that share pixels are numbered together, to meet in the cache.
-    var rest = unfold(group_id, groups);
+    var rest = unfold(group_id);
     let across = div_ceil(p.shifts_x, GROUPS * SHIFTS);
     let u = rest % across * GROUPS * SHIFTS;
     rest /= across;

@@ -11,7 +11,7 @@ const LINES = THREADS / LANES;
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    var rest = unfold(id.group, id.groups);
+    var rest = unfold(id.group);
     let across = div_ceil(p.shifts_x + COLUMNS - 1u, LANES * RUN);
     let u = rest % across * LANES * RUN + id.lane % LANES;
     rest /= across;

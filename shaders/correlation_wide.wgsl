@@ -9,7 +9,7 @@ fn main(id: Invocation) {
     let across = div_ceil(p.shifts_x, SHIFTS);
     let blocks = across * div_ceil(p.piece.channels, ROWS);
     let width = div_ceil(p.dst.width, COLUMNS * STEP_X) * STEP_X;
-    let s = site_in(unfold(id.group, id.groups), THREADS, id.lane, p.piece.rows + REACH, width, blocks);
+    let s = site_in(unfold(id.group), THREADS, id.lane, p.piece.rows + REACH, width, blocks);
     if !s.live {
         return;
     }

@@ -49,10 +49,9 @@ fn store_row(n: u32, y: u32, first: u32, sums: vec4<f32>) {
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 ) {
-    let group = unfold(group_id, groups);
+    let group = unfold(group_id);
     let strips = div_ceil(p.dst.width, 64u);
     let bands = div_ceil(p.piece.rows, ROWS);
     if group / strips / bands >= p.piece.batches {

@@ -34,10 +34,9 @@ fn total(lane: u32, own: vec2<f32>) -> vec2<f32> {
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 ) {
-    let group = unfold(group_id, groups);
+    let group = unfold(group_id);
     if group >= p.piece.batches * p.piece.channels {
         return;
     }

@@ -36,7 +36,7 @@ fn spin(x: f32) -> f32 {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let row = unfold(id.group, id.groups);
+    let row = unfold(id.group);
     if row >= p.piece.rows {
         return;
     }

@@ -16,10 +16,9 @@ var<workgroup> partial: array<f32, THREADS>;
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 ) {
-    let output = unfold(group_id, groups) * (THREADS / TEAM) + lane / TEAM;
+    let output = unfold(group_id) * (THREADS / TEAM) + lane / TEAM;
     let live = output < p.piece.channels * p.dst.width;
     let c = p.piece.channel + output / p.dst.width;
     let x = output % p.dst.width;

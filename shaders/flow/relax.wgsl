@@ -50,7 +50,7 @@ fn correction(black: u32, slot: u32) -> vec2<f32> {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let group = unfold(id.group, id.groups);
+    let group = unfold(id.group);
     let columns = div_ceil(p.dst.width, KEPT.x);
     let corner = vec2(group % columns, group / columns) * KEPT + vec2(0u, p.piece.row) - HALO;
 

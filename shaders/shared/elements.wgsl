@@ -6,7 +6,7 @@ fn element(id: Invocation, width: u32) -> Site {
     if !FLAT {
         return locate(id, width, p.piece.channels);
     }
-    let i = unfold(id.group, id.groups) * THREADS + id.lane;
+    let i = unfold(id.group) * THREADS + id.lane;
     let plane = i / width / p.piece.rows;
     let image = plane / p.piece.channels;
     return Site(p.piece.batch + image, plane % p.piece.channels, p.piece.row + i / width % p.piece.rows, i % width, image < p.piece.batches);

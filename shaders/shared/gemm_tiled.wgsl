@@ -51,10 +51,9 @@ fn column(block: mat4x4<f32>, i: u32) -> vec4<f32> {
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 ) {
-    let group = unfold(group_id, groups);
+    let group = unfold(group_id);
     let origin = tile_site(group, 0u);
     if !origin.live {
         return;

@@ -15,6 +15,8 @@ struct Piece {
     rows: u32,
     depth: u32,
     depths: u32,
+    // The workgroups in one fold of the grid. On DX12, WGSL's own count of them is wrong outside an entry point.
+    fold: u32,
 }
 
 // An operand, in array elements. Only `rows` rows from `row` on are bound.
@@ -34,13 +36,12 @@ struct View {
 
 struct Invocation {
     @builtin(workgroup_id) group: vec3<u32>,
-    @builtin(num_workgroups) groups: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 }
 
 // Workgroups are numbered in one sequence, folded into two axes. The last fold may run past the end.
-fn unfold(group: vec3<u32>, groups: vec3<u32>) -> u32 {
-    return group.y * groups.x + group.x;
+fn unfold(group: vec3<u32>) -> u32 {
+    return group.y * p.piece.fold + group.x;
 }
 
 fn at(view: View, n: u32, plane: u32, y: u32, x: u32) -> u32 {
@@ -79,5 +80,5 @@ fn site_in(group: u32, span: u32, offset: u32, rows: u32, width: u32, blocks: u3
 
 // The usual case: one invocation for each pixel of the piece and each block.
 fn locate(id: Invocation, width: u32, blocks: u32) -> Site {
-    return site_in(unfold(id.group, id.groups), THREADS, id.lane, p.piece.rows, width, blocks);
+    return site_in(unfold(id.group), THREADS, id.lane, p.piece.rows, width, blocks);
 }

@@ -251,6 +251,7 @@ impl<'a> Recorder<'a> {
 
         let folds = workgroups.div_ceil(self.target.grid_side);
         let grid = [workgroups.div_ceil(folds) as u32, folds as u32];
+        uniforms.push(("piece.fold".into(), grid[0]));
         let buffers = |written: bool| {
             let ports = operands.iter().map(|operand| matches!(operand.port, Port::Output(_)));
             ports
