@@ -1,4 +1,5 @@
-//! The graph under construction. Terms have any shape, and the graph's values have four axes.
+//! The graph under construction. Terms have any shape, and the graph's values have four axes, but for the five of
+//! a spatial correlation's result.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -193,7 +194,12 @@ impl Builder {
         for term in outputs {
             if let Data::Device(value) = term.data {
                 let is_taken = self.graph.inputs.contains(&value) || self.graph.outputs.contains(&value);
-                let own = if is_taken { self.graph.pointwise(Function::Copy, &[value])? } else { value };
+                let own = if is_taken {
+                    let flat = self.value(term, &flat(term.count()))?;
+                    self.graph.pointwise(Function::Copy, &[flat])?
+                } else {
+                    value
+                };
                 self.graph.outputs.push(own);
             }
         }

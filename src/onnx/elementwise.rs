@@ -118,6 +118,6 @@ impl Builder {
             let own: [usize; 4] = [&[1; 4][term.rank()..], &term.shape].concat().try_into().ok()?;
             (own[2..] == [1, 1] || own[2..] == shape[2..]).then_some(own)
         };
-        operands.iter().any(stands).then(|| operands.iter().map(four).collect())?
+        (shape.len() == 4 && operands.iter().any(stands)).then(|| operands.iter().map(four).collect())?
     }
 }

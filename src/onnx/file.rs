@@ -1,16 +1,17 @@
 //! Reads a model, and finds all that stands against running it before any shape is known.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
 use prost::bytes::Bytes;
 
+use super::external::Folder;
 use super::ops::{self, OPSETS};
 use super::port::Port;
 use super::term::Term;
-use super::{proto, weights};
+use super::{order, proto, weights};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::constant::Store;
 use crate::io::source::{malformed, refuse_failed_download, unreadable};
@@ -21,6 +22,7 @@ const MAX_BYTES: u64 = 1 << 31;
 /// A model whose structure is sound.
 pub(crate) struct Network {
     pub path: PathBuf,
+    files: BTreeSet<PathBuf>,
     pub producer: String,
     /// By domain. ONNX's own has the empty name.
     pub opsets: BTreeMap<String, i64>,
@@ -68,6 +70,12 @@ impl Network {
             .with_help("docs/onnx-operators.md lists what is supported"))
     }
 
+    /// The model's own file and all those that hold its tensors, needed or not, with links followed.
+    #[allow(dead_code)]
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(PathBuf::as_path)
+    }
+
     /// How many nodes of each type it has.
     pub fn operators(&self) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
@@ -87,51 +95,37 @@ impl Network {
             .ok_or_else(|| not_onnx("it has no graph"))?;
         let own = |domain: String| if domain == "ai.onnx" { String::new() } else { domain };
         let is_stored: HashSet<&str> = graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
+        let inputs: Vec<Port> = graph
+            .inputs
+            .iter()
+            .filter(|input| !is_stored.contains(input.name.as_str()))
+            .map(Port::of)
+            .collect();
+        let outputs: Vec<Port> = graph.outputs.iter().map(Port::of).collect();
+        let nodes =
+            graph.nodes.into_iter().map(|node| proto::Node { domain: own(node.domain.clone()), ..node });
+        let given = inputs.iter().map(|input| input.name.as_str()).chain(is_stored);
+        let nodes = order::sorted(nodes.collect(), given, &outputs)?;
+
+        let folder = Folder::of(path)?;
+        let in_nodes = nodes.iter().flat_map(|node| &node.attributes).flat_map(|one| one.tensor.as_deref());
+        let beside = graph.initializers.iter().chain(in_nodes).filter_map(|tensor| folder.file_of(tensor));
         let mut network = Self {
             path: path.to_owned(),
+            files: beside.chain([path.canonicalize().map_err(unreadable)?]).collect(),
             producer: format!("{} {}", model.producer, model.producer_version).trim().into(),
             opsets: model.opsets.into_iter().map(|opset| (own(opset.domain), opset.version)).collect(),
-            inputs: graph
-                .inputs
-                .iter()
-                .filter(|input| !is_stored.contains(input.name.as_str()))
-                .map(Port::of)
-                .collect(),
-            outputs: graph.outputs.iter().map(Port::of).collect(),
+            inputs,
+            outputs,
             problems: Vec::new(),
-            nodes: graph
-                .nodes
-                .into_iter()
-                .map(|node| proto::Node { domain: own(node.domain.clone()), ..node })
-                .collect(),
+            nodes,
             stored: HashMap::new(),
         };
-        network.check_order(is_stored)?;
         let needed = network.prune();
         network.find_problems()?;
-        network.read_tensors(&graph.initializers, &needed)?;
+        network.read_tensors(&graph.initializers, &needed, folder)?;
         network.mark_inputs_that_shape_the_plan();
         Ok(network)
-    }
-
-    /// ONNX demands that every value is made once, before it is used. That rules out cycles.
-    fn check_order<'a>(&'a self, mut made: HashSet<&'a str>) -> Result<()> {
-        made.extend(self.inputs.iter().map(|input| input.name.as_str()).chain([""]));
-        for node in &self.nodes {
-            if let Some(name) = node.inputs.iter().find(|name| !made.contains(name.as_str())) {
-                let cause = format!("{} reads {name:.200?} before anything makes it", node.place());
-                return Err(malformed(cause)
-                    .with_help("the graph has a cycle, is out of order or is damaged; export it again"));
-            }
-            if let Some(name) = node.outputs.iter().find(|name| !name.is_empty() && !made.insert(name)) {
-                return Err(malformed(format!("{} makes {name:.200?} a second time", node.place())));
-            }
-        }
-        let missing =
-            self.outputs.iter().find(|output| output.name.is_empty() || !made.contains(output.name.as_str()));
-        missing.map_or(Ok(()), |output| {
-            Err(malformed(format!("nothing makes the output {:.200?}", output.name)))
-        })
     }
 
     /// Drops the nodes and the trailing outputs that nothing needs, and gives the names of what is needed.
@@ -175,10 +169,13 @@ impl Network {
         Ok(())
     }
 
-    fn read_tensors(&mut self, initializers: &[proto::Tensor], needed: &HashSet<String>) -> Result<()> {
-        let folder =
-            self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let (folder, store) = (folder.canonicalize().map_err(unreadable)?, Store::default());
+    fn read_tensors(
+        &mut self,
+        initializers: &[proto::Tensor],
+        needed: &HashSet<String>,
+        mut folder: Folder,
+    ) -> Result<()> {
+        let store = Store::default();
         let in_nodes = self.nodes.iter().flat_map(|node| {
             node.attributes
                 .iter()
@@ -189,7 +186,7 @@ impl Network {
             .filter(|tensor| needed.contains(&tensor.name))
             .map(|tensor| (&tensor.name, tensor));
         for (name, tensor) in initializers.chain(in_nodes) {
-            match weights::read(tensor, name, &folder, &store)
+            match weights::read(tensor, name, &mut folder, &store)
                 .map_err(|error| error.within(format_args!("tensor {name:.200?}")))
             {
                 Ok(term) => drop(self.stored.insert(name.clone(), term)),

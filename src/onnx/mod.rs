@@ -6,10 +6,12 @@
 mod builder;
 mod call;
 mod elementwise;
+mod external;
 mod file;
 mod lower;
 mod movement;
 mod ops;
+mod order;
 mod port;
 mod proto;
 mod tables;

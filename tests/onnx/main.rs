@@ -4,6 +4,7 @@
 mod command;
 mod forge;
 mod refusals;
+mod structure;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -79,6 +79,8 @@ fn damaged_files_are_refused() {
         (Vec::new(), "empty"),
         (b"version https://git-lfs.github.com/spec/v1".to_vec(), "Git LFS"),
         (model(&around(&["a = Add x y", "y = Relu a"])), "cycle"),
+        (model(&around(&["y = Relu y"])), "cycle"),
+        (model(&around(&["y = Relu a"])), "which nothing makes"),
         (model(&around(&["y = Relu x", "y = Relu x"])), "a second time"),
         (model(&around(&[])), "nothing makes the output"),
         (model(&[nested, output("y")]), "(If)"),
@@ -117,7 +119,7 @@ fn nonsense_nodes_never_panic() {
         let (mut line, mut parts, mut inputs) =
             (format!("y = {}", cells[1].trim().trim_matches('`')), Vec::new(), Vec::new());
         for name in ["a", "b", "c", "d", "e"].into_iter().take([1, 1, 2, 2, 2, 3, 3, 4, 5][pick(9)]) {
-            let shape: Vec<i64> = (0..[0, 1, 1, 2, 3, 4, 4, 4, 5][pick(9)])
+            let shape: Vec<i64> = (0..[0, 1, 1, 2, 3, 4, 4, 4, 5, 5, 6][pick(11)])
                 .map(|_| [0, 1, 1, 1, 2, 2, 2, 2, 3, 4][pick(10)])
                 .collect();
             let values: Vec<i64> =
@@ -125,6 +127,15 @@ fn nonsense_nodes_never_panic() {
             let reals: Vec<f32> = values.iter().map(|&value| value as f32).collect();
             line += &format!(" {name}");
             parts.push(match pick(3) {
+                // The only values that have five axes in the graph too.
+                _ if shape.len() == 5 && !shape.contains(&0) && pick(2) == 0 => {
+                    let source = format!("source_{name}");
+                    let sides = [shape[0], 1, shape[3], shape[4]];
+                    let patch = format!("patch_size={},{}", shape[1], shape[2]);
+                    let made =
+                        node(&format!("{name} = anywarp::SpatialCorrelation {source} {source} {patch}"));
+                    [floats(&source, &sides, &reals[..sides.iter().product::<i64>() as usize]), made].concat()
+                }
                 0 => integers(name, &shape, &values),
                 1 => floats(name, &shape, &reals),
                 _ => {
