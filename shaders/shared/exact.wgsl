@@ -35,7 +35,7 @@ fn exact_quotient(a: f32, b: f32) -> f32 {
     let is_below = x.mantissa < y.mantissa;
     let top = x.mantissa << u32(is_below);
     // The guess is low by less than 128, so the rest fits in 32 bits although both of its terms wrap.
-    let guess = u32(f32(top << 6u) * 262144.0 / f32(y.mantissa)) - 64u;
+    let guess = u32(f32(top) * 16777216.0 / f32(y.mantissa)) - 64u;
     let rest = (top << 24u) - guess * y.mantissa;
     let more = rest / y.mantissa;
     var size = nearest_size(2u * (guess + more) + u32(rest != more * y.mantissa), x.exponent - y.exponent - i32(is_below));

@@ -75,7 +75,10 @@ impl Case {
     pub(crate) fn run(&self, engine: &dyn Engine, variant: Option<&str>, budget: u64) -> Result<Verdict> {
         let plan = engine.compile(
             &self.graph,
-            &Compile { choice: variant.map_or(Choice::Defaults, Choice::Named), poison: true, budget },
+            &Compile {
+                poison: true,
+                ..Compile::new(variant.map_or(Choice::Defaults, Choice::Named), budget)
+            },
         )?;
         let mut outputs = vec![Vec::new(); self.expected.len()];
         plan.run(&self.inputs.iter().map(Tensor::as_slice).collect::<Vec<_>>(), &mut outputs)?;

@@ -28,7 +28,8 @@ fn nodes_may_come_in_any_order() {
 fn a_spatial_correlations_five_axes_go_into_any_node() {
     let x = Random::new(3).tensor([2, 4, 5, 8], 1.0);
     let volume = Device::cpu().unwrap().spatial_correlation(&x, &x, SpatialCorrelation::new([3, 3])).unwrap();
-    let rows: [(&str, fn(f32) -> f32); 6] = [
+    type Row = (&'static str, fn(f32) -> f32);
+    let rows: [Row; 6] = [
         ("LeakyRelu v alpha=0.5", |v| v.max(0.5 * v)),
         ("Div v four", |v| v / 4.0),
         ("Mul v v", |v| v * v),
