@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 
 use crate::error::Result;
+use crate::memory;
 use crate::tensor::{Tensor, TensorView, check_length};
 
 /// A row-major array of floats, integers or booleans, owned or borrowed: an input or an output of a
@@ -95,7 +96,26 @@ impl Values<'_> {
         }
     }
 
+    /// [`Self::floats`] for values of any number.
+    pub fn try_floats(&self) -> Result<Cow<'_, [f32]>> {
+        Ok(match self {
+            Self::Real(values) => Cow::Borrowed(values),
+            Self::Integer(values) => memory::collect(values.iter().map(|&value| value as f32))?.into(),
+            Self::Bool(values) => memory::collect(values.iter().map(|&value| f32::from(value)))?.into(),
+        })
+    }
+
+    /// [`Self::doubles`] for values of any number.
+    pub fn try_doubles(&self) -> Result<Vec<f64>> {
+        match self {
+            Self::Real(values) => memory::collect(values.iter().map(|&value| value.into())),
+            Self::Integer(values) => memory::collect(values.iter().map(|&value| value as f64)),
+            Self::Bool(values) => memory::collect(values.iter().map(|&value| value.into())),
+        }
+    }
+
     /// Exact for integers up to 2^53.
+    #[allow(dead_code)]
     pub fn doubles(&self) -> Vec<f64> {
         match self {
             Self::Integer(values) => values.iter().map(|&value| value as f64).collect(),

@@ -21,6 +21,7 @@ pub use crate::doctor::{
 };
 pub use crate::emit::{Shader, shaders};
 pub use crate::flow::{profile, verify};
+pub use crate::interrupt::interruptible;
 pub use crate::io::Checkpoint;
 pub use crate::io::folder::is_frame_name;
 pub use crate::io::temporary::abandon_files;
@@ -49,6 +50,11 @@ pub use crate::{
     model::inspect::{Inspection, inspect, is_onnx},
     onnx::{Port, Side, operator_table},
 };
+
+/// Allocations that fail with an error, and the command's allocator.
+pub mod memory {
+    pub use crate::memory::{Allocator, collect, copy, probe, reserve, with_capacity, zeroed};
+}
 
 /// What `auto` would be if `subject` were the best GPU, and a function that loses that GPU as a driver
 /// reset would. `None` for the CPU.

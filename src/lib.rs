@@ -46,8 +46,10 @@ mod flow;
 mod graph;
 #[doc(hidden)]
 pub mod internals;
+mod interrupt;
 mod io;
 mod kernels;
+mod memory;
 #[cfg(feature = "onnx")]
 mod model;
 mod models;

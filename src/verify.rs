@@ -3,7 +3,7 @@
 //! Each layer gets the CPU's inputs on both, so rounding does not add up and a difference is that layer's own.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 
 use serde::Serialize;
 
@@ -13,6 +13,7 @@ use crate::device::Limits;
 use crate::error::{Error, Result};
 use crate::graph::choice::{Choice, pick};
 use crate::graph::{Graph, Node, Value};
+use crate::memory;
 use crate::op::Op;
 use crate::op::stage::Stage;
 
@@ -69,6 +70,28 @@ pub struct Difference {
     pub detail: String,
 }
 
+/// The bytes that [`verify`] holds beyond those of a plain run of `plan`.
+pub(crate) fn extra_memory(graph: &Graph, engine: &dyn Engine, plan: &dyn Plan) -> u64 {
+    let graph = graph.optimised();
+    let bytes = |values: &[Value]| values.iter().map(|&value| 4 * graph.words(value) as u64).sum::<u64>();
+    let (weights, last_use, is_cpu) =
+        (bytes(&graph.constants()), last_uses(&graph), engine.threads().is_some());
+    let (mut held, mut most) = (Vec::new(), 0);
+    for node in &graph.nodes {
+        let (inputs, outputs) = (bytes(&node.inputs), bytes(&node.outputs));
+        // Both results, a repacked input, and on a GPU the operands' buffers and their staging.
+        let layer = 2 * outputs + if is_cpu { inputs } else { 2 * (inputs + outputs) };
+        let roots = node.outputs.iter().map(|&value| graph.root(value).0);
+        let fresh: Vec<Value> = roots.filter(|root| !held.contains(root)).collect();
+        most = most.max(bytes(&held) + layer.max(outputs + bytes(&fresh)));
+        held.extend(fresh);
+        held.retain(|root| last_use[root] > node.layer);
+    }
+    // A plan on the CPU takes its working memory only for the whole run, which comes last.
+    let unused = bytes(&graph.outputs) + if is_cpu { plan.memory().saturating_sub(weights) } else { 0 };
+    weights + most.saturating_sub(unused).max(bytes(&graph.outputs))
+}
+
 /// `plan` is `graph` as `engine` compiled it with `choice`.
 pub(crate) fn verify(
     graph: &Graph,
@@ -107,7 +130,7 @@ pub(crate) fn verify(
                     detail,
                 });
         }
-        values.write(node, expected);
+        values.write(node, expected)?;
     }
 
     let mut outputs = vec![Vec::new(); graph.outputs.len()];
@@ -180,6 +203,14 @@ fn compare(node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f32]) -> Option<
         .then(|| format!("{count} of {all} values are wrong; value {index} is {value:e}, not {expected:e}"))
 }
 
+/// The last layer that needs each value that owns memory.
+fn last_uses(graph: &Graph) -> HashMap<Value, usize> {
+    let uses = (graph.nodes.iter())
+        .flat_map(|node| node.inputs.iter().chain(&node.outputs).map(|value| (value, node.layer)));
+    let uses = uses.chain(graph.outputs.iter().map(|value| (value, usize::MAX)));
+    uses.map(|(&value, layer)| (graph.root(value).0, layer)).collect()
+}
+
 /// The CPU's results, each kept until its last reader has run.
 struct Values<'a> {
     graph: &'a Graph,
@@ -190,15 +221,10 @@ struct Values<'a> {
 
 impl<'a> Values<'a> {
     fn new(graph: &'a Graph, inputs: &[&'a [f32]]) -> Self {
-        let uses = graph
-            .nodes
-            .iter()
-            .flat_map(|node| node.inputs.iter().chain(&node.outputs).map(|value| (value, node.layer)));
-        let uses = uses.chain(graph.outputs.iter().map(|value| (value, usize::MAX)));
         Self {
             graph,
             held: graph.inputs.iter().zip(inputs).map(|(&value, &input)| (value, input.into())).collect(),
-            last_use: uses.map(|(&value, layer)| (graph.root(value).0, layer)).collect(),
+            last_use: last_uses(graph),
         }
     }
 
@@ -207,16 +233,24 @@ impl<'a> Values<'a> {
         let words = start..start + self.graph.words(value);
         Ok(match self.held.get(&root) {
             Some(whole) => whole[words].into(),
-            None => self.graph.values[root.0].recipe().load()?[words].to_vec().into(),
+            None => memory::copy(&self.graph.values[root.0].recipe().load()?[words])?.into(),
         })
     }
 
-    fn write(&mut self, node: &Node, outputs: Vec<Vec<f32>>) {
+    fn write(&mut self, node: &Node, outputs: Vec<Vec<f32>>) -> Result<()> {
         for (&value, output) in node.outputs.iter().zip(outputs) {
             let (root, start) = self.graph.root(value);
-            let whole = self.held.entry(root).or_insert_with(|| vec![0.0; self.graph.words(root)].into());
+            let whole = match self.held.entry(root) {
+                Entry::Occupied(whole) => whole.into_mut(),
+                Entry::Vacant(place) if output.len() == self.graph.words(root) => {
+                    place.insert(output.into());
+                    continue;
+                }
+                Entry::Vacant(place) => place.insert(memory::zeroed(self.graph.words(root))?.into()),
+            };
             whole.to_mut()[start..][..output.len()].copy_from_slice(&output);
         }
         self.held.retain(|root, _| self.last_use.get(root).is_some_and(|&last| last > node.layer));
+        Ok(())
     }
 }

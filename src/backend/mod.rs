@@ -10,9 +10,10 @@ pub(crate) mod wgpu;
 use std::any::Any;
 use std::time::Duration;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::graph::choice::Choice;
 use crate::graph::{Graph, Node, ValueInfo};
+use crate::memory;
 use info::DeviceInfo;
 
 /// An opened device.
@@ -106,28 +107,22 @@ impl<'a> Compile<'a> {
         if needed <= self.budget {
             return Ok(());
         }
-        let budget = match self.budget {
-            bytes @ ..0x10_0000 => format!("{bytes} bytes"),
-            bytes => format!("{} MiB", bytes >> 20),
-        };
         let share = if weights >> 18 > 0 {
             format!(" ({} MiB of it for the weights)", weights >> 18)
         } else {
             String::new()
         };
-        let cause = format!("this needs {} MiB{share}, but the budget is {budget}", needed.div_ceil(1 << 20));
-        Err(Error::new(ErrorKind::OutOfMemory, cause)
-            .with_help("use smaller inputs, or raise the budget (--max-memory)"))
+        Err(memory::over_budget(format_args!("{} MiB{share}", needed.div_ceil(1 << 20)), self.budget))
     }
 }
 
+#[allow(dead_code)]
 fn out_of_memory(words: usize) -> Error {
-    Error::new(ErrorKind::OutOfMemory, format!("cannot allocate {} MiB", words.div_ceil(1 << 18)))
-        .with_help("use smaller inputs, or close other programs")
+    memory::exhausted(words.saturating_mul(4))
 }
 
 /// Empties `output` and makes room for `words`.
 fn make_room(output: &mut Vec<f32>, words: usize) -> Result<()> {
     output.clear();
-    output.try_reserve_exact(words).map_err(|_| out_of_memory(words))
+    memory::reserve(output, words)
 }

@@ -9,6 +9,7 @@ mod files;
 mod flow;
 mod interrupt;
 mod layers;
+mod memory;
 mod model;
 mod onnx;
 mod parity;
@@ -21,15 +22,19 @@ use crate::internals::is_frame_name;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
-use args::{BenchCommand, Cli, Command};
+use args::{BenchCommand, Cli, Command, Compute};
 
 /// Why a command failed, as the user should read it.
 type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 /// Runs the command, and gives its exit status. It takes the process over: it logs, handles signals, and may exit.
 pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
+    crate::memory::on_exhaustion(memory::exhausted);
     let cli = Cli::parse_from(arguments);
     terminal::show_warnings();
+    if let Some(compute) = whole_job(&cli.command) {
+        crate::memory::limit_process(compute.options().limits().budget);
+    }
     let outcome = match &cli.command {
         Command::Flow(flow) => match &flow.second {
             Some(second) => flow::pair(flow, second, cli.json),
@@ -70,6 +75,17 @@ pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             terminal::note(format_args!("error: {error}"));
             1
         }
+    }
+}
+
+/// The flags of a command that is one job. The others give each of their cases the budget, and skip those beyond it.
+fn whole_job(command: &Command) -> Option<&Compute> {
+    match command {
+        Command::Flow(flow) => Some(&flow.compute),
+        Command::Run(run) => Some(&run.compute),
+        Command::Warp(warp) => Some(&warp.compute),
+        Command::Eval(eval) => Some(&eval.compute),
+        _ => None,
     }
 }
 

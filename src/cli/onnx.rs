@@ -72,8 +72,11 @@ pub fn run(args: &Run, json: bool) -> Outcome {
         findings.verified(session.verify()?, &device, json)?;
     }
     let (outputs, run_ms) = timed(|| model.run(&arrays))?;
-    findings.profile = args.profile.then(|| session.profile()).transpose()?;
-    let (written, device, setup_ms) = (destination.write(outputs)?, session.device()?, open_ms + plan_ms);
+    let (device, setup_ms) = (session.device()?, open_ms + plan_ms);
+    // The budget has room for one run's outputs, and encoding them needs memory too.
+    let kept = args.profile.then_some((model, arrays));
+    let written = destination.write(outputs)?;
+    findings.profile = kept.map(|(model, arrays)| Session(&model, &arrays).profile()).transpose()?;
 
     let outputs: Vec<_> =
         written.iter().map(|(name, ty, shape)| json!({ "name": name, "type": ty, "shape": shape })).collect();

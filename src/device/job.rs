@@ -4,23 +4,35 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Limits;
 use super::ladder::{Ladder, Placed};
+use super::recent::{Recent, Room};
 use crate::backend::info::DeviceInfo;
 use crate::backend::{Engine, Plan};
 use crate::error::Result;
 use crate::graph::Graph;
 use crate::graph::choice::Choice;
+use crate::interrupt;
+use crate::memory;
 use crate::op::Op;
 use crate::profile::Profile;
-use crate::verify::{Measure, Verification, verify};
+use crate::verify::{Measure, Verification, extra_memory, verify};
 
 pub(crate) struct Job {
     pub graph: Graph,
     placed: Mutex<Arc<Placed>>,
+    /// The bytes that its caller holds besides the graph's inputs and outputs.
+    beside: u64,
+    budget: u64,
 }
 
 impl Job {
-    pub(super) fn new(ladder: &Ladder, graph: Graph, first_choice: Arc<dyn Engine>) -> Result<Self> {
-        Ok(Self { placed: Mutex::new(Arc::new(ladder.place(&graph, first_choice)?)), graph })
+    pub(super) fn new(
+        ladder: &Ladder,
+        graph: Graph,
+        first_choice: Arc<dyn Engine>,
+        beside: u64,
+    ) -> Result<Self> {
+        let placed = Mutex::new(Arc::new(ladder.place(&graph, first_choice, beside)?));
+        Ok(Self { graph, placed, beside, budget: ladder.limits().budget })
     }
 
     fn placed(&self) -> Arc<Placed> {
@@ -41,14 +53,30 @@ impl Job {
         self.placed().plan.memory()
     }
 
+    /// The bytes of the budget that a run leaves.
+    pub fn spare(&self) -> u64 {
+        self.budget.saturating_sub(self.placed().needs)
+    }
+
+    /// Refuses work that holds `more` bytes during a run, if the budget does not allow that.
+    pub fn afford(&self, more: u64) -> Result<()> {
+        if more <= self.spare() {
+            return Ok(());
+        }
+        let needed = self.placed().needs.saturating_add(more).div_ceil(1 << 20);
+        Err(memory::over_budget(format_args!("{needed} MiB"), self.budget))
+    }
+
     pub fn profile(&self, inputs: &[&[f32]]) -> Result<Profile> {
-        let Placed { engine, plan, variants } = &*self.placed();
+        let Placed { engine, plan, variants, .. } = &*self.placed();
         let timing = plan.measure(inputs, &mut vec![Vec::new(); self.graph.outputs.len()], true)?;
         Ok(Profile::new(&self.graph, engine.as_ref(), Choice::Tuned(variants), &timing))
     }
 
     pub(super) fn verify(&self, inputs: &[&[f32]], measure: Measure, limits: Limits) -> Result<Verification> {
-        let Placed { engine, plan, variants } = &*self.placed();
+        let Placed { engine, plan, variants, .. } = &*self.placed();
+        let more = extra_memory(&self.graph, engine.as_ref(), plan.as_ref());
+        self.afford(more).map_err(|error| error.within("verifying"))?;
         let verified = verify(
             &self.graph,
             inputs,
@@ -67,21 +95,22 @@ impl Job {
         inputs: &[&[f32]],
         accept: impl Fn(&[Vec<f32>]) -> Result<()>,
     ) -> Result<Vec<Vec<f32>>> {
+        interrupt::check()?;
         let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
         let (mut placed, mut passed_over) = (self.placed(), Vec::new());
         while let Err(error) = placed.plan.run(inputs, &mut outputs).and_then(|()| accept(&outputs)) {
             ladder.step_down(&placed.engine, error)?;
             passed_over.push(placed.engine.clone());
-            placed = Arc::new(ladder.place(&self.graph, ladder.best(&passed_over))?);
+            placed = Arc::new(ladder.place(&self.graph, ladder.best(&passed_over), self.beside)?);
             *self.placed.lock().unwrap_or_else(PoisonError::into_inner) = placed.clone();
         }
         Ok(outputs)
     }
 }
 
-/// The jobs of single operators, most recently used last.
+/// The jobs of single operators.
 #[derive(Default)]
-pub(super) struct Cache(Mutex<Vec<Entry>>);
+pub(super) struct Cache(Mutex<Recent<Entry>>);
 
 struct Entry {
     op: Op,
@@ -92,30 +121,21 @@ struct Entry {
 
 impl Cache {
     /// More than the distinct operator calls in one pass of a network.
-    const JOBS: usize = 64;
-    /// The latest job is kept even if it alone holds more.
-    const BYTES: u64 = 1 << 29;
+    const ROOM: Room = Room { items: 64, bytes: 1 << 29 };
 
     pub fn find(&self, op: Op, wanted: &[usize], shapes: &[&[usize]]) -> Option<Arc<Job>> {
-        let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let same = |entry: &Entry| {
             let graph = &entry.job.graph;
             (entry.op, &entry.wanted[..]) == (op, wanted)
                 && graph.inputs.iter().map(|&input| graph.shape(input)).eq(shapes.iter().copied())
         };
-        let position = jobs.iter().rposition(same)?;
-        jobs[position..].rotate_left(1);
-        jobs.last().map(|entry| entry.job.clone())
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).find(same).map(|entry| entry.job.clone())
     }
 
     pub fn insert(&self, op: Op, wanted: &[usize], job: Job) -> Arc<Job> {
         let job = Arc::new(job);
-        let mut jobs = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        jobs.push(Entry { op, wanted: wanted.into(), job: job.clone() });
-        let bytes = |jobs: &[Entry]| jobs.iter().map(|entry| entry.job.memory()).sum::<u64>();
-        while jobs.len() > Self::JOBS || (jobs.len() > 1 && bytes(&jobs) > Self::BYTES) {
-            jobs.remove(0);
-        }
+        let entry = Entry { op, wanted: wanted.into(), job: job.clone() };
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(entry, Some(&job), Self::ROOM);
         job
     }
 }

@@ -8,8 +8,9 @@ use crate::backend::cpu::Cpu;
 use crate::backend::info::{DeviceInfo, DeviceKind};
 use crate::backend::{Compile, Engine, Plan};
 use crate::error::{Error, ErrorKind, Result};
-use crate::graph::Graph;
 use crate::graph::choice::{Choice, Tuned};
+use crate::graph::{Graph, Value};
+use crate::interrupt::{self, interruptible};
 use crate::op::Cost;
 use crate::parity::self_check;
 use crate::tuning::cache::{Cache, Entry};
@@ -38,6 +39,8 @@ pub(super) struct Placed {
     pub engine: Arc<dyn Engine>,
     pub plan: Box<dyn Plan>,
     pub variants: Tuned,
+    /// The bytes of the plan, its inputs and outputs, and what the caller holds beside them.
+    pub needs: u64,
 }
 
 impl Ladder {
@@ -154,15 +157,18 @@ impl Ladder {
             .unwrap_or_else(|| self.floor.clone())
     }
 
-    /// Compiles for `engine` or, if that declines, for the next that accepts.
-    pub(super) fn place(&self, graph: &Graph, mut engine: Arc<dyn Engine>) -> Result<Placed> {
-        let mut passed_over = Vec::new();
+    /// Compiles for `engine` or, if that declines, for the next that accepts. The caller will hold `beside` bytes
+    /// besides the graph's inputs and outputs.
+    pub(super) fn place(&self, graph: &Graph, mut engine: Arc<dyn Engine>, beside: u64) -> Result<Placed> {
+        let (beside, mut passed_over) = (beside.saturating_add(bytes(graph, &graph.inputs)), Vec::new());
         loop {
+            interrupt::check()?;
             let compile =
                 |choice: Choice<'_>| engine.compile(graph, &Compile::new(choice, self.limits.budget));
             match self.tuning.compile(engine.as_ref(), graph, compile) {
                 Ok((plan, variants)) => {
-                    return Ok(Placed { engine, plan, variants: variants.unwrap_or_default() });
+                    let needs = plan.memory() + bytes(graph, &graph.outputs) + beside;
+                    return Ok(Placed { engine, plan, variants: variants.unwrap_or_default(), needs });
                 }
                 Err(error) => self.step_down(&engine, error)?,
             }
@@ -174,8 +180,8 @@ impl Ladder {
     /// Reports that `engine` failed a job, which is an error only at the bottom. A device that misbehaved
     /// is dropped for good; one that was merely too small stays for other jobs.
     pub(super) fn step_down(&self, engine: &Arc<dyn Engine>, error: Error) -> Result<()> {
-        // A damaged file is no device's fault.
-        if matches!(error.kind(), ErrorKind::Io | ErrorKind::Format) {
+        // A damaged file or an interrupt is no device's fault.
+        if matches!(error.kind(), ErrorKind::Io | ErrorKind::Format | ErrorKind::Cancelled) {
             return Err(error);
         }
         if Arc::ptr_eq(engine, &self.floor) {
@@ -198,8 +204,13 @@ impl Ladder {
     }
 }
 
+fn bytes(graph: &Graph, values: &[Value]) -> u64 {
+    values.iter().fold(0, |sum, &value| sum.saturating_add((graph.words(value) as u64).saturating_mul(4)))
+}
+
 pub(crate) fn checked(engine: Arc<dyn Engine>) -> Result<Arc<dyn Engine>> {
-    self_check(engine.as_ref())?;
+    // It is brief, and an interrupt must not count against the device.
+    interruptible(|| false, || self_check(engine.as_ref()))?;
     Ok(engine)
 }
 

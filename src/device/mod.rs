@@ -5,6 +5,7 @@ pub(crate) mod ladder;
 pub(crate) mod named;
 mod operators;
 mod options;
+pub(crate) mod recent;
 pub(crate) mod survey;
 
 use std::fmt;
@@ -91,8 +92,13 @@ impl Device {
 
     /// Compiles a whole network for the best device.
     pub(crate) fn prepare(&self, graph: Graph) -> Result<Job> {
+        self.prepare_beside(graph, 0)
+    }
+
+    /// The same for a caller that holds `bytes` besides the graph's inputs and outputs, which count against the budget.
+    pub(crate) fn prepare_beside(&self, graph: Graph, bytes: u64) -> Result<Job> {
         let engine = self.0.ladder.for_network(&graph);
-        Job::new(&self.0.ladder, graph, engine)
+        Job::new(&self.0.ladder, graph, engine, bytes)
     }
 
     pub(crate) fn tune(&self, graph: &Graph, workload: impl Fn() -> Result<Workload>) -> Result<()> {
@@ -128,7 +134,7 @@ impl Device {
                 cache.insert(
                     op,
                     &[],
-                    Job::new(ladder, graph, engine).map_err(|error| error.within(op.name()))?,
+                    Job::new(ladder, graph, engine, 0).map_err(|error| error.within(op.name()))?,
                 )
             }
         };
@@ -146,7 +152,7 @@ impl Device {
             None => cache.insert(
                 op,
                 wanted,
-                Job::new(ladder, Graph::backward(op, &shapes, wanted)?, ladder.best(&[]))?,
+                Job::new(ladder, Graph::backward(op, &shapes, wanted)?, ladder.best(&[]), 0)?,
             ),
         };
         self.run(&job, &inputs.iter().map(TensorView::as_slice).collect::<Vec<_>>(), |_| Ok(()))

@@ -54,7 +54,7 @@ fn parse_npy(bytes: &[u8]) -> Result<Array<'static>> {
     }
     let is_bool = name.ends_with("b1");
     if !by_column && !name.starts_with('>') {
-        return Array::new(shape, dtype.decode(data, is_bool));
+        return Array::new(shape, dtype.values(data, is_bool)?);
     }
     let steps = shape
         .iter()

@@ -2,6 +2,9 @@
 
 use half::{bf16, f16};
 
+#[cfg(feature = "onnx")]
+use crate::{array::Values, error::Result, memory};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dtype {
     F16,
@@ -42,14 +45,35 @@ impl Dtype {
 
     /// All the little-endian elements of `bytes`.
     #[cfg(feature = "onnx")]
-    pub fn decode(self, bytes: &[u8], is_bool: bool) -> crate::array::Values<'static> {
-        use crate::array::Values;
+    #[allow(dead_code)]
+    pub fn decode(self, bytes: &[u8], is_bool: bool) -> Values<'static> {
+        self.values(bytes, is_bool).expect("there is memory for them")
+    }
+
+    /// All the little-endian elements of `bytes`.
+    #[cfg(feature = "onnx")]
+    pub fn values(self, bytes: &[u8], is_bool: bool) -> Result<Values<'static>> {
+        let count = bytes.len() / self.bytes() as usize;
+        let mut values = self.zeros(count, is_bool)?;
+        self.scatter(bytes, 0.., &mut values);
+        Ok(values)
+    }
+
+    /// Room for `count` elements of this type.
+    #[cfg(feature = "onnx")]
+    pub fn zeros(self, count: usize, is_bool: bool) -> Result<Values<'static>> {
+        Ok(match self {
+            Self::F16 | Self::Bf16 | Self::F32 | Self::F64 => Values::Real(memory::zeroed(count)?.into()),
+            _ if is_bool => Values::Bool(memory::zeroed(count)?.into()),
+            _ => Values::Integer(memory::zeroed(count)?.into()),
+        })
+    }
+
+    /// Converts all the little-endian elements of `bytes` into `places` of what [`Self::zeros`] gave.
+    #[cfg(feature = "onnx")]
+    pub fn scatter(self, bytes: &[u8], mut places: impl Iterator<Item = usize>, out: &mut Values<'_>) {
+        const BLOCK: usize = 1024;
         let size = self.bytes() as usize;
-        if matches!(self, Self::F16 | Self::Bf16 | Self::F32 | Self::F64) {
-            let mut values = vec![0.0; bytes.len() / size];
-            self.gather(bytes, 0.., &mut values);
-            return Values::Real(values.into());
-        }
         let (is_signed, spare) =
             (matches!(self, Self::I8 | Self::I16 | Self::I32 | Self::I64), 64 - 8 * size);
         let integers = bytes.chunks_exact(size).map(|element| {
@@ -60,10 +84,23 @@ impl Dtype {
                 i64::try_from(bits).unwrap_or(i64::MAX)
             }
         });
-        if is_bool {
-            Values::Bool(integers.map(|value| value != 0).collect())
-        } else {
-            Values::Integer(integers.collect())
+        match out {
+            Values::Real(out) => {
+                let (out, mut floats) = (out.to_mut(), [0.0; BLOCK]);
+                for block in bytes.chunks(BLOCK * size) {
+                    let floats = &mut floats[..block.len() / size];
+                    self.gather(block, 0.., floats);
+                    floats.iter().zip(&mut places).for_each(|(&value, place)| out[place] = value);
+                }
+            }
+            Values::Integer(out) => {
+                let out = out.to_mut();
+                integers.zip(places).for_each(|(value, place)| out[place] = value);
+            }
+            Values::Bool(out) => {
+                let out = out.to_mut();
+                integers.zip(places).for_each(|(value, place)| out[place] = value != 0);
+            }
         }
     }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::size::Size;
 use super::{Outputs, flow, source};
 use crate::error::{Error, Result};
+use crate::memory;
 
 /// What the Middlebury tools store in both components of an unknown pixel.
 pub(crate) const UNKNOWN: [f32; 2] = [1e10; 2];
@@ -70,19 +71,23 @@ impl FlowField {
         Ok(Self { size, values: interleaved_xy })
     }
 
-    /// From `[2][height][width]`: all x, then all y.
+    #[allow(dead_code)]
     pub(crate) fn from_planes(width: usize, height: usize, planes: &[f32]) -> Self {
-        let size = Size { width, height };
+        Self::interleave(Size { width, height }, planes).expect("there is memory for it")
+    }
+
+    /// From `[2][height][width]`: all x, then all y.
+    pub(crate) fn interleave(size: Size, planes: &[f32]) -> Result<Self> {
         assert_eq!(planes.len(), 2 * size.pixels(), "a {size} flow field has two planes");
         let (xs, ys) = planes.split_at(size.pixels());
         Self::from_motions(size, xs.iter().zip(ys).map(|(&x, &y)| [x, y]))
     }
 
-    pub(super) fn from_motions(size: Size, motions: impl Iterator<Item = [f32; 2]>) -> Self {
-        let mut pairs = Vec::with_capacity(size.pixels());
+    pub(super) fn from_motions(size: Size, motions: impl Iterator<Item = [f32; 2]>) -> Result<Self> {
+        let mut pairs = memory::with_capacity(size.pixels())?;
         pairs.extend(motions);
         assert_eq!(pairs.len(), size.pixels());
-        Self { size, values: pairs.into_flattened() }
+        Ok(Self { size, values: pairs.into_flattened() })
     }
 
     /// Reads a Middlebury `.flo`, KITTI PNG, PFM or NumPy `.npy` file.
@@ -217,10 +222,11 @@ pub(crate) fn is_known(motion: [f32; 2]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::FlowField;
+    use super::{FlowField, Size};
 
     #[test]
     fn planes_are_interleaved() {
-        assert_eq!(FlowField::from_planes(2, 1, &[1.0, 2.0, 3.0, 4.0]).as_slice(), [1.0, 3.0, 2.0, 4.0]);
+        let flow = FlowField::interleave(Size { width: 2, height: 1 }, &[1.0, 2.0, 3.0, 4.0]).unwrap();
+        assert_eq!(flow.as_slice(), [1.0, 3.0, 2.0, 4.0]);
     }
 }

@@ -43,6 +43,8 @@ impl Mask {
     ///
     /// Those of [`Frame::save`](crate::Frame::save).
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        // The samples, and the encoder's growing vector.
+        crate::memory::probe(3 * self.values.len())?;
         PictureOutput::check(path.as_ref(), &[])?.write_samples(
             self.size,
             &self.to_grey8(),

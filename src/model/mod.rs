@@ -11,9 +11,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::array::Array;
 use crate::backend::info::DeviceInfo;
+use crate::device::recent::{Recent, Room};
 use crate::device::{Device, Job};
 use crate::error::{Error, Result};
-use crate::onnx::{Lowered, Network};
+use crate::onnx::{Lowered, Network, Port};
 use crate::profile::Profile;
 use crate::verify::{Measure, Verification};
 
@@ -34,8 +35,9 @@ use crate::verify::{Measure, Verification};
 pub struct Model {
     device: Device,
     pub(crate) network: Network,
-    /// The most recently used is last.
-    plans: Mutex<Vec<Arc<Plan>>>,
+    /// The size of its file, which stays in memory for the weights that later plans need.
+    file_bytes: u64,
+    plans: Mutex<Recent<Arc<Plan>>>,
 }
 
 /// Each input's shape, and its values if those decide a shape.
@@ -49,9 +51,7 @@ struct Plan {
 }
 
 impl Model {
-    const PLANS: usize = 8;
-    /// The latest plan is kept even if it alone holds more.
-    const BYTES: u64 = 1 << 30;
+    const PLANS: Room = Room { items: 8, bytes: 1 << 30 };
 
     /// Reads a model, and checks all that can be told without its inputs.
     ///
@@ -61,7 +61,8 @@ impl Model {
     /// is damaged. [`Unsupported`](crate::ErrorKind::Unsupported), with a list of all the nodes that cannot be run.
     pub fn open(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
         let network = Network::open(path.as_ref())?.runnable()?;
-        Ok(Self { device: device.clone(), network, plans: Mutex::default() })
+        let file_bytes = path.as_ref().metadata().map_or(0, |file| file.len());
+        Ok(Self { device: device.clone(), network, file_bytes, plans: Mutex::default() })
     }
 
     /// The inputs' names, in the model's order.
@@ -96,33 +97,45 @@ impl Model {
     ) -> Result<T> {
         let arrays = self.network.arrange(inputs)?;
         let plan = self.plan(&arrays)?;
-        let floats: Vec<_> = plan.lowered.inputs.iter().map(|&index| arrays[index].values.floats()).collect();
+        let floats = plan.lowered.inputs.iter().map(|&index| arrays[index].values.try_floats());
+        let floats = floats.collect::<Result<Vec<_>>>()?;
         work(&plan, &floats.iter().map(AsRef::as_ref).collect::<Vec<_>>())
     }
 
     fn plan(&self, arrays: &[&Array<'_>]) -> Result<Arc<Plan>> {
         let ports = self.network.inputs.iter().zip(arrays);
-        let key: Key = ports
-            .map(|(port, array)| (array.shape.clone(), port.is_key(array).then(|| array.values.doubles())))
-            .collect();
+        let key = |(port, array): (&Port, &&Array<'_>)| {
+            Ok((array.shape.clone(), port.is_key(array).then(|| array.values.try_doubles()).transpose()?))
+        };
+        let key = ports.map(key).collect::<Result<Key>>()?;
         let plans = || self.plans.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut known = plans();
-        if let Some(position) = known.iter().position(|plan| plan.key == key) {
-            known[position..].rotate_left(1);
-            return Ok(known[known.len() - 1].clone());
+        if let Some(plan) = plans().find(|plan| plan.key == key) {
+            return Ok(plan.clone());
         }
-        drop(known);
 
         let (graph, lowered) = self.network.lower(arrays)?;
-        let job = (!graph.outputs.is_empty()).then(|| self.device.prepare(graph)).transpose()?;
-        let (plan, mut known) = (Arc::new(Plan { key, lowered, job }), plans());
-        known.push(plan.clone());
-        let bytes =
-            |plans: &[Arc<Plan>]| plans.iter().flat_map(|plan| &plan.job).map(Job::memory).sum::<u64>();
-        while known.len() > Self::PLANS || (known.len() > 1 && bytes(&known) > Self::BYTES) {
-            known.remove(0);
-        }
+        let beside = self.file_bytes + self.host_bytes(arrays, &lowered);
+        let job =
+            (!graph.outputs.is_empty()).then(|| self.device.prepare_beside(graph, beside)).transpose()?;
+        let plan = Arc::new(Plan { key, lowered, job });
+        plans().insert(plan.clone(), plan.job.as_ref(), Self::PLANS);
         Ok(plan)
+    }
+
+    /// The bytes of the inputs and outputs that are not floats on the device, and so are held twice.
+    fn host_bytes(&self, arrays: &[&Array<'_>], lowered: &Lowered) -> u64 {
+        let bytes = |port: &Port, shape: &[usize], float: u64| {
+            let each = match port.type_name {
+                "bool" => 1,
+                name if name.contains("int") => 8,
+                _ => float,
+            };
+            each * shape.iter().product::<usize>() as u64
+        };
+        let inputs = self.network.inputs.iter().zip(arrays).map(|(port, array)| bytes(port, &array.shape, 0));
+        let outputs = (self.network.outputs.iter().zip(lowered.places()))
+            .map(|(port, (shape, place))| bytes(port, shape, if place.is_some() { 0 } else { 4 }));
+        inputs.chain(outputs).sum()
     }
 }
 

@@ -9,6 +9,10 @@ use pyo3::prelude::*;
 
 use convert::detached;
 
+/// For the command. It changes nothing until that runs.
+#[global_allocator]
+static ALLOCATOR: anywarp::internals::memory::Allocator = anywarp::internals::memory::Allocator;
+
 /// Where work runs.
 #[pyclass(frozen, module = "anywarp._native")]
 struct Device(anywarp::Device);
@@ -43,8 +47,11 @@ impl log::Log for Logging {
     fn log(&self, record: &log::Record<'_>) {
         if self.enabled(record.metadata()) {
             Python::try_attach(|py| {
-                let logger = py.import("logging")?.call_method1("getLogger", ("anywarp",))?;
-                logger.call_method1("warning", ("anywarp: %s", record.args().to_string())).map(drop)
+                let logged = py.import("logging").and_then(|logging| {
+                    let logger = logging.call_method1("getLogger", ("anywarp",))?;
+                    logger.call_method1("warning", ("anywarp: %s", record.args().to_string()))
+                });
+                logged.map_err(|error| convert::keep_interrupt(py, error)).ok();
             });
         }
     }
@@ -58,6 +65,8 @@ mod native {
 
     use pyo3::prelude::*;
 
+    use super::convert::{detached, guarded};
+
     #[pymodule_export]
     use super::{
         Device,
@@ -69,19 +78,21 @@ mod native {
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-    /// Each device's name, backends, kind and driver.
+    /// A device's name, backends, kind and driver.
+    type Card = (String, Vec<&'static str>, String, String);
+
     #[pyfunction]
-    fn devices(py: Python<'_>) -> Vec<(String, Vec<&'static str>, String, String)> {
+    fn devices(py: Python<'_>) -> PyResult<Vec<Card>> {
         let describe = |card: Vec<anywarp::DeviceInfo>| {
             let backends = card.iter().map(|info| info.backend.name()).collect();
             (card[0].name.clone(), backends, card[0].kind.to_string(), card[0].driver.clone())
         };
-        py.detach(|| anywarp::internals::cards().into_iter().map(describe).collect())
+        detached(py, || Ok(anywarp::internals::cards().into_iter().map(describe).collect()))
     }
 
     /// The `anywarp` command, which may end the process.
     #[pyfunction]
-    fn command(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
-        py.detach(|| anywarp::internals::command(arguments))
+    fn command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
+        guarded(|| Ok(py.detach(|| anywarp::internals::command(arguments))))
     }
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anywarp::Array;
+use anywarp::internals::memory::copy;
 use numpy::{PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
@@ -58,8 +59,12 @@ impl Model {
         let mut outputs = detached(py, || self.0.run(&inputs))?;
         let convert = |(name, output): (_, Array<'_>)| {
             let made = match (output.as_i64(), output.as_bool()) {
-                (Some(integers), _) => array(py, output.shape(), integers.to_vec())?.into_any(),
-                (_, Some(booleans)) => array(py, output.shape(), booleans.to_vec())?.into_any(),
+                (Some(integers), _) => {
+                    array(py, output.shape(), copy(integers).map_err(exception)?)?.into_any()
+                }
+                (_, Some(booleans)) => {
+                    array(py, output.shape(), copy(booleans).map_err(exception)?)?.into_any()
+                }
                 _ => tensor(py, output.into_tensor())?.into_any(),
             };
             Ok((name, made))

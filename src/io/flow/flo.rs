@@ -19,7 +19,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<FlowField> {
     let data = &bytes[HEADER_BYTES..];
     size.needs_exactly(size.pixels() * 8, data.len())?;
     let pairs = data.as_chunks::<4>().0.as_chunks::<2>().0;
-    Ok(FlowField::from_motions(size, pairs.iter().map(|pair| pair.map(f32::from_le_bytes))))
+    FlowField::from_motions(size, pairs.iter().map(|pair| pair.map(f32::from_le_bytes)))
 }
 
 pub(super) fn write(flow: &FlowField, out: &mut impl Write) -> io::Result<()> {

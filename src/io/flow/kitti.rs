@@ -18,22 +18,23 @@ const STEPS_PER_PIXEL: f64 = 64.0;
 const MAX_FLAG_VALUES: usize = 16;
 
 pub(super) fn read(bytes: &[u8]) -> Result<FlowField> {
-    let picture = match png::decode(bytes)?.0 {
-        picture @ (DynamicImage::ImageRgb16(_) | DynamicImage::ImageRgba16(_)) => picture.into_rgb16(),
+    let ((width, height), channels, samples) = match png::decode(bytes)?.0 {
+        DynamicImage::ImageRgb16(picture) => (picture.dimensions(), 3, picture.into_raw()),
+        DynamicImage::ImageRgba16(picture) => (picture.dimensions(), 4, picture.into_raw()),
         DynamicImage::ImageLuma16(_) | DynamicImage::ImageLumaA16(_) => {
             return Err(not_flow("a grey PNG, perhaps of disparity or depth"));
         }
         _ => return Err(not_flow("an 8-bit PNG picture, and motion cannot be recovered from colours")),
     };
-    let size = Size::claimed(picture.width(), picture.height())?;
-    let pixels = picture.as_chunks::<3>().0;
+    let size = Size::claimed(width, height)?;
+    let pixels = samples.chunks_exact(channels).map(|pixel| [pixel[0], pixel[1], pixel[2]]);
     let mut flags = BTreeSet::new();
-    if pixels.iter().any(|&[_, _, flag]| flags.insert(flag) && flags.len() > MAX_FLAG_VALUES) {
+    if pixels.clone().any(|[_, _, flag]| flags.insert(flag) && flags.len() > MAX_FLAG_VALUES) {
         return Err(not_flow("a 16-bit PNG picture whose blue channel is not KITTI's mask of known pixels"));
     }
     let decode = |code: u16| ((f64::from(code) - ZERO) / STEPS_PER_PIXEL) as f32;
-    let motions = pixels.iter().map(|&[x, y, known]| if known > 0 { [x, y].map(decode) } else { UNKNOWN });
-    Ok(FlowField::from_motions(size, motions))
+    let motions = pixels.map(|[x, y, known]| if known > 0 { [x, y].map(decode) } else { UNKNOWN });
+    FlowField::from_motions(size, motions)
 }
 
 fn not_flow(what: &str) -> Error {

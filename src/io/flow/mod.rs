@@ -15,6 +15,7 @@ use super::FlowField;
 use super::picture::png;
 use super::source::{Content, Parser, malformed};
 use crate::error::{Error, Result};
+use crate::memory;
 
 const READABLE: &str = "flow is read from .flo, KITTI 16-bit PNG, .pfm and .npy files";
 
@@ -80,10 +81,13 @@ impl Format {
         Self::ENDINGS.into_iter().find(|&(_, format)| format == self).map_or("", |(ending, _)| ending)
     }
 
-    /// Fails if this format cannot hold the field. Call it before [`Self::write`].
+    /// Fails if this format cannot hold the field, or there is no memory to encode it. Call it before [`Self::write`].
     pub(super) fn check(self, flow: &FlowField) -> Result<()> {
+        // The PNG encoder holds what it has compressed in a growing vector, and copies 16-bit samples first.
+        let pixels = flow.size().pixels();
         match self {
-            Self::Kitti => kitti::check_range(flow),
+            Self::Kitti => kitti::check_range(flow).and_then(|()| memory::probe(4 * 6 * pixels)),
+            Self::Wheel => memory::probe(3 * 3 * pixels),
             _ => Ok(()),
         }
     }

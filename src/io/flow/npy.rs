@@ -42,7 +42,7 @@ impl Array<'_> {
         let (row, column, axis) =
             if self.by_column { (1, height, width * height) } else { (2 * width, 2, 1) };
         let starts = (0..height).flat_map(|y| (0..width).map(move |x| y * row + x * column));
-        Ok(FlowField::from_motions(self.size, starts.map(|at| [float(values[at]), float(values[at + axis])])))
+        FlowField::from_motions(self.size, starts.map(|at| [float(values[at]), float(values[at + axis])]))
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<FlowField> {
     let data = words.binary(size.pixels() * 12);
     size.needs_exactly(size.pixels() * 12, data.len())?;
     let rows = data.as_chunks::<4>().0.as_chunks::<3>().0.chunks_exact(size.width);
-    Ok(FlowField::from_motions(size, rows.rev().flatten().map(|&[x, y, _]| [float(x), float(y)])))
+    FlowField::from_motions(size, rows.rev().flatten().map(|&[x, y, _]| [float(x), float(y)]))
 }
 
 pub(super) fn write(flow: &FlowField, out: &mut impl Write) -> io::Result<()> {
