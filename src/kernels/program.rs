@@ -11,13 +11,14 @@ pub(crate) struct Source {
     pub parts: &'static [&'static str],
 }
 
-/// `source!("kernel", "shared file", ...)`. Every kernel gets `shared/launch.wgsl`.
+/// `source!("kernel", "shared file", ...)`. Every kernel gets `shared/launch.wgsl` and `shared/numbers.wgsl`.
 macro_rules! source {
     ($name:literal $(, $shared:literal)*) => {
         $crate::kernels::program::Source {
             name: $name,
             parts: &[
                 include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/launch.wgsl")),
+                include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/numbers.wgsl")),
                 $(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/", $shared, ".wgsl")),)*
                 include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name, ".wgsl")),
             ],

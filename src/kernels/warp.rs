@@ -71,7 +71,7 @@ pub(super) fn channel_norm(input: &[usize], target: &Target) -> Box<dyn Kernel> 
 
 impl Kernel for ChannelNorm {
     fn program(&self) -> Program {
-        Program::new(source!("channelnorm"), THREADS).with("PIXELS", self.pixels)
+        Program::new(source!("channelnorm", "exact"), THREADS).with("PIXELS", self.pixels)
     }
 
     fn domain(&self) -> [usize; 4] {
