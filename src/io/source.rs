@@ -73,19 +73,24 @@ pub(crate) type Parser<T> = fn(Vec<u8>) -> Result<T>;
 /// Reads a file with the parser that `choose` picks for its content. Every error names the file.
 pub(crate) fn parse<T>(path: &Path, choose: fn(Content) -> Result<Parser<T>>) -> Result<T> {
     let read = || {
-        if path.is_dir() {
-            let error = Error::new(ErrorKind::Io, "this is a directory, not a file");
-            return Err(error.with_help("name a file inside it"));
-        }
-        let mut file = File::open(path).map_err(unreadable)?;
-        let mut bytes = Vec::new();
-        file.by_ref().take(HEAD_BYTES).read_to_end(&mut bytes).map_err(unreadable)?;
-        refuse_failed_download(&bytes)?;
-        let parser = choose(Content::of(&bytes))?;
+        let (content, mut bytes, file) = open(path)?;
+        let parser = choose(content)?;
         read_rest(file, &mut bytes)?;
         without_panic(move || parser(bytes))
     };
     read().map_err(|error| error.within(path.display()))
+}
+
+/// Opens a file, and reads its first bytes. Errors do not name it.
+pub(super) fn open(path: &Path) -> Result<(Content, Vec<u8>, File)> {
+    if path.is_dir() {
+        let error = Error::new(ErrorKind::Io, "this is a directory, not a file");
+        return Err(error.with_help("name a file inside it"));
+    }
+    let (mut file, mut head) = (File::open(path).map_err(unreadable)?, Vec::new());
+    file.by_ref().take(HEAD_BYTES).read_to_end(&mut head).map_err(unreadable)?;
+    refuse_failed_download(&head)?;
+    Ok((Content::of(&head), head, file))
 }
 
 fn read_rest(file: File, bytes: &mut Vec<u8>) -> Result<()> {
