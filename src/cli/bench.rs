@@ -1,6 +1,6 @@
 //! `anywarp bench`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::internals::{
@@ -17,8 +17,8 @@ const LONGEST: Duration = Duration::from_secs(10);
 const SIZE: [usize; 2] = [1024, 436];
 
 pub fn run(args: &args::Bench, json: bool) -> Outcome {
-    let (options, weights) = (args.compute.options(), args.onnx.as_deref().or(args.model.weights.as_deref()));
-    let page = args.html.as_ref().map(|name| Page::check(name, weights.as_slice())).transpose()?;
+    let options = args.compute.options();
+    let page = args.html.as_ref().map(|name| page(name, args)).transpose()?;
     let subjects = Subject::all(&options)?;
     let workloads = workloads(args)?;
 
@@ -60,6 +60,14 @@ pub fn run(args: &args::Bench, json: bool) -> Outcome {
         }
         _ => Ok(()),
     }
+}
+
+fn page(name: &Path, args: &args::Bench) -> crate::Result<Page> {
+    let read = match args.model.onnx(&args.onnx) {
+        Some(model) => args.inputs.inputs().files_with(model)?,
+        None => args.model.weights.iter().cloned().collect(),
+    };
+    Page::check(name, &read.iter().map(PathBuf::as_path).collect::<Vec<_>>())
 }
 
 /// Each with whether it was asked for by its own name.

@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::io::arrays::{Named, npy_folder, read_npy, read_safetensors, write_npy, write_safetensors};
 use crate::io::target::Target;
 use crate::io::{Frame, PictureOutput, Size, read_labels};
+use crate::memory::collect;
 use crate::onnx::{Network, Port, Side};
 
 /// Between a picture and floats: a value is `(level / 255 * range - mean) / std`.
@@ -50,6 +51,15 @@ impl Inputs {
             let split = known.or(splits().next().filter(|_| !entry.exists()));
             split.map_or((None, entry.as_path()), |(name, file)| (Some(name), Path::new(file)))
         })
+    }
+
+    fn all_files<'a>(&'a self, network: &'a Network) -> Vec<&'a Path> {
+        self.entries(network).map(|(_, path)| path).chain(network.files()).collect()
+    }
+
+    /// All that a run of this model reads: the inputs, the model, and the files that hold its weights.
+    pub fn files_with(&self, model: &Path) -> Result<Vec<PathBuf>> {
+        Ok(self.all_files(&Network::open(model)?).into_iter().map(Path::to_owned).collect())
     }
 
     /// The arrays for a model's inputs. Some may be missing or wrong.
@@ -140,31 +150,31 @@ impl Levels {
             shape.remove(0);
         }
         let pixels = size.pixels();
-        let levels = frames.iter().flat_map(|frame| {
-            (0..channels * pixels).map(move |index| {
-                let (c, pixel) = if interleaved {
-                    (index % channels, index / channels)
+        let levels = (0..frames.len() * channels * pixels).map(|index| {
+            let (frame, index) = (&frames[index / (channels * pixels)], index % (channels * pixels));
+            let (c, pixel) = if interleaved {
+                (index % channels, index / channels)
+            } else {
+                (index / pixels, index % pixels)
+            };
+            let [r, g, b] = [0, 1, 2].map(|plane| frame.planes()[plane * pixels + pixel]);
+            // BT.601's weights, in a form that leaves grey exactly as it is.
+            (
+                c,
+                if channels == 1 {
+                    g + 0.299 * (r - g) + 0.114 * (b - g)
                 } else {
-                    (index / pixels, index % pixels)
-                };
-                let [r, g, b] = [0, 1, 2].map(|plane| frame.planes()[plane * pixels + pixel]);
-                // BT.601's weights, in a form that leaves grey exactly as it is.
-                (
-                    c,
-                    if channels == 1 {
-                        g + 0.299 * (r - g) + 0.114 * (b - g)
-                    } else {
-                        [r, g, b][self.channel(c)]
-                    },
-                )
-            })
+                    [r, g, b][self.channel(c)]
+                },
+            )
         });
         let values = match port.ty.clone()? {
             ty if ty.is_float() => Values::Real(
-                levels.map(|(c, level)| (level / 255.0 * self.range - self.mean[c]) / self.std[c]).collect(),
+                collect(levels.map(|(c, level)| (level / 255.0 * self.range - self.mean[c]) / self.std[c]))?
+                    .into(),
             ),
-            ty if ty.name == "bool" => Values::Bool(levels.map(|(_, level)| level > 127.5).collect()),
-            _ => Values::Integer(levels.map(|(_, level)| level.round() as i64).collect()),
+            ty if ty.name == "bool" => Values::Bool(collect(levels.map(|(_, level)| level > 127.5))?.into()),
+            _ => Values::Integer(collect(levels.map(|(_, level)| level.round() as i64))?.into()),
         };
         Array::new(shape, values)
     }
@@ -195,7 +205,7 @@ impl Levels {
             };
             level.clamp(0.0, 255.0)
         };
-        Ok(Frame::from_planes(size, (0..3 * size.pixels()).map(level).collect()))
+        Ok(Frame::from_planes(size, collect((0..3 * size.pixels()).map(level))?))
     }
 }
 
@@ -223,11 +233,7 @@ impl Destination {
         for name in all.iter().filter(|name| chosen.is_empty() || chosen.iter().any(|one| one == *name)) {
             names.extend((!names.iter().any(|known| known == name)).then(|| name.to_string()));
         }
-        let read: Vec<&Path> = inputs
-            .entries(&model.network)
-            .map(|(_, path)| path)
-            .chain([model.network.path.as_path()])
-            .collect();
+        let read = inputs.all_files(&model.network);
         let is_folder =
             out.is_dir() || out.extension().is_none() || out.to_string_lossy().ends_with(path::is_separator);
         let refusal = |cause: String, help: String| {

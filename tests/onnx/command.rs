@@ -116,6 +116,26 @@ fn mistakes_are_named_and_change_no_file() {
 }
 
 #[test]
+fn no_output_replaces_a_file_that_the_job_reads() {
+    let scratch = folder(FLOAT, "1 3 2 2", "2,3");
+    let stored = ["w.safetensors", "y.npy", "unused.png"];
+    let mut parts =
+        vec![input("x", FLOAT, "1 3 2 2"), node("sum = Add x w0"), node("y = Mul sum w1"), output("y")];
+    for (index, file) in stored.into_iter().enumerate() {
+        scratch.write(&format!("net/{file}"), 2_f32.to_le_bytes());
+        parts.push(tensor(&format!("w{index}"), FLOAT, &[1], external(file, 0)));
+    }
+    scratch.write("net/m.onnx", model(&parts));
+    std::fs::hard_link(scratch.path("net/w.safetensors"), scratch.path("link.safetensors")).unwrap();
+    let run = ["net/w.safetensors", "link.safetensors", "net/../net/y.npy", "net", "net/unused.png"];
+    let bench = ["net/m.onnx", "net/w.safetensors", "orange.png"];
+    let lines = (run.map(|out| format!("run net/m.onnx -i orange.png -o {out}")).into_iter())
+        .chain(bench.map(|out| format!("bench net/m.onnx -i x=orange.png --seconds 0 --html {out}")));
+    lines.for_each(|line| scratch.assert_refused(&[(&line, 1, &["also the input"])]));
+    scratch.json("run net/m.onnx -i orange.png -o net/other.npy");
+}
+
+#[test]
 fn inspect_describes_models_and_checkpoints() {
     let scratch = folder(FLOAT, "1 3 h w", "2,3");
     let found = scratch.json("inspect same.onnx");
