@@ -7,6 +7,7 @@ import argparse
 import itertools
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,34 +20,31 @@ import anywarp
 ENDINGS = {".avi", ".m4v", ".mkv", ".mov", ".mp4", ".webm"}
 
 
+def sync_option() -> str:
+    """ffmpeg 5.1 renamed it, and 9 has dropped the old name."""
+    trial = subprocess.run(["ffmpeg", "-fps_mode", "passthrough", "-version"], capture_output=True, check=False)
+    return "-vsync" if trial.returncode else "-fps_mode"
+
+
 def frames(video: Path) -> Iterator[Any]:
     """As RGB arrays, one at a time."""
-    words = [
-        "ffmpeg",
-        "-nostdin",
-        "-v",
-        "error",
-        "-i",
-        str(video),
-        "-vsync",
-        "passthrough",
-        "-pix_fmt",
-        "rgb24",
-        "-c:v",
-        "ppm",
-        "-f",
-        "image2pipe",
-        "-",
-    ]
-    with subprocess.Popen(words, stdout=subprocess.PIPE) as ffmpeg:
+    words = ["ffmpeg", "-nostdin", "-v", "error", "-i", str(video), "-map", "0:V:0"]
+    # By default ffmpeg repeats and drops frames to keep a constant rate, and paints over damage.
+    words += [sync_option(), "passthrough", "-xerror"]
+    words += ["-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-"]
+    with tempfile.TemporaryFile() as log, subprocess.Popen(words, stdout=subprocess.PIPE, stderr=log) as ffmpeg:
         assert ffmpeg.stdout is not None
         # Each picture starts with three lines: P6, its size, and 255.
         while ffmpeg.stdout.readline():
             width, height = map(int, ffmpeg.stdout.readline().split())
             ffmpeg.stdout.readline()
             yield numpy.frombuffer(ffmpeg.stdout.read(3 * width * height), numpy.uint8).reshape(height, width, 3)
-    if ffmpeg.returncode:
-        raise ValueError("ffmpeg cannot decode it")
+        status = ffmpeg.wait()
+        log.seek(0)
+        said = log.read().decode(errors="replace")
+    # It exits with 0 after some truncated files.
+    if status or "ended prematurely" in said or "partial file" in said:
+        raise ValueError(f"ffmpeg cannot decode it: {said.strip()[:200]}")
 
 
 class Worker:
@@ -58,13 +56,17 @@ class Worker:
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
         video, pairs = Path(row["item"]), 0
         try:
+            # Left over from a longer video of this name, these would pass for its results.
+            older = {path.name for path in (self.out / video.name).glob("*.flo")}
             for first, second in itertools.pairwise(frames(video)):
                 (self.out / video.name).mkdir(parents=True, exist_ok=True)
                 anywarp.write_flow(self.out / video.name / f"{pairs:06}.flo", self.flow(first, second))
+                older.discard(f"{pairs:06}.flo")
                 pairs += 1
         except (ValueError, OSError) as error:
             return {"video": video.name, "pairs": pairs, "error": str(error)}
-        return {"video": video.name, "pairs": pairs, "error": ""}
+        error_text = f"Its folder still holds {len(older)} older results." if older else ""
+        return {"video": video.name, "pairs": pairs, "error": error_text}
 
 
 def main() -> bool:
