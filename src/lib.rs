@@ -63,6 +63,7 @@ mod random;
 mod reference;
 mod sequence;
 mod tensor;
+mod threads;
 mod tuning;
 mod verify;
 mod warping;

@@ -36,7 +36,11 @@ fn ffmpeg(scratch: &Scratch, line: &str) -> String {
 }
 
 fn motions(scratch: &Scratch, folder: &str) -> Vec<[i32; 2]> {
-    scratch.list(folder).iter().map(|name| scratch.motion(&format!("{folder}/{name}"))).collect()
+    results(scratch, folder).iter().map(|name| scratch.motion(&format!("{folder}/{name}"))).collect()
+}
+
+fn results(scratch: &Scratch, folder: &str) -> Vec<String> {
+    scratch.list(folder).into_iter().filter(|name| name != ".anywarp-record").collect()
 }
 
 #[test]
@@ -49,13 +53,62 @@ fn every_frame_is_read_once_whatever_the_timing_and_name() {
     let name = if cfg!(windows) { "-at12%d.mkv" } else { "-at:12%d.mkv" };
     fs::rename(scratch.path("uneven.mkv"), scratch.path(name)).unwrap();
     assert_eq!(scratch.json(&format!("flow -o out -- {name}"))["pairs"], 4);
-    assert_eq!(scratch.list("out"), ["000000.flo", "000001.flo", "000002.flo", "000003.flo"]);
+    assert_eq!(results(&scratch, "out"), ["000000.flo", "000001.flo", "000002.flo", "000003.flo"]);
     assert_eq!(motions(&scratch, "out"), [[1, 0], [2, 0], [3, 0], [4, 0]]);
 
     let whole = scratch.tree("out");
     fs::remove_file(scratch.path("out/000002.flo")).unwrap();
     assert_eq!(scratch.json(&format!("flow -o out --resume -- {name}"))["pairs"], 1);
     assert!(scratch.tree("out") == whole);
+}
+
+#[test]
+fn a_resume_goes_by_each_frame_of_a_video() {
+    let Some(scratch) = with_ffmpeg("resuming video") else { return };
+    ffmpeg(&scratch, "-i in/%d.png -frames:v 4 -c:v png short.mkv");
+    scratch.json("flow short.mkv -o out");
+    // Another container, with another first frame and one more at the end.
+    scratch.frames("in", SIZE, &[-2.0]);
+    ffmpeg(&scratch, "-i in/%d.png -c:v png long.mov");
+    let report = scratch.json("flow long.mov -o out --resume");
+    assert_eq!((&report["pairs"], &report["skipped"]), (&2.into(), &2.into()));
+    assert_eq!(motions(&scratch, "out"), [[3, 0], [2, 0], [3, 0], [4, 0]]);
+}
+
+#[test]
+fn a_truncated_video_is_an_error_in_any_container() {
+    let Some(scratch) = with_ffmpeg("truncated video") else { return };
+    // Only codecs that every build of ffmpeg has.
+    let outputs = [
+        "-pix_fmt yuv420p a.y4m",
+        "a.ts",
+        "a.m2ts",
+        "a.mpg",
+        "a.vob",
+        "a.mxf",
+        "a.flv",
+        "a.wmv",
+        "a.gif",
+        "a.apng",
+        "-c:v mjpeg a.avi",
+        "-c:v ffv1 a.mkv",
+        "-c:v mpeg4 -movflags faststart a.mp4",
+        "-c:v mpeg4 -g 2 -movflags frag_keyframe+empty_moov pieces.mp4",
+    ];
+    ffmpeg(&scratch, &format!("-i in/%d.png {}", outputs.join(" ")));
+    let mut wrong = Vec::new();
+    for name in outputs.map(|output| output.rsplit(' ').next().unwrap()) {
+        assert_eq!(scratch.json(&format!("flow {name} -o {name}.out"))["pairs"], 4, "{name}");
+        let whole = scratch.read(name);
+        for length in [whole.len() / 3, whole.len() * 3 / 5, whole.len() * 9 / 10, whole.len() - 9] {
+            scratch.write(&format!("cut-{name}"), &whole[..length]);
+            let ran = scratch.run(&format!("flow cut-{name} -o out"));
+            if ran.status.code() != Some(1) || !String::from_utf8_lossy(&ran.stderr).contains("truncated") {
+                wrong.push(format!("{length} bytes of {name}: {ran:?}"));
+            }
+        }
+    }
+    assert_eq!(wrong, [""; 0]);
 }
 
 #[test]
@@ -80,7 +133,7 @@ fn a_written_video_has_steady_colours_an_even_size_and_the_rate_of_its_source() 
 
     let said = ffmpeg(&scratch, "-i flow.mp4 out/%d.png");
     assert!(said.contains("66x50") && said.contains("29.97 fps") && said.contains("yuv420p"), "{said}");
-    assert_eq!(scratch.list("out").len(), 4 + 4);
+    assert_eq!(results(&scratch, "out").len(), 4 + 4);
     let green =
         |n| Frame::open(scratch.path(&format!("out/{n}.png"))).unwrap().to_rgb8()[3 * (24 * 66 + 32) + 1];
     let greens = [1, 2, 3, 4].map(green);
@@ -100,6 +153,7 @@ fn a_bad_video_is_named_and_harms_no_file() {
         let whole = scratch.read(name);
         scratch.write(&format!("cut-{name}"), &whole[..whole.len() * 7 / 10]);
     }
+    scratch.write("list.ffconcat", "ffconcat version 1.0\nfile web.mov\nfile clip.mov\n");
     scratch.write("text.mp4", "no video");
     scratch.write("frames.txt", "in/0.png\n".repeat(500));
     scratch.write("old.mp4", "an earlier result");
@@ -107,12 +161,13 @@ fn a_bad_video_is_named_and_harms_no_file() {
     scratch.assert_refused(&[
         ("flow text.mp4 -o out", 1, &["text.mp4", "ffmpeg"]),
         ("flow frames.txt -o out", 1, &["frames.txt", "text file"]),
-        ("flow cut-clip.mov -o out", 1, &["cut-clip.mov", "ffmpeg"]),
-        ("flow cut-clip.mkv -o old.mp4", 1, &["cut-clip.mkv", "prematurely"]),
-        ("flow cut-web.mov -o old.mp4", 1, &["cut-web.mov", "ffmpeg"]),
+        ("flow cut-clip.mov -o out", 1, &["cut-clip.mov", "truncated"]),
+        ("flow cut-clip.mkv -o old.mp4", 1, &["cut-clip.mkv", "truncated"]),
+        ("flow cut-web.mov -o old.mp4", 1, &["cut-web.mov", "truncated"]),
         ("flow single.mov -o out", 1, &["single.mov", "at least 2"]),
         ("flow sound.wav -o out", 1, &["sound.wav", "no video stream"]),
         ("flow clip.mov -o ./clip.mov", 1, &["also the input"]),
+        ("flow list.ffconcat -o clip.mov", 1, &["also the input"]),
         ("flow clip.mov -o new.mp4 --confidence new.mp4", 1, &["twice"]),
         ("flow in -o old.mp4 --max-flow 4", 1, &["4.png"]),
     ]);
@@ -125,7 +180,7 @@ fn a_signal_leaves_no_part_of_a_video() {
     ffmpeg(&scratch, "-f lavfi -i testsrc=s=64x48:d=120 -c:v mpeg4 long.mp4");
     for (signal, out) in [(2, "interrupted"), (9, "killed")] {
         scratch.interrupt(&format!("flow long.mp4 -o {out} -o {out}/flow.mp4 --max-flow 4"), out, signal);
-        assert!(scratch.list(out).iter().all(|name| name.ends_with(".flo")), "{:?}", scratch.list(out));
+        assert!(results(&scratch, out).iter().all(|name| name.ends_with(".flo")), "{:?}", scratch.list(out));
     }
 }
 

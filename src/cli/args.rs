@@ -102,7 +102,7 @@ pub struct Sequence {
     /// What to write into a folder: flo, kitti.png, pfm, npy or png. May be repeated [default: flo]
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Format::named)]
     pub format: Vec<Format>,
-    /// Skip the pairs whose files are already there
+    /// Skip the pairs that an earlier run has done, from the same frames and with the same settings
     #[arg(long)]
     pub resume: bool,
     /// The frame rate of a video to write [default: that of the video read, or 25]

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::internals::{
-    Product, Request, Sequence, SequenceOptions, first_choice, open_pair, profile, verify,
+    Product, Request, Sequence, SequenceOptions, Summary, first_choice, open_pair, profile, verify,
 };
 use crate::{Device, DeviceInfo, DeviceOptions, FlowEstimator};
 use serde_json::{Value, json};
@@ -46,24 +46,37 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
 pub fn sequence(args: &Flow, json: bool) -> Outcome {
     let options = args.compute.options();
     let flags = &args.sequence;
-    let settings = SequenceOptions { formats: flags.format.clone(), resume: flags.resume, rate: flags.fps };
-    interrupt::clean_up_first();
+    let ((model, method), open_ms) = timed(|| args.model.identify())?;
+    let settings = SequenceOptions {
+        formats: flags.format.clone(),
+        resume: flags.resume,
+        rate: flags.fps,
+        method,
+        weights: args.model.weights.clone(),
+    };
+    interrupt::clean_up_first()?;
     let sequence = Sequence::open(&args.first, request(args), &settings)?;
-    let ((width, height), skipped) = (sequence.size(), sequence.skipped());
+    let (width, height) = sequence.size();
 
-    let ((model, estimator), setup_ms) = timed(|| set_up(args, &options, width, height))?;
-    let ((max_flow, pairs), run_ms) = timed(|| {
+    let ((estimator, model), plan_ms) = timed(|| {
+        let model = args.model.place(model, Device::open(&options)?);
+        Ok((model.estimator(width, height)?, model))
+    })?;
+    let setup_ms = open_ms + plan_ms;
+    let ((max_flow, Summary { pairs, skipped, older }), run_ms) = timed(|| {
         let bar = progress("colour scale", sequence.samples(), "pairs");
         let max_flow = sequence.colour_scale(&estimator, move || bar.inc(1))?;
-        let bar = progress("flow", sequence.remaining(), "pairs");
-        Ok((max_flow, sequence.run(&model.device, &estimator, max_flow, move || bar.inc(1))?))
+        let bar = progress("flow", sequence.pairs(), "pairs");
+        // Skipped pairs would make the rest look quick.
+        let tick = move |computed| if computed { bar.inc(1) } else { bar.dec_length(1) };
+        Ok((max_flow, sequence.run(&model.device, &estimator, max_flow, tick)?))
     })?;
     let (name, device) = (model.model.name(), estimator.device());
 
     if json {
         let mut report = report(&name, &device, width, height, setup_ms, run_ms);
-        (report["pairs"], report["skipped"], report["max_flow"]) =
-            (pairs.into(), skipped.into(), max_flow.into());
+        (report["pairs"], report["skipped"], report["older"], report["max_flow"]) =
+            (pairs.into(), skipped.into(), older.into(), max_flow.into());
         return print(report);
     }
     let mut line = format!(

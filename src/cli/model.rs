@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::internals::{Workload, is_onnx};
+use crate::internals::{Method, Workload, is_onnx};
 use crate::{Device, FlowEstimator, FlowModel, FlowOptions, Result};
 use clap::Args;
 
@@ -36,13 +36,22 @@ pub struct Loaded {
 }
 
 impl Model {
+    fn options(&self) -> FlowOptions {
+        self.iterations.map_or(self.scaled(), |iterations| self.scaled().iterations(iterations.into()))
+    }
+
     fn open(&self) -> Result<(FlowModel, FlowOptions)> {
-        let model = self.weights.as_ref().map_or(Ok(FlowModel::builtin()), FlowModel::open)?;
-        let mut options = self.scaled();
-        if let Some(iterations) = self.iterations {
-            options = options.iterations(iterations.into());
-        }
-        Ok((model, options))
+        Ok((self.weights.as_ref().map_or(Ok(FlowModel::builtin()), FlowModel::open)?, self.options()))
+    }
+
+    /// The model, and what a results folder records of it. That reads the whole checkpoint.
+    pub fn identify(&self) -> Result<(FlowModel, Method)> {
+        Method::open(self.weights.as_deref(), &self.options())
+    }
+
+    /// For a model from [`Self::identify`].
+    pub fn place(&self, model: FlowModel, device: Device) -> Loaded {
+        Loaded { device, model, options: self.options() }
     }
 
     pub fn load(&self, device: impl FnOnce() -> Result<Device>) -> Result<Loaded> {

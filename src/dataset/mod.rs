@@ -12,6 +12,10 @@ use crate::flow::FlowEstimator;
 use crate::io::{FlowField, FlowScore, Size};
 use crate::pair::open_pair;
 use crate::sequence::ahead::ahead;
+use crate::sequence::blame_pair;
+
+/// For each pixel, beside an estimate: its truth, the next pair with its own, and a decoder's buffers.
+const BESIDE_BYTES: u64 = 8 + 32 + 8;
 
 /// Pairs of frames with their true flow.
 pub struct Dataset {
@@ -90,6 +94,7 @@ impl Dataset {
     ) -> Result<Score> {
         let (mut current, mut errors): (Option<(Size, FlowEstimator)>, _) = (None, Vec::new());
         ahead(
+            0,
             |send| {
                 for sample @ Sample { frames: [first, second], truth, .. } in &self.samples {
                     if !send((sample, open_pair(first, second)?, FlowField::open(truth)?)) {
@@ -103,7 +108,10 @@ impl Dataset {
                 // The old one goes first, so that two never hold memory at once.
                 let kept = current.take().filter(|(made_for, _)| *made_for == size).map(|(_, kept)| kept);
                 let made = kept.map_or_else(|| estimator(size.width, size.height), Ok)?;
-                let flow = current.insert((size, made)).1.estimate(&first, &second)?;
+                made.job.afford(BESIDE_BYTES * size.pixels() as u64)?;
+                let [from, to] = sample.frames.each_ref().map(|frame| frame.display());
+                let flow = (current.insert((size, made)).1.estimate(&first, &second))
+                    .map_err(|error| blame_pair(&from, &to, error))?;
                 errors.push((
                     sample,
                     flow.evaluate(&truth).map_err(|error| error.within(sample.truth.display()))?,

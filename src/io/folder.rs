@@ -1,8 +1,10 @@
 //! Listing a folder as a person would.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::order::{self, whole_number};
 use super::source::unreadable;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -28,8 +30,8 @@ pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// The frames in a folder: at least two, and each with a stem of its own.
-pub(crate) fn frames(folder: &Path) -> Result<Vec<PathBuf>> {
+/// The frames in a folder, in order: at least two, and each with a stem of its own.
+pub fn frames(folder: &Path) -> Result<Vec<PathBuf>> {
     let (mut frames, others): (Vec<_>, Vec<_>) =
         list(folder)?.into_iter().partition(|path| is_frame_name(path));
     // A broken link stays, to be reported. A FIFO would block.
@@ -43,28 +45,29 @@ pub(crate) fn frames(folder: &Path) -> Result<Vec<PathBuf>> {
         return Err(Error::file(ErrorKind::InvalidInput, folder, cause).with_help(help));
     }
     // Letter case does not count, since the outputs' file system may ignore it.
-    if let Some([a, b]) = frames.windows(2).find(|pair| stem(&pair[0]) == stem(&pair[1])) {
+    let mut stems = HashMap::new();
+    if let Some((a, b)) = frames.iter().find_map(|b| Some((stems.insert(stem(b), b)?, b))) {
         let cause = format!("the frames {} and {} have the same name", a.display(), b.display());
         return Err(Error::invalid(cause)
             .with_help("rename or move one: order and outputs go by the name without its ending"));
     }
-    Ok(frames)
+    order::sort(frames)
 }
 
-fn stem(path: &Path) -> Vec<u8> {
-    path.file_stem().unwrap_or_default().as_encoded_bytes().to_ascii_lowercase()
+/// In lower case. Bytes that are not UTF-8 are read as Latin-1, so that they still tell names apart.
+pub(super) fn stem(path: &Path) -> String {
+    let bytes = path.file_stem().unwrap_or_default().as_encoded_bytes();
+    str::from_utf8(bytes)
+        .map_or_else(|_| bytes.to_ascii_lowercase().into_iter().map(char::from).collect(), str::to_lowercase)
 }
 
 /// A key by which runs of digits, of any length, sort as numbers.
-fn natural(name: &[u8]) -> Vec<(usize, Vec<u8>)> {
-    let part = |run: &[u8]| match run[0].is_ascii_digit() {
-        true => {
-            let digits: Vec<u8> = run.iter().copied().skip_while(|&digit| digit == b'0').collect();
-            (digits.len(), digits)
-        }
-        false => (usize::MAX, run.to_vec()),
+fn natural(name: &str) -> Vec<(usize, String)> {
+    let part = |run: &[u8]| match (run[0].is_ascii_digit(), String::from_utf8_lossy(run)) {
+        (true, digits) => whole_number(&digits),
+        (false, text) => (usize::MAX, text.into()),
     };
-    name.chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(part).collect()
+    name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).map(part).collect()
 }
 
 #[cfg(test)]
@@ -73,6 +76,6 @@ mod tests {
     fn numbers_sort_by_value() {
         let sorted =
             ["0", "2", "010", "99999999999999999999999", "a", "a1", "a1_2", "a1_10", "a02", "a10", "b1"];
-        assert!(sorted.is_sorted_by_key(|name| super::natural(name.as_bytes())));
+        assert!(sorted.is_sorted_by_key(|name| super::natural(name)));
     }
 }

@@ -5,6 +5,7 @@
 #[cfg(feature = "onnx")]
 pub(crate) mod arrays;
 mod checkpoint;
+pub(crate) mod digest;
 pub(crate) mod dtype;
 pub(crate) mod field;
 mod flow;
@@ -13,6 +14,7 @@ mod frame;
 mod mask;
 mod netpbm;
 mod npy;
+mod order;
 mod outputs;
 mod picture;
 mod pixels;

@@ -1,13 +1,17 @@
 //! Output files, found writable before any time is spent on their content.
 
+use std::io::Seek;
 use std::path::{Path, PathBuf};
 
 use image::ExtendedColorType;
 
+use super::digest::Digest;
 use super::picture::png;
-use super::target::Target;
+use super::target::{Target, unwritable};
+use super::temporary::Temporary;
 use super::{FlowField, Format, Frame, Mask, Product, Products, Size};
 use crate::error::{Error, Result};
+use crate::memory;
 
 /// The files of one pair of frames.
 #[derive(Debug, Default)]
@@ -43,28 +47,57 @@ impl Outputs {
 
     /// Writes outputs that all hold flow.
     pub fn write(self, flow: &FlowField) -> Result<()> {
-        self.write_with(flow, &[], None)
+        self.stage(flow, &[], None)?.commit()
     }
 
     /// `max_flow` is the motion that gets full colour in pictures.
     pub fn write_products(self, products: &Products, max_flow: Option<f64>) -> Result<()> {
-        self.write_with(&products.flow, &products.masks, max_flow)
+        self.stage(&products.flow, &products.masks, max_flow)?.commit()
     }
 
-    /// Writes every output to a temporary file, and only then gives them their names.
-    fn write_with(self, flow: &FlowField, masks: &[(Product, Mask)], max_flow: Option<f64>) -> Result<()> {
+    /// Writes every output to a temporary file.
+    pub(crate) fn stage(
+        self,
+        flow: &FlowField,
+        masks: &[(Product, Mask)],
+        max_flow: Option<f64>,
+    ) -> Result<Staged> {
         let mut staged = Vec::new();
         for (target, product, format) in &self.outputs {
             staged.push(match masks.iter().find(|(of, _)| of == product) {
-                Some((_, mask)) => target
-                    .stage(|out| png::write(mask.size(), &mask.to_grey8(), ExtendedColorType::L8, out))?,
+                Some((_, mask)) => {
+                    // The samples, and the encoder's buffers.
+                    memory::probe(3 * mask.size().pixels())?;
+                    target
+                        .stage(|out| png::write(mask.size(), &mask.to_grey8(), ExtendedColorType::L8, out))?
+                }
                 None => {
                     format.check(flow).map_err(|error| target.blame(error))?;
                     target.stage(|out| format.write(flow, max_flow, out))?
                 }
             });
         }
-        self.outputs.iter().zip(staged).try_for_each(|((target, ..), temporary)| target.commit(temporary))
+        Ok(Staged(self.outputs.into_iter().map(|(target, ..)| target).zip(staged).collect()))
+    }
+}
+
+/// Outputs that are complete, but do not have their names yet.
+pub(crate) struct Staged(Vec<(Target, Temporary)>);
+
+impl Staged {
+    /// Of their content, in the outputs' order.
+    pub fn digests(&self) -> Result<Vec<Digest>> {
+        let digest = |(target, temporary): &(Target, Temporary)| {
+            let mut file = temporary.file();
+            file.rewind()
+                .and_then(|()| Digest::of_stream(file))
+                .map_err(|error| target.blame(unwritable(error)))
+        };
+        self.0.iter().map(digest).collect()
+    }
+
+    pub fn commit(self) -> Result<()> {
+        self.0.into_iter().try_for_each(|(target, temporary)| target.commit(temporary))
     }
 }
 
@@ -82,6 +115,8 @@ impl PictureOutput {
 
     /// Writes 8-bit RGB.
     pub fn write(self, frame: &Frame) -> Result<()> {
+        // The samples, and the encoder's buffers.
+        memory::probe(9 * frame.size().pixels())?;
         self.write_samples(frame.size(), &frame.to_rgb8(), ExtendedColorType::Rgb8)
     }
 

@@ -1,10 +1,13 @@
 //! What can be computed from a pair of frames.
 
+use serde::{Deserialize, Serialize};
+
 use super::flow::wheel;
 use super::{FlowField, Mask};
 
 /// What an output holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Product {
     /// The field, or a picture of it.
     Flow,

@@ -7,6 +7,7 @@ use std::panic::{self, UnwindSafe};
 use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::memory;
 
 /// Enough to tell formats apart, so that a video or `/dev/zero` is refused without being read.
 const HEAD_BYTES: u64 = 512;
@@ -97,8 +98,7 @@ fn read_rest(file: File, bytes: &mut Vec<u8>) -> Result<()> {
     // A pipe reports no length, so what arrives is counted too.
     let length = file.metadata().map_err(unreadable)?.len();
     if length <= MAX_FILE_BYTES {
-        let reserved = bytes.try_reserve_exact(length as usize);
-        reserved.map_err(|_| Error::new(ErrorKind::OutOfMemory, "the file does not fit in memory"))?;
+        memory::reserve(bytes, length as usize)?;
         file.take(MAX_FILE_BYTES).read_to_end(bytes).map_err(unreadable)?;
     }
     if length.max(bytes.len() as u64) > MAX_FILE_BYTES {

@@ -1,6 +1,8 @@
 //! One file to write, in such a way that a failure harms nothing.
 
+use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, BufWriter, Write};
 use std::path::{self, Path, PathBuf};
 
@@ -17,6 +19,8 @@ pub(crate) struct Target {
     pub name: PathBuf,
     /// The absolute path with all links followed, which is what gets replaced.
     pub path: PathBuf,
+    /// The earlier outputs whose names a file system may take for this one. That shows once they exist.
+    namesakes: Vec<PathBuf>,
 }
 
 impl Target {
@@ -30,14 +34,19 @@ impl Target {
             if name.is_dir() || name.to_string_lossy().ends_with(path::is_separator) {
                 return Err(is_directory());
             }
-            let target = Self { name: name.to_owned(), path: resolve(name)? };
+            let mut target = Self { name: name.to_owned(), path: resolve(name)?, namesakes: Vec::new() };
             if let Some(input) = inputs.iter().find(|input| target.is(input)) {
-                return Err(Error::invalid(format!("this output is also the input {}", input.display()))
-                    .with_help("choose another name, so that the input is not overwritten"));
+                return Err(also_an_input(input));
             }
-            if let Some(other) = earlier.into_iter().find(|other| target.is(&other.path)) {
-                let cause = format!("this output is given twice, first as {}", other.name.display());
-                return Err(Error::invalid(cause).with_help("give each output a file of its own"));
+            for other in earlier {
+                if target.is(&other.path) {
+                    return Err(given_twice(&other.name));
+                }
+                // Windows and macOS ignore letter case, and macOS also how an accent is encoded.
+                let [a, b] = [&target, other].map(|target| target.path.file_name().unwrap_or_default());
+                if a.eq_ignore_ascii_case(b) || !(a.is_ascii() || b.is_ascii()) {
+                    target.namesakes.push(other.path.clone());
+                }
             }
             // Only trying tells: permission bits know nothing of read-only mounts or access lists.
             target.temporary()?;
@@ -65,7 +74,11 @@ impl Target {
         written.map(|()| temporary).map_err(|error| self.blame(unwritable(error)))
     }
 
+    /// Outputs are committed in the order in which they were checked.
     pub(super) fn commit(&self, temporary: Temporary) -> Result<()> {
+        if let Some(other) = self.namesakes.iter().find(|other| self.is(other)) {
+            return Err(self.blame(given_twice(other)));
+        }
         temporary.persist(&self.path).map_err(|error| self.blame(unwritable(error)))
     }
 
@@ -74,9 +87,7 @@ impl Target {
     }
 
     fn is(&self, other: &Path) -> bool {
-        // Comparing identities opens both files, which would block on a FIFO.
-        let regular = self.path.is_file() && other.is_file();
-        self.path == other || (regular && same_file::is_same_file(&self.path, other).unwrap_or(false))
+        is_same_file(&self.path, other)
     }
 
     /// The permissions of the file to replace, if there is one. Fails if it must not be replaced.
@@ -118,8 +129,36 @@ impl Target {
     }
 }
 
+/// By any path or link.
+pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
+    // Comparing identities opens both files, which would block on a FIFO.
+    one == other || (one.is_file() && other.is_file() && same_file::is_same_file(one, other).unwrap_or(false))
+}
+
+/// The files that a job reads, where they are too many to hold each output against each of them.
+pub(crate) struct InputFiles {
+    /// By a hash of their identity, since keeping the identity itself keeps the file open.
+    files: HashMap<u64, PathBuf>,
+}
+
+impl InputFiles {
+    pub fn new<'a>(files: impl IntoIterator<Item = &'a PathBuf>) -> Self {
+        Self { files: files.into_iter().filter_map(|file| Some((Self::key(file)?, file.clone()))).collect() }
+    }
+
+    /// The one that `name` leads to, by any path or link.
+    pub fn find(&self, name: &Path) -> Option<&Path> {
+        self.files.get(&Self::key(name)?).map(PathBuf::as_path).filter(|file| is_same_file(file, name))
+    }
+
+    fn key(file: &Path) -> Option<u64> {
+        let handle = file.is_file().then(|| same_file::Handle::from_path(file))?.ok()?;
+        Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(handle))
+    }
+}
+
 /// Like `fs::canonicalize`, but the file, or the file that a link names, need not exist yet.
-fn resolve(name: &Path) -> Result<PathBuf> {
+pub(crate) fn resolve(name: &Path) -> Result<PathBuf> {
     let mut path = name.to_owned();
     for _ in 0..MAX_LINKS {
         let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
@@ -140,6 +179,16 @@ fn resolve(name: &Path) -> Result<PathBuf> {
 
 fn refusal(cause: impl Into<String>, help: &str) -> Error {
     Error::new(ErrorKind::Io, cause).with_help(help)
+}
+
+pub(crate) fn also_an_input(input: &Path) -> Error {
+    Error::invalid(format!("this output is also the input {}", input.display()))
+        .with_help("choose another name, so that the input is not overwritten")
+}
+
+pub(crate) fn given_twice(first: &Path) -> Error {
+    Error::invalid(format!("this output is given twice, first as {}", first.display()))
+        .with_help("give each output a file of its own")
 }
 
 fn is_directory() -> Error {

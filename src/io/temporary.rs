@@ -8,8 +8,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use super::target::InputFiles;
+
 const PREFIX: &str = ".anywarp-";
 const SUFFIX: &str = ".part";
+/// The random letters and digits between them.
+const LETTERS: usize = 6;
 
 /// The hidden names in use. They are made and given up only under this lock.
 static NAMES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
@@ -35,7 +39,7 @@ impl Temporary {
     fn named(folder: &Path) -> io::Result<Self> {
         // These options obey the umask, where `tempfile`'s own files are private.
         let mut options = File::options();
-        options.write(true).create_new(true);
+        options.read(true).write(true).create_new(true);
         // Others may read and write but not delete, which keeps `sweep` off.
         #[cfg(windows)]
         std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, 3);
@@ -83,7 +87,12 @@ impl Name {
     fn make<T>(folder: &Path, create: impl FnMut(&Path) -> io::Result<T>) -> io::Result<(T, Self)> {
         let mut names = names();
         let mut builder = tempfile::Builder::new();
-        let made = builder.prefix(PREFIX).suffix(SUFFIX).disable_cleanup(true).make_in(folder, create)?;
+        let made = builder
+            .prefix(PREFIX)
+            .rand_bytes(LETTERS)
+            .suffix(SUFFIX)
+            .disable_cleanup(true)
+            .make_in(folder, create)?;
         let (made, path) = made.into_parts();
         names.push(path.to_path_buf());
         Ok((made, Self(path.to_path_buf())))
@@ -107,10 +116,14 @@ pub fn abandon_files(exit: impl FnOnce()) {
     exit();
 }
 
-/// Removes the unfinished files that killed processes left in `folder`.
-pub(crate) fn sweep(folder: &Path) {
+/// Removes the unfinished files that killed processes left in `folder`, unless the job reads them.
+pub(crate) fn sweep(folder: &Path, inputs: &InputFiles) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
-        let ours = entry.file_name().to_str().is_some_and(|n| n.starts_with(PREFIX) && n.ends_with(SUFFIX));
+        let name = entry.file_name();
+        let letters = name.to_str().and_then(|name| name.strip_prefix(PREFIX)?.strip_suffix(SUFFIX));
+        let ours = letters
+            .is_some_and(|all| all.len() == LETTERS && all.bytes().all(|one| one.is_ascii_alphanumeric()))
+            && inputs.find(&entry.path()).is_none();
         let unused = || File::options().write(true).open(entry.path()).is_ok_and(|f| f.try_lock().is_ok());
         if ours && entry.file_type().is_ok_and(|kind| kind.is_file()) && unused() {
             fs::remove_file(entry.path()).ok();
@@ -165,15 +178,15 @@ mod tests {
     fn a_sweep_takes_dead_files_and_spares_live_ones() {
         let folder = tempfile::tempdir().unwrap();
         let path = |name| folder.path().join(name);
-        for name in [".anywarp-dead.part", ".anywarp-notes", "old"] {
+        for name in [".anywarp-killed.part", ".anywarp-notes.part", "old"] {
             fs::write(path(name), "old").unwrap();
         }
         let (kept, dropped) = (Temporary::named(folder.path()).unwrap(), Temporary::named(folder.path()));
-        sweep(folder.path());
+        sweep(folder.path(), &InputFiles::new([]));
         kept.file().write_all(b"new").unwrap();
         kept.persist(&path("old")).unwrap();
         drop(dropped);
         assert_eq!(fs::read(path("old")).unwrap(), b"new");
-        assert!(path(".anywarp-notes").exists() && fs::read_dir(folder.path()).unwrap().count() == 2);
+        assert!(path(".anywarp-notes.part").exists() && fs::read_dir(folder.path()).unwrap().count() == 2);
     }
 }

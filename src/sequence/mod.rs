@@ -1,21 +1,35 @@
 //! Flow through a folder of frames or a video. `docs/sequences.md` describes it.
 
 pub(crate) mod ahead;
+mod folder;
+mod record;
 mod resume;
+mod settings;
 mod sinks;
 mod source;
 
-use std::path::Path;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
 use crate::device::Device;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::flow::FlowEstimator;
 use crate::io::field::{is_known, magnitude};
 use crate::io::{Format, Product, Size};
+use crate::memory;
 use crate::pair::Request;
 use ahead::ahead;
+use resume::Resume;
+pub use settings::Method;
 use sinks::Sinks;
-use source::Source;
+use source::{Pair, Source};
+
+/// The pairs that may wait between two stages: enough to even out a slow frame.
+const WAITING: usize = 2;
+/// The bytes for each pixel of a frame, of a flow with both masks, and of a decoder's and an encoder's buffers.
+const FRAME_BYTES: u64 = 12;
+const PRODUCTS_BYTES: u64 = 16;
+const CODEC_BYTES: u64 = 8 + 12;
 
 /// The pairs that a video's colour scale is measured on.
 const SAMPLES: usize = 8;
@@ -28,10 +42,25 @@ const LEAST_SCALE: f64 = 1.0;
 pub struct SequenceOptions {
     /// Of the flow files in folders; `.flo` if there is none.
     pub formats: Vec<Format>,
-    /// Skips the pairs whose files are all there.
+    /// Skips the pairs whose files were made from the same frames, with the same settings.
     pub resume: bool,
     /// Frames a second, in the videos written.
     pub rate: Option<f64>,
+    /// What computes the flow.
+    pub method: Method,
+    /// The file that its weights are read from.
+    pub weights: Option<PathBuf>,
+}
+
+/// What a run has done.
+#[derive(Default)]
+pub struct Summary {
+    /// The pairs that it computed.
+    pub pairs: usize,
+    /// The pairs that an earlier run had done.
+    pub skipped: usize,
+    /// The files in its folders that are results of other frames or settings.
+    pub older: usize,
 }
 
 /// A job whose input and outputs have been checked.
@@ -40,7 +69,7 @@ pub struct Sequence {
     size: Size,
     request: Request,
     sinks: Sinks,
-    done: Vec<bool>,
+    resume: Option<Resume>,
 }
 
 impl Sequence {
@@ -48,11 +77,8 @@ impl Sequence {
     pub fn open(input: &Path, request: Request, options: &SequenceOptions) -> Result<Self> {
         let (source, size) = Source::open(input)?;
         let sinks = Sinks::open(input, &source, size, &request, options)?;
-        let done = match options.resume {
-            true => resume::done(&source, size, &sinks.series, request.backward)?,
-            false => Vec::new(),
-        };
-        Ok(Self { source, size, request, sinks, done })
+        let resume = options.resume.then(|| Resume::open(&sinks.folders, &source)).transpose()?;
+        Ok(Self { source, size, request, sinks, resume })
     }
 
     /// The frames' width and height.
@@ -60,14 +86,9 @@ impl Sequence {
         (self.size.width, self.size.height)
     }
 
-    /// The pairs that an earlier run has done.
-    pub fn skipped(&self) -> usize {
-        self.done.iter().filter(|&&done| done).count()
-    }
-
-    /// The pairs to compute. For a video it can be a little off.
-    pub fn remaining(&self) -> usize {
-        self.source.pairs() - self.skipped()
+    /// Those that are done included. For a video it can be a little off.
+    pub fn pairs(&self) -> usize {
+        self.source.pairs()
     }
 
     /// The pairs that [`Self::colour_scale`] computes.
@@ -83,13 +104,19 @@ impl Sequence {
         let samples: Vec<_> = (0..count).map(|n| (2 * n + 1) * self.source.pairs() / (2 * count)).collect();
         let Some(last) = samples.last() else { return Ok(self.request.max_flow) };
         let (source, size, mut scales) = (&self.source, self.size, Vec::new());
+        self.waiting(estimator)?;
         ahead(
-            |send| source.read(size, last + 1, |pair| samples.contains(&pair), send),
-            |(_, frames)| {
+            0,
+            |send| source.read(size, last + 1, |pair| samples.contains(&pair), |_, _| false, send),
+            |pair| {
+                let Some(frames) = pair.work else { return Ok(()) };
                 let [from, to] = self.request.directed(frames);
-                let flow = estimator.estimate(&from, &to)?;
-                let mut lengths: Vec<_> =
-                    flow.motions().iter().map(|&m| if is_known(m) { magnitude(m) } else { 0.0 }).collect();
+                let blame =
+                    |error| source.blame(self.request.directed([pair.number, pair.number + 1]), error);
+                let flow = estimator.estimate(&from, &to).map_err(blame)?;
+                let mut lengths = memory::collect(
+                    flow.motions().iter().map(|&m| if is_known(m) { magnitude(m) } else { 0.0 }),
+                )?;
                 let rank = (COVERED * lengths.len() as f64) as usize;
                 scales.push(*lengths.select_nth_unstable_by(rank, f64::total_cmp).1);
                 tick();
@@ -105,7 +132,18 @@ impl Sequence {
         Ok(Some((scale * 10.0).ceil() / 10.0))
     }
 
-    /// Reads, computes and writes at the same time, and calls `tick` after each pair. Returns their number.
+    /// The pairs that the budget lets wait between two stages. Fails if even none is too many.
+    fn waiting(&self, estimator: &FlowEstimator) -> Result<usize> {
+        // While one pair is computed, the next frame is read and the last result is written.
+        let bytes = |waiting: usize| {
+            let in_flight = (1 + waiting as u64) * (FRAME_BYTES + PRODUCTS_BYTES);
+            (in_flight + CODEC_BYTES/*MASK*/) * self.size.pixels() as u64
+        };
+        estimator.job.afford(bytes(0))?;
+        Ok(if bytes(WAITING) <= estimator.job.spare() { WAITING } else { 0 })
+    }
+
+    /// Reads, computes and writes at the same time. After each pair, it tells `tick` whether that was computed.
     ///
     /// After a failure, folders hold the pairs before it, and no video is written.
     pub fn run(
@@ -113,32 +151,58 @@ impl Sequence {
         device: &Device,
         estimator: &FlowEstimator,
         colour_scale: Option<f64>,
-        mut tick: impl FnMut(),
-    ) -> Result<usize> {
-        let Self { source, size, request, mut sinks, done } = self;
-        let mut written = 0;
-        ahead(
+        mut tick: impl FnMut(bool),
+    ) -> Result<Summary> {
+        let waiting = self.waiting(estimator)?;
+        let Self { source, size, request, mut sinks, mut resume } = self;
+        let stem = |pair: usize| source.stem(request.directed([pair, pair + 1])[0]);
+        let done = |pair, frames| resume.as_mut().is_some_and(|resume| resume.is_done(&stem(pair), frames));
+        let (mut summary, mut reached) = (Summary::default(), Vec::new());
+        sinks.sweep();
+        let outcome = ahead(
+            waiting,
             |write| {
                 ahead(
-                    |compute| source.read(size, usize::MAX, |pair| done.get(pair) != Some(&true), compute),
-                    |(pair, [earlier, later])| {
-                        let products = request.compute(device, estimator, [&earlier, &later])?;
+                    waiting,
+                    |compute| source.read(size, usize::MAX, |_| true, done, compute),
+                    |Pair { number, digests, work }| {
+                        let work = work
+                            .map(|[earlier, later]| request.compute(device, estimator, [&earlier, &later]));
+                        let work = work
+                            .transpose()
+                            .map_err(|error| source.blame(request.directed([number, number + 1]), error))?;
                         // Never shown: the writer's own error comes first.
-                        write((pair, products))
+                        write(Pair { number, digests, work })
                             .then_some(())
                             .ok_or_else(|| Error::invalid("writing has failed"))
                     },
                 )
             },
-            |(pair, products)| {
-                let stem = source.stem(request.directed([pair, pair + 1])[0]);
-                sinks.write(&stem, &products, [request.max_flow, colour_scale])?;
-                written += 1;
-                tick();
+            |Pair { number, digests, work }| {
+                match &work {
+                    Some(products) => {
+                        sinks.write(&stem(number), digests, products, [request.max_flow, colour_scale])?;
+                        summary.pairs += 1;
+                    }
+                    None => summary.skipped += 1,
+                }
+                reached.push((stem(number), digests));
+                tick(work.is_some());
                 Ok(())
             },
-        )?;
-        sinks.finish()?;
-        Ok(written)
+        );
+        drop(resume);
+        let outcome = outcome.and_then(|()| sinks.finish_videos());
+        // A run that fails midway may leave its own results beside older ones.
+        let older = if outcome.is_ok() || summary.pairs > 0 { sinks.close(&reached) } else { Ok(0) };
+        Ok(Summary { older: outcome.and(older)?, ..summary })
+    }
+}
+
+/// Says which of many pairs an error is about, unless the device is at fault.
+pub(crate) fn blame_pair(from: &dyn Display, to: &dyn Display, error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::InvalidInput => error.within(format_args!("from {from} to {to}")),
+        _ => error,
     }
 }

@@ -1,15 +1,20 @@
 //! Where a sequence's results go: folders with a file for each pair, and videos.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::SequenceOptions;
+use super::folder::{Folder, Series, name};
+use super::record::{self, Entry};
+use super::settings::Settings;
 use super::source::Source;
 use crate::error::{Error, ErrorKind, Result};
+use crate::io::digest::Digest;
 use crate::io::folder::{has_extension, is_frame_name};
-use crate::io::target::{Target, unwritable};
+use crate::io::target::{InputFiles, Target, also_an_input, given_twice, resolve, unwritable};
 use crate::io::temporary::sweep;
 use crate::io::video::{Encoder, is_video_name};
 use crate::io::{Format, Outputs, Product, Products, Size};
@@ -22,33 +27,12 @@ const DEFAULT_RATE: f64 = 25.0;
 const FILE_EXTENSIONS: [&str; 11] =
     ["flo", "pfm", "npy", "npz", "gif", "mpg", "mpeg", "wmv", "flv", "ogv", "ts"];
 
-/// A file for each pair.
-pub(super) struct Series {
-    folder: PathBuf,
-    pub product: Product,
-    pub format: Format,
-}
-
-impl Series {
-    /// An empty file that says that the folder holds backward results, which their names cannot.
-    pub fn backward_mark(&self) -> PathBuf {
-        self.folder.join(".anywarp-backward")
-    }
-
-    pub fn file(&self, stem: &OsStr) -> PathBuf {
-        let mut name = stem.to_owned();
-        name.push(self.format.ending());
-        self.folder.join(name)
-    }
-}
-
-#[derive(Default)]
 pub(super) struct Sinks {
-    pub series: Vec<Series>,
+    pub folders: Vec<Folder>,
     pub videos: Vec<(Product, Encoder)>,
     /// The folders made here, outermost first.
     made: Vec<PathBuf>,
-    backward: bool,
+    inputs: InputFiles,
 }
 
 impl Sinks {
@@ -76,10 +60,16 @@ impl Sinks {
             return Err(Error::invalid("--format is for a folder of flow files, but none is written")
                 .with_help("add -o FOLDER, or leave out --format"));
         }
-        let mut sinks = Self::default();
-        sinks.backward = request.backward;
+        let inputs = InputFiles::new(source.files().iter().chain(&options.weights));
+        let mut sinks = Self { folders: Vec::new(), videos: Vec::new(), made: Vec::new(), inputs };
         for (product, folder) in folders {
             sinks.make(folder)?;
+            let known = sinks.folders.iter().position(|known| is_same_folder(&known.path, folder));
+            let index = known.unwrap_or(sinks.folders.len());
+            if known.is_none() {
+                let record = sinks.target(&folder.join(record::NAME))?;
+                sinks.folders.push(Folder { path: folder.clone(), record, series: Vec::new() });
+            }
             let formats = match product {
                 Product::Flow if options.formats.is_empty() => &[Format::Flo],
                 Product::Flow => &options.formats[..],
@@ -95,20 +85,32 @@ impl Sinks {
                         "choose another folder",
                     ));
                 }
-                sinks.series.push(Series { folder: folder.clone(), product: *product, format });
+                let settings = Arc::new(Settings::new(*product, format, size, request, &options.method));
+                sinks.folders[index].series.push(Series { format, settings });
             }
-            sweep(folder);
         }
-        sinks.spare_inputs(source, request)?;
         sinks.files(&source.stem(request.directed([0, 1])[0]))?;
 
         let rate = options.rate.or(if let Source::Video(video) = source { video.rate } else { None });
         for (product, name) in videos {
-            let target = Target::check(name, &[input], sinks.videos.iter().map(|(_, video)| &video.target))?;
-            sweep(target.path.parent().unwrap_or(&target.path));
-            sinks.videos.push((*product, Encoder::start(target, size, rate.unwrap_or(DEFAULT_RATE))?));
+            let encoder = Encoder::start(sinks.target(name)?, size, rate.unwrap_or(DEFAULT_RATE))?;
+            sinks.videos.push((*product, encoder));
         }
+        sinks.check_all_files(source, request)?;
         Ok(sinks)
+    }
+
+    /// Checks a video or a record.
+    fn target(&self, name: &Path) -> Result<Target> {
+        Target::check(
+            name,
+            self.inputs.find(name).as_slice(),
+            self.videos.iter().map(|(_, video)| &video.target),
+        )
+    }
+
+    fn series(&self) -> impl Iterator<Item = (&Folder, &Series)> {
+        self.folders.iter().flat_map(|folder| folder.series.iter().map(move |series| (folder, series)))
     }
 
     fn make(&mut self, folder: &Path) -> Result<()> {
@@ -122,63 +124,99 @@ impl Sinks {
                 "name a folder (--format chooses its files), or a video: .mp4, .mov, .mkv, .webm or .avi",
             ));
         }
-        let missing: Vec<_> =
-            folder.ancestors().take_while(|path| fs::symlink_metadata(path).is_err()).collect();
-        self.made.extend(missing.into_iter().rev().map(Path::to_owned));
-        fs::create_dir_all(folder).map_err(|error| unwritable(error).within(folder.display()))
+        let parts: Vec<_> = folder.ancestors().filter(|part| !part.as_os_str().is_empty()).collect();
+        for part in parts.into_iter().rev() {
+            match fs::create_dir(part) {
+                Ok(()) => self.made.push(part.to_owned()),
+                Err(_) if part.is_dir() => {}
+                Err(error) => return Err(unwritable(error).within(folder.display())),
+            }
+        }
+        Ok(())
     }
 
-    /// Frames are often links into another folder, which may be the one written to.
-    fn spare_inputs(&self, source: &Source, request: &Request) -> Result<()> {
-        let inputs: HashMap<_, _> =
-            source.files().iter().filter_map(|file| Some((file.canonicalize().ok()?, file))).collect();
-        for pair in 0..source.pairs() {
-            let stem = source.stem(request.directed([pair, pair + 1])[0]);
-            for file in self.series.iter().map(|series| series.file(&stem)) {
-                if let Some(input) = file.canonicalize().ok().and_then(|path| inputs.get(&path)) {
-                    let cause = format!("this output is also the input {}", input.display());
-                    return Err(refusal(
-                        &file,
-                        &cause,
-                        "choose another folder, so that the input is not overwritten",
-                    ));
-                }
+    /// Frames are often links into another folder, which may be the one written to. Results of two pairs can meet
+    /// too: through links, or as `a` + `.kitti.png` and `a.kitti` + `.png` do.
+    fn check_all_files(&self, source: &Source, request: &Request) -> Result<()> {
+        let stems = (0..source.pairs()).map(|pair| source.stem(request.directed([pair, pair + 1])[0]));
+        let results = stems
+            .flat_map(|stem| self.series().map(move |(folder, series)| folder.path.join(series.file(&stem))));
+        let videos = self.videos.iter().map(|(_, video)| video.target.name.clone());
+        let mut taken = HashMap::new();
+        for file in videos.chain(results) {
+            let blame = |error: Error| error.within(file.display());
+            if let Some(input) = self.inputs.find(&file) {
+                return Err(blame(also_an_input(input)));
+            }
+            let path = resolve(&file).map_err(blame)?;
+            let place = (path.parent().map(Path::to_owned), path.file_name().map(OsStr::to_ascii_lowercase));
+            if let Some(first) = taken.insert(place, file.clone()) {
+                return Err(blame(given_twice(&first)));
             }
         }
         Ok(())
     }
 
     fn files(&self, stem: &OsStr) -> Result<Outputs> {
-        let add = |all: Outputs, series: &Series| {
-            all.and(series.product, &series.file(stem), Some(series.format), &[])
-        };
-        self.series.iter().try_fold(Outputs::default(), add)
+        self.series().try_fold(Outputs::default(), |all, (folder, series)| {
+            let file = folder.path.join(series.file(stem));
+            all.and(series.settings.product, &file, Some(series.format), self.inputs.find(&file).as_slice())
+        })
+    }
+
+    /// Removes what killed runs have left unfinished.
+    pub fn sweep(&self) {
+        let videos = self.videos.iter().filter_map(|(_, video)| video.target.path.parent());
+        for folder in self.folders.iter().map(|folder| folder.path.as_path()).chain(videos) {
+            sweep(folder, &self.inputs);
+        }
     }
 
     /// The colour scales are those of pictures and of videos.
     pub fn write(
         &mut self,
         stem: &OsStr,
+        frames: [Digest; 2],
         products: &Products,
         [pictures, videos]: [Option<f64>; 2],
     ) -> Result<()> {
-        for mark in
-            self.series.iter().map(Series::backward_mark).filter(|mark| self.backward && !mark.exists())
-        {
-            fs::write(&mark, "").map_err(|error| unwritable(error).within(mark.display()))?;
+        let staged = self.files(stem)?.stage(&products.flow, &products.masks, pictures)?;
+        // The entries go first, so that a killed run leaves no file without one.
+        for ((folder, series), content) in self.series().zip(staged.digests()?) {
+            let (file, settings) = (name(series.file(stem)), series.settings.clone());
+            Entry { file, content, frames, settings }.append(&folder.record)?;
         }
-        self.files(stem)?.write_products(products, pictures)?;
+        staged.commit()?;
         self.videos
             .iter_mut()
             .try_for_each(|(product, video)| video.write(&products.picture(*product, videos)))
     }
 
-    pub fn finish(mut self) -> Result<()> {
-        // Only now have all backward results been replaced. A mark that stays merely refuses a resume.
-        for series in self.series.iter().filter(|_| !self.backward) {
-            fs::remove_file(series.backward_mark()).ok();
-        }
+    pub fn finish_videos(&mut self) -> Result<()> {
         self.videos.drain(..).try_for_each(|(_, video)| video.finish())
+    }
+
+    /// [Closes](Folder::close) the folders, warns of the older results in them, and gives their number.
+    pub fn close(self, pairs: &[(OsString, [Digest; 2])]) -> Result<usize> {
+        let mut count = 0;
+        for folder in &self.folders {
+            let older = folder.close(pairs, &self.inputs)?;
+            let files = match &older[..] {
+                [] => continue,
+                [only] => format!("an older result that is not from this run: {}", name(only)),
+                [first, .., last] => {
+                    format!(
+                        "{} older results that are not from this run, from {} to {}",
+                        older.len(),
+                        name(first),
+                        name(last)
+                    )
+                }
+            };
+            log::warn!("{} still holds {files}", folder.path.display());
+            count += older.len();
+        }
+        Ok(count)
     }
 }
 

@@ -4,13 +4,22 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::blame_pair;
 use crate::error::{Error, ErrorKind, Result};
+use crate::io::digest::Digest;
 use crate::io::video::{Decoder, Video};
 use crate::io::{Frame, Size, folder};
 use crate::pair::same_size;
 
-/// A pair's number, which is that of its earlier frame, and its frames.
-pub(super) type Pair = (usize, [Arc<Frame>; 2]);
+/// Two neighbouring frames, the earlier one first.
+pub(super) struct Pair<T> {
+    /// That of the earlier frame.
+    pub number: usize,
+    /// Of the frames' files, or of a video's pixels.
+    pub digests: [Digest; 2],
+    /// The frames, and later what was computed from them. A pair that is done has nothing.
+    pub work: Option<T>,
+}
 
 pub(super) enum Source {
     Folder(Vec<PathBuf>),
@@ -35,7 +44,7 @@ impl Source {
             )
             .with_help("for two pictures, give both: anywarp flow A B"));
         }
-        let size = decoder.frame().size();
+        let size = decoder.frame()?.size();
         drop(decoder);
         Ok((Self::Video(video), size))
     }
@@ -48,10 +57,11 @@ impl Source {
         }
     }
 
+    /// All that are read.
     pub fn files(&self) -> &[PathBuf] {
         match self {
             Self::Folder(frames) => frames,
-            Self::Video(video) => std::slice::from_ref(&video.path),
+            Self::Video(video) => &video.files,
         }
     }
 
@@ -63,6 +73,11 @@ impl Source {
         }
     }
 
+    /// Names a pair in an error that is about its frames, such as that they are in different units.
+    pub fn blame(&self, [from, to]: [usize; 2], error: Error) -> Error {
+        blame_pair(&self.describe(from), &self.describe(to), error)
+    }
+
     fn describe(&self, frame: usize) -> String {
         match self {
             Self::Folder(frames) => frames[frame].display().to_string(),
@@ -70,17 +85,24 @@ impl Source {
         }
     }
 
-    /// Gives each `wanted` pair before `end` to `take`, until that declines. A frame is read at most once.
+    /// Gives each `wanted` pair before `end` to `take`, until that declines. A frame is decoded at most once,
+    /// and one in a folder only if a pair that is not `done` needs it.
     pub fn read(
         &self,
         size: Size,
         end: usize,
         wanted: impl Fn(usize) -> bool,
-        mut take: impl FnMut(Pair) -> bool,
+        mut done: impl FnMut(usize, [Digest; 2]) -> bool,
+        mut take: impl FnMut(Pair<[Arc<Frame>; 2]>) -> bool,
     ) -> Result<()> {
         let (mut decoder, end): (Option<Decoder<'_>>, _) = match self {
             Self::Folder(_) => (None, end.min(self.pairs())),
             Self::Video(video) => (Some(video.decoder()?), end),
+        };
+        let decoded = |index: usize, known: Option<Arc<Frame>>| -> Result<_> {
+            let frame = known.map_or_else(|| Frame::open(&self.files()[index]).map(Arc::new), Ok)?;
+            same_size((&self.describe(0), size), (&self.describe(index), frame.size()))?;
+            Ok(frame)
         };
         let mut earlier = None;
         for index in 0..=end {
@@ -91,15 +113,22 @@ impl Source {
             if earlier.is_none() && !starts_a_pair {
                 continue;
             }
-            let frame = Arc::new(match &decoder {
-                Some(decoder) => decoder.frame(),
-                None => Frame::open(&self.files()[index])?,
-            });
-            same_size((&self.describe(0), size), (&self.describe(index), frame.size()))?;
-            if earlier.is_some_and(|earlier| !take((index - 1, [earlier, frame.clone()]))) {
-                break;
+            // The digest comes first, so a file that is rewritten meanwhile will not match its record.
+            let (digest, mut frame) = match &decoder {
+                Some(decoder) => (decoder.digest(), Some(Arc::new(decoder.frame()?))),
+                None => (Digest::of_file(&self.files()[index])?, None),
+            };
+            if let Some((earlier_digest, earlier_frame)) = earlier {
+                let mut pair = Pair { number: index - 1, digests: [earlier_digest, digest], work: None };
+                if !done(pair.number, pair.digests) {
+                    let frames = [decoded(index - 1, earlier_frame)?, decoded(index, frame)?];
+                    (frame, pair.work) = (Some(frames[1].clone()), Some(frames));
+                }
+                if !take(pair) {
+                    break;
+                }
             }
-            earlier = starts_a_pair.then_some(frame);
+            earlier = starts_a_pair.then_some((digest, frame));
         }
         Ok(())
     }

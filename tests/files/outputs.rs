@@ -118,6 +118,23 @@ mod unix {
         );
     }
 
+    /// A link that appears after the check stands in for a file system that ignores letter case.
+    #[test]
+    fn names_that_turn_out_to_be_one_file_do_not_replace_each_other() {
+        let mut report = Report::default();
+        for [first, second] in [["A.flo", "a.flo"], ["É.flo", "é.flo"]] {
+            let folder = folder();
+            let outputs = check(folder.path(), &[first, second]).unwrap();
+            if fs::metadata(folder.path().join("OLD.flo")).is_err() {
+                check(folder.path(), &[first, second]).unwrap().write(&sample()).unwrap();
+                fs::remove_file(folder.path().join(second)).unwrap();
+                symlink(first, folder.path().join(second)).unwrap();
+            }
+            report.refused(second, outputs.write(&sample()), &[second, "twice"]);
+        }
+        report.finish();
+    }
+
     #[test]
     fn links_and_permissions_are_kept() {
         let folder = folder();

@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::threads;
 
 /// A damaged video can draw a complaint for every frame. The first ones hold the cause.
 const QUOTED_LINES: usize = 3;
@@ -31,6 +32,36 @@ pub(super) fn url(path: &Path) -> OsString {
     url
 }
 
+/// Runs a command, and gives the files that it says it has read.
+pub(super) fn files_opened(mut command: Command) -> Result<Vec<PathBuf>> {
+    let mut child = spawn(command.args(["-loglevel", "debug"]).stdout(Stdio::null()))?;
+    let lines = child
+        .stderr
+        .take()
+        .into_iter()
+        .flat_map(|log| BufReader::new(log).split(b'\n').map_while(io::Result::ok));
+    let file = |line: Vec<u8>| {
+        let line = String::from_utf8_lossy(&line);
+        let url = line.split_once("Opening '")?.1.trim_end().strip_suffix("' for reading")?;
+        Some(PathBuf::from(url.strip_prefix("file:").unwrap_or(url))).filter(|file| file.is_file())
+    };
+    let files = lines.filter_map(file).collect();
+    child.wait().ok();
+    Ok(files)
+}
+
+fn spawn(command: &mut Command) -> Result<Child> {
+    command.spawn().map_err(|error| {
+        let cause = match error.kind() {
+            io::ErrorKind::NotFound => "video needs the ffmpeg program, which is not on the PATH".to_owned(),
+            _ => format!("cannot start ffmpeg: {error}"),
+        };
+        Error::new(ErrorKind::Io, cause).with_help(
+            "install it (`apt install ffmpeg`, `brew install ffmpeg`, `winget install ffmpeg`), or use folders",
+        )
+    })
+}
+
 /// A running ffmpeg. Dropping it stops it.
 pub(super) struct Process {
     pub child: Child,
@@ -39,18 +70,12 @@ pub(super) struct Process {
 
 impl Process {
     pub fn start(command: &mut Command) -> Result<Self> {
-        let mut child = command.spawn().map_err(|error| {
-            let cause = match error.kind() {
-                io::ErrorKind::NotFound => "video needs the ffmpeg program, which is not on the PATH".to_owned(),
-                _ => format!("cannot start ffmpeg: {error}"),
-            };
-            Error::new(ErrorKind::Io, cause).with_help(
-                "install it (`apt install ffmpeg`, `brew install ffmpeg`, `winget install ffmpeg`), or use folders",
-            )
-        })?;
+        let mut process = Self { child: spawn(command)?, messages: None };
         // Drained all the time, or ffmpeg would block on a full pipe.
-        let messages = child.stderr.take().map(|stderr| thread::spawn(|| listen(stderr)));
-        Ok(Self { child, messages })
+        if let Some(stderr) = process.child.stderr.take() {
+            process.messages = Some(threads::start(|thread| thread.spawn(|| listen(stderr)))?);
+        }
+        Ok(process)
     }
 
     /// Ends its input and waits. Both sides hold what it said, which after a success may be nothing.

@@ -1,5 +1,6 @@
 //! Video, through the user's own `ffmpeg` program.
 
+mod ending;
 mod ffmpeg;
 mod reader;
 mod writer;

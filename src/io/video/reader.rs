@@ -5,13 +5,18 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command};
 
+use super::ending::is_cut_short;
 use super::ffmpeg::{self, Process};
 use crate::error::{Error, ErrorKind, Result};
+use crate::io::digest::Digest;
 use crate::io::source::{malformed, unreadable};
 use crate::io::{Frame, Size};
+use crate::memory;
 
 pub(crate) struct Video {
     pub path: PathBuf,
+    /// It, and those that it names if it is a playlist.
+    pub files: Vec<PathBuf>,
     /// The packets in the file. An edit list or interlacing can make the frames fewer.
     pub frames: usize,
     /// The mean number of frames a second.
@@ -31,9 +36,11 @@ impl Video {
             return Err(Error::new(ErrorKind::Io, "this is a device, pipe or socket, not a regular file")
                 .with_help("save the video to a file, since it is read more than once"));
         }
-        File::open(path).map_err(unreadable)?;
-        let (mut process, listing) = start(reading(path).args(["-c", "copy", "-f", "framecrc", "-"]))?;
+        let mut head = Vec::new();
+        File::open(path).and_then(|file| file.take(8).read_to_end(&mut head)).map_err(unreadable)?;
+        let (mut process, listing) = start(&mut copying(path, "framecrc"))?;
         let (mut frames, mut tick, mut first, mut last) = (0, None, i64::MAX, i64::MIN);
+        let mut frame_bytes = 0;
         for line in listing.split(b'\n').map_while(|line| line.ok()) {
             let line = String::from_utf8_lossy(&line);
             if let Some((above, below)) = line.strip_prefix("#tb 0:").and_then(|base| base.split_once('/')) {
@@ -48,12 +55,24 @@ impl Video {
                 return Err(malformed("this is a text file, not a video").with_help(WHAT_TO_GIVE));
             } else if line.starts_with("0,") {
                 frames += 1;
+                frame_bytes = line.split(',').nth(4).and_then(|bytes| bytes.trim().parse().ok()).unwrap_or(0);
                 // The times of decoding and of showing follow. A missing one is `i64::MIN`.
                 let times =
                     line.split(',').skip(1).take(2).filter_map(|time| time.trim().parse::<i64>().ok());
                 if let Some(time) = times.filter(|&time| time != i64::MIN).last() {
                     (first, last) = (first.min(time), last.max(time));
                 }
+            }
+        }
+        let mut files = vec![path.to_owned()];
+        if PLAYLISTS.iter().any(|start| head.starts_with(start)) {
+            files.extend(ffmpeg::files_opened(copying(path, "null"))?);
+        }
+        for file in &files {
+            if is_cut_short(file, frame_bytes).map_err(unreadable)? {
+                let part = if file == path { "the file".into() } else { file.display().to_string() };
+                let cause = format!("{part} is truncated: it ends in the middle of its data");
+                return Err(malformed(cause).with_help(REPAIR));
             }
         }
         process.finish().map_err(|said| match said.contains("matches no streams") {
@@ -69,6 +88,7 @@ impl Video {
         let sync_option = if trial.finish().is_ok() { "-fps_mode" } else { "-vsync" };
         Ok(Self {
             path: path.to_owned(),
+            files,
             frames,
             rate: rate.filter(|rate| rate.is_normal()).map(usual_rate),
             sync_option,
@@ -93,6 +113,9 @@ impl Video {
     }
 }
 
+/// How ffmpeg's own, HLS's and DASH's start.
+const PLAYLISTS: [&[u8]; 3] = [b"ffconcat", b"#EXTM3U", b"<"];
+
 const WHAT_TO_GIVE: &str = "give a video, or a folder of frames";
 const REPAIR: &str = "copy it again, or keep what can be read with `ffmpeg -i IN repaired.mp4`";
 
@@ -100,6 +123,13 @@ const REPAIR: &str = "copy it again, or keep what can be read with `ffmpeg -i IN
 fn reading(path: &Path) -> Command {
     let mut command = ffmpeg::command();
     command.args(["-protocol_whitelist", "file", "-i"]).arg(ffmpeg::url(path)).args(["-map", "0:V:0"]);
+    command
+}
+
+/// Goes through the packets without decoding them.
+fn copying(path: &Path, format: &str) -> Command {
+    let mut command = reading(path);
+    command.args(["-c", "copy", "-f", format, "-"]);
     command
 }
 
@@ -131,8 +161,12 @@ impl Decoder<'_> {
         self.read_next().map_err(|error| error.within(self.video.path.display()))
     }
 
-    pub fn frame(&self) -> Frame {
-        Frame::from_interleaved(self.size, 3, &self.pixels, f32::from)
+    pub fn frame(&self) -> Result<Frame> {
+        Frame::from_rgb8(self.size.width, self.size.height, &self.pixels)
+    }
+
+    pub fn digest(&self) -> Digest {
+        Digest::of(&self.pixels)
     }
 
     fn read_next(&mut self) -> Result<bool> {
@@ -144,7 +178,9 @@ impl Decoder<'_> {
             && let (Ok(width), Ok(height)) = (width.parse::<u64>(), height.parse::<u64>())
         {
             self.size = Size::claimed(width, height)?;
-            self.pixels.resize(3 * self.size.pixels(), 0);
+            if self.pixels.len() != 3 * self.size.pixels() {
+                self.pixels = memory::zeroed(3 * self.size.pixels())?;
+            }
             if self.stream.read_exact(&mut self.pixels).is_ok() {
                 self.read += 1;
                 return Ok(true);

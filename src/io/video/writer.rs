@@ -10,6 +10,7 @@ use crate::io::Size;
 use crate::io::folder::has_extension;
 use crate::io::target::{Target, unwritable};
 use crate::io::temporary::Temporary;
+use crate::memory;
 
 /// Extensions and ffmpeg's names for them. It cannot guess from a temporary file.
 const CONTAINERS: [(&str, &str); 6] =
@@ -59,7 +60,7 @@ impl Encoder {
     /// Appends a picture of RGB bytes.
     pub fn write(&mut self, picture: &[u8]) -> Result<()> {
         let Size { width, height } = even(self.size);
-        let mut padded = Vec::with_capacity(3 * width * height);
+        let mut padded = memory::with_capacity(3 * width * height)?;
         let rows = picture.chunks_exact(3 * self.size.width);
         for row in rows.clone().chain(rows.last()).take(height) {
             padded.extend_from_slice(row);

@@ -1,0 +1,183 @@
+//! Whether a video file was cut short. For most containers, ffmpeg stops there without a word.
+//!
+//! A container is a row of parts that state their lengths, so a cut leaves one that runs past the end. Whatever is
+//! not understood passes: cameras append data of their own, and the decoder still has its say.
+
+use std::fs::File;
+use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+
+use crate::io::folder::has_extension;
+
+/// More than the longest header of a part, which is Ogg's.
+const WINDOW: usize = 288;
+/// A transport stream's packets, alone, after a time code, and before a checksum: their distance, and how far
+/// the last one's first byte is from the end.
+const PACKETS: [(usize, usize); 3] = [(188, 188), (192, 188), (204, 204)];
+const SYNC: u8 = 0x47;
+/// So many sync bytes in a row are no accident.
+const RUN: usize = 4;
+
+/// The start of a part, or of what the file has of it.
+struct Part<'a>(&'a [u8]);
+
+impl Part<'_> {
+    /// Whether these bytes are there, as far as the file goes.
+    fn has(&self, at: usize, bytes: &[u8]) -> bool {
+        self.0.iter().skip(at).zip(bytes).all(|(found, wanted)| found == wanted)
+    }
+
+    fn has_any(&self, at: usize, names: &[&[u8; 4]]) -> bool {
+        names.iter().any(|name| self.has(at, *name))
+    }
+
+    fn byte(&self, at: usize) -> u64 {
+        self.0.get(at).copied().unwrap_or(0).into()
+    }
+
+    fn big_endian(&self, at: usize, bytes: usize) -> u64 {
+        (at..at + bytes).fold(0, |number, at| number << 8 | self.byte(at))
+    }
+
+    fn little_endian(&self, at: usize, bytes: usize) -> u64 {
+        (at..at + bytes).rfold(0, |number, at| number << 8 | self.byte(at))
+    }
+}
+
+/// `frame_bytes` is the length of a packet, which only `.y4m` leaves to be worked out.
+pub(super) fn is_cut_short(path: &Path, frame_bytes: u64) -> io::Result<bool> {
+    let mut file = BufReader::new(File::open(path)?);
+    let length = file.get_ref().metadata()?.len();
+    let span = (RUN as u64 + 1) * 204;
+    let [mut head, mut tail] = [Vec::new(), Vec::new()];
+    file.by_ref().take(span).read_to_end(&mut head)?;
+    file.seek(SeekFrom::Start(length.saturating_sub(span)))?;
+    file.by_ref().take(span).read_to_end(&mut tail)?;
+
+    let mut walk = |start, step: &dyn Fn(Part<'_>) -> Option<u64>| {
+        let (mut at, mut window) = (file.seek(SeekFrom::Start(start))?, Vec::new());
+        while at < length {
+            window.clear();
+            let read = file.by_ref().take(WINDOW as u64).read_to_end(&mut window)?;
+            let Some(bytes) = step(Part(&window)).filter(|&bytes| bytes > 0) else { return Ok(false) };
+            if bytes > length - at {
+                return Ok(true);
+            }
+            file.seek_relative(bytes as i64 - read as i64)?;
+            at += bytes;
+        }
+        Ok(false)
+    };
+    match head[..] {
+        [_, _, _, _, b'f', b't', b'y', b'p', ..] | [_, _, _, _, b'm', b'o', b'o', b'v', ..] => walk(0, &mp4),
+        [0x1a, 0x45, 0xdf, 0xa3, ..] => walk(0, &matroska),
+        [b'R', b'I', b'F', b'F', ..] => walk(0, &avi),
+        [b'F', b'L', b'V', ..] => walk(Part(&head).big_endian(5, 4) + 4, &flv),
+        [b'O', b'g', b'g', b'S', ..] => walk(0, &ogg),
+        [b'D', b'K', b'I', b'F', ..] => walk(32, &|part| Some(12 + part.little_endian(0, 4))),
+        [b'Y', b'U', b'V', b'4', ..] => walk(0, &|part| y4m(part, frame_bytes)),
+        [0x30, 0x26, 0xb2, 0x75, ..] => walk(0, &asf),
+        [0x06, 0x0e, 0x2b, 0x34, ..] => walk(0, &mxf),
+        [0, 0, 1, 0xba, ..] => walk(0, &program_stream),
+        [0x89, b'P', b'N', b'G', ..] => Ok(!tail.windows(4).any(|name| name == b"IEND")),
+        // The last block of data is empty, and a semicolon follows it. Some writers then add a line end or zeros.
+        [b'G', b'I', b'F', b'8', ..] => {
+            let end = tail.iter().rposition(|byte| !b"\0\r\n".contains(byte)).unwrap_or(0);
+            Ok(!tail[..=end].ends_with(b"\0;"))
+        }
+        _ => {
+            // A recording may start in the middle of a packet.
+            let starts = if has_extension(path, &["ts", "m2ts", "mts"]) { 204 } else { 5 };
+            let is_run = |bytes: &[u8], start: usize, distance: usize| {
+                (0..RUN).all(|packet| bytes.get(start + packet * distance) == Some(&SYNC))
+            };
+            let fits =
+                |&(distance, _): &(usize, usize)| (0..starts).any(|start| is_run(&head, start, distance));
+            Ok(PACKETS.into_iter().find(fits).is_some_and(|(distance, last)| {
+                !tail
+                    .len()
+                    .checked_sub(last + (RUN - 1) * distance)
+                    .is_some_and(|start| is_run(&tail, start, distance))
+            }))
+        }
+    }
+}
+
+// Each of these gives the length of a part, or that of its header to go inside it.
+
+fn mp4(part: Part<'_>) -> Option<u64> {
+    let bytes = match part.big_endian(0, 4) {
+        1 => part.big_endian(8, 8).max(16),
+        bytes => bytes,
+    };
+    let is_needed = part.0.len() >= 4 && part.has_any(4, &[b"moov", b"mdat", b"moof", b"mfra", b"sidx"]);
+    // Other boxes are passed over, but one that is too long may be no box at all.
+    (is_needed
+        || part.has_any(4, &[b"ftyp", b"free", b"skip", b"wide", b"uuid", b"styp"]) && part.0.len() >= 8)
+        .then_some(bytes)
+}
+
+/// The header and the segment. ffmpeg notices a cut in a live stream, whose segment has no length.
+fn matroska(part: Part<'_>) -> Option<u64> {
+    let width = (part.byte(4) as u8).leading_zeros().min(7) as usize + 1;
+    let unknown = (1 << (7 * width)) - 1;
+    let bytes = part.big_endian(4, width) & unknown;
+    (part.has_any(0, &[b"\x1a\x45\xdf\xa3", b"\x18\x53\x80\x67"]) && bytes != unknown)
+        .then_some(4 + width as u64 + bytes)
+}
+
+fn avi(part: Part<'_>) -> Option<u64> {
+    let (bytes, is_list) = (part.little_endian(4, 4), part.has_any(0, &[b"RIFF", b"LIST"]));
+    match part.0 {
+        // The padding after an odd length.
+        [0, ..] => Some(1),
+        // A writer that could not go back has left the length open.
+        _ if is_list && matches!(bytes, 0 | 0xffff_ffff) => Some(12),
+        [b'0', b'0'..=b'9', ..] => Some(8 + bytes),
+        _ => (is_list || part.has_any(0, &[b"JUNK", b"idx1"])).then_some(8 + bytes),
+    }
+}
+
+/// Sound, pictures or metadata.
+fn flv(part: Part<'_>) -> Option<u64> {
+    matches!(part.byte(0), 8 | 9 | 18).then(|| 11 + part.big_endian(1, 3) + 4)
+}
+
+fn ogg(part: Part<'_>) -> Option<u64> {
+    let segments = (0..part.byte(26) as usize).map(|segment| 1 + part.byte(27 + segment));
+    part.has(0, b"OggS").then(|| 27 + segments.sum::<u64>())
+}
+
+fn y4m(part: Part<'_>, frame_bytes: u64) -> Option<u64> {
+    let line = part.0.iter().position(|&byte| byte == b'\n').map(|end| end as u64 + 1);
+    match part.has(0, b"FRAME") {
+        true => Some(line.unwrap_or(WINDOW as u64) + frame_bytes),
+        false => line.filter(|_| part.has(0, b"YUV4")),
+    }
+}
+
+/// The header, the data and the index, by the start of their GUIDs.
+fn asf(part: Part<'_>) -> Option<u64> {
+    part.has_any(0, &[b"\x30\x26\xb2\x75", b"\x36\x26\xb2\x75", b"\x90\x08\x00\x33"])
+        .then(|| part.little_endian(16, 8).max(24))
+}
+
+fn mxf(part: Part<'_>) -> Option<u64> {
+    let bytes = match part.byte(16) {
+        width @ 0x81..=0x88 => part.big_endian(17, width as usize - 0x80).saturating_add(width - 0x80),
+        short => short,
+    };
+    part.has(0, b"\x06\x0e\x2b\x34").then_some(bytes.saturating_add(17))
+}
+
+/// As in `.mpg` and `.vob`.
+fn program_stream(part: Part<'_>) -> Option<u64> {
+    match *part.0 {
+        [0, 0, 1, 0xb9, ..] => Some(4),
+        // The header of a pack, in MPEG-2 and in MPEG-1.
+        [0, 0, 1, 0xba, 0x40..=0x7f, ..] => Some(14 + (part.byte(13) & 7)),
+        [0, 0, 1, 0xba, ..] => Some(12),
+        [0, 0, 1, 0xbb..=0xff, ..] => Some(6 + part.big_endian(4, 2)),
+        _ => None,
+    }
+}
