@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::graph::choice::Choice;
-use crate::kernels::program::Program;
+use crate::kernels::program::{Program, relay};
 use crate::kernels::target::Target;
 use crate::kernels::{pixels, record, variants};
 use crate::parity::seeded::seeded;
@@ -33,50 +33,53 @@ impl Shader {
     }
 }
 
-/// Those of every variant of the benchmarks' layers and of the parity cases, and those that convert pixels.
+/// A card that splits no tensor.
+const CARD: Target = Target {
+    binding_words: 1 << 29,
+    buffer_words: 1 << 30,
+    threads: 1024,
+    shared_bytes: 48 << 10,
+    work_cap: 1e15,
+    ..Target::WEBGPU
+};
+
+/// Those of every variant of the benchmarks' layers and of the parity cases, and those that only wgpu's driver runs.
 pub fn shaders() -> Result<Vec<Shader>> {
-    // A card that splits no tensor.
-    let target = Target {
-        binding_words: 1 << 29,
-        buffer_words: 1 << 30,
-        threads: 1024,
-        shared_bytes: 48 << 10,
-        work_cap: 1e15,
-        ..Target::WEBGPU
-    };
     let mut graphs =
         Workload::names().map(|name| Ok(Workload::named(name)?.graph)).collect::<Result<Vec<_>>>()?;
     graphs.extend(seeded()?.into_iter().map(|case| case.graph));
 
     let mut found: Vec<Shader> = Vec::new();
-    for graph in graphs.iter().map(|graph| graph.optimised()) {
-        let mut names: Vec<_> = graph.nodes.iter().flat_map(|node| variants(&graph, node, &target)).collect();
+    let mut add = |program: &Program, variant: &str, default: bool, has_ptx: bool| {
+        if let Some(known) = found.iter_mut().find(|known| known.program == *program) {
+            known.default |= default;
+            return;
+        }
+        let stem = format!("{}.{variant}.", program.source.name.replace('/', "_"));
+        let number = found.iter().filter(|shader| shader.name.starts_with(&stem)).count();
+        found.push(Shader { name: format!("{stem}{number}"), default, has_ptx, program: program.clone() });
+    };
+    for graph in &graphs {
+        let layers = graph.optimised();
+        let mut names: Vec<_> = layers.nodes.iter().flat_map(|node| variants(&layers, node, &CARD)).collect();
         names.sort_unstable();
         names.dedup();
         for choice in [Choice::Defaults].into_iter().chain(names.into_iter().map(Choice::Named)) {
-            for dispatch in record(&graph, &target, choice)?.dispatches() {
-                let default = matches!(choice, Choice::Defaults);
-                if let Some(known) = found.iter_mut().find(|known| known.program == dispatch.program) {
-                    known.default |= default;
-                    continue;
-                }
-                let stem =
-                    format!("{}.{}.", dispatch.program.source.name.replace('/', "_"), dispatch.variant);
-                let number = found.iter().filter(|shader| shader.name.starts_with(&stem)).count();
-                found.push(Shader {
-                    name: format!("{stem}{number}"),
-                    default,
-                    has_ptx: true,
-                    program: dispatch.program.clone(),
-                });
+            for dispatch in record(graph, &CARD, choice)?.dispatches() {
+                add(&dispatch.program, dispatch.variant, matches!(choice, Choice::Defaults), true);
             }
         }
     }
-    found.extend(pixels::programs().into_iter().enumerate().map(|(number, program)| Shader {
-        name: format!("{}.default.{number}", program.source.name.replace('/', "_")),
-        default: true,
-        has_ptx: false,
-        program,
-    }));
+    for program in pixels::programs().into_iter().chain([relay()]) {
+        add(&program, "default", true, false);
+    }
     Ok(found)
+}
+
+/// The text of each shader that a device with these limits runs for a benchmark's case, untuned.
+pub fn shaders_of(workload: &Workload, target: &Target) -> Result<Vec<String>> {
+    let recording = record(&workload.graph, target, Choice::Defaults)?;
+    let programs: std::collections::HashSet<_> =
+        recording.dispatches().map(|dispatch| &dispatch.program).collect();
+    Ok(programs.into_iter().map(Program::wgsl).collect())
 }

@@ -7,6 +7,7 @@ use crate::device::ladder::{Ladder, Rung};
 use crate::device::survey;
 use crate::{Device, DeviceInfo, DeviceOptions, Result};
 
+pub use crate::backend::hosted::{Launch, Runner};
 pub use crate::bench::compare::{Comparisons, compare};
 pub use crate::bench::page::Page;
 pub use crate::bench::report::{DeviceReport, Measurement, Report, figure};
@@ -19,7 +20,7 @@ pub use crate::doctor::{
     Api, Card, CheckUp, Choice, Coverage, Extension, Problem, Verdict, Way, check_up, examine,
     parse_architecture,
 };
-pub use crate::emit::{Shader, shaders};
+pub use crate::emit::{Shader, shaders, shaders_of};
 pub use crate::flow::{profile, verify};
 pub use crate::interrupt::interruptible;
 pub use crate::io::Checkpoint;

@@ -3,6 +3,8 @@
 
 mod support;
 
+use std::collections::BTreeSet;
+
 use support::machine::{Machine, cuda, difference, folder, vulkan};
 use support::say;
 use support::scratch::Scratch;
@@ -25,7 +27,8 @@ fn assert_one_warning(machine: Machine, scratch: &Scratch, line: &str, reason: &
 
 fn assert_fails(machine: Machine, scratch: &Scratch, line: &str, reason: &str) {
     let ran = machine.run(scratch, line);
-    let error = ran.err.lines().find(|line| line.starts_with("error"));
+    // A driver may print before us.
+    let error = ran.err.lines().rfind(|line| line.starts_with("error"));
     assert!(ran.code == Some(1) && error.is_some_and(|error| error.contains(reason)), "{machine:?}: {ran:?}");
     assert!(ran.err.contains("help: ") && ran.warnings().is_empty(), "{machine:?}: {ran:?}");
 }
@@ -218,8 +221,25 @@ fn wrong_numbers() {
 }
 
 #[test]
-fn nan_from_a_kernel_that_the_self_check_does_not_run() {
-    survives(cuda("nan=flow_choose"), "cuda", "NaN", "cpu");
+fn the_self_check_has_every_kernel_of_the_built_in_estimator() {
+    let scratch = Scratch::new();
+    scratch.frames("frames", [48, 16], &[0.0, 1.0, 3.0]);
+    let report = scratch.json(&format!("{PAIR} -o right.flo --profile"));
+    let layers = report["profile"]["layers"].as_array().unwrap();
+    let kernels: BTreeSet<_> = layers.iter().map(|layer| layer["op"].as_str().unwrap()).collect();
+    assert!(kernels.len() > 12, "{kernels:?}");
+    for kernel in kernels {
+        let machine = cuda(format!("wrong={kernel}").leak());
+        assert_one_warning(machine, &scratch, &format!("{PAIR} -o auto.flo"), "failed its self-check", "cpu");
+        assert_eq!(scratch.read("auto.flo"), scratch.read("right.flo"), "{kernel}");
+    }
+    let report = cuda("wrong=flow_relax").json(&scratch, "doctor");
+    assert_eq!(report["devices"][0]["adapters"][0]["passed"], false);
+}
+
+#[test]
+fn nan_from_a_kernel_that_has_passed_the_self_check() {
+    survives(cuda("nan=flow_choose,after=1"), "cuda", "overflowed to NaN", "cpu");
 }
 
 #[test]

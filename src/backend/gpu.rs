@@ -2,17 +2,18 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
+use super::hosted::{Hosted, Runner};
 use super::info::DeviceInfo;
-use super::{Compile, Engine, Plan, out_of_memory};
+use super::{Compile, Engine, Plan};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::choice::Choice;
 use crate::graph::{Graph, Node, ValueInfo};
 use crate::kernels::program::Program;
 use crate::kernels::target::Target;
 use crate::kernels::{self, Recording};
+use crate::{interrupt, memory};
 
 /// What is waited for at once is sized to take a fraction of a second. After this long, the driver has hung.
 pub(super) const PATIENCE: Duration = Duration::from_secs(120);
@@ -37,7 +38,17 @@ pub(crate) struct Adapter {
     pub target: Target,
     /// What only CUDA tells.
     pub cuda: Option<CudaCard>,
+    pub is_nvidia: bool,
+    /// Only Vulkan's is asked for.
+    pub uuid: Option<[u8; 16]>,
     pub(super) open: Arc<dyn Fn() -> Result<Box<dyn Driver>> + Send + Sync>,
+}
+
+impl Adapter {
+    pub fn hosted(info: DeviceInfo, target: Target, runner: Runner) -> Self {
+        let open = Arc::new(move || Ok(Box::new(Hosted(runner.clone())) as _));
+        Self { info, target, cuda: None, is_nvidia: false, uuid: None, open }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -108,28 +119,22 @@ impl Engine for Gpu {
 
 /// Asks until there is an answer, or [`PATIENCE`] has run out. The rests between add about 3% to a wait.
 pub(super) fn patiently<T>(mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-    // A sleep can last this much longer than it was asked to.
+    // A sleep can last this much longer than it was asked to. Beside busy programs, a yield lasts several times as long.
     const SPIN: Duration = Duration::from_millis(1);
     let start = Instant::now();
     loop {
         match (ask()?, start.elapsed()) {
-            (None, waited) if waited < SPIN => std::thread::yield_now(),
+            (None, waited) if waited < SPIN => (0..64).for_each(|_| std::hint::spin_loop()),
             (None, waited) if waited < PATIENCE => std::thread::sleep((waited / 32).min(10 * SPIN)),
             (answer, _) => return Ok(answer),
         }
     }
 }
 
-/// A new number by which [constants](crate::graph::constant) know an opened device. 0 is the host's.
-pub(super) fn device_number() -> u64 {
-    static OPENED: AtomicU64 = AtomicU64::new(0);
-    OPENED.fetch_add(1, Ordering::Relaxed) + 1
-}
-
 /// A constant's values in its layout, ready to upload.
 pub(super) fn values_of(constant: &ValueInfo) -> Result<Vec<f32>> {
-    let words = constant.words();
-    let mut values = bytemuck::try_zeroed_vec(words).map_err(|()| out_of_memory(words))?;
+    interrupt::check()?;
+    let mut values = memory::zeroed(constant.words())?;
     constant.fill(&mut values).map(|()| values)
 }
 

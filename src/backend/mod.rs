@@ -4,6 +4,7 @@ pub(crate) mod cpu;
 #[cfg(feature = "cuda")]
 pub(crate) mod cuda;
 pub(crate) mod gpu;
+pub(crate) mod hosted;
 pub(crate) mod info;
 pub(crate) mod wgpu;
 

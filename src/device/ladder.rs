@@ -10,9 +10,9 @@ use crate::backend::{Compile, Engine, Plan};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::choice::{Choice, Tuned};
 use crate::graph::{Graph, Value};
-use crate::interrupt::{self, interruptible};
+use crate::interrupt;
 use crate::op::Cost;
-use crate::parity::self_check;
+use crate::parity::self_check::checked;
 use crate::tuning::cache::{Cache, Entry};
 use crate::tuning::{outcome, search};
 use crate::workload::Workload;
@@ -206,12 +206,6 @@ impl Ladder {
 
 fn bytes(graph: &Graph, values: &[Value]) -> u64 {
     values.iter().fold(0, |sum, &value| sum.saturating_add((graph.words(value) as u64).saturating_mul(4)))
-}
-
-pub(crate) fn checked(engine: Arc<dyn Engine>) -> Result<Arc<dyn Engine>> {
-    // It is brief, and an interrupt must not count against the device.
-    interruptible(|| false, || self_check(engine.as_ref()))?;
-    Ok(engine)
 }
 
 /// Whether a GPU would finish first, transfers included. The rates are those of ordinary hardware.

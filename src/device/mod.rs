@@ -7,6 +7,7 @@ mod operators;
 mod options;
 pub(crate) mod recent;
 pub(crate) mod survey;
+mod visible;
 
 use std::fmt;
 use std::sync::Arc;

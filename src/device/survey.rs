@@ -3,7 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
-use super::DeviceOptions;
+use super::{DeviceOptions, visible};
 use crate::backend::Engine;
 use crate::backend::cpu::Cpu;
 use crate::backend::gpu::{Adapter, Gpu, Search};
@@ -47,13 +47,16 @@ impl From<Adapter> for Found {
 }
 
 pub(crate) fn search(api: Backend) -> Search {
-    match api {
-        #[cfg(feature = "cuda")]
-        Backend::Cuda => crate::backend::cuda::search(),
-        #[cfg(not(feature = "cuda"))]
-        Backend::Cuda => Search::absent("this build has no cuda backend", "build it with the `cuda` feature"),
-        _ => crate::backend::wgpu::search(api),
+    #[cfg(feature = "cuda")]
+    let cuda = crate::backend::cuda::search;
+    #[cfg(not(feature = "cuda"))]
+    let cuda = || Search::absent("this build has no cuda backend", "build it with the `cuda` feature");
+    if api == Backend::Cuda {
+        return cuda();
     }
+    let mut search = crate::backend::wgpu::search(api);
+    visible::restrict(&mut search, cuda);
+    search
 }
 
 /// What all the APIs that `backend` admits find, with the CPU if it admits that, in order of preference.

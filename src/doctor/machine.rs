@@ -1,15 +1,19 @@
 //! Every backend and device, each tried.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::backend::gpu::Adapter;
 use crate::backend::info::{Backend, DeviceInfo};
+use crate::backend::{Compile, Engine};
 use crate::device::survey::{self, APIS, Found};
 use crate::device::{Device, DeviceOptions};
 use crate::error::{Error, Result};
-use crate::parity::self_check;
+use crate::flow::{FlowModel, FlowOptions};
+use crate::graph::choice;
+use crate::parity::self_check::checked;
 
 /// Those that hide, choose or replace a driver.
 const VARIABLES: [&str; 13] = [
@@ -142,9 +146,15 @@ fn try_out(found: &Found, options: &DeviceOptions) -> Way {
     if let Some(threads) = engine.as_ref().ok().and_then(|engine| engine.threads()) {
         limits.extend([("threads", threads as u64), ("budget_bytes", options.limits().budget)]);
     }
-    let problem = engine.and_then(|engine| self_check(engine.as_ref())).err().map(Problem::from);
+    let problem = engine.and_then(self_check).err().map(Problem::from);
     let DeviceInfo { backend, driver, .. } = found.info.clone();
     Way { backend: backend.name(), driver, limits, passed: problem.is_none(), problem }
+}
+
+/// With the part that precedes the built-in estimator's first job.
+fn self_check(engine: Arc<dyn Engine>) -> Result<()> {
+    let graph = FlowModel::builtin().0.graph([32, 48], &FlowOptions::new().settings)?;
+    checked(engine)?.compile(&graph, &Compile::new(choice::Choice::Defaults, u64::MAX)).map(drop)
 }
 
 fn gpu_limits(Adapter { target, cuda, .. }: &Adapter) -> BTreeMap<&'static str, u64> {

@@ -3,10 +3,12 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use super::{Graph, Value, ValueInfo};
 use crate::error::Result;
+use crate::memory;
 use crate::op::layout::Layout;
 
 type Load = dyn Fn() -> Result<Vec<f32>> + Send + Sync;
@@ -15,10 +17,18 @@ type Key = (String, Layout, u64);
 
 /// Each has its own lock, so that different constants load side by side.
 type Slot = Mutex<Option<Arc<dyn Any + Send + Sync>>>;
+type Slots = Mutex<HashMap<Key, Arc<Slot>>>;
 
 /// One model's constants, as each device holds them. Only those forms stay in memory.
 #[derive(Clone, Default)]
-pub(crate) struct Store(Arc<Mutex<HashMap<Key, Arc<Slot>>>>);
+pub(crate) struct Store(Arc<Slots>);
+
+/// A GPU as the stores know it. When it is dropped, they let go of all that they hold on that GPU.
+pub(crate) struct Residence {
+    /// 0 is the host's.
+    number: u64,
+    stores: Mutex<Vec<Weak<Slots>>>,
+}
 
 /// A recipe for a row-major tensor. Within a [`Store`], equal names mean equal values.
 #[derive(Clone)]
@@ -35,6 +45,45 @@ impl Store {
         load: impl Fn() -> Result<Vec<f32>> + Send + Sync + 'static,
     ) -> Constant {
         Constant { name, load: Arc::new(load), store: self.clone() }
+    }
+}
+
+impl Residence {
+    pub fn new() -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        Self { number: OPENED.fetch_add(1, Ordering::Relaxed) + 1, stores: Mutex::default() }
+    }
+
+    /// See [`ValueInfo::on_device`].
+    pub fn hold<T: Send + Sync + 'static>(
+        &self,
+        constant: &ValueInfo,
+        place: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let store = Arc::downgrade(&constant.recipe().store.0);
+        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        stores.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&store));
+        stores.push(store);
+        drop(stores);
+        constant.on_device(self.number, place)
+    }
+
+    /// Plans keep what they have, and later ones place their constants anew.
+    pub fn evict(&self) {
+        let stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        for store in stores.iter().filter_map(Weak::upgrade) {
+            let mut slots = store.lock().unwrap_or_else(PoisonError::into_inner);
+            let evicted: Vec<_> = slots.extract_if(|(.., device), _| *device == self.number).collect();
+            // Freeing may wait for the device, so it is done outside the lock.
+            drop(slots);
+            drop(evicted);
+        }
+    }
+}
+
+impl Drop for Residence {
+    fn drop(&mut self) {
+        self.evict();
     }
 }
 
@@ -56,7 +105,10 @@ impl Constant {
         reorder: impl Fn(&[f32]) -> Vec<f32> + Send + Sync + 'static,
     ) -> Self {
         let load = self.load.clone();
-        self.store.constant(format!("({} {name})", self.name), move || Ok(reorder(&load()?)))
+        self.store.constant(format!("({} {name})", self.name), move || {
+            let values = load()?;
+            memory::probe(4 * values.len()).map(|()| reorder(&values))
+        })
     }
 
     /// Each value combined with one of `other`'s, which `pick` finds from the value's index.
@@ -94,7 +146,7 @@ impl Graph {
     /// A constant vector of zeros, kept where the constant `beside` is.
     pub fn zeros(&mut self, length: usize, beside: Value) -> Value {
         let store = &self.values[beside.0].recipe().store;
-        self.constant(&[length], store.constant(format!("{length} zeros"), move || Ok(vec![0.0; length])))
+        self.constant(&[length], store.constant(format!("{length} zeros"), move || memory::zeroed(length)))
     }
 }
 

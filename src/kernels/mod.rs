@@ -52,13 +52,19 @@ impl Recording {
 
     /// The steps in runs that each stay within the target's work cap.
     pub fn submissions(&self, target: &Target) -> Vec<&[(usize, Step)]> {
-        let (mut submissions, mut start, mut work) = (Vec::new(), 0, 0.0);
+        // Copies end a compute pass. On Metal, wgpu makes three command buffers of both, and gives up at 4096 unsubmitted ones.
+        const PASSES: usize = 128;
+        let (mut submissions, mut start, mut work, mut passes) = (Vec::new(), 0, 0.0, 0);
         for (index, (_, step)) in self.steps.iter().enumerate() {
             let own = if let Step::Dispatch(dispatch) = step { dispatch.work } else { 0.0 };
             work += own;
-            if work > target.work_cap {
+            passes += usize::from(matches!(
+                self.steps[index..],
+                [(_, Step::Dispatch(_)), (_, Step::Copy { .. }), ..]
+            ));
+            if work > target.work_cap || passes > PASSES {
                 submissions.push(&self.steps[start..index]);
-                (start, work) = (index, own);
+                (start, work, passes) = (index, own, 0);
             }
         }
         submissions.push(&self.steps[start..]);

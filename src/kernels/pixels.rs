@@ -142,7 +142,7 @@ pub(crate) fn usual() -> [Program; 4] {
     [rgba.unpacker(), program!("pixels/largest"), rgba.packer(true), motion.packer(false)]
 }
 
-/// Every form of these shaders.
+/// Every form of these shaders, some of them twice.
 pub(crate) fn programs() -> Vec<Program> {
     let mut programs = vec![program!("pixels/largest")];
     for sample_bytes in [1, 2, 4] {
@@ -154,8 +154,11 @@ pub(crate) fn programs() -> Vec<Program> {
             stride: 16,
         };
         programs.push(pixels.unpacker());
-        programs.extend((1..=4).map(|channels| Pixels { channels, ..pixels }.packer(channels > 2)));
-        programs.push(Pixels { channels: 4, ..pixels }.packer(false));
+        for (channels, wheel, is_bgr) in
+            (1..=4).flat_map(|n| [(n, false, false), (n, n > 2, false), (n, n > 2, true)])
+        {
+            programs.push(Pixels { channels, is_bgr, ..pixels }.packer(wheel));
+        }
     }
     programs
 }

@@ -27,6 +27,12 @@ macro_rules! source {
 }
 pub(super) use source;
 
+/// What wgpu's driver ends each compute pass with.
+pub(crate) fn relay() -> Program {
+    let parts = &[include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/relay.wgsl"))];
+    Program::new(Source { name: "relay", parts }, 1)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Constant {
     Number(usize),
@@ -175,6 +181,10 @@ impl Interface {
             let path = format!("{path}.{}", member.name.as_deref().unwrap_or_default());
             self.add_uniform(module, member.ty, &path, offset + member.offset);
         }
+    }
+
+    pub fn has_uniforms(&self) -> bool {
+        self.uniform_words > 0
     }
 
     /// The uniform block's contents.

@@ -7,24 +7,21 @@ mod general;
 pub(crate) mod gradient;
 mod layers;
 pub(crate) mod seeded;
+pub(crate) mod self_check;
 pub(crate) mod stored;
 
 use std::sync::Arc;
 
 use crate::backend::Engine;
-use crate::backend::gpu::Gpu;
-use crate::backend::info::DeviceInfo;
+use crate::backend::gpu::{Adapter, Gpu};
+use crate::backend::hosted::Runner;
+use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::device::{DeviceOptions, Limits, survey};
 use crate::error::{Error, ErrorKind, Result};
 use crate::kernels::program::{Program, Source};
 use crate::kernels::target::Target;
 use crate::kernels::{Dispatch, Recording, Slice, Step};
-use crate::op::Op;
-use crate::op::conv::Conv;
-use crate::op::correlation::Correlation;
-use crate::random::Random;
 use case::{Case, Verdict};
-use draft::Draft;
 use stored::Stored;
 
 /// What became of a case.
@@ -84,6 +81,15 @@ impl Subject {
             engine => Ok(Self { engine, found, limits: options.limits() }),
         };
         survey::matching(options)?.into_iter().map(subject).collect()
+    }
+
+    /// A GPU with these limits whose dispatches `runner` runs. Outcomes name it `backend`'s.
+    pub fn hosted(backend: Backend, target: Target, runner: Runner) -> Self {
+        let (name, driver) = ("hosted".into(), String::new());
+        let info = DeviceInfo { name, backend, kind: DeviceKind::Software, driver, slot: None };
+        let adapter = Adapter::hosted(info, target, runner);
+        let engine = Gpu::open(&adapter).map(|gpu| Arc::new(gpu) as _);
+        Self { found: adapter.into(), engine, limits: DeviceOptions::new().limits() }
     }
 
     /// The device.
@@ -174,22 +180,5 @@ impl Subject {
         };
         let (backend, device) = (self.info().backend.name(), self.info().name.clone());
         Outcome { op: op.to_owned(), name: name.to_owned(), backend, device, variant, error, status, reason }
-    }
-}
-
-/// A quick test of a device: gathers, workgroup memory and barriers, one kernel reading another's result, and a
-/// convolution, where networks do nearly all of their arithmetic.
-pub(crate) fn self_check(engine: &dyn Engine) -> Result<()> {
-    let random = &mut Random::new(0);
-    let mut draft = Draft::new(random);
-    let [first, second, flow] = [5, 5, 2].map(|channels| draft.input([1, channels, 9, 35], 2.0));
-    let warped = draft.g.warp(second, flow)?;
-    let volume = draft.g.apply(Op::Correlation(Correlation::new(1)), &[first, warped])?;
-    let mixed = draft.conv(volume, Conv::PLAIN, 64, [1, 1])?;
-    let verdict = draft.case("self-check", &[mixed])?.run(engine, None, u64::MAX);
-    match verdict.map_err(|error| error.within("it failed its self-check"))?.failure {
-        None => Ok(()),
-        Some(failure) => Err(Error::device(format!("it failed its self-check: {failure}"))
-            .with_help("update the graphics driver, or use the `cpu` backend")),
     }
 }

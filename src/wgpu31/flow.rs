@@ -60,7 +60,8 @@ impl Flow {
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a [`Resource`] of the wrong size, format or usage.
-    /// [`Device`](crate::ErrorKind::Device) if the device is lost.
+    /// [`Device`](crate::ErrorKind::Device) if the device is lost. [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if the
+    /// [queue](Run) is full.
     pub fn submit(
         &self,
         first: impl Into<Resource>,
@@ -86,11 +87,11 @@ impl Flow {
             Ok(Delivery { output: 0, port: guest.hold(port)?, wheel: *wheel })
         };
         let outputs = outputs.iter().map(delivery).collect::<Result<Vec<_>>>()?;
-        let frames = guest.snapshot(&frames)?;
-        Run::start(&self.gpu, move |permit| {
-            let watch = Watch::LargestMotion(size);
+        let (place, watch) = (self.gpu.worker.admit(&frames)?, Watch::LargestMotion(size));
+        let mut frames = guest.snapshot(&frames, &watch)?;
+        Run::start(&self.gpu, place, move |permit| {
             estimator.job.with_plan(|plan| {
-                guest.run(plan, (&frames, &outputs), &watch, check_motions, || permit.ask())
+                guest.run(plan, (&mut frames, &outputs), &watch, check_motions, || permit.ask())
             })
         })
     }

@@ -23,6 +23,7 @@
 mod flow;
 #[cfg(feature = "onnx")]
 mod model;
+mod queue;
 mod resource;
 mod run;
 
@@ -34,9 +35,10 @@ pub use wgpu;
 
 use crate::backend::wgpu::guest::Guest;
 use crate::backend::wgpu::{STORAGE_BUFFERS, gate, without_panic};
-use crate::device::ladder::{Ladder, checked};
+use crate::device::ladder::Ladder;
 use crate::device::{Device, DeviceOptions};
 use crate::error::Result;
+use crate::parity::self_check::checked;
 pub use flow::{Flow, Output};
 #[cfg(feature = "onnx")]
 pub use model::Model;
@@ -100,7 +102,11 @@ impl Gpu {
         let (guest, engine) = without_panic(|| Guest::new(device, queue))?;
         let ladder = Ladder::of(checked(Arc::new(engine))?, std::iter::empty(), options);
         guest.warm_up()?;
-        Ok(Self { device: Device::on(ladder), guest: Arc::new(guest), worker: Arc::new(Worker::start()?) })
+        Ok(Self {
+            device: Device::on(ladder),
+            guest: Arc::new(guest),
+            worker: Arc::new(Worker::start(options.limits().budget)?),
+        })
     }
 
     /// The same GPU for the rest of the library, which blocks and works on host memory.

@@ -128,12 +128,13 @@ impl Model {
             Ok(Delivery { output: tensor.index.ok_or_else(known)?, port, wheel: None })
         };
         let outputs = outputs.iter().map(delivery).collect::<Result<Vec<_>>>()?;
-        let inputs = guest.snapshot(&inputs)?;
-        Run::start(&self.gpu, move |permit| {
+        let (place, count) = (self.gpu.worker.admit(&inputs)?, planned.job.graph.outputs.len());
+        let watch = Watch::Outputs(count - planned.lowered.extremes()..count);
+        let mut inputs = guest.snapshot(&inputs, &watch)?;
+        Run::start(&self.gpu, place, move |permit| {
             let Planned { job, lowered, .. } = &*planned;
-            let watch = Watch::Outputs(job.graph.outputs.len() - lowered.extremes()..job.graph.outputs.len());
             job.with_plan(|plan| {
-                guest.run(plan, (&inputs, &outputs), &watch, |seen| lowered.check(seen), || permit.ask())
+                guest.run(plan, (&mut inputs, &outputs), &watch, |seen| lowered.check(seen), || permit.ask())
             })
         })
     }

@@ -11,6 +11,8 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::Gpu;
+use super::queue::{Place, Room};
+use crate::backend::wgpu::guest::Port;
 use crate::backend::wgpu::{gate, without_panic};
 use crate::error::{Error, ErrorKind, Result};
 
@@ -24,6 +26,9 @@ thread_local! {
 ///
 /// The outputs are written together, by the last submission. A run that fails or is cancelled before that leaves them
 /// as they were.
+///
+/// Each holds a copy of its inputs until it ends. A `Gpu` therefore takes at most 256 unfinished runs, whose inputs have at
+/// most 1 GiB or the [memory budget](crate::DeviceOptions::max_memory), but always one.
 #[must_use = "dropping a run cancels it"]
 pub struct Run {
     shared: Arc<Shared>,
@@ -67,8 +72,13 @@ impl Permit {
 impl Run {
     pub(super) fn start(
         gpu: &Gpu,
+        place: Place,
         task: impl FnOnce(&Permit) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
+        let task = move |permit: &Permit| {
+            let _until_it_ends = place;
+            task(permit)
+        };
         let state = Mutex::new(State { task: Some(Box::new(task)), result: None, waker: None });
         let shared = Arc::new(Shared { state, permit: Permit::default() });
         let sent = gpu.worker.queue.as_ref().and_then(|queue| queue.send(Arc::downgrade(&shared)).ok());
@@ -150,11 +160,12 @@ impl Shared {
 /// No task holds it, so it ends with the last handle that the app has.
 pub(super) struct Worker {
     queue: Option<mpsc::Sender<Weak<Shared>>>,
+    room: Room,
     thread: JoinHandle<()>,
 }
 
 impl Worker {
-    pub fn start() -> Result<Self> {
+    pub fn start(budget: u64) -> Result<Self> {
         let (queue, runs) = mpsc::channel::<Weak<Shared>>();
         let work = move || {
             IS_WORKER.set(true);
@@ -173,7 +184,12 @@ impl Worker {
         let thread = thread::Builder::new().name("anywarp-submit".into()).spawn(work);
         let thread = thread
             .map_err(|error| Error::new(ErrorKind::OutOfMemory, format!("cannot start a thread: {error}")))?;
-        Ok(Self { queue: Some(queue), thread })
+        Ok(Self { queue: Some(queue), room: Room::new(budget), thread })
+    }
+
+    /// A place in the queue for a run with these inputs.
+    pub fn admit(&self, inputs: &[Port]) -> Result<Place> {
+        self.room.admit(inputs.iter().map(|port| 4 * port.words as u64).sum())
     }
 }
 

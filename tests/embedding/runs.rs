@@ -65,6 +65,27 @@ fn a_run_advances_beside_the_app_and_can_be_cancelled() {
 }
 
 #[test]
+fn the_queue_is_bounded_in_runs_and_in_bytes() {
+    for app in apps("a full queue").iter().filter(|app| !app.is_gl()) {
+        let gpu =
+            Gpu::new(&app.device, &app.queue, &DeviceOptions::new().no_cache().max_memory(64 << 20)).unwrap();
+        let (flow, size) = slow(&gpu);
+        // Two frames of floats are half a MiB.
+        for (format, room) in [(Format::R8Unorm, 256), (Format::Rgba32Float, 128)] {
+            let still = app.texture(size, format);
+            let submit = || flow.submit(&still, &still, &[]);
+            let mut runs: Vec<_> = std::iter::repeat_with(submit).take(1000).map_while(Result::ok).collect();
+            assert_eq!(runs.iter().filter(|run| !run.is_finished()).count(), room);
+            assert_refused(submit(), ErrorKind::OutOfMemory, "the queue is full");
+            runs.pop();
+            runs.push(submit().unwrap());
+            runs.iter().rev().for_each(Run::cancel);
+            runs.into_iter().for_each(|run| drop(run.wait()));
+        }
+    }
+}
+
+#[test]
 fn nothing_is_submitted_during_a_pause() {
     for app in apps("pausing") {
         let gpu = app.gpu();

@@ -38,7 +38,11 @@ pub fn without_drivers(command: &mut Command) -> &mut Command {
     for variable in ["ANYWARP_BACKEND", "ANYWARP_DEVICE", "LD_LIBRARY_PATH", "NVIDIA_VISIBLE_DEVICES"] {
         command.env_remove(variable);
     }
-    command.env("CUDA_VISIBLE_DEVICES", "")
+    // Mesa's layers, and whichever others a machine has, would reorder the cards and print.
+    command
+        .env("VK_LOADER_LAYERS_DISABLE", "~all~")
+        .env("NODEVICE_SELECT", "1")
+        .env("CUDA_VISIBLE_DEVICES", "")
 }
 
 /// Installs the stand-in in `folder`, with settings from `tests/drivers/cuda/settings.rs`. A first `lacks=SYMBOL` is
@@ -71,13 +75,32 @@ pub fn lavapipe() -> Option<String> {
     })
 }
 
-/// Installs the faulty Vulkan driver in `folder`, with a fault from `tests/drivers/vulkan.rs`.
+/// The faulty Vulkan driver's library, as its first card.
+pub fn faulty_vulkan() -> &'static Path {
+    &BUILT[1]
+}
+
+/// Installs the faulty Vulkan driver in `folder`, with a fault from `tests/drivers/vulkan/lib.rs`. With `nvidia` there are
+/// two cards, and the loader finds the second first.
 pub fn with_vulkan<'a>(command: &'a mut Command, folder: &Path, fault: &str) -> &'a mut Command {
-    let manifest = json!({ "file_format_version": "1.0.0", "ICD": { "library_path": BUILT[1], "api_version": "1.3.0" } });
     fs::create_dir_all(folder).unwrap();
-    fs::write(folder.join("faulty.json"), manifest.to_string()).unwrap();
+    let mut libraries = vec![BUILT[1].clone()];
+    if fault.starts_with("nvidia") {
+        let (mut library, name) = (fs::read(&BUILT[1]).unwrap(), b"Stand-in card 0\0");
+        let start = library.windows(name.len()).position(|bytes| bytes == name).unwrap();
+        library[start + name.len() - 2] = b'1';
+        libraries.insert(0, folder.join("second.so"));
+        fs::write(&libraries[0], library).unwrap();
+    }
+    let install = |(index, library): (usize, &PathBuf)| {
+        let manifest = json!({ "file_format_version": "1.0.0", "ICD": { "library_path": library, "api_version": "1.3.0" } });
+        let path = folder.join(format!("faulty{index}.json"));
+        fs::write(&path, manifest.to_string()).unwrap();
+        path
+    };
+    let manifests = std::env::join_paths(libraries.iter().enumerate().map(install)).unwrap();
     for variable in ["VK_ICD_FILENAMES", "VK_DRIVER_FILES"] {
-        command.env(variable, folder.join("faulty.json"));
+        command.env(variable, &manifests);
     }
     command.env("FAULTY_VULKAN", fault).env("FAULTY_VULKAN_DRIVER", lavapipe().unwrap())
 }

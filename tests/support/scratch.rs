@@ -91,6 +91,8 @@ impl Scratch {
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_anywarp"));
         command.current_dir(self.0.path()).env("ANYWARP_BACKEND", "cpu").env_remove("ANYWARP_DEVICE");
+        // Without this folder, Mesa's drivers print an error of Wayland's. Forced colour would change our messages.
+        command.env("XDG_RUNTIME_DIR", self.0.path()).env_remove("CLICOLOR_FORCE");
         command.env("ANYWARP_CACHE_DIR", self.path("cache")).args(line.split(' '));
         command
     }

@@ -117,6 +117,8 @@ fn describe(api: &'static Api, ordinal: c_int) -> Result<Adapter> {
             ..Target::WEBGPU
         },
         cuda: Some(CudaCard { architecture, driver: api.version, memory_bytes: bytes as u64 }),
+        is_nvidia: true,
+        uuid: None,
         open: Arc::new(move || Ok(Box::new(Cuda::new(Context::retain(api, device)?)))),
     })
 }

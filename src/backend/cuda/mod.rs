@@ -11,9 +11,10 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Plan;
-use super::gpu::{Driver, device_number, values_of};
+use super::gpu::{Driver, values_of};
 use crate::error::Result;
 use crate::graph::ValueInfo;
+use crate::graph::constant::Residence;
 use crate::kernels::Recording;
 use crate::kernels::program::{Interface, Program};
 use crate::kernels::target::Target;
@@ -23,7 +24,7 @@ use plan::CudaPlan;
 use stream::Stream;
 
 struct Cuda {
-    number: u64,
+    residence: Residence,
     context: Arc<Context>,
     pipelines: Mutex<HashMap<Program, Arc<Pipeline>>>,
 }
@@ -36,12 +37,12 @@ struct Pipeline {
 
 impl Cuda {
     fn new(context: Arc<Context>) -> Self {
-        Self { number: device_number(), context, pipelines: Mutex::default() }
+        Self { residence: Residence::new(), context, pipelines: Mutex::default() }
     }
 
     /// A constant's memory, which is made once for this device and shared by all plans.
     fn constant(&self, info: &ValueInfo, stream: &Stream) -> Result<Arc<Memory>> {
-        info.on_device(self.number, || {
+        self.residence.hold(info, || {
             let (values, memory) = (values_of(info)?, self.context.allocate(info.words())?);
             stream.run(|queue| queue.upload(&values, memory.span(0..values.len())?))?;
             Ok(memory)
@@ -56,6 +57,7 @@ impl Cuda {
         if let Some(pipeline) = known.get(&program) {
             return Ok(pipeline.clone());
         }
+        crate::interrupt::check()?;
         let (kernel, interface) = translate(&program)?;
         let pipeline = Arc::new(Pipeline { function: self.context.compile(kernel)?, interface });
         known.insert(program, pipeline.clone());

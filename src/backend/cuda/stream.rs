@@ -129,6 +129,7 @@ impl<'a> Queue<'a> {
         let [batch, ..] = &self.stream.events;
         self.commands = 0;
         self.wait(batch)?;
+        crate::interrupt::check()?;
         self.mark(batch)?;
         self.is_reached(batch).map(drop)
     }

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use super::{Wgpu, guard, quirks};
+use super::{Wgpu, guard, quirks, vulkan};
 use crate::backend::gpu::{Adapter, Search};
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::error::{Error, Result};
 
 /// The most storage buffers that any kernel binds.
 pub(crate) const STORAGE_BUFFERS: u32 = 6;
+
+/// Its PCI vendor number.
+const NVIDIA: u32 = 0x10de;
 
 /// The adapters of one graphics API that can run the kernels.
 pub(crate) fn search(backend: Backend) -> Search {
@@ -26,9 +29,8 @@ pub(crate) fn search(backend: Backend) -> Search {
         let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
             backends,
             flags: wgpu::InstanceFlags::empty(),
-            // Near the end of its memory, a driver should refuse a buffer rather than thrash or crash.
             memory_budget_thresholds: wgpu::MemoryBudgetThresholds {
-                for_resource_creation: Some(95),
+                for_resource_creation: quirks::memory_threshold(backend),
                 for_device_loss: None,
             },
             ..wgpu::InstanceDescriptor::new_without_display_handle()
@@ -43,6 +45,7 @@ pub(crate) fn search(backend: Backend) -> Search {
             Err(error) => search.absences.push(error),
         }
     }
+    quirks::forget_false_slots(&mut search.adapters);
     if search.adapters.iter().all(|adapter| adapter.info.kind == DeviceKind::Software) {
         let but = if search.adapters.is_empty() { "with compute shaders" } else { "but a software driver" };
         let error = Error::device(format!("no {backend} device {but} was found"));
@@ -70,10 +73,13 @@ fn describe(raw: wgpu::Adapter) -> Result<Adapter> {
     if !raw.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS) {
         limits.max_compute_invocations_per_workgroup = 0;
     }
-    let info = identify(&raw.get_info(), &limits)?;
+    let about = raw.get_info();
+    let info = identify(&about, &limits)?;
     Ok(Adapter {
         target: quirks::target(&info, &limits),
         cuda: None,
+        is_nvidia: about.vendor == NVIDIA,
+        uuid: vulkan::uuid(&raw),
         info: info.clone(),
         open: Arc::new(move || Ok(Box::new(Wgpu::open(&raw, &info)?))),
     })

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use wgpu::BufferUsages as Usage;
 
 use super::Wgpu;
+use super::guard::failed;
 use super::link::bytes;
 use super::pipeline::Pipeline;
-use super::stopwatch::Stopwatch;
+use super::proof::Proof;
 use crate::error::Result;
 use crate::kernels::program::named;
 use crate::kernels::{Dispatch, Slice, Step};
@@ -27,9 +28,10 @@ impl Command {
     }
 }
 
-/// One command for each step, whose slices count among `buffers`.
+/// One command for each step, whose slices count among `buffers`. The upload of their uniforms goes into `proof`.
 pub(super) fn bind<'a>(
     gpu: &Wgpu,
+    proof: &mut Proof,
     buffers: &[wgpu::Buffer],
     steps: impl Iterator<Item = &'a Step> + Clone,
 ) -> Result<Vec<Command>> {
@@ -44,7 +46,16 @@ pub(super) fn bind<'a>(
         Step::Dispatch(step) => dispatch(gpu, buffers, step, &uniform_buffer, &mut uniforms),
     };
     let commands = steps.map(command).collect::<Result<_>>()?;
-    gpu.link.queue.write_buffer(&uniform_buffer, 0, bytemuck::cast_slice(&uniforms));
+    if !uniforms.is_empty() {
+        let (staging, size) =
+            (gpu.link.buffer(uniforms.len(), Usage::MAP_WRITE | Usage::COPY_SRC), bytes(uniforms.len()));
+        staging
+            .get_mapped_range_mut(..size)
+            .map_err(failed)?
+            .copy_from_slice(bytemuck::cast_slice(&uniforms));
+        staging.unmap();
+        proof.copies().copy_buffer_to_buffer(&staging, 0, &uniform_buffer, 0, size);
+    }
     Ok(commands)
 }
 
@@ -68,7 +79,8 @@ fn dispatch(
     let start = uniforms.len();
     uniforms.extend(pipeline.interface.encode(&dispatch.uniforms)?);
     uniforms.resize(start + UNIFORM_WORDS, 0);
-    let mut entries = vec![entry(0, uniform_buffer, start, UNIFORM_WORDS)];
+    let uniform = pipeline.interface.has_uniforms().then(|| entry(0, uniform_buffer, start, UNIFORM_WORDS));
+    let mut entries = Vec::from_iter(uniform);
     for storage in &pipeline.interface.storage {
         let Slice { buffer, words } = named(&dispatch.bindings, &storage.name)?;
         entries.push(entry(storage.binding, &buffers[*buffer], words.start, words.len()));
@@ -79,30 +91,4 @@ fn dispatch(
         pipeline,
         grid: dispatch.grid,
     })
-}
-
-pub(super) fn encode(
-    encoder: &mut wgpu::CommandEncoder,
-    commands: &[Command],
-    stopwatch: Option<&Stopwatch>,
-) {
-    let runs = || commands.chunk_by(|a, b| a.is_dispatch() && b.is_dispatch());
-    let (passes, mut begun) = (runs().filter(|run| run[0].is_dispatch()).count(), 0);
-    for run in runs() {
-        if let [Command::Copy { from, to, size }] = run {
-            encoder.copy_buffer_to_buffer(&from.0, from.1, &to.0, to.1, *size);
-            continue;
-        }
-        begun += 1;
-        let timestamp_writes = stopwatch.and_then(|stopwatch| stopwatch.marks(begun == 1, begun == passes));
-        let mut pass =
-            encoder.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-        for command in run {
-            if let Command::Dispatch { pipeline, bindings, grid } = command {
-                pass.set_pipeline(&pipeline.raw);
-                pass.set_bind_group(0, bindings, &[]);
-                pass.dispatch_workgroups(grid[0], grid[1], 1);
-            }
-        }
-    }
 }

@@ -5,15 +5,14 @@
 
 use std::any::Any;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc::{self, Receiver};
+use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 
-use wgpu::BufferUsages as Usage;
-
-use super::commands::{self, encode};
-use super::guard::{failed, guarded, guarded_or, never_done, one_line};
+use super::commands;
+use super::guard::{guarded, guarded_or, one_line};
 use super::link::{Link, STORAGE, bytes};
 use super::plan::GpuPlan;
+use super::proof::{Proof, Word};
 use super::turns::Held;
 use super::{Wgpu, adapter, gate, quirks};
 use crate::backend::Plan;
@@ -25,9 +24,8 @@ use crate::kernels::target::Target;
 use crate::kernels::{Slice, Step};
 
 pub(crate) struct Guest {
-    gpu: Wgpu,
+    gpu: Arc<Wgpu>,
     target: Target,
-    receipts: AtomicU32,
 }
 
 #[derive(Clone, Debug)]
@@ -45,10 +43,10 @@ pub(crate) struct Port {
     pub picture: Option<(Pixels, Planes)>,
 }
 
-/// An input as it was when its run was submitted.
+/// A run's inputs as they were when it was submitted, and the proof that began with their copies.
 pub(crate) struct Snapshot {
-    buffer: Held<wgpu::Buffer>,
-    picture: Option<(Pixels, Planes)>,
+    inputs: Vec<(wgpu::Buffer, Option<(Pixels, Planes)>)>,
+    proof: Proof,
 }
 
 /// Where one of a plan's outputs goes.
@@ -68,6 +66,12 @@ pub(crate) enum Watch {
     Outputs(Range<usize>),
 }
 
+impl Watch {
+    fn words(&self) -> usize {
+        if let Self::Outputs(outputs) = self { outputs.len() } else { 1 }
+    }
+}
+
 impl Guest {
     /// Also gives the engine that makes its plans.
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<(Self, Gpu)> {
@@ -81,8 +85,8 @@ impl Guest {
         gate::admit(turns);
         let link =
             Link { device: device.clone(), queue: queue.clone(), blocks: false, is_shared: true, turns };
-        let engine = Gpu::of(info, target, Box::new(Wgpu::on(link.clone())));
-        Ok((Self { gpu: Wgpu::on(link), target, receipts: AtomicU32::new(0) }, engine))
+        let gpu = Wgpu::on(link, None);
+        Ok((Self { gpu: gpu.clone(), target }, Gpu::of(info, target, Box::new(gpu))))
     }
 
     /// Takes an output, if it can be written.
@@ -123,12 +127,14 @@ impl Guest {
     }
 
     /// Queues a copy of each input, and does not wait.
-    pub fn snapshot(&self, inputs: &[Port]) -> Result<Vec<Snapshot>> {
+    pub fn snapshot(&self, inputs: &[Port], watch: &Watch) -> Result<Held<Snapshot>> {
         let link = &self.gpu.link;
         // Callbacks that are due would otherwise be called by the submission, under our error scopes.
         link.poll(false)?;
         self.copying("an input", || {
-            let mut encoder = link.encoder();
+            let mut proof = Proof::new(&self.gpu, watch.words())?;
+            proof.start()?;
+            let encoder = proof.copies();
             let copy = |port: &Port| {
                 self.check_size(port)?;
                 let buffer = link.buffer(port.words, STORAGE);
@@ -144,10 +150,11 @@ impl Guest {
                         );
                     }
                 }
-                Ok(Snapshot { buffer: link.turns.hold(buffer), picture: port.picture })
+                Ok((buffer, port.picture))
             };
-            let snapshots = inputs.iter().map(copy).collect::<Result<_>>()?;
-            link.send(Some(encoder)).map(|()| snapshots)
+            let inputs = inputs.iter().map(copy).collect::<Result<_>>()?;
+            proof.send(|| Ok(()))?;
+            Ok(link.turns.hold(Snapshot { inputs, proof }))
         })
     }
 
@@ -155,7 +162,7 @@ impl Guest {
     pub fn run(
         &self,
         plan: &dyn Plan,
-        (inputs, outputs): (&[Snapshot], &[Delivery]),
+        (Snapshot { inputs, proof }, outputs): (&mut Snapshot, &[Delivery]),
         watch: &Watch,
         accept: impl FnOnce(&[f32]) -> Result<()>,
         permit: impl Fn() -> Result<()>,
@@ -166,143 +173,106 @@ impl Guest {
         // Waits are outside the error scopes, since they call the app's callbacks.
         let wait =
             |running: Option<Receiver<()>>| running.map_or_else(|| link.poll(false), |done| link.wait(&done));
-        let (mut encoder, mut running) = (self.step(|| self.unpack(plan, inputs))?, None);
+        let mut running = None;
+        self.step(|| {
+            inputs
+                .iter()
+                .zip(&plan.inputs)
+                .try_for_each(|((buffer, picture), to)| self.unpack(proof, plan, buffer, *picture, to))
+        })?;
         for (index, commands) in plan.submissions().enumerate() {
             if index > 0 {
                 wait(running.take())?;
             }
-            encoder = self.step(|| {
+            self.step(|| {
                 if index > 0 {
-                    link.send_if(Some(std::mem::replace(&mut encoder, link.encoder())), &permit)?;
+                    proof.send(&permit)?;
                     running = Some(link.when_done());
                 }
-                encode(&mut encoder, commands, None);
-                Ok(encoder)
+                proof.encode(commands, None);
+                Ok(())
             })?;
         }
-        let (status, count) = self.step(|| self.watch(plan, watch, &mut encoder))?;
         wait(running)?;
-        let seen = self.step(|| self.finish(encoder, Some((status, count)), &permit))?.wait(link)?;
+        let mapping = self.step(|| {
+            let largest;
+            let words: Vec<Word<'_>> = match watch {
+                Watch::LargestMotion(size) => {
+                    largest = link.buffer(1, STORAGE);
+                    proof.copies().clear_buffer(&largest, 0, None);
+                    self.encode(proof, plan, &largest, |to| {
+                        pixels::largest(&plan.outputs[0], *size, to, &self.target)
+                    })?;
+                    vec![(&largest, 0)]
+                }
+                Watch::Outputs(outputs) => plan.outputs[outputs.clone()]
+                    .iter()
+                    .map(|slice| (&plan.buffers[slice.buffer], slice.words.start))
+                    .collect(),
+            };
+            proof.send_home(&words, [], &permit)
+        })?;
+        let seen: Vec<f32> = bytemuck::cast_vec(proof.arrival(mapping, watch.words())?);
         accept(&seen)?;
         let largest = seen.first().copied().unwrap_or(0.0).max(f32::MIN_POSITIVE);
-        let delivered =
-            self.copying("an output", || self.finish(self.pack(plan, outputs, largest)?, None, &permit));
-        delivered?.wait(link).map(drop)
+        let mapping = self.copying("an output", || {
+            proof.start()?;
+            outputs.iter().try_for_each(|delivery| self.pack(proof, plan, delivery, largest))?;
+            proof.send_home(&[], [], &permit)
+        })?;
+        proof.arrival(mapping, 0).map(drop)
     }
 
     /// `steps` gets the number by which its slices know `buffer`, beside the plan's.
     fn encode(
         &self,
-        encoder: &mut wgpu::CommandEncoder,
+        proof: &mut Proof,
         plan: &GpuPlan,
         buffer: &wgpu::Buffer,
         steps: impl FnOnce(usize) -> Result<Vec<Step>>,
     ) -> Result<()> {
         let buffers = [&plan.buffers[..], std::slice::from_ref(buffer)].concat();
-        let commands = commands::bind(&self.gpu, &buffers, steps(plan.buffers.len())?.iter())?;
-        encode(encoder, &commands, None);
+        let commands = commands::bind(&self.gpu, proof, &buffers, steps(plan.buffers.len())?.iter())?;
+        proof.encode(&commands, None);
         Ok(())
     }
 
-    fn unpack(&self, plan: &GpuPlan, inputs: &[Snapshot]) -> Result<wgpu::CommandEncoder> {
-        let mut encoder = self.gpu.link.encoder();
-        for (input, to) in inputs.iter().zip(&plan.inputs) {
-            self.encode(&mut encoder, plan, &input.buffer, |buffer| match input.picture {
-                Some((pixels, planes)) => pixels.unpack(buffer, to, planes, &self.target),
-                None => {
-                    Ok(vec![Step::Copy { from: Slice { buffer, words: 0..to.words.len() }, to: to.clone() }])
-                }
-            })?;
-        }
-        Ok(encoder)
-    }
-
-    /// A buffer that will hold the watched values, and their number.
-    fn watch(
+    fn unpack(
         &self,
+        proof: &mut Proof,
         plan: &GpuPlan,
-        watch: &Watch,
-        encoder: &mut wgpu::CommandEncoder,
-    ) -> Result<(wgpu::Buffer, usize)> {
-        let count = if let Watch::Outputs(outputs) = watch { outputs.len() } else { 1 };
-        let status = self.gpu.link.buffer(count, STORAGE);
-        self.encode(encoder, plan, &status, |buffer| match watch {
-            Watch::LargestMotion(size) => pixels::largest(&plan.outputs[0], *size, buffer, &self.target),
-            Watch::Outputs(outputs) => {
-                let copy = |(at, from): (usize, &Slice)| Step::Copy {
-                    from: from.clone(),
-                    to: Slice { buffer, words: at..at + 1 },
-                };
-                Ok(plan.outputs[outputs.clone()].iter().enumerate().map(copy).collect())
-            }
-        })?;
-        Ok((status, count))
+        from: &wgpu::Buffer,
+        picture: Option<(Pixels, Planes)>,
+        to: &Slice,
+    ) -> Result<()> {
+        self.encode(proof, plan, from, |buffer| match picture {
+            Some((pixels, planes)) => pixels.unpack(buffer, to, planes, &self.target),
+            None => Ok(vec![Step::Copy { from: Slice { buffer, words: 0..to.words.len() }, to: to.clone() }]),
+        })
     }
 
-    fn pack(&self, plan: &GpuPlan, outputs: &[Delivery], largest: f32) -> Result<wgpu::CommandEncoder> {
-        let mut encoder = self.gpu.link.encoder();
-        for Delivery { output, port, wheel } in outputs {
-            let from = &plan.outputs[*output];
-            let (mut source, mut start) = (plan.buffers[from.buffer].clone(), bytes(from.words.start));
-            if let Some((pixels, planes)) = port.picture {
-                (source, start) = (self.gpu.link.buffer(port.words, STORAGE), 0);
-                let wheel = wheel.map(|full| full.unwrap_or(largest));
-                self.encode(&mut encoder, plan, &source, |to| {
-                    pixels.pack(from, to, planes, wheel, &self.target)
-                })?;
-            }
-            match &port.handle {
-                Handle::Buffer(to) => encoder.copy_buffer_to_buffer(&source, start, to, 0, bytes(port.words)),
-                Handle::Texture(to) => {
-                    encoder.copy_buffer_to_texture(port.rows_in(&source), to.as_image_copy(), one_layer(to))
-                }
-            }
-        }
-        Ok(encoder)
-    }
-
-    /// Submits, and asks for the first words of `status`.
-    fn finish(
+    fn pack(
         &self,
-        mut encoder: wgpu::CommandEncoder,
-        status: Option<(wgpu::Buffer, usize)>,
-        permit: impl FnOnce() -> Result<()>,
-    ) -> Result<Receipt> {
-        // The high bit tells it from what a new buffer holds.
-        let number = (self.receipts.fetch_add(1, Ordering::Relaxed) | 1 << 31).to_ne_bytes();
-        let (link, count) = (&self.gpu.link, status.as_ref().map_or(0, |&(_, count)| count));
-        let issued = link.buffer(1, Usage::MAP_WRITE | Usage::COPY_SRC);
-        let returned = link.buffer(1 + count, Usage::MAP_READ | Usage::COPY_DST);
-        issued.get_mapped_range_mut(..4).map_err(failed)?.copy_from_slice(&number);
-        issued.unmap();
-        if let Some((status, 1..)) = status {
-            encoder.copy_buffer_to_buffer(&status, 0, &returned, 4, bytes(count));
+        proof: &mut Proof,
+        plan: &GpuPlan,
+        Delivery { output, port, wheel }: &Delivery,
+        largest: f32,
+    ) -> Result<()> {
+        let from = &plan.outputs[*output];
+        let (mut source, mut start) = (plan.buffers[from.buffer].clone(), bytes(from.words.start));
+        if let Some((pixels, planes)) = port.picture {
+            (source, start) = (self.gpu.link.buffer(port.words, STORAGE), 0);
+            let wheel = wheel.map(|full| full.unwrap_or(largest));
+            self.encode(proof, plan, &source, |to| pixels.pack(from, to, planes, wheel, &self.target))?;
         }
-        encoder.copy_buffer_to_buffer(&issued, 0, &returned, 0, 4);
-        link.send_if(Some(encoder), permit)?;
-        let (sender, mapped) = mpsc::channel();
-        returned.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
-        Ok(Receipt { number, count, returned: link.turns.hold(returned), mapped })
-    }
-}
-
-/// A number that makes the round trip behind some work, and so proves that it was done, with `count` values.
-struct Receipt {
-    number: [u8; 4],
-    count: usize,
-    returned: Held<wgpu::Buffer>,
-    mapped: Receiver<std::result::Result<(), wgpu::BufferAsyncError>>,
-}
-
-impl Receipt {
-    fn wait(self, link: &Link) -> Result<Vec<f32>> {
-        link.wait(&self.mapped)?.map_err(failed)?;
-        let view = self.returned.get_mapped_range(..bytes(1 + self.count)).map_err(failed)?;
-        if view[..4] == self.number {
-            Ok(bytemuck::pod_collect_to_vec(&view[4..]))
-        } else {
-            Err(never_done())
+        let encoder = proof.copies();
+        match &port.handle {
+            Handle::Buffer(to) => encoder.copy_buffer_to_buffer(&source, start, to, 0, bytes(port.words)),
+            Handle::Texture(to) => {
+                encoder.copy_buffer_to_texture(port.rows_in(&source), to.as_image_copy(), one_layer(to))
+            }
         }
+        Ok(())
     }
 }
 

@@ -86,26 +86,6 @@ impl Link {
         done
     }
 
-    /// Sends, and waits until it is done.
-    pub fn finish(&self, encoder: Option<wgpu::CommandEncoder>) -> Result<()> {
-        self.send(encoder).and_then(|()| self.wait(&self.when_done()))
-    }
-
-    /// Maps each buffer once the work that uses it is done. A lost device is noticed here at the latest.
-    pub fn map<'a>(
-        &self,
-        buffers: impl IntoIterator<Item = (&'a wgpu::Buffer, wgpu::MapMode)>,
-    ) -> Result<()> {
-        let (sender, mapped) = mpsc::channel();
-        let ask = |(buffer, mode): (&wgpu::Buffer, _)| {
-            let sender = sender.clone();
-            buffer.map_async(mode, .., move |result| drop(sender.send(result)));
-        };
-        let count = buffers.into_iter().map(ask).count();
-        drop(sender);
-        (0..count).try_for_each(|_| self.wait(&mapped)?.map_err(failed))
-    }
-
     /// For a message from one of wgpu's callbacks.
     pub fn wait<T>(&self, messages: &Receiver<T>) -> Result<T> {
         let (start, mut probe) = (Instant::now(), PROBE);

@@ -23,6 +23,7 @@ impl Pipelines {
         if let Some(pipeline) = known.get(program) {
             return Ok(pipeline.clone());
         }
+        crate::interrupt::check()?;
         // Under its own guard, so that an invalid pipeline is never kept.
         let pipeline = Arc::new(guarded(device, || build(device, program))?);
         known.insert(program.clone(), pipeline.clone());
@@ -38,8 +39,9 @@ fn build(device: &wgpu::Device, program: &Program) -> Result<Pipeline> {
     // A counter in every loop would stop drivers from unrolling the register tiles.
     let checks =
         wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
-    // SAFETY: bounds checks stay on, so the one duty left to us is that every loop ends. Each loop in
-    // `shaders/` counts up to a constant or to a size from the host; none depends on a tensor's values.
+    // SAFETY: bounds checks stay on, so the one duty left to us is that every loop ends. Each loop in `shaders/`
+    // steps a counter towards a constant or a size from the host, and a tensor's values can only end it sooner.
+    // `tests/shaders.rs` checks the form of each.
     let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
 
     let entry = |binding, ty| wgpu::BindGroupLayoutEntry {
@@ -48,7 +50,8 @@ fn build(device: &wgpu::Device, program: &Program) -> Result<Pipeline> {
         ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: false, min_binding_size: None },
         count: None,
     };
-    let mut entries = vec![entry(0, wgpu::BufferBindingType::Uniform)];
+    let mut entries =
+        Vec::from_iter(interface.has_uniforms().then(|| entry(0, wgpu::BufferBindingType::Uniform)));
     entries.extend((interface.storage.iter()).map(|storage| {
         entry(storage.binding, wgpu::BufferBindingType::Storage { read_only: !storage.writable })
     }));

@@ -2,163 +2,172 @@
 
 use std::iter::repeat;
 use std::ops::Range;
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::Wgpu;
-use super::commands::{self, Command, encode};
+use super::commands::{self, Command};
 use super::guard::{failed, guarded, never_done};
-use super::link::{Link, STORAGE, bytes};
+use super::link::bytes;
+use super::proof::Proof;
 use super::stopwatch::Stopwatch;
 use super::turns::Held;
 use crate::backend::gpu::Driver;
 use crate::backend::{Plan, Timing, make_room};
 use crate::error::Result;
+use crate::interrupt;
 use crate::kernels::target::Target;
 use crate::kernels::{Recording, Slice};
 
 pub(super) struct GpuPlan {
-    link: Link,
+    gpu: Arc<Wgpu>,
     pub buffers: Vec<wgpu::Buffer>,
     /// How many of the buffers, from the first on, hold constants.
     constants: usize,
     pub inputs: Vec<Slice>,
     pub outputs: Vec<Slice>,
-    /// A plan that an app feeds on the device never needs it.
-    staging: OnceLock<Staging>,
     commands: Vec<Command>,
     /// Each command's [layer](crate::graph::Node::layer).
     layers: Vec<usize>,
     submissions: Vec<Range<usize>>,
     poison: bool,
     words: u64,
-    /// How many runs have begun. They take turns, since they share the buffers.
-    runs: Mutex<u32>,
+    /// Runs take turns at this lock, since they share the buffers. One that stops early leaves no staging behind, and a
+    /// plan that an app feeds on the device never needs any.
+    staging: Mutex<Option<Staging>>,
 }
 
 /// The buffers through which the host reaches a plan. Those that it writes are mapped between runs.
-struct Staging {
+pub(super) struct Staging {
     inputs: Vec<wgpu::Buffer>,
     outputs: Vec<wgpu::Buffer>,
-    /// Each run's last command copies that run's number from the first to the second. Vulkan lets a lost device
-    /// report success, and the outputs would then be those of the run before.
-    receipt: [wgpu::Buffer; 2],
+    proof: Proof,
 }
 
 impl GpuPlan {
-    pub fn new(gpu: &Wgpu, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
-        let mut buffers =
+    pub fn new(gpu: &Arc<Wgpu>, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
+        let constants =
             recording.constants.iter().map(|info| gpu.constant(info)).collect::<Result<Vec<_>>>()?;
-        buffers.extend(recording.buffers.iter().map(|&words| gpu.link.buffer(words, STORAGE)));
+        let mut buffers: Vec<_> = constants.iter().map(|constant| constant.buffer.clone()).collect();
+        for &words in &recording.buffers {
+            buffers.push(gpu.storage(words)?);
+        }
+
+        let mut proof = Proof::new(gpu, constants.len())?;
+        proof.start()?;
+        let commands =
+            commands::bind(gpu, &mut proof, &buffers, recording.steps.iter().map(|(_, step)| step))?;
+        let witnesses: Vec<_> =
+            constants.iter().map(|constant| (&constant.buffer, constant.witness.0)).collect();
+        let mapping = proof.send_home(&witnesses, [], || Ok(()))?;
+        if !proof
+            .arrival(mapping, constants.len())?
+            .into_iter()
+            .eq(constants.iter().map(|constant| constant.witness.1))
+        {
+            gpu.residence.evict();
+            return Err(never_done());
+        }
+
         let mut start = 0;
         let range = |steps: &[_]| {
             start += steps.len();
             start - steps.len()..start
         };
         let plan = Self {
-            link: Link::clone(&gpu.link),
-            commands: commands::bind(gpu, &buffers, recording.steps.iter().map(|(_, step)| step))?,
+            gpu: gpu.clone(),
+            commands,
             layers: recording.steps.iter().map(|&(layer, _)| layer).collect(),
             submissions: recording.submissions(target).into_iter().map(range).collect(),
             buffers,
-            constants: recording.constants.len(),
+            constants: constants.len(),
             inputs: recording.inputs.clone(),
             outputs: recording.outputs.clone(),
-            staging: OnceLock::new(),
+            staging: Mutex::default(),
             poison,
             words: recording.buffer_words() + gpu.staging_words(recording),
-            runs: Mutex::new(0),
         };
-        if !plan.link.is_shared {
-            plan.staging();
+        if !gpu.link.is_shared {
+            *plan.begin() = Some(plan.staging(proof));
         }
         Ok(plan)
     }
 
-    fn staging(&self) -> &Staging {
-        let [written, read] = [Usage::MAP_WRITE | Usage::COPY_SRC, Usage::MAP_READ | Usage::COPY_DST];
+    fn staging(&self, proof: Proof) -> Staging {
         let buffers = |slices: &[Slice], usage| {
-            slices.iter().map(|slice| self.link.buffer(slice.words.len(), usage)).collect()
+            slices.iter().map(|slice| self.gpu.link.buffer(slice.words.len(), usage)).collect()
         };
-        self.staging.get_or_init(|| Staging {
-            inputs: buffers(&self.inputs, written),
-            outputs: buffers(&self.outputs, read),
-            receipt: [written, read].map(|usage| self.link.buffer(1, usage)),
-        })
+        Staging {
+            inputs: buffers(&self.inputs, Usage::MAP_WRITE | Usage::COPY_SRC),
+            outputs: buffers(&self.outputs, Usage::MAP_READ | Usage::COPY_DST),
+            proof,
+        }
     }
 
     pub fn submissions(&self) -> impl Iterator<Item = &[Command]> {
         self.submissions.iter().map(|range| &self.commands[range.clone()])
     }
 
-    /// Waits until no other run has the buffers, and gives this one's number.
-    pub fn begin(&self) -> MutexGuard<'_, u32> {
-        let mut runs = self.runs.lock().unwrap_or_else(PoisonError::into_inner);
-        *runs = runs.wrapping_add(1);
-        runs
+    /// Waits until no other run has the buffers.
+    pub fn begin(&self) -> MutexGuard<'_, Option<Staging>> {
+        self.staging.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn upload(&self, inputs: &[&[f32]]) -> Result<wgpu::CommandEncoder> {
+    fn upload(&self, Staging { inputs: mapped, proof, .. }: &mut Staging, inputs: &[&[f32]]) -> Result<()> {
         if self.poison {
             for buffer in &self.buffers[self.constants..] {
-                self.link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
+                self.gpu.link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
             }
         }
-        let mut encoder = self.link.encoder();
-        for ((slice, staging), values) in self.inputs.iter().zip(&self.staging().inputs).zip(inputs) {
-            let size = bytes(values.len());
+        proof.start()?;
+        for ((slice, staging), values) in self.inputs.iter().zip(mapped).zip(inputs) {
+            let (start, size) = (bytes(slice.words.start), bytes(values.len()));
             staging
                 .get_mapped_range_mut(..size)
                 .map_err(failed)?
                 .copy_from_slice(bytemuck::cast_slice(values));
             staging.unmap();
-            encoder.copy_buffer_to_buffer(
-                staging,
-                0,
-                &self.buffers[slice.buffer],
-                bytes(slice.words.start),
-                size,
-            );
+            proof.copies().copy_buffer_to_buffer(staging, 0, &self.buffers[slice.buffer], start, size);
         }
-        Ok(encoder)
+        Ok(())
     }
 
-    /// Submits everything, keeping one submission queued behind the one that runs.
-    fn submit(&self, mut encoder: wgpu::CommandEncoder) -> Result<wgpu::CommandEncoder> {
+    /// Submits all but the last submission, keeping one queued behind the one that runs.
+    fn submit(&self, proof: &mut Proof) -> Result<()> {
         let mut running = None;
         for (index, commands) in self.submissions().enumerate() {
             if index > 0 {
-                let full = std::mem::replace(&mut encoder, self.link.encoder());
-                self.link.send(Some(full))?;
-                if let Some(earlier) = running.replace(self.link.when_done()) {
-                    self.link.wait(&earlier)?;
+                proof.send(|| Ok(()))?;
+                if let Some(earlier) = running.replace(self.gpu.link.when_done()) {
+                    self.gpu.link.wait(&earlier)?;
                 }
+                interrupt::check()?;
             }
-            encode(&mut encoder, commands, None);
+            proof.encode(commands, None);
         }
-        Ok(encoder)
+        Ok(())
     }
 
     /// Runs each submission, or each layer's part of it, alone.
-    fn time(&self, by_layer: bool) -> Result<Timing> {
-        let (stopwatch, mut timing) = (Stopwatch::new(&self.link.device), Timing::default());
+    fn time(&self, proof: &mut Proof, by_layer: bool) -> Result<Timing> {
+        let (stopwatch, mut timing) = (Stopwatch::new(&self.gpu.link), Timing::default());
         let parts = self
             .submissions
             .iter()
             .flat_map(|all| self.layers[all.clone()].chunk_by(|a, b| !by_layer || a == b));
         let mut rest = &self.commands[..];
         for layers in parts {
+            interrupt::check()?;
             let commands;
             (commands, rest) = rest.split_at(layers.len());
             let stopwatch = stopwatch.as_ref().filter(|_| commands.iter().any(Command::is_dispatch));
-            let mut encoder = self.link.encoder();
-            encode(&mut encoder, commands, stopwatch);
+            proof.encode(commands, stopwatch);
             let start = Instant::now();
-            self.link.finish(Some(encoder))?;
+            proof.finish()?;
             let waited = start.elapsed();
-            let stamped = stopwatch.map_or(Ok(None), |stopwatch| stopwatch.read(&self.link))?;
+            let stamped = stopwatch.map_or(Ok(None), |stopwatch| stopwatch.read(&self.gpu.link))?;
             // A time longer than the wait for it is from a faulty clock.
             let stamped = stamped.filter(|&stamped| stamped <= waited);
             timing.timestamps |= stamped.is_some();
@@ -167,57 +176,60 @@ impl GpuPlan {
         Ok(timing)
     }
 
-    /// A lost device's dispatches report nothing, but mapping fails or the receipt is an old one.
-    fn download(&self, mut encoder: wgpu::CommandEncoder, run: u32, outputs: &mut [Vec<f32>]) -> Result<()> {
-        let Staging { inputs, outputs: results, receipt: [issued, returned] } = self.staging();
-        for (slice, staging) in self.outputs.iter().zip(results) {
+    fn download(
+        &self,
+        Staging { inputs, outputs: results, proof }: &mut Staging,
+        outputs: &mut [Vec<f32>],
+    ) -> Result<()> {
+        for (slice, staging) in self.outputs.iter().zip(&*results) {
             let (start, size) = (bytes(slice.words.start), bytes(slice.words.len()));
-            encoder.copy_buffer_to_buffer(&self.buffers[slice.buffer], start, staging, 0, size);
+            proof.copies().copy_buffer_to_buffer(&self.buffers[slice.buffer], start, staging, 0, size);
         }
-        issued.get_mapped_range_mut(..4).map_err(failed)?.copy_from_slice(&run.to_ne_bytes());
-        issued.unmap();
-        encoder.copy_buffer_to_buffer(issued, 0, returned, 0, 4);
-        self.link.send(Some(encoder))?;
-
-        let (writable, readable) = (inputs.iter().chain([issued]), results.iter().chain([returned]));
-        self.link.map(writable.zip(repeat(MapMode::Write)).chain(readable.zip(repeat(MapMode::Read))))?;
-        if *returned.get_mapped_range(..4).map_err(failed)? != run.to_ne_bytes() {
-            return Err(never_done());
+        let mapped =
+            inputs.iter().zip(repeat(MapMode::Write)).chain(results.iter().zip(repeat(MapMode::Read)));
+        let mapping = proof.send_home(&[], mapped, || Ok(()))?;
+        proof.arrival(mapping, 0)?;
+        for ((slice, staging), output) in self.outputs.iter().zip(&*results).zip(outputs) {
+            make_room(output, slice.words.len())?;
+            let view = staging.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
+            output.extend_from_slice(bytemuck::try_cast_slice(&view).map_err(failed)?);
+            drop(view);
+            staging.unmap();
         }
-        returned.unmap();
-        let copied =
-            self.outputs.iter().zip(results).zip(outputs).try_for_each(|((slice, staging), output)| {
-                make_room(output, slice.words.len())?;
-                let view = staging.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
-                output.extend_from_slice(bytemuck::try_cast_slice(&view).map_err(failed)?);
-                Ok(())
-            });
-        results.iter().for_each(wgpu::Buffer::unmap);
-        copied
+        Ok(())
     }
-}
 
-impl Held<GpuPlan> {
-    /// `work` gets the run's number.
-    fn alone<T>(&self, work: impl FnOnce(u32) -> Result<T>) -> Result<T> {
-        self.link.refuse_if_pausing()?;
-        let run = self.begin();
-        self.turns.take(|| guarded(&self.link.device, || work(*run)))
+    fn alone<T>(&self, work: impl FnOnce(&mut Staging) -> Result<T>) -> Result<T> {
+        let link = &self.gpu.link;
+        link.refuse_if_pausing()?;
+        let mut kept = self.begin();
+        link.turns.take(|| {
+            let fresh = || guarded(&link.device, || Ok(self.staging(Proof::new(&self.gpu, 0)?)));
+            let mut staging = kept.take().map_or_else(fresh, Ok)?;
+            let result = guarded(&link.device, || work(&mut staging))?;
+            *kept = Some(staging);
+            Ok(result)
+        })
     }
 }
 
 impl Plan for Held<GpuPlan> {
     fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
-        self.alone(|run| self.download(self.submit(self.upload(inputs)?)?, run, outputs))
+        self.alone(|staging| {
+            self.upload(staging, inputs)?;
+            self.submit(&mut staging.proof)?;
+            self.download(staging, outputs)
+        })
     }
 
     fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
-        self.alone(|run| {
+        self.alone(|staging| {
             let start = Instant::now();
-            self.link.finish(Some(self.upload(inputs)?))?;
-            let (there, timing) = (start.elapsed(), self.time(by_layer)?);
+            self.upload(staging, inputs)?;
+            staging.proof.finish()?;
+            let (there, timing) = (start.elapsed(), self.time(&mut staging.proof, by_layer)?);
             let start = Instant::now();
-            self.download(self.link.encoder(), run, outputs)?;
+            self.download(staging, outputs)?;
             Ok(Timing { transfer: Some(there + start.elapsed()), ..timing })
         })
     }

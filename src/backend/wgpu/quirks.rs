@@ -1,6 +1,7 @@
 //! Everything that depends on who made the driver, each with its reason.
 
 use super::turns::Turns;
+use crate::backend::gpu::Adapter;
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::kernels::target::Target;
 
@@ -51,6 +52,25 @@ pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
 /// is several times slower than the slowest GPU.
 pub(super) fn shared_work_cap(target: &Target) -> f64 {
     target.work_cap / if target.software { 16.0 } else { 4.0 }
+}
+
+/// The percentage of its video memory beyond which a card is refused a buffer, where its driver might thrash or crash.
+pub(super) const FULL: u8 = 95;
+
+/// What wgpu is to refuse by itself. On Vulkan it holds an upload against the part of video memory that the host can map,
+/// which without Resizable BAR is 256 MiB, although its allocator would go on to host memory. There `Wgpu::storage` refuses.
+pub(super) fn memory_threshold(backend: Backend) -> Option<u8> {
+    (backend != Backend::Vulkan).then_some(FULL)
+}
+
+/// On DX12, wgpu looks a card's slot up by its model, so equal cards all get the first one's.
+pub(super) fn forget_false_slots(adapters: &mut [Adapter]) {
+    let slots: Vec<_> = adapters.iter().map(|adapter| adapter.info.slot.clone()).collect();
+    for Adapter { info, .. } in adapters {
+        if info.backend == Backend::Dx12 && slots.iter().filter(|slot| **slot == info.slot).count() > 1 {
+            info.slot = None;
+        }
+    }
 }
 
 /// See [`super::turns`].

@@ -1,5 +1,6 @@
 //! Times compute passes by the GPU's own clock.
 
+use std::sync::mpsc;
 use std::time::Duration;
 
 use wgpu::BufferUsages as Usage;
@@ -19,15 +20,8 @@ pub(super) struct Stopwatch {
 
 impl Stopwatch {
     /// `None` if the device has no timestamps.
-    pub fn new(device: &wgpu::Device) -> Option<Self> {
-        let buffer = |usage| {
-            device.create_buffer(&wgpu::BufferDescriptor {
-                label: None,
-                size: BYTES,
-                usage,
-                mapped_at_creation: false,
-            })
-        };
+    pub fn new(link: &Link) -> Option<Self> {
+        let (device, buffer) = (&link.device, |usage| link.buffer(BYTES as usize / 4, usage));
         let descriptor = wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: 2 };
         device.features().contains(wgpu::Features::TIMESTAMP_QUERY).then(|| Self {
             queries: device.create_query_set(&descriptor),
@@ -51,7 +45,9 @@ impl Stopwatch {
         encoder.resolve_query_set(&self.queries, 0..2, &self.resolved, 0);
         encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.readable, 0, BYTES);
         link.send(Some(encoder))?;
-        link.map([(&self.readable, wgpu::MapMode::Read)])?;
+        let (sender, mapped) = mpsc::channel();
+        self.readable.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+        link.wait(&mapped)?.map_err(failed)?;
         let [start, end]: [u64; 2] =
             bytemuck::pod_read_unaligned(&self.readable.get_mapped_range(..).map_err(failed)?);
         self.readable.unmap();

@@ -1,7 +1,7 @@
 //! Lets threads take turns on GL. Its context has a lock in wgpu, but a thread that waits for that lock
 //! longer than a slow compilation or dispatch takes panics, even while it only drops a buffer.
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 use parking_lot::{ReentrantMutex, ReentrantMutexGuard};
 
@@ -28,7 +28,7 @@ impl Turns {
 /// Something of a device's that waits for its turn to be dropped.
 pub(crate) struct Held<T> {
     value: Option<T>,
-    pub(super) turns: Turns,
+    turns: Turns,
 }
 
 impl<T> Deref for Held<T> {
@@ -36,6 +36,12 @@ impl<T> Deref for Held<T> {
 
     fn deref(&self) -> &T {
         self.value.as_ref().expect("it is there until it is dropped")
+    }
+}
+
+impl<T> DerefMut for Held<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect("it is there until it is dropped")
     }
 }
 

@@ -16,6 +16,8 @@ use crate::{Outcome, memory, object};
 
 /// The commands that a stream holds before a real driver would block.
 const QUEUE: usize = 1024;
+/// A self-check has fewer launches in a run.
+const JOB: usize = 20;
 
 pub static CARDS: LazyLock<Vec<Card>> = LazyLock::new(|| {
     let card = |(number, &architecture)| Card { number, architecture, ..Card::default() };
@@ -35,7 +37,8 @@ pub struct Card {
     /// A kernel's fault, which every later call returns.
     fault: OnceLock<CUresult>,
     is_hung: AtomicBool,
-    downloads: AtomicUsize,
+    /// The jobs whose results have been downloaded.
+    jobs: AtomicUsize,
     /// Since the last download.
     launches: AtomicUsize,
 }
@@ -158,15 +161,20 @@ impl Card {
     }
 
     pub fn count_download(&self) {
-        self.downloads.fetch_add(1, Relaxed);
-        self.launches.store(0, Relaxed);
+        self.jobs.fetch_add((self.launches.swap(0, Relaxed) >= JOB).into(), Relaxed);
     }
 
-    /// An injected fault hits the second launch of its run, so that some of the work has been done.
+    /// An injected fault never hits a run's first launch, so that some of the work has been done.
+    pub fn is_due(&self) -> bool {
+        match SETTINGS.after {
+            0 => self.launches.load(Relaxed) > 1,
+            after => self.launches.load(Relaxed) >= JOB && self.jobs.load(Relaxed) + 1 >= after,
+        }
+    }
+
     pub fn launch(&self, stream: &Stream, launch: Launch) -> Outcome {
-        let is_due =
-            self.launches.fetch_add(1, Relaxed) >= 1 && self.downloads.load(Relaxed) >= SETTINGS.after;
-        match SETTINGS.launch.as_deref().filter(|_| is_due && self.number == 0) {
+        self.launches.fetch_add(1, Relaxed);
+        match SETTINGS.launch.as_deref().filter(|_| self.is_due() && self.number == 0) {
             None => stream.queue(move |card| launch.run(card)),
             Some("refused") => return Err(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES),
             Some("crashes") => stream.queue(|_| Err(CUDA_ERROR_LAUNCH_FAILED)),

@@ -56,6 +56,16 @@ fn card(device: CUdevice) -> Outcome<&'static Card> {
     card::CARDS.get(device as usize).ok_or(CUDA_ERROR_INVALID_DEVICE)
 }
 
+fn visible() -> Vec<CUdevice> {
+    let all = 0..card::CARDS.len() as CUdevice;
+    match std::env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(list) => {
+            list.split(',').map_while(|entry| entry.parse().ok().filter(|card| all.contains(card))).collect()
+        }
+        Err(_) => all.collect(),
+    }
+}
+
 fn handle<T>(number: usize) -> *mut T {
     std::ptr::without_provenance_mut(number)
 }
@@ -76,11 +86,11 @@ export! {
     }
 
     fn cuDeviceGetCount(count: *mut c_int) {
-        *count = card(0).map(|_| card::CARDS.len() as c_int)?;
+        *count = card(0).map(|_| visible().len() as c_int)?;
     }
 
     fn cuDeviceGet(device: *mut CUdevice, ordinal: c_int) {
-        *device = card(ordinal).map(|_| ordinal)?;
+        *device = card(0).and(visible().get(ordinal as usize).copied().ok_or(CUDA_ERROR_INVALID_DEVICE))?;
     }
 
     fn cuDeviceGetName(name: *mut c_char, length: c_int, device: CUdevice) {

@@ -10,7 +10,9 @@
 //! | `reject` | a part of the name of kernels whose PTX is refused | |
 //! | `wrong`, `nan` | the same, of kernels whose results are a little off, or NaN | |
 //! | `launch` | what becomes of a launch on card 0: `refused`, `crashes` or `hangs` | |
-//! | `after` | how many results are downloaded before that | 0 |
+//! | `after` | with 1, faults spare the self-check; each further one spares a job, which is a run of 20 launches or more | 0 |
+//!
+//! `CUDA_VISIBLE_DEVICES` may list cards by number.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -64,4 +66,5 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
 /// Whether a setting names this kernel.
 pub fn names(setting: &Option<String>, kernel: &str) -> bool {
     setting.as_ref().is_some_and(|part| kernel.contains(part))
+        && (SETTINGS.after == 0 || crate::card::CARDS[0].is_due())
 }

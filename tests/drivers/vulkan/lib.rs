@@ -1,7 +1,8 @@
 //! A Vulkan driver that passes a software one off as a discrete card, and then fails as real ones do.
 //!
-//! `FAULTY_VULKAN_DRIVER` names the real driver's library. `FAULTY_VULKAN` is a fault and the number of submissions
-//! with work that go well before it, as in `lost-in-wait,3`:
+//! `FAULTY_VULKAN_DRIVER` names the real driver's library. `FAULTY_VULKAN` is a fault and when it begins, as in
+//! `lost-in-wait,3`. With 0 that is at once, and with 1 after the first self-check. Each further one spares a job, which is a
+//! submission of 20 dispatches or more.
 //!
 //! | Fault | What happens |
 //! |---|---|
@@ -11,19 +12,23 @@
 //! | `hangs` | the work never ends |
 //! | `out-of-memory` | no more memory can be allocated |
 //! | `wrong` | shaders add where they should multiply |
+//! | `small-bar` | the host can map only 8 MiB of video memory |
+//! | `full` | other programs have left no video memory |
+//! | `nvidia` | none, but the card is NVIDIA's |
+//!
+//! [`abort_command_buffer`] imitates Metal.
 #![expect(clippy::missing_safety_doc, reason = "the contracts are Vulkan's")]
 
-use std::collections::BTreeMap;
+mod card;
+
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_char};
 use std::mem::transmute_copy;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{LazyLock, Mutex};
 
-use ash::vk;
+use ash::vk::{self, Handle};
 use libloading::Library;
-
-/// The stand-in CUDA driver's first card has the same.
-const NAME: &CStr = c"Stand-in card 0";
 
 static DRIVER: LazyLock<Library> = LazyLock::new(|| {
     // SAFETY: it is a Vulkan driver, which the loader would have loaded too.
@@ -32,6 +37,33 @@ static DRIVER: LazyLock<Library> = LazyLock::new(|| {
 /// The real driver's versions of the functions that are replaced.
 static REAL: Mutex<BTreeMap<String, unsafe extern "system" fn()>> = Mutex::new(BTreeMap::new());
 static SUBMISSIONS: AtomicUsize = AtomicUsize::new(0);
+/// Since the last submission.
+static DISPATCHES: AtomicUsize = AtomicUsize::new(0);
+/// The command buffers that dispatch or copy, and have not been submitted.
+static WORKING: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+static UNTIL_ABORT: AtomicUsize = AtomicUsize::new(0);
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+#[unsafe(no_mangle)]
+pub extern "C" fn live_allocations() -> usize {
+    ALLOCATIONS.load(Ordering::Relaxed)
+}
+
+/// Silently leaves out the `nth` command buffer with work from now on, counting from 1. Gives what was left of the last count.
+#[unsafe(no_mangle)]
+pub extern "C" fn abort_command_buffer(nth: usize) -> usize {
+    UNTIL_ABORT.swap(nth, Ordering::Relaxed)
+}
+
+fn is_aborted(commands: vk::CommandBuffer) -> bool {
+    let count_down =
+        || UNTIL_ABORT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+    WORKING.lock().unwrap().remove(&commands.as_raw()) && count_down() == Ok(1)
+}
+
+fn is_set(fault: &str) -> bool {
+    self::fault(usize::MAX) == fault
+}
 
 /// The fault, once `begun` submissions are more than those that go well.
 fn fault(begun: usize) -> String {
@@ -68,10 +100,6 @@ macro_rules! replace {
     };
 }
 
-fn disguise(properties: &mut vk::PhysicalDeviceProperties) {
-    *properties = properties.device_type(vk::PhysicalDeviceType::DISCRETE_GPU).device_name(NAME).unwrap();
-}
-
 fn unless_lost(wait: impl FnOnce() -> vk::Result) -> vk::Result {
     let result = wait();
     match &*fault(submitted()) {
@@ -90,25 +118,84 @@ replace! {
 
     fn vkGetPhysicalDeviceProperties(device: vk::PhysicalDevice, properties: *mut vk::PhysicalDeviceProperties) {
         real(device, properties);
-        disguise(&mut *properties);
+        card::disguise(&mut *properties);
     }
 
     fn vkGetPhysicalDeviceProperties2(device: vk::PhysicalDevice, all: *mut vk::PhysicalDeviceProperties2<'_>) {
         real(device, all);
-        disguise(&mut (*all).properties);
+        card::disguise(&mut (*all).properties);
+        card::extend(all.cast());
+    }
+
+    fn vkGetPhysicalDeviceMemoryProperties(device: vk::PhysicalDevice, memory: *mut vk::PhysicalDeviceMemoryProperties) {
+        real(device, memory);
+        card::divide(&mut *memory);
+    }
+
+    fn vkGetPhysicalDeviceMemoryProperties2(device: vk::PhysicalDevice, all: *mut vk::PhysicalDeviceMemoryProperties2<'_>) {
+        real(device, all);
+        card::divide(&mut (*all).memory_properties);
+        card::extend(all.cast());
+    }
+
+    fn vkGetBufferMemoryRequirements(device: vk::Device, buffer: vk::Buffer, needs: *mut vk::MemoryRequirements) {
+        real(device, buffer, needs);
+        (*needs).memory_type_bits = card::MEMORY_TYPES;
+    }
+
+    fn vkEnumerateDeviceExtensionProperties(
+        device: vk::PhysicalDevice,
+        layer: *const c_char,
+        count: *mut u32,
+        out: *mut vk::ExtensionProperties
+    ) -> vk::Result {
+        let (mut all, mut own) = (vec![vk::ExtensionProperties::default(); 512], 512);
+        let result = real(device, layer, &raw mut own, all.as_mut_ptr());
+        all.truncate(own as usize);
+        all.retain(|extension| !card::EXTENSIONS.contains(&extension.extension_name_as_c_str().unwrap()));
+        all.extend(card::EXTENSIONS.map(|name| vk::ExtensionProperties::default().extension_name(name).unwrap()));
+        if !out.is_null() {
+            all.truncate(*count as usize);
+            out.copy_from(all.as_ptr(), all.len());
+        }
+        *count = all.len() as u32;
+        result
+    }
+
+    fn vkCreateDevice(
+        card: vk::PhysicalDevice,
+        request: *const vk::DeviceCreateInfo<'_>,
+        allocator: *const vk::AllocationCallbacks<'_>,
+        device: *mut vk::Device
+    ) -> vk::Result {
+        let names = (0..(*request).enabled_extension_count as usize).map(|index| *(*request).pp_enabled_extension_names.add(index));
+        let names: Vec<_> = names.filter(|&name| !card::EXTENSIONS.contains(&CStr::from_ptr(name))).collect();
+        real(card, &(*request).enabled_extension_names(&names), allocator, device)
+    }
+
+    fn vkCmdDispatch(commands: vk::CommandBuffer, x: u32, y: u32, z: u32) {
+        DISPATCHES.fetch_add(1, Ordering::Relaxed);
+        WORKING.lock().unwrap().insert(commands.as_raw());
+        real(commands, x, y, z);
+    }
+
+    fn vkCmdCopyBuffer(commands: vk::CommandBuffer, from: vk::Buffer, to: vk::Buffer, count: u32, regions: *const vk::BufferCopy) {
+        WORKING.lock().unwrap().insert(commands.as_raw());
+        real(commands, from, to, count, regions);
     }
 
     fn vkQueueSubmit(queue: vk::Queue, count: u32, batches: *const vk::SubmitInfo<'_>, fence: vk::Fence) -> vk::Result {
-        let has_work = (0..count as usize).any(|index| (*batches.add(index)).command_buffer_count > 0);
-        SUBMISSIONS.fetch_add(has_work.into(), Ordering::Relaxed);
-        match &*fault(submitted()) {
-            "lost-in-submit" => vk::Result::ERROR_DEVICE_LOST,
-            "lost-in-wait" | "lost-in-silence" => {
-                let emptied: Vec<_> = (0..count as usize).map(|index| (*batches.add(index)).command_buffers(&[])).collect();
-                real(queue, count, emptied.as_ptr(), fence)
-            }
-            _ => real(queue, count, batches, fence),
+        let counts = DISPATCHES.swap(0, Ordering::Relaxed) >= if submitted() == 0 { 1 } else { 20 };
+        SUBMISSIONS.fetch_add(counts.into(), Ordering::Relaxed);
+        let fault = fault(submitted());
+        if fault == "lost-in-submit" {
+            return vk::Result::ERROR_DEVICE_LOST;
         }
+        assert!(count <= 1, "wgpu submits one batch at a time");
+        let Some(&batch) = batches.as_ref().filter(|_| count == 1) else { return real(queue, count, batches, fence) };
+        let all = (0..batch.command_buffer_count as usize).map(|index| *batch.p_command_buffers.add(index));
+        let kept: Vec<_> = all.filter(|&commands| !is_aborted(commands) && !fault.starts_with("lost")).collect();
+        real(queue, 1, &batch.command_buffers(&kept), fence)
     }
 
     fn vkWaitSemaphores(device: vk::Device, what: *const vk::SemaphoreWaitInfo<'_>, timeout: u64) -> vk::Result {
@@ -135,8 +222,16 @@ replace! {
     ) -> vk::Result {
         match &*fault(submitted() + 1) {
             "out-of-memory" => vk::Result::ERROR_OUT_OF_DEVICE_MEMORY,
-            _ => real(device, request, allocator, memory),
+            _ => {
+                ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+                real(device, &(*request).memory_type_index(0), allocator, memory)
+            }
         }
+    }
+
+    fn vkFreeMemory(device: vk::Device, memory: vk::DeviceMemory, allocator: *const vk::AllocationCallbacks<'_>) {
+        ALLOCATIONS.fetch_sub((!memory.is_null()).into(), Ordering::Relaxed);
+        real(device, memory, allocator);
     }
 
     fn vkCreateShaderModule(
