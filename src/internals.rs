@@ -21,11 +21,11 @@ pub use crate::doctor::{
     parse_architecture,
 };
 pub use crate::emit::{Shader, shaders, shaders_of};
-pub use crate::flow::{profile, verify};
+pub use crate::flow::{fingerprint, profile, verify};
 pub use crate::interrupt::interruptible;
-pub use crate::io::Checkpoint;
 pub use crate::io::folder::{frames as frames_in, is_frame_name};
 pub use crate::io::temporary::abandon_files;
+pub use crate::io::{Checkpoint, Samples};
 pub use crate::io::{Format, Outputs, PictureOutput, Product};
 pub use crate::kernels::target::Target;
 pub use crate::models::{networks, plausible_range};
@@ -68,22 +68,6 @@ pub fn auto_with(subject: &Subject, options: &DeviceOptions) -> Result<Option<(D
         options,
     );
     Ok(Some((Device::on(ladder), move || gpu.driver.lose())))
-}
-
-/// From `[height][width][channels]` levels from 0 to 255. One or two channels are grey, and alpha is ignored.
-pub fn frame(levels: crate::TensorView<'_>) -> Result<crate::Frame> {
-    match *levels.shape() {
-        [height, width, channels @ 1..=4] => Ok(crate::Frame::from_interleaved(
-            crate::io::Size::new(width, height)?,
-            channels,
-            levels.as_slice(),
-            |level| level,
-        )),
-        ref shape => {
-            Err(crate::Error::invalid(format!("a frame needs shape [height, width, 3], but has {shape:?}"))
-                .with_help("put the channels last, and give one frame at a time"))
-        }
-    }
 }
 
 /// [`Device::list`], but each device through every backend that drives it.

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::flow::FlowEstimator;
-use crate::io::{Frame, Outputs, Product, Products, Size};
+use crate::io::{Frame, Outputs, Pair, Product, Products, Size};
 
 /// What to compute, and where it goes.
 pub struct Request {
@@ -31,16 +31,29 @@ impl Request {
         estimator: &FlowEstimator,
         frames: [&Frame; 2],
     ) -> Result<Products> {
+        estimator.job.afford(self.mask_bytes() * estimator.size.pixels() as u64)?;
         let [from, to] = self.directed(frames);
-        let wanted = |wanted| self.outputs.iter().any(|(product, _)| *product == wanted);
         let (flow, mut masks) = (estimator.estimate(from, to)?, Vec::new());
-        if wanted(Product::Occlusion) {
+        if self.wants(Product::Occlusion) {
             masks.push((Product::Occlusion, flow.occlusion(device, &estimator.estimate(to, from)?)?));
         }
-        if wanted(Product::Confidence) {
+        if self.wants(Product::Confidence) {
             masks.push((Product::Confidence, flow.confidence(device, from, to)?));
         }
         Ok(Products { flow, masks })
+    }
+
+    /// The bytes for each pixel that the masks need beside an estimate.
+    pub(crate) fn mask_bytes(&self) -> u64 {
+        match [Product::Occlusion, Product::Confidence].map(|product| self.wants(product)) {
+            [true, _] => 36,
+            [_, true] => 24,
+            _ => 0,
+        }
+    }
+
+    fn wants(&self, wanted: Product) -> bool {
+        self.outputs.iter().any(|(product, _)| *product == wanted)
     }
 
     /// The earlier and the later of something, as where the flow starts and ends.
@@ -49,13 +62,12 @@ impl Request {
     }
 }
 
-/// Reads two frames of one size.
+/// Reads two frames of one size and one unit.
 pub fn open_pair(first: &Path, second: &Path) -> Result<[Frame; 2]> {
     let frames = [Frame::open(first)?, Frame::open(second)?];
-    same_size(
-        (&first.display().to_string(), frames[0].size()),
-        (&second.display().to_string(), frames[1].size()),
-    )?;
+    let [first, second] = [first, second].map(|path| path.display().to_string());
+    same_size((&first, frames[0].size()), (&second, frames[1].size()))?;
+    Pair::named(frames.each_ref(), [&first, &second])?;
     Ok(frames)
 }
 

@@ -3,7 +3,8 @@
 use crate::device::Device;
 use crate::error::{Error, Result};
 use crate::io::field::{UNKNOWN, is_known, magnitude};
-use crate::io::{FlowField, Frame, Mask, Size};
+use crate::io::{FlowField, Frame, Mask, Pair, Size};
+use crate::memory;
 use crate::models::vid2vid;
 use crate::op::resample::Resample2d;
 use crate::tensor::TensorView;
@@ -16,7 +17,8 @@ impl FlowField {
     /// Moves `second` back along this flow, so that it looks like the frame that the flow starts from.
     ///
     /// Each pixel is `second` at that pixel plus its motion, as in [`Device::resample2d`]: bilinear, with
-    /// the border replicated. Pixels of unknown motion are black.
+    /// the border replicated. Pixels of unknown motion are black. The result has levels from 0 to 255, as
+    /// [`Frame::to_rgb8`] finds them, and a warning is logged if floats are scaled to fit or clipped.
     ///
     /// ```
     /// use anywarp::{Device, FlowField, Frame};
@@ -32,7 +34,7 @@ impl FlowField {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the sizes differ, and otherwise those of [`Device`].
     pub fn warp(&self, device: &Device, second: &Frame) -> Result<Frame> {
         self.fits("picture", second.size())?;
-        let mut planes = self.sample(device, second.planes())?;
+        let mut planes = self.sample(device, &second.visible_levels()?)?;
         for (value, &motion) in planes.iter_mut().zip(self.motions().iter().cycle()) {
             *value = if is_known(motion) { *value } else { 0.0 };
         }
@@ -62,7 +64,7 @@ impl FlowField {
         self.fits("backward flow", backward.size())?;
         let size = self.size();
         // The marker is so large that any share of it fails the check.
-        let back = self.sample(device, &backward.planes_with(UNKNOWN))?;
+        let back = self.sample(device, &backward.planes_with(UNKNOWN)?)?;
         let inside = |at: usize, by: f32, side: usize| (-0.5..=side as f32 - 0.5).contains(&(at as f32 + by));
         let occluded = |(index, &f): (usize, &[f32; 2])| {
             let b = [back[index], back[size.pixels() + index]];
@@ -73,7 +75,7 @@ impl FlowField {
                 && gap <= ROUND_TRIP_SHARE * (there + home) + ROUND_TRIP_SLACK;
             f32::from(!seen)
         };
-        Ok(Mask::new(size, self.motions().iter().enumerate().map(occluded).collect()))
+        Ok(Mask::new(size, memory::collect(self.motions().iter().enumerate().map(occluded))?))
     }
 
     /// vid2vid's confidence: 1 where the [warped](Self::warp) `second` has the colour of `first`, else 0.
@@ -93,22 +95,24 @@ impl FlowField {
     ///
     /// # Errors
     ///
-    /// Those of [`warp`](Self::warp).
+    /// Those of [`warp`](Self::warp), and [`InvalidInput`](crate::ErrorKind::InvalidInput) if the frames are in
+    /// different units.
     pub fn confidence(&self, device: &Device, first: &Frame, second: &Frame) -> Result<Mask> {
         self.fits("first frame", first.size())?;
         self.fits("second frame", second.size())?;
-        let (warped, pixels) = (self.sample(device, second.planes())?, self.size().pixels());
+        let [first, second] = Pair::new([first, second])?.levels()?;
+        let (warped, pixels) = (self.sample(device, &second)?, self.size().pixels());
         let confident = |(index, &motion): (usize, &[f32; 2])| {
-            let difference = |at: usize| ((first.planes()[at] - warped[at]) / vid2vid::UNIT).powi(2);
+            let difference = |at: usize| ((first[at] - warped[at]) / vid2vid::UNIT).powi(2);
             let distance: f32 = (0..3).map(|channel| difference(channel * pixels + index)).sum();
             f32::from(is_known(motion) && distance < vid2vid::SQUARED_ERROR)
         };
-        Ok(Mask::new(self.size(), self.motions().iter().enumerate().map(confident).collect()))
+        Ok(Mask::new(self.size(), memory::collect(self.motions().iter().enumerate().map(confident))?))
     }
 
     /// `planes`, of this field's size, at each pixel plus its motion.
     fn sample(&self, device: &Device, planes: &[f32]) -> Result<Vec<f32>> {
-        let (size, flow) = (self.size(), self.planes_with([0.0; 2]));
+        let (size, flow) = (self.size(), self.planes_with([0.0; 2])?);
         let [input_shape, flow_shape] =
             [planes.len() / size.pixels(), 2].map(|c| [1, c, size.height, size.width]);
         let (input, flow) = (TensorView::new(&input_shape, planes)?, TensorView::new(&flow_shape, &flow)?);
@@ -116,10 +120,12 @@ impl FlowField {
     }
 
     /// All x, then all y, with `unknown` in place of unknown motion.
-    fn planes_with(&self, unknown: [f32; 2]) -> Vec<f32> {
+    fn planes_with(&self, unknown: [f32; 2]) -> Result<Vec<f32>> {
         let plane =
             |axis: usize| self.motions().iter().map(move |&m| if is_known(m) { m } else { unknown }[axis]);
-        plane(0).chain(plane(1)).collect()
+        let mut planes = memory::with_capacity(2 * self.size().pixels())?;
+        planes.extend(plane(0).chain(plane(1)));
+        Ok(planes)
     }
 
     fn fits(&self, name: &str, size: Size) -> Result<()> {

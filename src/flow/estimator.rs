@@ -7,7 +7,7 @@ use crate::backend::info::DeviceInfo;
 use crate::device::{Device, Job};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
-use crate::io::{FlowField, Frame, Size};
+use crate::io::{FlowField, Frame, Pair, Size};
 use crate::models::Settings;
 use crate::profile::Profile;
 use crate::verify::{Measure, Verification};
@@ -27,7 +27,7 @@ impl FlowOptions {
     }
 
     /// RAFT's updates, from 1 to 256; other models have none. The default is that of the checkpoint's origin:
-    /// 20 for the authors', and 12 for torchvision's.
+    /// 20 for the authors', 12 for torchvision's, and what one of ptlflow's stores.
     #[must_use]
     pub fn iterations(self, iterations: usize) -> Self {
         Self { settings: Settings { iterations: Some(iterations), ..self.settings }, ..self }
@@ -126,10 +126,14 @@ impl FlowEstimator {
         graph: impl FnOnce([usize; 2]) -> Result<Graph>,
     ) -> Result<Self> {
         let size = Size::new(width, height)?;
-        let job = device.prepare(graph([height, width])?).map_err(|error| match error.kind() {
-            ErrorKind::Io | ErrorKind::Format => error,
-            _ => error.within(format_args!("flow at {size}")),
-        })?;
+        // The flow is copied once, to interleave it.
+        let job =
+            device.prepare_beside(graph([height, width])?, 8 * size.pixels() as u64).map_err(|error| {
+                match error.kind() {
+                    ErrorKind::Io | ErrorKind::Format => error,
+                    _ => error.within(format_args!("flow at {size}")),
+                }
+            })?;
         Ok(Self { device: device.clone(), job, size })
     }
 
@@ -140,10 +144,12 @@ impl FlowEstimator {
 
     /// Where each pixel of `first` has moved to in `second`.
     ///
+    /// Frames of floats or of more than 8 bits may have any gain and offset that they share, and a few highlights.
+    ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a frame is not of the estimator's size, and
-    /// otherwise those of [`Device`].
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a frame is not of the estimator's size or the two are in
+    /// different units, and otherwise those of [`Device`].
     pub fn estimate(&self, first: &Frame, second: &Frame) -> Result<FlowField> {
         Ok(self.run(first, second)?.0)
     }
@@ -159,11 +165,13 @@ impl FlowEstimator {
                 );
             }
         }
-        let mut outputs = self
-            .device
-            .run(&self.job, &[first.planes(), second.planes()], |outputs| check_motions(&outputs[0]))?;
+        let pair = Pair::new([first, second])?;
+        self.job.afford(pair.bytes())?;
+        let [first, second] = pair.levels()?;
+        let mut outputs =
+            self.device.run(&self.job, &[&first, &second], |outputs| check_motions(&outputs[0]))?;
         let flow = outputs.remove(0);
-        Ok((FlowField::from_planes(self.size.width, self.size.height, &flow), outputs))
+        Ok((FlowField::interleave(self.size, &flow)?, outputs))
     }
 }
 
@@ -179,12 +187,14 @@ pub(crate) fn check_motions(values: &[f32]) -> Result<()> {
 
 /// Runs an estimator once more, on frames that it has accepted, and times each layer.
 pub fn profile(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Profile> {
-    estimator.job.profile(&frames.map(Frame::planes))
+    let [first, second] = Pair::new(frames)?.levels()?;
+    estimator.job.profile(&[&first, &second])
 }
 
 /// Runs an estimator on frames of its size, each layer beside the CPU's.
 pub fn verify(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Verification> {
-    estimator.device.verify(&estimator.job, &frames.map(Frame::planes), Measure::Flow)
+    let [first, second] = Pair::new(frames)?.levels()?;
+    estimator.device.verify(&estimator.job, &[&first, &second], Measure::Flow)
 }
 
 impl fmt::Debug for FlowEstimator {

@@ -7,5 +7,5 @@ mod vid2vid;
 pub(crate) use estimator::check_motions;
 pub use estimator::{FlowEstimator, FlowOptions};
 pub use estimator::{profile, verify};
-pub use model::FlowModel;
+pub use model::{FlowModel, fingerprint};
 pub use vid2vid::Vid2Vid;

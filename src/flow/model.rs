@@ -4,7 +4,6 @@ use std::fmt;
 use std::path::Path;
 
 use crate::error::Result;
-use crate::io::Checkpoint;
 use crate::models::Model;
 
 /// A network with its weights, or the built-in estimator. Give it to a [`FlowEstimator`](crate::FlowEstimator).
@@ -30,20 +29,26 @@ impl FlowModel {
     }
 
     /// Opens a PyTorch or safetensors checkpoint of FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), PWC-Net or RAFT, and
-    /// recognises the network from its keys and shapes. Nothing in the file is executed. It stays open.
+    /// recognises the network from its keys and shapes. Nothing in the file is executed. One that ptlflow wrote
+    /// runs as it does there. The file stays open, and if its weights are overwritten, reading them fails.
     ///
     /// # Errors
     ///
     /// [`Io`](crate::ErrorKind::Io) if the file cannot be read. [`Format`](crate::ErrorKind::Format) if it
-    /// is damaged, or does not fit one of those networks in every tensor.
+    /// is damaged, does not hold exactly one of those networks whole, or stores a setting that cannot be honoured.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Model::of(Checkpoint::open(path.as_ref())?).map(Self)
+        Model::open(path.as_ref()).map(Self)
     }
 
     /// What it is, such as `FlowNet2C` or `RAFT small`.
     pub fn name(&self) -> String {
         self.0.name()
     }
+}
+
+/// What tells a model from one that gives other flow, wherever the two files are.
+pub fn fingerprint(model: &FlowModel) -> String {
+    model.0.fingerprint()
 }
 
 impl fmt::Debug for FlowModel {

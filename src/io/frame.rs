@@ -4,8 +4,10 @@ use std::fmt;
 use std::path::Path;
 
 use super::size::Size;
+use super::unit::{Scale, Unit};
 use super::{PictureOutput, PixelFormat, picture, source};
 use crate::error::{Error, Result};
+use crate::memory;
 
 /// An upright RGB picture: one of the two inputs of optical flow.
 ///
@@ -22,18 +24,21 @@ use crate::error::{Error, Result};
 pub struct Frame {
     size: Size,
     planes: Vec<f32>,
+    unit: Unit,
 }
 
 impl Frame {
     /// Reads a PNG, JPEG, PBM/PGM/PPM, BMP, TIFF or WebP file.
     ///
     /// The content decides the format, not the name. EXIF orientation is applied, alpha is dropped,
-    /// and 16-bit samples keep their precision.
+    /// and 16-bit samples keep their precision. Floats may be in any unit, which
+    /// [`estimate`](crate::FlowEstimator::estimate) finds from both frames together.
     ///
     /// # Errors
     ///
     /// [`Io`](crate::ErrorKind::Io) if the file cannot be read. [`Format`](crate::ErrorKind::Format)
     /// if it is damaged, too large or not a supported picture.
+    /// [`OutOfMemory`](crate::ErrorKind::OutOfMemory) if it does not fit in memory.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         source::parse(path.as_ref(), picture::parser)
     }
@@ -51,7 +56,7 @@ impl Frame {
             return Err(Error::invalid(format!("a {size} RGB frame needs {needed} bytes, but got {given}"))
                 .with_help("give three bytes a pixel, with no alpha and no padding between rows"));
         }
-        Ok(Self::from_interleaved(size, 3, pixels, f32::from))
+        Self::of_bytes(size, 3, pixels)
     }
 
     /// Copies a picture whose rows, from the top, start `stride` bytes apart. The last row needs no padding.
@@ -77,7 +82,7 @@ impl Frame {
     ) -> Result<Self> {
         let size = Size::new(width, height)?;
         let pixels = &pixels[..format.span(size, stride, pixels.len())?];
-        let mut planes = Vec::with_capacity(3 * size.pixels());
+        let mut planes = memory::with_capacity(3 * size.pixels())?;
         for place in format.places() {
             for row in pixels.chunks(stride) {
                 planes.extend(
@@ -98,11 +103,12 @@ impl Frame {
         self.size.height
     }
 
-    /// The picture as `[height][width][3]` RGB bytes, each rounded to the nearest.
+    /// The picture as `[height][width][3]` RGB bytes, each rounded to the nearest. Floats that do not run
+    /// from 0 to 1, 255 or 65535 are scaled to fit, and highlights beyond white are white.
     pub fn to_rgb8(&self) -> Vec<u8> {
-        let pixels = self.size.pixels();
-        let pixel =
-            |index: usize| [0, 1, 2].map(|channel| self.planes[channel * pixels + index].round() as u8);
+        let (pixels, scale) = (self.size.pixels(), Scale::alone(self));
+        let byte = |at: usize| scale.level(self.unit, self.planes[at]).round() as u8;
+        let pixel = |index: usize| [0, 1, 2].map(|channel| byte(channel * pixels + index));
         (0..pixels).map(pixel).collect::<Vec<_>>().into_flattened()
     }
 
@@ -120,32 +126,69 @@ impl Frame {
         self.size
     }
 
-    /// Planar RGB, `[3][height][width]`, from 0 to 255.
+    pub(crate) fn unit(&self) -> Unit {
+        self.unit
+    }
+
+    /// Planar RGB, `[3][height][width]`, in the frame's own unit. A [`Pair`](super::Pair) gives levels.
     pub(crate) fn planes(&self) -> &[f32] {
         &self.planes
     }
 
-    pub(crate) fn from_planes(size: Size, planes: Vec<f32>) -> Self {
-        assert_eq!(planes.len(), 3 * size.pixels());
-        Self { size, planes }
+    #[cfg(feature = "onnx")]
+    pub(super) fn into_planes(self) -> Vec<f32> {
+        self.planes
     }
 
-    /// From grey (1 or 2 channels) or RGB (3 or 4); `level` maps a sample to 0..=255.
-    pub(crate) fn from_interleaved<T: Copy>(
+    /// From levels.
+    pub(crate) fn from_planes(size: Size, planes: Vec<f32>) -> Self {
+        Self::in_unit(size, planes, Unit::Levels)
+    }
+
+    pub(super) fn in_unit(size: Size, planes: Vec<f32>, unit: Unit) -> Self {
+        assert_eq!(planes.len(), 3 * size.pixels());
+        Self { size, planes, unit }
+    }
+
+    /// From interleaved grey (1 or 2 channels) or RGB (3 or 4), as are the next three.
+    pub(crate) fn of_bytes(size: Size, channels: usize, samples: &[u8]) -> Result<Self> {
+        Ok(Self::from_planes(size, planar(channels, samples, f32::from)?))
+    }
+
+    /// `level` maps the samples from 0 to `white` to 0..=255.
+    pub(crate) fn of_integers(
         size: Size,
         channels: usize,
-        samples: &[T],
-        level: impl Fn(T) -> f32,
-    ) -> Self {
-        let mut planes = Vec::with_capacity(3 * size.pixels());
-        for channel in if channels < 3 { [0, 0, 0] } else { [0, 1, 2] } {
-            planes.extend(samples.chunks_exact(channels).map(|pixel| level(pixel[channel])));
-        }
-        Self::from_planes(size, planes)
+        samples: &[u16],
+        white: u16,
+        level: impl Fn(u16) -> f32,
+    ) -> Result<Self> {
+        Ok(Self::in_unit(size, planar(channels, samples, level)?, Unit::of_integers(white)))
+    }
+
+    pub(crate) fn of_floats(size: Size, channels: usize, samples: &[f32]) -> Result<Self> {
+        Self::of_float_planes(size, planar(channels, samples, |sample| sample)?)
+    }
+
+    pub(crate) fn of_doubles(size: Size, channels: usize, samples: &[f64]) -> Result<Self> {
+        Self::of_double_planes(size, &planar(channels, samples, |sample| sample)?)
+    }
+
+    pub(super) fn of_float_planes(size: Size, planes: Vec<f32>) -> Result<Self> {
+        finite(planes.iter().map(|&sample| sample.into()))?;
+        Ok(Self::in_unit(size, planes, Unit::FLOATS))
+    }
+
+    /// From one plane, or three.
+    pub(super) fn of_double_planes(size: Size, planes: &[f64]) -> Result<Self> {
+        finite(planes.iter().copied())?;
+        let unit = Unit::holding(size, planes);
+        let numbers = (0..3 * size.pixels()).map(|at| unit.number(planes[at % planes.len()]));
+        Ok(Self::in_unit(size, memory::collect(numbers)?, unit))
     }
 
     /// Turns a picture stored with this EXIF orientation upright. Invalid codes mean upright.
-    pub(super) fn upright(self, orientation: u16) -> Self {
+    pub(super) fn upright(self, orientation: u16) -> Result<Self> {
         let Size { width, height } = self.size;
         let (right, down) = (1, width as isize);
         let (last_column, last_row) = (width as isize - 1, (height as isize - 1) * down);
@@ -158,18 +201,34 @@ impl Frame {
             6 => (last_row, -down, right),
             7 => (last_row + last_column, -down, -right),
             8 => (last_column, down, -right),
-            _ => return self,
+            _ => return Ok(self),
         };
         let size = if orientation >= 5 { Size { width: height, height: width } } else { self.size };
-        let mut planes = Vec::with_capacity(self.planes.len());
+        let mut planes = memory::with_capacity(self.planes.len())?;
         for plane in self.planes.chunks_exact(size.pixels()) {
             for y in 0..size.height as isize {
                 let start = origin + y * step_y;
                 planes.extend((0..size.width as isize).map(|x| plane[(start + x * step_x) as usize]));
             }
         }
-        Self { size, planes }
+        Ok(Self { size, planes, ..self })
     }
+}
+
+/// Three planes from grey (1 or 2 channels) or RGB (3 or 4).
+fn planar<T: Copy, U>(channels: usize, samples: &[T], convert: impl Fn(T) -> U) -> Result<Vec<U>> {
+    let mut planes = memory::with_capacity(3 * (samples.len() / channels))?;
+    for channel in if channels < 3 { [0, 0, 0] } else { [0, 1, 2] } {
+        planes.extend(samples.chunks_exact(channels).map(|pixel| convert(pixel[channel])));
+    }
+    Ok(planes)
+}
+
+pub(super) fn finite(mut samples: impl Iterator<Item = f64>) -> Result<()> {
+    if samples.all(f64::is_finite) {
+        return Ok(());
+    }
+    Err(Error::invalid("the frame has NaN or infinite samples").with_help("replace them with finite numbers"))
 }
 
 impl fmt::Debug for Frame {

@@ -79,21 +79,17 @@ fn model(path: &Path) -> Result<Inspection> {
 }
 
 fn checkpoint(path: &Path) -> Result<Inspection> {
-    let file = Checkpoint::open(path)?;
-    let parameters = file
-        .tensors()
-        .filter(|(key, _)| file.is_real(key))
-        .map(|(_, shape)| shape.iter().product::<usize>())
-        .sum();
-    let found = Inspection {
-        format: "checkpoint",
-        parameters,
-        about: format!("{} tensors", file.tensors().count()),
-        ..Inspection::default()
-    };
+    let found = Inspection { format: "checkpoint", ..Inspection::default() };
     let model = match FlowModel::open(path) {
         Err(error) if error.kind() == ErrorKind::Format => {
-            return Ok(Inspection { problems: vec![error.cause().into()], ..found });
+            let file = Checkpoint::open(path)?;
+            let weights = file.tensors().filter(|(key, _)| file.is_real(key));
+            return Ok(Inspection {
+                parameters: weights.map(|(_, shape)| shape.iter().product::<usize>()).sum(),
+                about: format!("{} tensors", file.tensors().count()),
+                problems: vec![error.cause().into()],
+                ..found
+            });
         }
         model => model?,
     };
@@ -102,6 +98,7 @@ fn checkpoint(path: &Path) -> Result<Inspection> {
     graph.optimised().nodes.iter().for_each(|node| *operators.entry(node.op.name().into()).or_default() += 1);
     Ok(Inspection {
         about: model.name(),
+        parameters: model.0.parameters()?,
         inputs: vec![Port::image("first", 3), Port::image("second", 3)],
         outputs: vec![Port::image("flow", 2)],
         operators,

@@ -1,7 +1,8 @@
 //! The FlowNet2 family (Ilg et al. 2017), with the keys of NVIDIA's flownet2-pytorch.
 
+use super::conventions::{Conventions, Library};
 use super::net::{Layer, Net};
-use super::padded;
+use super::{padded, pwcnet, stretched};
 use crate::error::Result;
 use crate::graph::{Graph, Value};
 use crate::op::correlation::Correlation;
@@ -9,8 +10,6 @@ use crate::op::pointwise::{Activation, Function};
 use crate::op::resize::ResizeMode;
 use crate::op::{NORM_EPSILON, Op};
 
-/// The sub-networks were trained to give flow divided by this.
-const FLOW_UNIT: f32 = 20.0;
 pub(super) const LEAKY: Activation = Activation::Leaky(0.1);
 /// Six halvings.
 pub(super) const MULTIPLE: usize = 64;
@@ -33,24 +32,49 @@ pub(super) struct FlowNet {
 }
 
 impl FlowNet {
-    /// The frames are divided by `rgb_max`, after their common mean is taken off.
-    pub fn flow(self, net: &mut Net, frames: [Value; 2], rgb_max: f32) -> Result<Value> {
-        let g = &mut net.g;
-        let means = [
-            g.apply(Op::Moments(NORM_EPSILON), &[frames[0]])?,
-            g.apply(Op::Moments(NORM_EPSILON), &[frames[1]])?,
-        ];
-        let sum = g.pointwise(Function::Add, &means)?;
-        let mean = g.scale(sum, 0.5)?;
-        let mut normalise = |frame| {
-            let centred = g.pointwise(Function::Subtract, &[frame, mean])?;
-            g.scale(centred, rgb_max.recip())
-        };
-        let frames = [normalise(frames[0])?, normalise(frames[1])?];
-        padded(net, frames, MULTIPLE, MULTIPLE, |net, frames| self.stacked(net, frames))
+    /// The frames are divided by `rgb_max`, after their mean is taken off.
+    pub fn flow(
+        self,
+        net: &mut Net,
+        frames: [Value; 2],
+        conventions: Conventions,
+        rgb_max: f32,
+    ) -> Result<Value> {
+        let (g, library) = (&mut net.g, conventions.library);
+        let mut centred = frames;
+        if library != Library::EarlyPtlflow {
+            let mut means = [
+                g.apply(Op::Moments(NORM_EPSILON), &[frames[0]])?,
+                g.apply(Op::Moments(NORM_EPSILON), &[frames[1]])?,
+            ];
+            if library == Library::Original {
+                let sum = g.pointwise(Function::Add, &means)?;
+                means = [g.scale(sum, 0.5)?; 2];
+            }
+            let mut centre = |at: usize| g.pointwise(Function::Subtract, &[frames[at], means[at]]);
+            centred = [centre(0)?, centre(1)?];
+        }
+        let frames = [g.scale(centred[0], rgb_max.recip())?, g.scale(centred[1], rgb_max.recip())?];
+        let stacked = |net: &mut Net, frames| self.stacked(net, frames, conventions);
+        match library {
+            Library::Ptlflow => stretched(net, frames, MULTIPLE, stacked),
+            _ => padded(net, frames, MULTIPLE, MULTIPLE, library, stacked),
+        }
     }
 
-    fn stacked(self, net: &mut Net, frames @ [first, _]: [Value; 2]) -> Result<Value> {
+    fn stacked(
+        self,
+        net: &mut Net,
+        frames @ [first, second]: [Value; 2],
+        conventions: Conventions,
+    ) -> Result<Value> {
+        let (unit, is_original) = (conventions.flow_unit, conventions.library == Library::Original);
+        // ptlflow enlarges bilinearly everywhere, and its warp is PWC-Net's.
+        let last_mode = if is_original { ResizeMode::Nearest } else { ResizeMode::Edges };
+        let residual = |g: &mut Graph, flow| {
+            let warped = if is_original { g.warp(second, flow) } else { pwcnet::warp(g, second, flow) }?;
+            Result::Ok([warped, distance(g, first, warped)?])
+        };
         let part = |prefix| Part { prefix, batch_norm: self.batch_norm };
         let pair = net.g.concat(&frames)?;
         let coarse = match self.stack {
@@ -59,19 +83,19 @@ impl FlowNet {
             Stack::C => part("").correlating(net, frames)?,
             _ => part("flownetc.").correlating(net, frames)?,
         };
-        let mut flow = enlarge(&mut net.g, coarse, FLOW_UNIT, ResizeMode::Edges)?;
-        let refiners = [("flownets_1.", ResizeMode::Edges), ("flownets_2.", ResizeMode::Nearest)];
+        let factor = if self.stack == Stack::Sd && !is_original { unit.recip() } else { unit };
+        let mut flow = enlarge(&mut net.g, coarse, factor, ResizeMode::Edges)?;
+        let refiners = [("flownets_1.", ResizeMode::Edges), ("flownets_2.", last_mode)];
         let count = match self.stack {
             Stack::C | Stack::S | Stack::Sd => 0,
             Stack::Cs => 1,
             Stack::Css | Stack::Full => 2,
         };
         for (prefix, mode) in refiners.into_iter().take(count) {
-            let ([warped, error], scaled) =
-                (residual(&mut net.g, frames, flow)?, net.g.scale(flow, FLOW_UNIT.recip())?);
+            let ([warped, error], scaled) = (residual(&mut net.g, flow)?, net.g.scale(flow, unit.recip())?);
             let input = net.g.concat(&[pair, warped, scaled, error])?;
             let coarse = part(prefix).simple(net, input)?;
-            flow = enlarge(&mut net.g, coarse, FLOW_UNIT, mode)?;
+            flow = enlarge(&mut net.g, coarse, unit, mode)?;
         }
         if self.stack != Stack::Full {
             return Ok(flow);
@@ -79,10 +103,10 @@ impl FlowNet {
 
         let coarse = part("flownets_d.").small_displacement(net, pair)?;
         let g = &mut net.g;
-        // Here the original divides, where it multiplies for the same sub-network alone.
-        let small = enlarge(g, coarse, FLOW_UNIT.recip(), ResizeMode::Nearest)?;
+        // Here the original divides, where it multiplies for the same sub-network alone. ptlflow divides thrice.
+        let small = enlarge(g, coarse, if is_original { unit } else { unit.powi(3) }.recip(), last_mode)?;
         let lengths = [g.apply(Op::ChannelNorm, &[small])?, g.apply(Op::ChannelNorm, &[flow])?];
-        let errors = [residual(g, frames, small)?[1], residual(g, frames, flow)?[1]];
+        let errors = [residual(g, small)?[1], residual(g, flow)?[1]];
         let input = g.concat(&[first, small, flow, lengths[0], lengths[1], errors[0], errors[1]])?;
         part("flownetfusion.").fusion(net, input)
     }
@@ -94,11 +118,10 @@ fn enlarge(g: &mut Graph, flow: Value, factor: f32, mode: ResizeMode) -> Result<
     g.resize(scaled, g.size(flow).map(|side| 4 * side), mode)
 }
 
-/// The second frame warped back, and its distance from the first.
-pub(super) fn residual(g: &mut Graph, [first, second]: [Value; 2], flow: Value) -> Result<[Value; 2]> {
-    let warped = g.warp(second, flow)?;
+/// How far each pixel's colour is from that of the other frame, once that is warped back.
+pub(super) fn distance(g: &mut Graph, first: Value, warped: Value) -> Result<Value> {
     let difference = g.pointwise(Function::Subtract, &[first, warped])?;
-    Ok([warped, g.apply(Op::ChannelNorm, &[difference])?])
+    g.apply(Op::ChannelNorm, &[difference])
 }
 
 /// One sub-network.

@@ -1,5 +1,6 @@
 //! RAFT (Teed and Deng 2020), with the authors' keys. torchvision's is the same network under other keys.
 
+use super::conventions::Library;
 use super::net::{Layer, Net};
 use super::padded;
 use crate::error::Result;
@@ -10,8 +11,8 @@ use crate::op::resize::ResizeMode;
 
 const RELU: Activation = Activation::Leaky(0.0);
 /// The encoders shrink the frames by this.
-const STRIDE: usize = 8;
-const LEVELS: usize = 4;
+pub(super) const STRIDE: usize = 8;
+pub(super) const LEVELS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Raft {
@@ -32,14 +33,25 @@ impl Raft {
         if self.torchvision { 12 } else { 20 }
     }
 
-    pub fn flow(self, net: &mut Net, frames: [Value; 2], iterations: usize) -> Result<Value> {
+    /// How far a lookup reaches, in pixels of each level.
+    pub fn radius(self) -> usize {
+        self.by_size(3, 4)
+    }
+
+    pub fn flow(
+        self,
+        net: &mut Net,
+        frames: [Value; 2],
+        library: Library,
+        iterations: usize,
+    ) -> Result<Value> {
         if self.torchvision {
             net.rename = torchvision_key;
         }
         let mut normalise = |frame| net.g.pointwise(Function::Affine(2.0 / 255.0, -1.0), &[frame]);
         let frames = [normalise(frames[0])?, normalise(frames[1])?];
         // The pyramid's last level needs a pixel.
-        padded(net, frames, STRIDE, STRIDE << (LEVELS - 1), |net, frames| {
+        padded(net, frames, STRIDE, STRIDE << (LEVELS - 1), library, |net, frames| {
             self.iterate(net, frames, iterations)
         })
     }
@@ -61,7 +73,7 @@ impl Raft {
         let mut flow = g.filled(state, 2, 0.0)?;
 
         for _ in 0..iterations {
-            let windows = net.g.lookup(first, &pyramid, flow, self.by_size(3, 4), true)?;
+            let windows = net.g.lookup(first, &pyramid, flow, self.radius(), true)?;
             let motion = self.encode_motion(net, windows, flow)?;
             let input = net.g.concat(&[context, motion, flow])?;
             for (suffix, kernel) in self.by_size(vec![("", [3, 3])], vec![("1", [1, 5]), ("2", [5, 1])]) {

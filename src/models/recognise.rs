@@ -1,14 +1,21 @@
-//! Which network a checkpoint is for, from its keys and shapes.
+//! Which network a checkpoint holds, and where, from its keys and shapes.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 
+use super::Network;
+use super::conventions::Conventions;
 use super::flownet::{FlowNet, Stack};
 use super::net::Net;
 use super::raft::Raft;
 use super::weights::Weights;
-use super::{Network, Settings};
 use crate::error::{Error, ErrorKind, Result};
-use crate::io::Checkpoint;
+use crate::io::{Checkpoint, shortened};
+
+/// No network has a longer key.
+const LONGEST_KEY: usize = 80;
+/// Words in the names of what training keeps in a network, and inference does not use.
+const FOR_TRAINING: [&str; 3] = ["loss", "criterion", "metric"];
 
 type Tensors = Vec<(String, Vec<usize>)>;
 
@@ -26,10 +33,10 @@ impl Network {
     }
 
     /// The keys that it reads, with their shapes, in the order of its layers.
-    fn tensors(self) -> Result<Tensors> {
+    pub(super) fn tensors(self) -> Result<Tensors> {
         let mut net = Net::new(Weights::default());
         let frames = [(); 2].map(|()| net.g.input(&[1, 3, 64, 64]));
-        self.flow(&mut net, frames, &Settings { iterations: Some(1), scale: 1.0 })?;
+        self.flow(&mut net, frames, Conventions::ORIGINAL, 1)?;
         let mut seen = HashSet::new();
         net.needed.retain(|(key, _)| seen.insert(key.clone()));
         Ok(net.needed)
@@ -52,69 +59,185 @@ pub fn networks() -> Result<Vec<(String, Tensors)>> {
     Network::all().into_iter().map(|network| Ok((network.name(), network.tensors()?))).collect()
 }
 
-/// The network, and what the checkpoint's keys have in front of its own. All of both must fit.
-pub(super) fn recognise(checkpoint: &Checkpoint) -> Result<(Network, String)> {
-    let prefixes = common_prefixes(checkpoint);
-    let mut nearest = None;
-    for network in Network::all() {
-        let tensors = network.tensors()?;
-        for prefix in &prefixes {
-            let fits = |(key, shape): &&(String, Vec<usize>)| {
-                checkpoint.shape(&format!("{prefix}{key}")) == Some(shape)
-            };
-            let fitting = tensors.iter().filter(fits).count();
-            let score = (fitting, usize::MAX - tensors.len());
-            if nearest.as_ref().is_none_or(|(best, _, _, _)| score > *best) {
-                nearest = Some((score, network, prefix, tensors.clone()));
-            }
-        }
+/// A network in a checkpoint, all of whose tensors fit.
+pub(super) struct Found {
+    pub network: Network,
+    pub conventions: Conventions,
+    pub checkpoint: Checkpoint,
+    /// What the checkpoint's keys have in front of the network's own.
+    pub prefix: String,
+    /// The network's own.
+    pub keys: Vec<String>,
+}
+
+/// The one network in a file's sets of tensors, of which the likeliest comes first.
+pub(super) fn recognise(mut sets: Vec<Checkpoint>) -> Result<Found> {
+    let known: Vec<_> =
+        Network::all().into_iter().map(|network| Ok((network, network.tensors()?))).collect::<Result<_>>()?;
+    let mut by_key: HashMap<&str, Vec<_>> = HashMap::new();
+    for (index, (_, tensors)) in known.iter().enumerate() {
+        tensors.iter().for_each(|(key, shape)| by_key.entry(key).or_default().push((index, &shape[..])));
     }
-    let ((fitting, _), network, prefix, tensors) = nearest.expect("there are networks, and the empty prefix");
-    let refuse = |cause: String| {
-        let help = "give a whole checkpoint of FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), PWC-Net or RAFT";
-        Err(Error::file(ErrorKind::Format, checkpoint.path(), cause).with_help(help))
+    let mut sightings: Vec<_> =
+        (0..sets.len()).flat_map(|set| sightings(&sets, set, &known, &by_key)).collect();
+    sightings.sort_by_key(|sighting| Reverse(sighting.fitting));
+    let nearest = sightings.first().cloned();
+    // Less than half may be chance: flow networks have many layers in common.
+    sightings.retain(|sighting| 2 * sighting.fitting >= sighting.tensors.len());
+    if sightings.iter().any(|sighting| sighting.checkpoint.usual) {
+        sightings.retain(|sighting| sighting.checkpoint.usual);
+    }
+    let Some(best) =
+        sightings.first().cloned().or(nearest.clone()).filter(|best| 4 * best.fitting >= best.tensors.len())
+    else {
+        return Err(unknown(&sets[0], nearest));
     };
-    let (name, needed) = (network.name(), tensors.len());
-    if 4 * fitting < needed {
-        let (count, example) =
-            (checkpoint.tensors().count(), checkpoint.tensors().next().map_or("", |(key, _)| key));
-        let nearest = if fitting == 0 {
-            "no known model shares one".into()
-        } else {
-            format!("the nearest known model, {name}, shares {fitting}")
-        };
-        return refuse(format!(
-            "it is for another network: it has {count} tensors, such as `{example}`, and {nearest}"
+    let others: Vec<_> = sightings.iter().skip(1).filter(|other| !other.is_alias_of(&best)).collect();
+    if !others.is_empty() {
+        let names: Vec<_> = [&best].into_iter().chain(others).take(8).map(Sighting::describe).collect();
+        let cause = format!("it holds several networks: {}", names.join("; "));
+        return Err(Error::file(ErrorKind::Format, best.checkpoint.path(), cause).with_help(
+            "save the one that you mean in a file of its own, with `torch.save(network.state_dict(), path)`",
         ));
     }
-    for (key, shape) in &tensors {
-        let fault = match checkpoint.shape(&format!("{prefix}{key}")) {
-            Some(_) if !checkpoint.is_real(&format!("{prefix}{key}")) => {
-                format!("`{prefix}{key}` holds integers, as if quantised")
-            }
-            Some(found) if found == shape => continue,
-            Some(found) => format!("`{prefix}{key}` has shape {found:?} instead of {shape:?}"),
-            None => format!("`{prefix}{key}` is missing"),
-        };
-        return refuse(format!(
-            "{fault}; the nearest known model is {name}, of whose {needed} tensors {fitting} fit"
-        ));
-    }
-    let known: HashSet<&str> = tensors.iter().map(|(key, _)| key.as_str()).collect();
-    let is_foreign =
-        |key: &&str| !known.contains(&key[prefix.len()..]) && !network.ignores(&key[prefix.len()..]);
-    match checkpoint.tensors().map(|(key, _)| key).find(is_foreign) {
-        Some(key) => {
-            refuse(format!("it is for a modified network: the nearest known model, {name}, has no `{key}`"))
+    // A setting that changes shapes explains more than the shapes do.
+    let conventions = Conventions::of(best.checkpoint, best.network, best.prefix.is_empty())?;
+    best.check(&sightings)?;
+    let (set, network, prefix) = (best.set, best.network, best.prefix.to_owned());
+    let keys = best.tensors.iter().map(|(key, _)| key.clone()).collect();
+    Ok(Found { network, conventions, checkpoint: sets.swap_remove(set), prefix, keys })
+}
+
+/// A place where some of a network's tensors fit.
+#[derive(Clone)]
+struct Sighting<'a> {
+    set: usize,
+    checkpoint: &'a Checkpoint,
+    prefix: &'a str,
+    network: Network,
+    tensors: &'a Tensors,
+    fitting: usize,
+}
+
+/// The best first. Each tensor counts for one network, so one that is part of a larger one is not seen.
+fn sightings<'a>(
+    sets: &'a [Checkpoint],
+    set: usize,
+    known: &'a [(Network, Tensors)],
+    by_key: &HashMap<&str, Vec<(usize, &[usize])>>,
+) -> Vec<Sighting<'a>> {
+    let checkpoint = &sets[set];
+    let mut fits: HashMap<(&str, usize), Vec<&str>> = HashMap::new();
+    for (key, shape) in checkpoint.tensors() {
+        let is_start = |&at: &usize| at == 0 || key.as_bytes()[at - 1].is_ascii_punctuation();
+        for (prefix, own) in
+            (key.len().saturating_sub(LONGEST_KEY)..key.len()).filter(is_start).map(|at| key.split_at(at))
+        {
+            // One that cannot be read is refused by name, later.
+            let fitting = by_key
+                .get(own)
+                .into_iter()
+                .flatten()
+                .filter(|(_, needed)| *needed == shape || checkpoint.shape(key).is_none());
+            fitting.for_each(|&(network, _)| fits.entry((prefix, network)).or_default().push(key));
         }
-        None => Ok((network, prefix.clone())),
+    }
+    let mut fits: Vec<_> = fits.into_iter().collect();
+    fits.sort_by_key(|&((prefix, network), ref keys)| {
+        (Reverse(keys.len()), known[network].1.len(), network, prefix)
+    });
+    let (mut taken, mut found) = (HashSet::new(), Vec::new());
+    for ((prefix, network), keys) in fits {
+        if !keys.iter().any(|key| taken.contains(key)) {
+            let (network, tensors) = (known[network].0, &known[network].1);
+            found.push(Sighting { set, checkpoint, prefix, network, tensors, fitting: keys.len() });
+            taken.extend(keys);
+        }
+    }
+    found
+}
+
+impl Sighting<'_> {
+    fn key(&self, own: &str) -> String {
+        format!("{}{own}", self.prefix)
+    }
+
+    fn describe(&self) -> String {
+        let under = |word: &str, name: &str| {
+            if name.is_empty() { String::new() } else { format!(" {word} `{}`", shortened(name)) }
+        };
+        format!(
+            "{}{}{}",
+            self.network.name(),
+            under("under", self.prefix),
+            under("in", &self.checkpoint.place)
+        )
+    }
+
+    /// Whether it is the same module, saved under a second name.
+    fn is_alias_of(&self, other: &Self) -> bool {
+        let is_alias = |(key, _): &(String, _)| {
+            self.checkpoint.is_alias(&self.key(key), other.checkpoint, &other.key(key))
+        };
+        self.tensors.iter().all(is_alias)
+    }
+
+    /// Every tensor must fit, and the network's own module may hold no other layer. `aliases` may lie inside it.
+    fn check(&self, aliases: &[Self]) -> Result<()> {
+        let Self { checkpoint, prefix, network, tensors, fitting, .. } = *self;
+        let (name, needed) = (network.name(), tensors.len());
+        for (key, shape) in tensors.iter().map(|(key, shape)| (self.key(key), shape)) {
+            let fault = match checkpoint.shape(&key) {
+                Some(_) if !checkpoint.is_real(&key) => format!("`{key}` holds integers, as if quantised"),
+                Some(found) if found == shape => continue,
+                Some(found) => format!("`{key}` has shape {found:?} instead of {shape:?}"),
+                None => checkpoint.fault(&key).map_or_else(|| Ok(format!("`{key}` is missing")), Err)?,
+            };
+            let cause = format!(
+                "{fault}; the nearest known model is {name}, of whose {needed} tensors {fitting} fit"
+            );
+            return Err(refusal(checkpoint, cause));
+        }
+        let known: HashSet<&str> = tensors.iter().map(|(key, _)| key.as_str()).collect();
+        let is_known = |own: &str| known.contains(own) || network.ignores(own);
+        let is_foreign = |&(key, shape): &(&str, &[usize])| {
+            key.strip_prefix(prefix).is_some_and(|own| !is_known(own) && !is_bookkeeping(own, shape))
+                && !aliases.iter().any(|alias| key.strip_prefix(alias.prefix).is_some_and(is_known))
+        };
+        checkpoint.tensors().find(is_foreign).map_or(Ok(()), |(key, _)| {
+            let cause = format!(
+                "it is for a modified network: the nearest known model, {name}, has no `{}`",
+                shortened(key)
+            );
+            Err(refusal(checkpoint, cause))
+        })
     }
 }
 
-/// The paths of the modules that hold all tensors: a training script may have wrapped the network.
-fn common_prefixes(checkpoint: &Checkpoint) -> Vec<String> {
-    let first = checkpoint.tensors().next().map_or("", |(key, _)| key);
-    let paths = first.match_indices('.').map(|(dot, _)| &first[..=dot]).take(8);
-    let common = paths.take_while(|path| checkpoint.tensors().all(|(key, _)| key.starts_with(path)));
-    [""].into_iter().chain(common).map(String::from).collect()
+/// Whether a tensor in a network's own module is no layer of it: a counter, a list of numbers, or part of its loss.
+fn is_bookkeeping(key: &str, shape: &[usize]) -> bool {
+    let part = key.split('.').next().unwrap_or(key).to_lowercase();
+    FOR_TRAINING.iter().any(|word| part.contains(word))
+        || (!key.contains('.') && shape.iter().filter(|&&side| side > 1).count() <= 1)
+}
+
+fn unknown(likeliest: &Checkpoint, nearest: Option<Sighting<'_>>) -> Error {
+    if let Some(fault) = likeliest.tensors().find_map(|(key, _)| likeliest.fault(key)) {
+        return fault;
+    }
+    let (count, example) =
+        (likeliest.tensors().count(), likeliest.tensors().next().map_or("", |(key, _)| key));
+    let nearest = nearest.map_or("no known model shares one".into(), |nearest| {
+        format!("the nearest known model, {}, shares {}", nearest.network.name(), nearest.fitting)
+    });
+    let example = shortened(example);
+    refusal(
+        likeliest,
+        format!("it is for another network: it has {count} tensors, such as `{example}`, and {nearest}"),
+    )
+}
+
+fn refusal(checkpoint: &Checkpoint, cause: String) -> Error {
+    Error::file(ErrorKind::Format, checkpoint.path(), cause)
+        .with_help("give a whole checkpoint of FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), PWC-Net or RAFT")
 }

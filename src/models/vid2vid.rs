@@ -1,6 +1,7 @@
 //! How NVIDIA's vid2vid calls FlowNet2, oddities included.
 
-use super::flownet::{MULTIPLE, residual};
+use super::conventions::Library;
+use super::flownet::{MULTIPLE, distance};
 use super::{Model, Network, resize_flow};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
@@ -18,16 +19,20 @@ impl Model {
         let Network::FlowNet(flownet) = self.network else {
             return Err(Error::invalid(format!("vid2vid runs FlowNet2, but this is {}", self.name())));
         };
-        let (mut net, frames) = self.start(size);
+        let (mut net, mut frames) = self.start(size);
+        if self.conventions.library == Library::EarlyPtlflow {
+            frames = [net.g.reverse(frames[0])?, net.g.reverse(frames[1])?];
+        }
         // Only the height decides whether it resizes. Widths that it would then fail on are padded.
         let resizes = !size[0].is_multiple_of(MULTIPLE);
         let inner = size.map(|side| if resizes { (side / MULTIPLE).max(1) * MULTIPLE } else { side });
         let mut resize = |frame| net.g.resize(frame, inner, ResizeMode::Edges);
         let frames = [resize(frames[0])?, resize(frames[1])?];
-        let flow = flownet.flow(&mut net, frames, UNIT)?;
+        let flow = flownet.flow(&mut net, frames, self.conventions, UNIT)?;
 
         let mut g = net.g;
-        let [_, error] = residual(&mut g, frames, flow)?;
+        let warped = g.warp(frames[1], flow)?;
+        let error = distance(&mut g, frames[0], warped)?;
         let doubtful = g.activate(error, Activation::AtLeast(UNIT * SQUARED_ERROR.sqrt()))?;
         let confident = g.pointwise(Function::Affine(-1.0, 1.0), &[doubtful])?;
         // The heights' ratio scales the horizontal flow too.

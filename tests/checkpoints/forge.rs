@@ -18,6 +18,10 @@ pub fn int(value: i64) -> Vec<u8> {
     [&b"\x8a\x08"[..], &value.to_le_bytes()].concat()
 }
 
+pub fn float(value: f64) -> Vec<u8> {
+    [&b"G"[..], &value.to_be_bytes()].concat()
+}
+
 pub fn tuple(items: &[Vec<u8>]) -> Vec<u8> {
     [b"(", &items.concat()[..], b"t"].concat()
 }
@@ -62,9 +66,14 @@ fn floats() -> Vec<u8> {
 }
 
 pub fn legacy(root: &[u8]) -> Vec<u8> {
+    [legacy_head(root, 6), floats()].concat()
+}
+
+/// All that precedes the elements of the one storage.
+pub fn legacy_head(root: &[u8], count: u64) -> Vec<u8> {
     let magic = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
     let pickles = [magic, &int(1001)[..], b"}", root, &tuple(&[text("0")])].map(pickle);
-    [pickles.concat(), 6_u64.to_le_bytes().into(), floats()].concat()
+    [pickles.concat(), count.to_le_bytes().into()].concat()
 }
 
 pub fn zipped(root: &[u8]) -> Vec<u8> {

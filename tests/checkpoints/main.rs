@@ -1,8 +1,10 @@
 //! The checkpoint reader, on files that PyTorch wrote and on files built here.
 
+mod conventions;
 mod forge;
 mod fuzz;
 mod layouts;
+mod networks;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;

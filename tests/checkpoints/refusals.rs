@@ -45,7 +45,7 @@ fn the_cause_is_named() {
         (plain_with("data/0", b"abcd"), "wrong length"),
         (flipped, "checksum"),
         (zipped(&view(0, &[6], &[1])), "no named tensors"),
-        (zipped(&weights(&["w", "module.w"])), "appears twice"),
+        (zipped(&weights(&["w", "_orig_mod.w"])), "appears twice"),
         (one(view(1, &[6], &[1])), "reaches past"),
         (one(view(0, &[3], &[i64::MAX])), "reaches past"),
         (one(view(5, &[2], &[-1])), "invalid"),

@@ -58,7 +58,6 @@ fn the_wrong_kind_of_file_is_named() {
         (FRAME, "flow/opencv.flo", "flow field"),
         (FRAME, "refused/rgb.arithmetic.jpg", "arithmetic-coded"),
         (FRAME, "refused/grey.signed.tif", "signed 16-bit"),
-        (FRAME, "refused/grey.float-range.tif", "300 to 24500"),
         (FRAME, "refused/grey1.group3.tif", "Group 3"),
         (FRAME, "refused/rgb.lab.tif", "Lab"),
         (FLOW, "pictures/rgb.plain.png", "8-bit"),

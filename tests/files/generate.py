@@ -146,7 +146,6 @@ tiff("grey.lossy-float16.tif", (GREY / 255).astype("f2"), "minisblack")
 tiff("grey.white-is-zero.tif", 255 - GREY, "miniswhite")
 tiff("grey1.white-is-zero.tif", SCENES["grey1"] == 0, "miniswhite")
 tiff("grey.signed.tif", GREY.astype("i2"), "minisblack", REFUSED)
-tiff("grey.float-range.tif", GREY.astype("f4") * 100, "minisblack", REFUSED)
 pillow("grey1.group3.tif", "1", folder=REFUSED, compression="group3")
 magick("rgb.lab.tif", "-colorspace Lab -compress zip", folder=REFUSED)
 

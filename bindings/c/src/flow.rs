@@ -2,6 +2,7 @@
 
 use std::ffi::c_char;
 
+use anywarp::internals::memory;
 use anywarp::{FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, PixelFormat};
 
 use crate::arguments::{self, Growing, choice, fill, free, give, many, one, room};
@@ -85,7 +86,7 @@ unsafe fn field(motion: *const f32, length: usize, width: usize, height: usize) 
         )));
     }
     // SAFETY: the contract.
-    Ok(FlowField::new(width, height, unsafe { many("motion", motion, length) }?.to_vec())?)
+    Ok(FlowField::new(width, height, memory::copy(unsafe { many("motion", motion, length) }?)?)?)
 }
 
 /// Opens a PyTorch or safetensors checkpoint of FlowNet2, PWC-Net or RAFT. Nothing in the file is executed.
@@ -185,7 +186,11 @@ pub unsafe extern "C" fn anywarp_motion_paint(
     rgb_length: usize,
 ) -> anywarp_status {
     // SAFETY: the contract.
-    call(|| unsafe { fill("rgb", rgb, rgb_length, &field(motion, length, width, height)?.to_rgb8()) })
+    call(|| unsafe {
+        let field = field(motion, length, width, height)?;
+        memory::probe(3 * width * height)?;
+        fill("rgb", rgb, rgb_length, &field.to_rgb8())
+    })
 }
 
 /// Writes the format that the name ends in: .flo, .kitti.png, .pfm, .npy, or .png for the picture. A failure leaves an

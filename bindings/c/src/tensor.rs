@@ -68,7 +68,10 @@ pub(crate) unsafe fn array<'a>(name: &str, given: &anywarp_tensor) -> Result<Arr
             ANYWARP_I64 => Array::integers(shape, many(&data, tensor.data.cast::<i64>(), tensor.length)?)?,
             ANYWARP_BOOL => {
                 let bytes = many(&data, tensor.data.cast::<u8>(), tensor.length)?;
-                Array::booleans(shape, bytes.iter().map(|&byte| byte != 0).collect::<Vec<_>>())?
+                Array::booleans(
+                    shape,
+                    anywarp::internals::memory::collect(bytes.iter().map(|&byte| byte != 0))?,
+                )?
             }
             other => {
                 return Err(invalid(format!("`{name}.dtype` is {other}, which is none of its constants")));

@@ -10,15 +10,18 @@ import numpy
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import Floats, floats, on_host
+from ._arrays import Floats, floats, on_host, packed
 from ._devices import PerProcess, device
 
 
 class Flow(PerProcess[_native.Flow]):
     """An estimator: the built-in one, or the FlowNet2, PWC-Net or RAFT whose checkpoint is `weights`.
 
-    `iterations` are RAFT's. Threads may share it. A pickle holds the checkpoint's path, and not its content.
+    `iterations` are RAFT's. Threads may share it. A pickle holds the checkpoint's path, and fails to run if
+    the weights there have changed.
     """
+
+    _fingerprint: str | None = None
 
     def __init__(
         self, weights: str | os.PathLike[str] | None = None, iterations: int | None = None, backend: str = "auto"
@@ -28,35 +31,36 @@ class Flow(PerProcess[_native.Flow]):
         self._weights = None if weights is None else os.path.abspath(weights)
         self._iterations, self._backend = iterations, backend
         # A wrong file or backend shows now.
-        _ = self._native
+        self._fingerprint = self._native.fingerprint()
 
     def _make(self) -> _native.Flow:
-        return _native.Flow(device(self._backend), self._weights, self._iterations)
+        native = _native.Flow(device(self._backend), self._weights, self._iterations)
+        if self._fingerprint not in (None, native.fingerprint()):
+            raise OSError(f"{self._weights}: the weights have changed since they were opened\n  help: make a new Flow")
+        return native
 
     def __call__(self, frame1: Any, frame2: Any) -> Floats:
         """Where each pixel of `frame1` has moved to, as `[H, W, 2]` in pixels with x first.
 
-        A frame is a path, or an array `[H, W, 3]` of RGB; grey and RGBA will do too. `uint16` runs to 65535, other integers
-        to 255, and floats to 255 unless both frames are within 0 to 1.
+        A frame is a path, or an array `[H, W, 3]` of RGB; grey and RGBA will do too. `uint8` runs to 255. Other types may
+        have any gain and offset that the two frames share, and a few highlights.
         """
-        given = [each if isinstance(each, (str, os.PathLike)) else on_host(each) for each in (frame1, frame2)]
-        reals = [each for each in given if isinstance(each, numpy.ndarray) and each.dtype.kind == "f"]
-        # Resizing overshoots a little.
-        white = 1 if all(each.max(initial=0) < 1.5 for each in reals) else 255
-        first, second = (_levels(each, white) if isinstance(each, numpy.ndarray) else each for each in given)
+        first, second = (each if isinstance(each, (str, os.PathLike)) else _samples(each) for each in (frame1, frame2))
         return self._native.estimate(first, second)
 
     def __repr__(self) -> str:
         return f"Flow(weights={self._weights!r}, iterations={self._iterations}, backend={self._backend!r})"
 
 
-def _levels(frame: NDArray[Any], white_of_floats: int) -> Floats:
-    white = {"f": white_of_floats, "b": 1}.get(frame.dtype.kind, 65535 if frame.dtype.name == "uint16" else 255)
-    low, high = frame.min(initial=0), frame.max(initial=0)
-    if not -white / 2 <= low <= high <= 1.5 * white:
-        raise ValueError(f"a frame has values from {low} to {high}; give levels from 0 to 255, or floats from 0 to 1")
-    levels = floats(frame[..., None] if frame.ndim == 2 else frame)
-    return levels if white == 255 else floats(levels * numpy.float32(255 / white))
+def _samples(frame: Any) -> NDArray[Any]:
+    """`[H, W, C]` in the narrowest of the native half's four types that loses nothing."""
+    array = on_host(frame)
+    array = array[..., None] if array.ndim == 2 else array
+    if array.dtype.kind == "b":
+        return packed(array * numpy.uint8(255), numpy.uint8)
+    if array.dtype.name in ("uint8", "uint16"):
+        return packed(array, array.dtype.type)
+    return packed(array, numpy.float32 if array.dtype.name == "float32" or array.itemsize < 4 else numpy.float64)
 
 
 def read_flow(path: str | os.PathLike[str]) -> Floats:

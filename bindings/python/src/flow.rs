@@ -3,12 +3,14 @@
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use anywarp::{FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, internals};
+use anywarp::internals::{Samples, fingerprint, memory};
+use anywarp::{FlowEstimator, FlowField, FlowModel, FlowOptions, Frame};
+use numpy::{PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
 use crate::Device;
-use crate::convert::{Given, Made, array, detached, exception, reading, view};
+use crate::convert::{Given, Made, array, detached, exception, reading, values, view};
 
 /// The frame sizes whose estimators are kept: enough for upright and lying pictures.
 const SIZES: usize = 2;
@@ -24,16 +26,23 @@ pub struct Flow {
 
 #[derive(FromPyObject)]
 enum Picture<'py> {
-    Levels(Given<'py>),
+    Bytes(PyReadonlyArrayDyn<'py, u8>),
+    Deep(PyReadonlyArrayDyn<'py, u16>),
+    Floats(Given<'py>),
+    Doubles(PyReadonlyArrayDyn<'py, f64>),
     File(PathBuf),
 }
 
 impl Picture<'_> {
     fn frame(&self, py: Python<'_>) -> PyResult<Frame> {
-        match self {
-            Self::Levels(levels) => view(levels).and_then(|levels| detached(py, || internals::frame(levels))),
-            Self::File(path) => reading(py, path, || Frame::open(path)),
-        }
+        let (shape, samples) = match self {
+            Self::Bytes(array) => (array.shape(), Samples::Bytes(values(array)?)),
+            Self::Deep(array) => (array.shape(), Samples::Deep(values(array)?)),
+            Self::Floats(array) => (array.shape(), Samples::Floats(values(array)?)),
+            Self::Doubles(array) => (array.shape(), Samples::Doubles(values(array)?)),
+            Self::File(path) => return reading(py, path, || Frame::open(path)),
+        };
+        detached(py, || samples.to_frame(shape))
     }
 }
 
@@ -67,6 +76,10 @@ impl Flow {
         Ok(Self { device: device.0.clone(), model, options, estimators: Mutex::default() })
     }
 
+    fn fingerprint(&self) -> String {
+        fingerprint(&self.model)
+    }
+
     fn estimate<'py>(
         &self,
         py: Python<'py>,
@@ -88,7 +101,9 @@ fn motions(py: Python<'_>, field: FlowField) -> PyResult<Made<'_>> {
 fn field(flow: &Given<'_>) -> PyResult<FlowField> {
     let flow = view(flow)?;
     match *flow.shape() {
-        [height, width, 2] => FlowField::new(width, height, flow.as_slice().to_vec()).map_err(exception),
+        [height, width, 2] => memory::copy(flow.as_slice())
+            .and_then(|values| FlowField::new(width, height, values))
+            .map_err(exception),
         ref shape => {
             Err(PyValueError::new_err(format!("flow needs shape [height, width, 2], but has {shape:?}")))
         }
@@ -109,5 +124,6 @@ pub fn write_flow(py: Python<'_>, path: PathBuf, flow: Given<'_>) -> PyResult<()
 #[pyfunction]
 pub fn colour_flow<'py>(py: Python<'py>, flow: Given<'py>) -> PyResult<Made<'py, u8>> {
     let field = field(&flow)?;
-    array(py, &[field.height(), field.width(), 3], py.detach(|| field.to_rgb8()))
+    let shape = [field.height(), field.width(), 3];
+    array(py, &shape, detached(py, || memory::probe(shape.iter().product()).map(|()| field.to_rgb8()))?)
 }

@@ -9,8 +9,7 @@ use zip::{CompressionMethod, ZipArchive};
 use super::container::UNPACK;
 use super::extent::Extent;
 use super::object::too_complex;
-use super::view::View;
-use super::{SAVE_STATE_DICT, pickle, shortened, torch};
+use super::{Contents, SAVE_STATE_DICT, pickle, shortened, torch};
 use crate::error::{Error, Result};
 use crate::io::source::{damaged, malformed, truncated};
 
@@ -23,7 +22,7 @@ const PICKLE: &str = "data.pkl";
 /// Each file's name and bytes, or `None` if they are encrypted or compressed in some other way.
 type Entries = BTreeMap<String, Option<Extent>>;
 
-pub(super) fn tensors(file: &File, length: u64) -> Result<Vec<(String, View)>> {
+pub(super) fn tensors(file: &File, length: u64) -> Result<Contents> {
     let entries = entries(file, length)?;
     let folder = folder(&entries)?;
     let entry = |name: &str| entries.get(&format!("{folder}{name}")).copied().flatten();

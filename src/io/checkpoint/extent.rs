@@ -9,11 +9,13 @@ use flate2::read::DeflateDecoder;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::source::{damaged, truncated};
+use crate::memory;
 
 /// The most that deflate can expand: a match of 258 bytes in two bits.
 const MAX_INFLATION: u64 = 1032;
+const PIECE_BYTES: usize = 1 << 16;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Extent {
     pub start: u64,
     /// The length once inflated.
@@ -44,22 +46,40 @@ impl Extent {
     /// The bytes in `range`, which must lie in the extent and hold a whole number of `T`.
     pub fn read<T: Pod>(&self, file: &File, range: Range<u64>) -> Result<Vec<T>> {
         let length = range.end - range.start;
-        let mut values = zeroed(length / size_of::<T>() as u64)?;
+        let mut values = memory::zeroed(usize::try_from(length).unwrap_or(usize::MAX) / size_of::<T>())?;
         let bytes = bytemuck::cast_slice_mut(&mut values);
-        self.fill(file, range.start, bytes).map_err(failed)?;
-        if length == self.length && self.crc.is_some_and(|crc| crc != crc32fast::hash(bytes)) {
+        self.reader(file, range.start).and_then(|mut reader| reader.read_exact(bytes)).map_err(failed)?;
+        if self.stored_checksum(&range).is_some_and(|crc| crc != crc32fast::hash(bytes)) {
             return Err(damaged("zip", "a checksum does not match"));
         }
         Ok(values)
     }
 
-    fn fill(&self, file: &File, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
+    /// The checksum that the file itself has for `range`, and that reading it verifies.
+    pub fn stored_checksum(&self, range: &Range<u64>) -> Option<u32> {
+        self.crc.filter(|_| *range == (0..self.length))
+    }
+
+    /// The checksum of what `range` holds now.
+    pub fn checksum(&self, file: &File, range: &Range<u64>) -> Result<u32> {
+        let (mut reader, mut hasher) =
+            (self.reader(file, range.start).map_err(failed)?, crc32fast::Hasher::new());
+        let mut buffer = vec![0; PIECE_BYTES];
+        for start in range.clone().step_by(PIECE_BYTES) {
+            let piece = &mut buffer[..(range.end - start).min(PIECE_BYTES as u64) as usize];
+            reader.read_exact(piece).map_err(failed)?;
+            hasher.update(piece);
+        }
+        Ok(hasher.finalize())
+    }
+
+    fn reader<'a>(&self, file: &'a File, offset: u64) -> io::Result<Box<dyn Read + 'a>> {
         let Some(stored) = self.deflated else {
-            return At { file, position: self.start + offset }.read_exact(bytes);
+            return Ok(Box::new(At { file, position: self.start + offset }));
         };
         let mut inflated = DeflateDecoder::new(At { file, position: self.start }.take(stored));
         io::copy(&mut inflated.by_ref().take(offset), &mut io::sink())?;
-        inflated.read_exact(bytes)
+        Ok(Box::new(inflated))
     }
 }
 
@@ -77,12 +97,6 @@ impl Read for At<'_> {
         self.position += count as u64;
         Ok(count)
     }
-}
-
-/// Fresh pages are zero already, so this costs nothing until they are written.
-pub(super) fn zeroed<T: Pod>(count: u64) -> Result<Vec<T>> {
-    let values = usize::try_from(count).ok().and_then(|count| bytemuck::try_zeroed_vec(count).ok());
-    values.ok_or_else(|| Error::new(ErrorKind::OutOfMemory, "the data does not fit in memory"))
 }
 
 pub(super) fn failed(error: io::Error) -> Error {

@@ -4,18 +4,18 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufReader, Seek};
 
+use super::Contents;
 use super::extent::{Extent, failed};
 use super::object::Budget;
 use super::pickle::{self, bad};
 use super::torch::{self, Storage};
-use super::view::View;
 use crate::error::Result;
 
 /// The integer that the first pickle holds.
 pub(super) const MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const VERSION: usize = 1001;
 
-pub(super) fn tensors(file: &File, length: u64) -> Result<Vec<(String, View)>> {
+pub(super) fn tensors(file: &File, length: u64) -> Result<Contents> {
     let mut input = BufReader::new(file);
     pickle::read(&mut input)?;
     if pickle::read(&mut input).map(|version| version.size(version.root))? != Some(VERSION) {

@@ -11,10 +11,11 @@ pub(super) type Id = usize;
 #[derive(Debug)]
 pub(super) enum Object {
     None,
-    /// A value that says nothing about weights: a float, a huge integer, bytes, a long text.
+    /// A value that says nothing about weights: a huge integer, bytes, a long text.
     Ignored,
     /// Also booleans.
     Int(i64),
+    Float(f64),
     Text(Box<str>),
     /// The name of a class or function, as `module.name`.
     Global(Box<str>),

@@ -84,7 +84,7 @@ impl<R: BufRead> Machine<R> {
             0x8a => self.unsigned(1).and_then(|n| self.signed(n))?,                      // LONG1
             0x8b => self.unsigned(4).and_then(|n| self.signed(n))?,                      // LONG4
             b'I' => self.line()?.parse().map_or(Object::Ignored, Object::Int), // INT: Python 2, over 32 bits
-            b'G' => self.skip(8)?,                                             // BINFLOAT
+            b'G' => Object::Float(f64::from_be_bytes(self.bytes()?)),          // BINFLOAT
             b'U' | 0x8c => self.text(1)?, // SHORT_BINSTRING, SHORT_BINUNICODE
             b'T' | b'X' => self.text(4)?, // BINSTRING, BINUNICODE
             0x8d => self.text(8)?,        // BINUNICODE8

@@ -7,7 +7,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use super::extent::Extent;
 use super::unsupported;
 use super::view::View;
-use super::{in_tensor, shortened};
+use super::{Contents, Notes, Set, shortened};
 use crate::error::Result;
 use crate::io::dtype::Dtype;
 use crate::io::source::{damaged, field};
@@ -15,7 +15,7 @@ use crate::io::source::{damaged, field};
 /// Room for over 100,000 tensors. Parsed, a header can take twenty times its length.
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
-pub(super) fn tensors(file: &File, length: u64) -> Result<Vec<(String, View)>> {
+pub(super) fn tensors(file: &File, length: u64) -> Result<Contents> {
     let claimed = u64::from_le_bytes(field(&Extent::plain(0, 8).read(file, 0..8)?, 0)?);
     if claimed > MAX_HEADER_BYTES {
         return Err(damaged("safetensors", format!("its header claims {claimed} bytes")));
@@ -25,14 +25,8 @@ pub(super) fn tensors(file: &File, length: u64) -> Result<Vec<(String, View)>> {
     let header: Metadata = serde_json::from_slice(&header)
         .map_err(|error| damaged("safetensors", shortened(&error.to_string())))?;
     let data = Extent::plain(8 + claimed, header.data_len() as u64).inside(length)?;
-    let mut tensors: Vec<_> = header.tensors().into_iter().collect();
-    // So that a file with several faults always gets the same message.
-    tensors.sort_by(|a, b| a.0.cmp(&b.0));
-    let resolve = |(key, info): (String, _)| match view(info, data.start) {
-        Ok(view) => Ok((key, view)),
-        Err(error) => Err(in_tensor(&key, error)),
-    };
-    tensors.into_iter().map(resolve).collect()
+    let tensors = header.tensors().into_iter().map(|(key, info)| (key, view(info, data.start))).collect();
+    Ok(Contents { sets: vec![Set { place: String::new(), usual: false, tensors }], notes: Notes::default() })
 }
 
 fn view(info: &TensorInfo, data_start: u64) -> Result<View> {

@@ -2,6 +2,7 @@
 
 use std::collections::{HashSet, VecDeque};
 
+use super::Set;
 use super::object::{Budget, Id, Objects};
 use super::pickle::{MAX_TEXT, bad};
 use super::torch::is_tensor;
@@ -22,17 +23,16 @@ const USUAL_KEYS: [&str; 9] = [
 ];
 /// About the most memory that a tensor takes once it is a `View`, apart from its key.
 const TENSOR_BYTES: usize = size_of::<View>() + 2 * size_of::<[usize; MAX_RANK]>();
+/// The same for a set of them: a node of a `BTreeMap` has room for eleven.
+const SET_BYTES: usize = 12 * size_of::<(String, View)>();
 
 type Named = Vec<(String, Id)>;
 
-/// The keys and tensors of the likeliest dictionary or module: one under a usual key, then the one with the
-/// most tensors, then the nearest to the top. Empty if there is none.
-pub(super) fn find(objects: &Objects) -> Result<Named> {
+/// Every dictionary or module that holds tensors, with those nearest to the top first.
+pub(super) fn find(objects: &Objects) -> Result<Vec<Set<Id>>> {
     let mut search = Search { objects, budget: Budget::new() };
     let mut queue = VecDeque::from([(objects.root, "", false)]);
-    let mut seen = HashSet::new();
-    let (mut best, mut best_is_usual) = (Vec::new(), false);
-    let mut equals = Vec::new();
+    let (mut seen, mut sets) = (HashSet::new(), Vec::new());
     while let Some((id, name, usual)) = queue.pop_front() {
         if is_tensor(objects, id) || !seen.insert((id, usual)) {
             continue;
@@ -44,13 +44,9 @@ pub(super) fn find(objects: &Objects) -> Result<Named> {
         }
         let mut tensors = search.module(id)?;
         search.collect("", &entries, &mut tensors)?;
-        if !tensors.is_empty() && (usual, tensors.len()) > (best_is_usual, best.len()) {
-            (best, best_is_usual, equals) = (tensors, usual, vec![name]);
-        } else if !tensors.is_empty()
-            && (usual, tensors.len()) == (best_is_usual, best.len())
-            && tensors != best
-        {
-            equals.push(name);
+        if !tensors.is_empty() {
+            search.budget.spend(SET_BYTES + name.len())?;
+            sets.push(Set { place: name.to_owned(), usual, tensors });
         }
         let entries = entries.iter().filter(|(key, _)| !key.starts_with("optim"));
         queue.extend(entries.map(|(key, value)| (*value, *key, usual || USUAL_KEYS.contains(key))));
@@ -58,13 +54,7 @@ pub(super) fn find(objects: &Objects) -> Result<Named> {
         search.budget.spend(items.len() * size_of::<(Id, &str, bool)>())?;
         queue.extend(items.iter().map(|&item| (item, name, usual)));
     }
-    if let [first, second, ..] = equals[..] {
-        let [first, second] = [first, second].map(super::shortened);
-        log::warn!(
-            "the checkpoint has several sets of weights; using the one under {first:?}, not {second:?}"
-        );
-    }
-    Ok(best)
+    Ok(sets)
 }
 
 struct Search<'a> {

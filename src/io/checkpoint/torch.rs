@@ -5,7 +5,7 @@ use super::object::{Id, Object, Objects};
 use super::pickle::bad;
 use super::unsupported;
 use super::view::{MAX_RANK, View};
-use super::{in_tensor, state_dict};
+use super::{Contents, Notes, Set, state_dict};
 use crate::error::Result;
 use crate::io::dtype::Dtype;
 
@@ -76,16 +76,16 @@ impl<'a> Storage<'a> {
     }
 }
 
-/// The network's tensors. `locate` says where the storage with a key lies in the file.
-pub(super) fn tensors(
-    objects: &Objects,
-    locate: impl Fn(&str) -> Option<Extent>,
-) -> Result<Vec<(String, View)>> {
-    let resolve = |(key, id): (String, Id)| match view(objects, id, &locate) {
-        Ok(view) => Ok((key, view)),
-        Err(error) => Err(in_tensor(&key, error)),
+/// `locate` says where the storage with a key lies in the file.
+pub(super) fn tensors(objects: &Objects, locate: impl Fn(&str) -> Option<Extent>) -> Result<Contents> {
+    let resolve = |Set { place, usual, tensors }: Set<Id>| {
+        let tensors = tensors.into_iter().map(|(key, id)| (key, view(objects, id, &locate))).collect();
+        Set { place, usual, tensors }
     };
-    state_dict::find(objects)?.into_iter().map(resolve).collect()
+    Ok(Contents {
+        sets: state_dict::find(objects)?.into_iter().map(resolve).collect(),
+        notes: Notes::of(objects)?,
+    })
 }
 
 /// Includes kinds that cannot be read, so that they are refused by name and not left out.

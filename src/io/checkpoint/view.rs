@@ -3,10 +3,13 @@
 use std::fs::File;
 use std::ops::Range;
 
-use super::extent::{Extent, zeroed};
+use bytemuck::Pod;
+
+use super::extent::Extent;
 use crate::error::Result;
 use crate::io::dtype::Dtype;
 use crate::io::source::{damaged, malformed};
+use crate::memory;
 
 /// Convolutions in three dimensions need five.
 pub(super) const MAX_RANK: usize = 16;
@@ -14,7 +17,7 @@ pub(super) const MAX_RANK: usize = 16;
 /// storage only up to this.
 const MAX_EXPANDED: usize = 1 << 20;
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub(super) struct View {
     storage: Extent,
     dtype: Dtype,
@@ -23,6 +26,8 @@ pub(super) struct View {
     count: usize,
     /// The storage's bytes from the first element to the last.
     span: Range<u64>,
+    /// The checksum that they must keep, if the file has none for them.
+    pinned: Option<u32>,
 }
 
 impl View {
@@ -55,7 +60,7 @@ impl View {
             };
             span = offset as u64 * dtype.bytes()..(last as u64 + 1) * dtype.bytes();
         }
-        Ok(Self { storage, dtype, shape, strides, count, span })
+        Ok(Self { storage, dtype, shape, strides, count, span, pinned: None })
     }
 
     /// A tensor that fills `storage` in row-major order.
@@ -72,13 +77,29 @@ impl View {
         matches!(self.dtype, Dtype::F16 | Dtype::Bf16 | Dtype::F32 | Dtype::F64)
     }
 
+    /// From now on, reading gives the values that the file has now, or fails. It returns their checksum.
+    pub fn pin(&mut self, file: &File) -> Result<u32> {
+        match self.storage.stored_checksum(&self.span).or(self.pinned) {
+            Some(checksum) => Ok(checksum),
+            None => Ok(*self.pinned.insert(self.storage.checksum(file, &self.span)?)),
+        }
+    }
+
+    fn stored<T: Pod>(&self, file: &File) -> Result<Vec<T>> {
+        let stored = self.storage.read(file, self.span.clone())?;
+        if self.pinned.is_some_and(|pinned| pinned != crc32fast::hash(bytemuck::cast_slice(&stored))) {
+            return Err(super::changed());
+        }
+        Ok(stored)
+    }
+
     pub fn read(&self, file: &File) -> Result<Vec<f32>> {
         let contiguous = self.is_contiguous();
         if contiguous && self.dtype == Dtype::F32 && cfg!(target_endian = "little") {
-            return self.storage.read(file, self.span.clone());
+            return self.stored(file);
         }
-        let bytes: Vec<u8> = self.storage.read(file, self.span.clone())?;
-        let mut values = zeroed(self.count as u64)?;
+        let bytes: Vec<u8> = self.stored(file)?;
+        let mut values = memory::zeroed(self.count)?;
         if contiguous {
             self.dtype.gather(&bytes, 0..self.count, &mut values);
         } else {

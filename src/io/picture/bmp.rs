@@ -2,10 +2,9 @@
 
 use std::io::Cursor;
 
-use image::DynamicImage;
 use image::codecs::bmp::BmpDecoder;
 
-use super::{to_frame, undecodable};
+use super::{decoded, to_frame, undecodable};
 use crate::error::Result;
 use crate::io::Frame;
 use crate::io::size::Size;
@@ -31,6 +30,6 @@ pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
         _ => ((size.width * usize::from(bits)).div_ceil(32) * 4).saturating_mul(size.height),
     };
     size.needs_bytes(needed, bytes.len().saturating_sub(long(10)? as usize))?;
-    let picture = BmpDecoder::new(Cursor::new(bytes)).and_then(DynamicImage::from_decoder);
-    to_frame(&picture.map_err(|error| undecodable("BMP", error))?)
+    let decoder = BmpDecoder::new(Cursor::new(bytes)).map_err(|error| undecodable("BMP", error))?;
+    to_frame(&decoded("BMP", decoder, 1)?)
 }

@@ -13,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::io::Frame;
 use crate::io::size::Size;
 use crate::io::source::{damaged, field, rare_form, truncated};
+use crate::memory;
 
 /// Every 8x8 block costs at least one bit.
 pub(super) const PIXELS_PER_BYTE: usize = 8 * 8 * 8;
@@ -27,7 +28,7 @@ const APP14: u8 = 0xee;
 pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
     let jpeg = Jpeg::scan(bytes)?;
     let samples = jpeg.decode(|_| ColorSpace::RGB)?;
-    Ok(Frame::from_interleaved(jpeg.size, 3, &samples, f32::from).upright(orientation(jpeg.exif)))
+    Frame::of_bytes(jpeg.size, 3, &samples)?.upright(orientation(jpeg.exif))
 }
 
 /// A JPEG that is known to reach its end marker, and to be long enough for its size.
@@ -42,7 +43,8 @@ impl<'a> Jpeg<'a> {
     pub fn scan(mut rest: &'a [u8]) -> Result<Self> {
         let (mut size, mut exif, mut data_bytes) = (None, None, 0);
         let (mut progressive, mut bits_to_come) = (false, 0);
-        let mut stream = vec![0xff, START_OF_IMAGE];
+        let mut stream = memory::with_capacity(rest.len() + 2)?;
+        stream.extend([0xff, START_OF_IMAGE]);
         loop {
             rest = &rest[next_marker(rest)?..];
             let marker = rest[1];
@@ -90,6 +92,8 @@ impl<'a> Jpeg<'a> {
         decoder.decode_headers().map_err(failed)?;
         let stored = decoder.input_colorspace().unwrap_or(ColorSpace::YCbCr);
         decoder.set_options(options.jpeg_set_out_colorspace(output(stored)));
+        // Up to four bands of the result, and as many of 16-bit coefficients.
+        memory::probe(12 * self.size.pixels())?;
         decoder.decode().map_err(failed)
     }
 }

@@ -4,8 +4,9 @@ use std::io::Cursor;
 use std::path::Path;
 
 use crate::error::{Error, ErrorKind, Result};
-use crate::io::Frame;
 use crate::io::source::{damaged, unreadable};
+use crate::io::{Frame, Unit};
+use crate::memory;
 
 /// A picture whose three planes hold its labels: a PNG's palette indices or grey samples as they are stored, and otherwise
 /// 8-bit grey levels.
@@ -16,7 +17,8 @@ pub(crate) fn read(path: &Path) -> Result<Frame> {
     let reader = ::png::Decoder::new(Cursor::new(bytes)).read_info().ok();
     let Some(mut reader) = reader.filter(|reader| reader.info().color_type.samples() == 1) else {
         let (grey, others) = frame.planes().split_at(frame.size().pixels());
-        let is_labels = grey.iter().all(|level| level.fract() == 0.0)
+        let is_labels = !matches!(frame.unit(), Unit::Unknown { origin, step } if (origin, step) != (0.0, 1.0))
+            && grey.iter().all(|level| level.fract() == 0.0)
             && others.chunks(grey.len()).all(|other| other == grey);
         let error = Error::file(
             ErrorKind::InvalidInput,
@@ -27,7 +29,7 @@ pub(crate) fn read(path: &Path) -> Result<Frame> {
             .then_some(frame)
             .ok_or_else(|| error.with_help("store labels in a grey or palette PNG, or in a .npy file"));
     };
-    let mut rows = vec![0; reader.output_buffer_size().unwrap_or(0)];
+    let mut rows = memory::zeroed(reader.output_buffer_size().unwrap_or(0))?;
     let info = reader.next_frame(&mut rows).map_err(|error| damaged("PNG", error).within(path.display()))?;
     let (size, bits) =
         (crate::io::Size::new(info.width as usize, info.height as usize)?, info.bit_depth as usize);
@@ -38,5 +40,5 @@ pub(crate) fn read(path: &Path) -> Result<Frame> {
             _ => f32::from((row[bit / 8] << (bit % 8)) >> (8 - bits)),
         }
     };
-    Ok(Frame::from_planes(size, (0..size.pixels()).map(label).collect::<Vec<_>>().repeat(3)))
+    Ok(Frame::from_planes(size, memory::collect((0..3 * size.pixels()).map(|at| label(at % size.pixels())))?))
 }

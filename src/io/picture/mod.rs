@@ -15,12 +15,13 @@ mod tiff;
 mod webp;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageError};
+use image::{DynamicImage, ImageDecoder, ImageError};
 
 use super::Frame;
 use super::size::Size;
 use super::source::{Content, Parser, damaged, malformed, rare_form};
 use crate::error::{Error, Result};
+use crate::memory;
 
 /// The most that deflate can shrink data by.
 const DEFLATE_RATIO: usize = 1032;
@@ -50,10 +51,16 @@ fn level(sample: u16, max: u16) -> f32 {
 fn to_frame(picture: &DynamicImage) -> Result<Frame> {
     let size = Size::claimed(picture.width(), picture.height())?;
     let channels = usize::from(picture.color().channel_count());
-    Ok(match picture.as_flat_samples_u16() {
-        Some(deep) => Frame::from_interleaved(size, channels, deep.samples, |v| level(v, u16::MAX)),
-        None => Frame::from_interleaved(size, channels, picture.as_bytes(), f32::from),
-    })
+    match picture.as_flat_samples_u16() {
+        Some(deep) => Frame::of_integers(size, channels, deep.samples, u16::MAX, |v| level(v, u16::MAX)),
+        None => Frame::of_bytes(size, channels, picture.as_bytes()),
+    }
+}
+
+/// Runs a decoder that holds up to `copies` of the picture, and would abort if it could not.
+fn decoded(format: &str, decoder: impl ImageDecoder, copies: usize) -> Result<DynamicImage> {
+    memory::probe(usize::try_from(decoder.total_bytes()).unwrap_or(usize::MAX).saturating_mul(copies))?;
+    DynamicImage::from_decoder(decoder).map_err(|error| undecodable(format, error))
 }
 
 /// The EXIF orientation code. Missing or broken metadata means upright, as in viewers.

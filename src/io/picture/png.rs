@@ -5,7 +5,7 @@ use std::io::{self, Cursor, Write};
 use image::codecs::png::{PngDecoder, PngEncoder};
 use image::{DynamicImage, ExtendedColorType, ImageEncoder, ImageError, Limits};
 
-use super::{DEFLATE_RATIO, orientation, to_frame, undecodable};
+use super::{DEFLATE_RATIO, decoded, orientation, to_frame, undecodable};
 use crate::error::Result;
 use crate::io::Frame;
 use crate::io::size::Size;
@@ -17,7 +17,7 @@ const SCRATCH_BYTES: u64 = 64 << 20;
 
 pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
     let (picture, exif) = decode(bytes)?;
-    Ok(to_frame(&picture)?.upright(orientation(exif)))
+    to_frame(&picture)?.upright(orientation(exif))
 }
 
 /// The samples as stored, widened to 8 or 16 bits, and the EXIF data.
@@ -40,8 +40,8 @@ pub(in crate::io) fn decode(bytes: &[u8]) -> Result<(DynamicImage, Option<&[u8]>
 
     let mut limits = Limits::no_limits();
     limits.max_alloc = Some(SCRATCH_BYTES);
-    let picture = PngDecoder::with_limits(Cursor::new(bytes), limits).and_then(DynamicImage::from_decoder);
-    Ok((picture.map_err(|error| undecodable("PNG", error))?, chunks.exif))
+    let decoder = PngDecoder::with_limits(Cursor::new(bytes), limits);
+    Ok((decoded("PNG", decoder.map_err(|error| undecodable("PNG", error))?, 1)?, chunks.exif))
 }
 
 /// What the decoder misses by stopping at the last pixel: ImageMagick puts EXIF after it.

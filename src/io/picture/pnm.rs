@@ -8,6 +8,7 @@ use crate::io::Frame;
 use crate::io::netpbm::Words;
 use crate::io::size::Size;
 use crate::io::source::{damaged, field};
+use crate::memory;
 
 pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
     let [_, kind] = field(bytes, 0)?;
@@ -20,27 +21,29 @@ pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
     let samples: Vec<u16> = match kind {
         b'1'..=b'3' => {
             size.needs_bytes(count, words.remaining())?;
-            let sample = |_| if bitmap { words.digit("sample") } else { words.number("sample") };
-            (0..count).map(sample).collect::<Result<_>>()?
+            let mut samples = memory::with_capacity(count)?;
+            for _ in 0..count {
+                samples.push(if bitmap { words.digit("sample") } else { words.number("sample") }?);
+            }
+            samples
         }
         b'4' => {
             let stride = size.width.div_ceil(8);
-            let rows = binary(words, size, stride * size.height)?.chunks_exact(stride);
-            rows.flat_map(|row| (0..size.width).map(|x| u16::from(row[x / 8] >> (7 - x % 8) & 1))).collect()
+            let rows = binary(words, size, stride * size.height)?;
+            let bit = |(y, x): (usize, usize)| u16::from(rows[y * stride + x / 8] >> (7 - x % 8) & 1);
+            memory::collect((0..count).map(|at| bit((at / size.width, at % size.width))))?
         }
-        _ if max < 256 => binary(words, size, count)?.iter().map(|&byte| u16::from(byte)).collect(),
-        _ => binary(words, size, 2 * count)?
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&pair| u16::from_be_bytes(pair))
-            .collect(),
+        _ if max < 256 => memory::collect(binary(words, size, count)?.iter().map(|&byte| u16::from(byte)))?,
+        _ => {
+            let (pairs, _) = binary(words, size, 2 * count)?.as_chunks();
+            memory::collect(pairs.iter().map(|&pair| u16::from_be_bytes(pair)))?
+        }
     };
     if let Some(sample) = samples.iter().max().filter(|&&sample| sample > max) {
         return Err(damaged("PNM", format!("a sample is {sample}, above the declared maximum of {max}")));
     }
     // In a bitmap, 1 is black.
-    Ok(Frame::from_interleaved(size, channels, &samples, |v| level(if bitmap { 1 - v } else { v }, max)))
+    Frame::of_integers(size, channels, &samples, max, |v| level(if bitmap { 1 - v } else { v }, max))
 }
 
 /// The first picture's samples. More pictures may follow.

@@ -31,7 +31,13 @@ fn scene(name: &str, x: usize, y: usize) -> [f32; 3] {
 fn worst_error(frame: &Frame, name: &str) -> f32 {
     let (width, height) = SIZE;
     let expected = |at: usize| scene(name, at % width, at / width % height)[at / (width * height)];
-    frame.planes().iter().enumerate().map(|(at, level)| (level - expected(at)).abs()).fold(0.0, f32::max)
+    frame
+        .visible_levels()
+        .unwrap()
+        .iter()
+        .enumerate()
+        .map(|(at, level)| (level - expected(at)).abs())
+        .fold(0.0, f32::max)
 }
 
 fn open(bytes: &[u8]) -> crate::error::Result<Frame> {

@@ -2,10 +2,10 @@
 
 use std::io::Cursor;
 
+use image::ImageDecoder;
 use image::codecs::webp::WebPDecoder;
-use image::{DynamicImage, ImageDecoder};
 
-use super::{orientation, to_frame, undecodable};
+use super::{decoded, orientation, to_frame, undecodable};
 use crate::error::Result;
 use crate::io::Frame;
 use crate::io::size::Size;
@@ -19,15 +19,14 @@ pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
     if present < declared {
         return Err(truncated(format!("the WebP header declares {declared} bytes, but it has {present}")));
     }
-    let failed = |error| undecodable("WebP", error);
-    let decoder = WebPDecoder::new(Cursor::new(bytes)).map_err(failed)?;
+    let decoder = WebPDecoder::new(Cursor::new(bytes)).map_err(|error| undecodable("WebP", error))?;
     let (width, height) = decoder.dimensions();
     let size = Size::claimed(width, height)?;
     if &field(bytes, 12)? == b"VP8 " {
         size.needs_bytes(size.pixels() / LOSSY_PIXELS_PER_BYTE, bytes.len())?;
     }
-    let orientation = orientation(exif(bytes));
-    Ok(to_frame(&DynamicImage::from_decoder(decoder).map_err(failed)?)?.upright(orientation))
+    // An animation has a canvas and a frame beside the result.
+    to_frame(&decoded("WebP", decoder, 4)?)?.upright(orientation(exif(bytes)))
 }
 
 /// The EXIF chunk. The decoder's own getter allocates whatever length the chunk claims.

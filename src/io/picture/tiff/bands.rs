@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytemuck::Zeroable;
 use tiff::decoder::{ChunkType, DecodingResult, Limits};
 use tiff::tags::Tag;
 
@@ -11,6 +12,7 @@ use crate::io::picture::DEFLATE_RATIO;
 use crate::io::picture::jpeg::{self, Jpeg};
 use crate::io::size::Size;
 use crate::io::source::{damaged, rare_form, truncated};
+use crate::memory;
 
 const JPEG: u16 = 7;
 /// CMYK, alpha and a few spare. More bands than this are measurements, not a picture.
@@ -82,8 +84,13 @@ impl Layout {
         self.compression == JPEG
     }
 
-    /// The first `bands` bands, as `[bands][height][width]`.
-    pub fn unpack(&self, mut decoder: Decoder, bands: usize) -> Result<Vec<f32>> {
+    /// The first `bands` bands, as `[bands][height][width]`. `store` gives a sample its type.
+    pub fn unpack<T: Zeroable>(
+        &self,
+        mut decoder: Decoder,
+        bands: usize,
+        store: impl Fn(f64) -> T,
+    ) -> Result<Vec<T>> {
         let mut tables = Vec::new();
         if self.is_jpeg() {
             tables = tags(&mut decoder, Tag::JPEGTables)?;
@@ -100,7 +107,9 @@ impl Layout {
         let across = width.div_ceil(self.chunk.width);
         let per_plane = across * height.div_ceil(self.chunk.height);
         let (interleaved, stored_planes) = if self.planar { (1, bands) } else { (self.samples, 1) };
-        let mut planes = vec![0.0; bands * self.size.pixels()];
+        let mut planes = memory::zeroed(bands * self.size.pixels())?;
+        // The decoder allocates each chunk, and a row or a copy of it for some predictors and compressions.
+        memory::probe(2 * self.chunk.pixels() * interleaved * self.bits.div_ceil(8))?;
         for index in 0..per_plane * stored_planes {
             let (first_band, place) = (index / per_plane, index % per_plane);
             let (left, top) = (place % across * self.chunk.width, place / across * self.chunk.height);
@@ -116,7 +125,7 @@ impl Layout {
                 let plane = &mut planes[(first_band + band) * self.size.pixels()..];
                 for y in 0..visible.height {
                     let row = &mut plane[(top + y) * width + left..][..visible.width];
-                    self.copy_row(&data, y * stride + band, interleaved, row);
+                    self.copy_row(&data, y * stride + band, interleaved, row, &store);
                 }
             }
         }
@@ -154,18 +163,25 @@ impl Layout {
     }
 
     /// Fills `row` with every `step`th sample from `start` on.
-    fn copy_row(&self, data: &DecodingResult, start: usize, step: usize, row: &mut [f32]) {
+    fn copy_row<T>(
+        &self,
+        data: &DecodingResult,
+        start: usize,
+        step: usize,
+        row: &mut [T],
+        store: impl Fn(f64) -> T,
+    ) {
         let bits = self.bits;
         let targets = row.iter_mut().zip((start..).step_by(step));
         match data {
             DecodingResult::U8(data) => targets.for_each(|(target, at)| {
                 let aligned = data[at * bits / 8] << (at * bits % 8);
-                *target = f32::from(aligned >> (8 - bits));
+                *target = store((aligned >> (8 - bits)).into());
             }),
-            DecodingResult::U16(data) => targets.for_each(|(target, at)| *target = data[at].into()),
-            DecodingResult::F16(data) => targets.for_each(|(target, at)| *target = data[at].to_f32()),
-            DecodingResult::F32(data) => targets.for_each(|(target, at)| *target = data[at]),
-            DecodingResult::F64(data) => targets.for_each(|(target, at)| *target = data[at] as f32),
+            DecodingResult::U16(data) => targets.for_each(|(target, at)| *target = store(data[at].into())),
+            DecodingResult::F16(data) => targets.for_each(|(target, at)| *target = store(data[at].into())),
+            DecodingResult::F32(data) => targets.for_each(|(target, at)| *target = store(data[at].into())),
+            DecodingResult::F64(data) => targets.for_each(|(target, at)| *target = store(data[at])),
             _ => unreachable!("`Layout::read` refuses other sample types"),
         }
     }

@@ -6,8 +6,11 @@ use tiff::tags::Tag;
 use super::bands::Layout;
 use super::{Decoder, tag, tags};
 use crate::error::Result;
+use crate::io::frame::finite;
 use crate::io::picture::level;
-use crate::io::source::{damaged, malformed, rare_form};
+use crate::io::source::{damaged, rare_form};
+use crate::io::{Frame, Size, Unit};
+use crate::memory;
 
 const INK_SET: Tag = Tag::Unknown(332);
 const LUMA_WEIGHTS: Tag = Tag::Unknown(529);
@@ -58,45 +61,73 @@ impl Model {
 
     /// How many of the file's bands are needed.
     pub fn bands(&self) -> usize {
-        let colours = match self.space {
+        self.colours() + usize::from(self.premultiplied)
+    }
+
+    fn colours(&self) -> usize {
+        match self.space {
             Space::WhiteIsZero | Space::BlackIsZero | Space::Palette(_) => 1,
             Space::Rgb | Space::YCbCr => 3,
             Space::Cmyk => 4,
-        };
-        colours + usize::from(self.premultiplied)
+        }
     }
 
-    /// Planar RGB in 0..=255, from planes of unscaled samples.
-    pub fn to_rgb(&self, mut planes: Vec<f32>, layout: &Layout) -> Result<Vec<f32>> {
-        let pixels = layout.size.pixels();
+    /// Whether the bands are the picture as they stand.
+    pub fn is_plain(&self) -> bool {
+        matches!(self.space, Space::BlackIsZero | Space::Rgb) && !self.premultiplied
+    }
+
+    /// From planes of unscaled samples.
+    pub fn to_frame(&self, mut planes: Vec<f32>, layout: &Layout) -> Result<Frame> {
+        let (size, pixels) = (layout.size, layout.size.pixels());
         if let Space::Palette(table) = &self.space {
-            let channels = table.chunks_exact(table.len() / 3);
-            return Ok(channels.flat_map(|levels| planes.iter().map(|&at| levels[at as usize])).collect());
+            let level = |at: usize| table[at / pixels * (table.len() / 3) + planes[at % pixels] as usize];
+            return Ok(Frame::from_planes(size, memory::collect((0..3 * pixels).map(level))?));
         }
-        let white = if layout.float { float_white(&planes)? } else { ((1 << layout.bits) - 1) as f32 };
-        if white != 255.0 || layout.float {
-            planes.iter_mut().for_each(|sample| *sample = (*sample * 255.0 / white).clamp(0.0, 255.0));
+        if layout.float && matches!(self.space, Space::BlackIsZero | Space::Rgb) {
+            if self.premultiplied {
+                let (colours, alpha) = planes.split_at_mut(self.colours() * pixels);
+                let opaque = white_of(alpha, size)?;
+                for (sample, &alpha) in colours.iter_mut().zip(alpha.iter().cycle()) {
+                    *sample = if alpha > 0.0 { *sample * (opaque / alpha) } else { 0.0 };
+                }
+            }
+            return Frame::of_float_planes(size, three(planes, self.colours(), pixels)?);
         }
+        let (white, unit) = match u16::MAX >> (16 - layout.bits.min(16)) {
+            _ if layout.float => (white_of(&planes, size)?, Unit::FLOATS),
+            white => (white.into(), Unit::of_integers(white)),
+        };
+        if white != 255.0 {
+            planes.iter_mut().for_each(|sample| *sample = *sample * 255.0 / white);
+        }
+        let (colours, last) = planes.split_at_mut(self.colours().min(3) * pixels);
         if self.premultiplied {
-            let alpha = planes.split_off(planes.len() - pixels);
-            for (sample, &alpha) in planes.iter_mut().zip(alpha.iter().cycle()) {
+            for (sample, &alpha) in colours.iter_mut().zip(last.iter().cycle()) {
                 *sample = if alpha > 0.0 { (*sample * 255.0 / alpha).min(255.0) } else { 0.0 };
             }
         }
         match self.space {
-            Space::WhiteIsZero => planes.iter_mut().for_each(|sample| *sample = 255.0 - *sample),
+            Space::WhiteIsZero => colours.iter_mut().for_each(|sample| *sample = 255.0 - *sample),
             Space::Cmyk => {
-                let black = planes.split_off(3 * pixels);
-                for (ink, black) in planes.iter_mut().zip(black.iter().cycle()) {
+                for (ink, black) in colours.iter_mut().zip(last.iter().cycle()) {
                     *ink = (255.0 - *ink) * (255.0 - black) / 255.0;
                 }
             }
-            Space::YCbCr => ycbcr_to_rgb(&mut planes, pixels),
+            Space::YCbCr => ycbcr_to_rgb(colours, pixels),
             _ => {}
         }
-        planes.shrink_to_fit();
-        Ok(if planes.len() == pixels { planes.repeat(3) } else { planes })
+        Ok(Frame::in_unit(size, three(planes, self.colours(), pixels)?, unit))
     }
+}
+
+/// The float sample that means full ink or full opacity in these planes.
+fn white_of(planes: &[f32], size: Size) -> Result<f32> {
+    // Of four inks, each has a share.
+    let every = (0..3 * size.pixels())
+        .map(|at| planes[(at as u64 * planes.len() as u64 / (3 * size.pixels()) as u64) as usize]);
+    finite(planes.iter().map(|&sample| sample.into()))?;
+    Frame::of_float_planes(size, memory::collect(every)?)?.white()
 }
 
 fn palette(decoder: &mut Decoder, layout: &Layout) -> Result<Vec<f32>> {
@@ -143,20 +174,12 @@ fn ycbcr_to_rgb(planes: &mut [f32], pixels: usize) {
     }
 }
 
-/// Float samples declare no range: most run to 1 and some to 255, with overshoot from resampling.
-/// The gap between the two cases keeps similar frames from being scaled differently.
-fn float_white(samples: &[f32]) -> Result<f32> {
-    let help = "scale the samples to run from 0 to 1, or convert the picture to 16-bit PNG";
-    if !samples.iter().all(|sample| sample.is_finite()) {
-        return Err(malformed("the TIFF has NaN or infinite samples").with_help(help));
+/// The first three planes, or the first one three times.
+fn three(mut planes: Vec<f32>, colours: usize, pixels: usize) -> Result<Vec<f32>> {
+    if colours == 1 {
+        return memory::collect((0..3 * pixels).map(|at| planes[at % pixels]));
     }
-    let (low, high) = samples.iter().fold((f32::MAX, f32::MIN), |(low, high), &v| (low.min(v), high.max(v)));
-    match (low, high) {
-        (-0.25.., ..=2.0) => Ok(1.0),
-        (-64.0.., 16.0..=320.0) => Ok(255.0),
-        _ => {
-            let cause = format!("the TIFF's float samples run from {low} to {high}, not 0 to 1 or 0 to 255");
-            Err(malformed(cause).with_help(help))
-        }
-    }
+    planes.truncate(3 * pixels);
+    planes.shrink_to_fit();
+    Ok(planes)
 }

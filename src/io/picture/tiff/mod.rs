@@ -13,9 +13,9 @@ use tiff::tags::Tag;
 
 use self::bands::Layout;
 use self::colour::Model;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::io::Frame;
-use crate::io::source::{damaged, rare_form, truncated};
+use crate::io::source::{damaged, malformed, rare_form, truncated};
 
 type Decoder = tiff::decoder::Decoder<Cursor<Vec<u8>>>;
 
@@ -27,8 +27,16 @@ pub(super) fn read(mut bytes: Vec<u8>) -> Result<Frame> {
     let layout = Layout::read(&mut decoder)?;
     let model = Model::read(&mut decoder, photometric, &layout)?;
     let orientation = tag(&mut decoder, Tag::Orientation).ok().flatten().unwrap_or(1);
-    let bands = layout.unpack(decoder, model.bands())?;
-    Ok(Frame::from_planes(layout.size, model.to_rgb(bands, &layout)?).upright(orientation))
+    let frame = if layout.bits == 64 && model.is_plain() {
+        Frame::of_double_planes(layout.size, &layout.unpack(decoder, model.bands(), |sample| sample)?)
+    } else {
+        model.to_frame(layout.unpack(decoder, model.bands(), |sample| sample as f32)?, &layout)
+    };
+    let in_file = |error: Error| match error.kind() {
+        ErrorKind::InvalidInput => malformed(error.cause()).with_help(error.help().unwrap_or_default()),
+        _ => error,
+    };
+    frame.map_err(in_file)?.upright(orientation)
 }
 
 /// Returns the first page's photometric interpretation, and overwrites it with black-is-zero.

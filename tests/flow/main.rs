@@ -1,6 +1,8 @@
 //! The built-in estimator: its accuracy, its agreement between backends, and odd frames.
 
+#[path = "../support/mod.rs"]
 mod support;
+mod units;
 
 use std::path::PathBuf;
 

@@ -1,0 +1,304 @@
+//! The unit of a frame: the one rule by which samples become levels from 0 to 255. `docs/files.md` states it.
+
+mod spread;
+
+use std::borrow::Cow;
+
+use self::spread::{Interval, Spread};
+use super::{Frame, Size};
+use crate::error::{Error, Result};
+use crate::memory;
+
+const WHITE: f64 = 255.0;
+/// The share of a unit by which samples may lie outside it, and by which a step may fall short of a level.
+const SLACK: f64 = 0.01;
+/// The share of a unit that samples must span to be in it. With less contrast, the estimators' errors grow by over a fifth.
+const WIDE: f64 = 0.625;
+/// The share of a unit below which a picture is all but black.
+const DARK: f64 = 0.0625;
+/// Samples with more steps than this are not amplified beyond a level a step, which restores 8 bits that were scaled.
+const MANY_STEPS: f64 = 64.0;
+/// No fade changes a scene's contrast by this factor from one frame to the next. 12 bits and 16 differ by more.
+const OTHER_GAIN: f64 = 12.0;
+
+/// What a frame's source says of the numbers in its planes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Unit {
+    /// They are levels, from at most 8 bits.
+    Levels,
+    /// They are levels if white is this stored integer. Cameras often use only its low bits.
+    Deep(u16),
+    /// Nothing. A sample is `origin + step * number`, so that `f32` can hold what lies far from zero.
+    Unknown { origin: f64, step: f64 },
+}
+
+impl Unit {
+    pub const FLOATS: Self = Self::Unknown { origin: 0.0, step: 1.0 };
+
+    /// Of integers that run to `white`.
+    pub fn of_integers(white: u16) -> Self {
+        if white > 255 { Self::Deep(white) } else { Self::Levels }
+    }
+
+    /// One in which these finite samples keep their detail as `f32`.
+    pub(super) fn holding(size: Size, planes: &[f64]) -> Self {
+        let core = Spread::of(size, planes.len() / size.pixels(), |at| planes[at]).core;
+        let magnitude = core.low.abs().max(core.high.abs());
+        match core.span() {
+            span if (1e-30..1e30).contains(&span) && magnitude < 256.0 * span => Self::FLOATS,
+            span => Self::Unknown { origin: core.low, step: if span.is_normal() { span } else { 1.0 } },
+        }
+    }
+
+    /// The values that are commonly white, in rising order.
+    fn whites(self) -> Vec<f64> {
+        match self {
+            Self::Levels => vec![WHITE],
+            Self::Deep(white) => vec![WHITE * WHITE / f64::from(white), WHITE],
+            Self::Unknown { .. } => vec![1.0, WHITE, 65535.0],
+        }
+    }
+
+    fn value(self, number: f32) -> f64 {
+        match self {
+            Self::Unknown { origin, step } => origin + step * f64::from(number),
+            _ => number.into(),
+        }
+    }
+
+    /// The inverse of [`value`](Self::value). A highlight that `f32` cannot hold stays finite.
+    pub(super) fn number(self, value: f64) -> f32 {
+        let Self::Unknown { origin, step } = self else { return value as f32 };
+        (((value - origin) / step) as f32).clamp(f32::MIN, f32::MAX)
+    }
+
+    /// A range of values as the source stored them.
+    fn describe(self, range: Interval) -> String {
+        let [low, high] = [range.low, range.high].map(|value| match self {
+            Self::Deep(white) => format!("{:.0}", value * f64::from(white) / WHITE),
+            _ if value == 0.0 || (0.01..1e6).contains(&value.abs()) => {
+                ((value * 1e3).round() / 1e3).to_string()
+            }
+            _ => format!("{value:.2e}"),
+        });
+        format!("{low} to {high}")
+    }
+}
+
+/// A level is `(value - black) * gain`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Scale {
+    black: f64,
+    gain: f64,
+}
+
+impl Scale {
+    const KEEP: Self = Self { black: 0.0, gain: 1.0 };
+
+    fn up_to(white: f64) -> Self {
+        Self { black: 0.0, gain: WHITE / white }
+    }
+
+    /// From the darkest of the picture to its brightest. A long tail, as glare has, is not all made room for.
+    fn stretching(Spread { core, reach, step, .. }: Spread) -> Self {
+        let black = reach.low.max(core.low - core.span() / 2.0);
+        let span = reach.high.min(core.high + core.span() / 2.0) - black;
+        let gain = if span > MANY_STEPS * step { (WHITE / span).min(step.recip()) } else { WHITE / span };
+        Self { black, gain: if gain.is_finite() { gain } else { 1.0 } }
+    }
+
+    /// That of a frame with no partner. Integers run to the white that their source declares.
+    pub fn alone(frame: &Frame) -> Self {
+        Self::usual_alone(frame).unwrap_or_else(|spread| Self::stretching(*spread))
+    }
+
+    /// The same if the frame is in a common unit, and not so dark that it would show nothing.
+    fn usual_alone(frame: &Frame) -> std::result::Result<Self, Box<Spread>> {
+        if !matches!(frame.unit(), Unit::Unknown { .. }) {
+            return Ok(Self::KEEP);
+        }
+        let (spread, whites) = (spread(frame), frame.unit().whites());
+        let dark = || least_white(&spread, &whites[..2]).filter(|white| spread.reach.high >= DARK * white);
+        usual_white(&spread, &whites).or_else(dark).map(Self::up_to).ok_or_else(|| spread.into())
+    }
+
+    /// It is not clipped.
+    pub fn level(self, unit: Unit, number: f32) -> f32 {
+        ((unit.value(number) - self.black) * self.gain) as f32
+    }
+
+    fn keeps(self, unit: Unit) -> bool {
+        self == Self::KEEP && !matches!(unit, Unit::Unknown { .. })
+    }
+
+    fn levels(self, frame: &Frame) -> Result<Cow<'_, [f32]>> {
+        let (unit, planes) = (frame.unit(), frame.planes());
+        if self.keeps(unit) {
+            return Ok(planes.into());
+        }
+        Ok(memory::collect(planes.iter().map(|&number| self.level(unit, number).clamp(0.0, 255.0)))?.into())
+    }
+}
+
+fn spread(frame: &Frame) -> Spread {
+    Spread::of(frame.size(), 3, |at| frame.unit().value(frame.planes()[at]))
+}
+
+fn fits(spread: &Spread, white: f64) -> bool {
+    spread.core.low >= -SLACK * white && spread.core.high <= (1.0 + SLACK) * white
+}
+
+/// Whether the samples are no finer than 8 bits that run to `white`.
+fn is_coarse(spread: &Spread, white: f64) -> bool {
+    spread.step * WHITE >= (1.0 - SLACK) * white
+}
+
+/// The least of `whites` that the samples fit.
+fn least_white(spread: &Spread, whites: &[f64]) -> Option<f64> {
+    // A nearly black frame is known by its steps, and by the few samples that the lesser white would cut off.
+    let is_nearly_black = |index: usize| {
+        spread.greatest > (1.0 + 1e-6) * whites[index]
+            && whites.get(index + 1).is_some_and(|&next| is_coarse(spread, next))
+    };
+    (0..whites.len()).find(|&at| fits(spread, whites[at]) && !is_nearly_black(at)).map(|at| whites[at])
+}
+
+/// The white of an ordinary picture: one that spans most of a common unit, or has 8 bits in it.
+fn usual_white(spread: &Spread, whites: &[f64]) -> Option<f64> {
+    least_white(spread, whites)
+        .filter(|&white| is_coarse(spread, white) || spread.reach.span() >= WIDE * white)
+}
+
+/// Whether no fade, cut or black frame explains how two frames differ.
+fn disagree(spreads: [Spread; 2]) -> bool {
+    let [narrow, wide] =
+        if spreads[0].core.span() < spreads[1].core.span() { [0, 1] } else { [1, 0] }.map(|at| spreads[at]);
+    let (span, ratio) = (wide.core.span(), wide.core.span() / narrow.core.span());
+    let is_shifted = |low: &Spread, high: &Spread| {
+        let only_one_is_signed = low.lower_quartile < -0.1 * low.core.span() && high.core.low >= 0.0;
+        only_one_is_signed || (ratio < 1.5 && high.core.low - low.core.high > 2.0 * span)
+    };
+    narrow.resembles(&wide)
+        && (ratio >= OTHER_GAIN || is_shifted(&narrow, &wide) || is_shifted(&wide, &narrow))
+}
+
+/// The scales of two frames of one kind, or `None` if their units differ.
+fn shared([first, second]: [Spread; 2], unit: Unit) -> Option<[Scale; 2]> {
+    let (both, whites) = (first.with(second), unit.whites());
+    let white = usual_white(&both, &whites);
+    if !white.is_some_and(|white| is_coarse(&both, white)) {
+        // A frame that fills 0 to 1 in fine steps is no dark frame of a greater unit, whatever it shows.
+        let fills_one = |one: &Spread| !is_coarse(one, WHITE) && usual_white(one, &whites) == Some(1.0);
+        let fills_more = |one: &Spread| {
+            usual_white(one, &whites).is_some_and(|white| white > 1.0 && one.core.span() > DARK * white)
+        };
+        let is_floats = matches!(unit, Unit::Unknown { .. });
+        let one_and_more =
+            [[first, second], [second, first]].iter().any(|[a, b]| fills_one(a) && fills_more(b));
+        if disagree([first, second]) || (is_floats && one_and_more) {
+            return None;
+        }
+    }
+    Some([white.map_or_else(|| Scale::stretching(both), Scale::up_to); 2])
+}
+
+/// The same for frames of two kinds, such as bytes and floats. Each must be in a unit that is common for its kind.
+fn mixed(spreads: [Spread; 2], units: [Unit; 2]) -> Option<[Scale; 2]> {
+    let gain = |at: usize| least_white(&spreads[at], &units[at].whites()).map(|white| WHITE / white);
+    let gains = [gain(0)?, gain(1)?];
+    let [mut common, _] = shared([0, 1].map(|at| spreads[at].scaled(gains[at])), Unit::Levels)?;
+    if units.contains(&Unit::Levels) {
+        common = Scale::KEEP;
+    }
+    Some(gains.map(|gain| Scale { black: common.black / gain, gain: common.gain * gain }))
+}
+
+/// Two frames, and how the samples of each become levels.
+pub(crate) struct Pair<'a> {
+    frames: [&'a Frame; 2],
+    scales: [Scale; 2],
+}
+
+impl<'a> Pair<'a> {
+    /// Fails if the frames are in different units.
+    pub fn new(frames: [&'a Frame; 2]) -> Result<Self> {
+        Self::named(frames, ["the first", "the second"])
+    }
+
+    /// The same, with what an error is to call them.
+    pub fn named(frames: [&'a Frame; 2], names: [&str; 2]) -> Result<Self> {
+        let units = frames.map(Frame::unit);
+        if units == [Unit::Levels; 2] {
+            return Ok(Self { frames, scales: [Scale::KEEP; 2] });
+        }
+        let spreads = frames.map(spread);
+        let is_one_kind =
+            units[0] == units[1] || matches!(units, [Unit::Unknown { .. }, Unit::Unknown { .. }]);
+        let scales = if is_one_kind { shared(spreads, units[0]) } else { mixed(spreads, units) };
+        scales.map(|scales| Self { frames, scales }).ok_or_else(|| {
+            let [first, second] =
+                [0, 1].map(|at| format!("{} runs from {}", names[at], units[at].describe(spreads[at].reach)));
+            Error::invalid(format!("the frames are in different units: {first}, but {second}"))
+                .with_help("give both the same type of sample, and scale them by the same gain and offset")
+        })
+    }
+
+    /// The bytes that [`levels`](Self::levels) allocates.
+    pub fn bytes(&self) -> u64 {
+        let copied = self.frames.iter().zip(self.scales).filter(|(frame, scale)| !scale.keeps(frame.unit()));
+        copied.map(|(frame, _)| size_of_val(frame.planes()) as u64).sum()
+    }
+
+    /// Planar RGB from 0 to 255, in which highlights are white.
+    pub fn levels(&self) -> Result<[Cow<'a, [f32]>; 2]> {
+        Ok([self.scales[0].levels(self.frames[0])?, self.scales[1].levels(self.frames[1])?])
+    }
+}
+
+impl Frame {
+    /// The level of white, in the samples of a float picture that is in a common unit.
+    pub(super) fn white(&self) -> Result<f32> {
+        Ok((WHITE / self.usual_scale()?.gain) as f32)
+    }
+
+    /// For callers that clip nothing, and so can take a black picture or one that overshoots.
+    fn usual_scale(&self) -> Result<Scale> {
+        Scale::usual_alone(self).or_else(|spread| match (spread.core.low, spread.core.high) {
+            (-0.25.., ..=2.0) => Ok(Scale::up_to(1.0)),
+            (-64.0.., 16.0..=320.0) => Ok(Scale::up_to(WHITE)),
+            _ => {
+                let range = self.unit().describe(spread.reach);
+                Err(Error::invalid(format!("its samples run from {range}, not from 0 to 1, 255 or 65535"))
+                    .with_help("scale the samples to run from 0 to 1"))
+            }
+        })
+    }
+
+    /// Reads a picture that has no partner, with white at 255 and nothing clipped. Fails for floats in no common unit.
+    #[cfg(feature = "onnx")]
+    #[allow(dead_code, reason = "`run` is moving to it")]
+    pub(crate) fn open_levels(path: &std::path::Path) -> Result<Self> {
+        let frame = Self::open(path)?;
+        let scale = frame.usual_scale().map_err(|error| error.within(path.display()))?;
+        let (unit, size, mut planes) = (frame.unit(), frame.size(), frame.into_planes());
+        planes.iter_mut().for_each(|number| *number = scale.level(unit, *number));
+        Ok(Self::from_planes(size, planes))
+    }
+
+    /// This picture alone, from 0 to 255. Whatever is lost on the way is reported.
+    pub(crate) fn visible_levels(&self) -> Result<Cow<'_, [f32]>> {
+        let unit = self.unit();
+        let scale = Scale::usual_alone(self).unwrap_or_else(|spread| {
+            let range = unit.describe(spread.reach);
+            log::warn!("the picture's samples run from {range}, and are scaled to fit 0 to 255");
+            Scale::stretching(*spread)
+        });
+        if matches!(unit, Unit::Unknown { .. }) {
+            let is_clipped = |number: &&f32| !(-0.5..255.5).contains(&scale.level(unit, **number));
+            if let count @ 1.. = self.planes().iter().filter(is_clipped).count() {
+                log::warn!("{count} of the picture's samples lie beyond black or white, and are clipped");
+            }
+        }
+        scale.levels(self)
+    }
+}

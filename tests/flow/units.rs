@@ -1,0 +1,340 @@
+//! The unit of a frame: what keeps the numbers of 8 bits, what keeps their accuracy, and what is refused.
+
+use std::path::Path;
+
+use anywarp::internals::{Random, Samples};
+use anywarp::{
+    Backend, Device, DeviceOptions, ErrorKind, FlowEstimator, FlowField, FlowModel, FlowOptions, Frame,
+};
+use tiff::encoder::{TiffEncoder, colortype};
+
+use crate::support::{in_repository, named, pair, real_pairs, say, test_data};
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Bytes,
+    Deep,
+    Floats,
+    Doubles,
+}
+
+use Kind::{Bytes, Deep, Doubles, Floats};
+
+/// A sample from a level, and from the sample's index.
+type Change = fn(f64, usize) -> f64;
+type Form = (Kind, Change);
+
+const CLEAN: Form = (Bytes, |v, _| v);
+const TO_ONE: Form = (Floats, |v, _| v / 255.0);
+
+/// Less than half a level, which leaves no trace of the 8 bits.
+fn dither(index: usize) -> f64 {
+    0.5 * f64::from(Random::new(index as u64).signed())
+}
+
+/// One sample in 300, in runs of a pixel.
+fn is_lit(index: usize, phase: usize) -> bool {
+    index / 3 % 300 == phase
+}
+
+/// Pairs that must keep the accuracy of 8 bits.
+fn other_units() -> Vec<(&'static str, [Form; 2])> {
+    let shared: [(&str, Form); 16] = [
+        ("a tiny gain", (Floats, |v, _| v * 1e-9)),
+        ("a huge gain", (Floats, |v, _| v * 1e30)),
+        ("half the contrast", (Floats, |v, _| v / 510.0)),
+        ("0.4 to 0.6", (Floats, |v, _| 0.4 + v / 1275.0)),
+        ("0.4 to 0.6 in fine steps", (Floats, |v, at| 0.4 + (v + dither(at)) / 1275.0)),
+        ("0 to 3", (Floats, |v, _| v / 85.0)),
+        ("-1 to 1", (Floats, |v, _| v / 127.5 - 1.0)),
+        ("all below zero", (Floats, |v, _| v - 1000.0)),
+        (
+            "ImageNet's",
+            (Floats, |v, at| (v / 255.0 - [0.485, 0.456, 0.406][at % 3]) / [0.229, 0.224, 0.225][at % 3]),
+        ),
+        ("floats to 4095", (Floats, |v, _| v * 4095.0 / 255.0)),
+        ("an offset that f32 cannot hold", (Doubles, |v, _| 1e12 + v)),
+        ("a gain that f32 cannot hold", (Doubles, |v, _| v * 1e-200)),
+        ("8 bits in 16", (Deep, |v, _| v)),
+        ("10 bits in 16", (Deep, |v, _| v * 1023.0 / 255.0)),
+        ("12 bits in 16", (Deep, |v, at| 16.0 * (v + 0.5 + dither(at)))),
+        ("a thermal camera's", (Deep, |v, _| 29_000.0 + 3.0 * v)),
+    ];
+    let lit: [(&str, [Form; 2]); 4] = [
+        (
+            "highlights of 1.5 and 40",
+            [
+                (Floats, |v, at| if is_lit(at, 7) { 1.5 } else { v / 255.0 }),
+                (Floats, |v, at| if at == 99 { 40.0 } else { v / 255.0 }),
+            ],
+        ),
+        (
+            "highlights in 0 to 255, and a marker of missing data",
+            [
+                (Floats, |v, at| if at < 12 { -9999.0 } else { v }),
+                (Floats, |v, at| if at < 30 { 3e38 } else { v }),
+            ],
+        ),
+        (
+            "hot pixels in 12 bits",
+            [
+                (Deep, |v, at| if is_lit(at, 7) { 65535.0 } else { 16.0 * v }),
+                (Deep, |v, at| if at < 30 { 5e4 } else { 16.0 * v }),
+            ],
+        ),
+        (
+            "highlights within 0 to 1, over a small gain",
+            [
+                (Floats, |v, at| if at < 60 { 0.9 } else { v * 1e-5 }),
+                (Floats, |v, at| if at < 30 { 0.7 } else { v * 1e-5 }),
+            ],
+        ),
+    ];
+    shared.into_iter().map(|(why, form)| (why, [form; 2])).chain(lit).collect()
+}
+
+struct Scene {
+    shape: [usize; 3],
+    levels: [Vec<u8>; 2],
+    truth: FlowField,
+    estimator: FlowEstimator,
+}
+
+impl Scene {
+    fn new(folder: &Path, truth: &Path, model: &FlowModel, [left, top, width, height]: [usize; 4]) -> Self {
+        // The tests run side by side.
+        let cpu = Device::open(&DeviceOptions::new().backend(Backend::Cpu).threads(1)).unwrap();
+        let (frames, truth) = (pair(folder), FlowField::open(truth).unwrap());
+        let places = || (0..width * height).map(|at| (top + at / width) * truth.width() + left + at % width);
+        let levels = frames.map(|frame| {
+            let all = frame.to_rgb8();
+            places().flat_map(|place| all.as_chunks::<3>().0[place]).collect()
+        });
+        let motions = places().flat_map(|place| truth.as_slice().as_chunks::<2>().0[place]).collect();
+        Self {
+            shape: [height, width, 3],
+            levels,
+            truth: FlowField::new(width, height, motions).unwrap(),
+            estimator: FlowEstimator::new(&cpu, model, width, height, &FlowOptions::new()).unwrap(),
+        }
+    }
+
+    fn sample() -> Self {
+        let folder = in_repository("examples/sample");
+        Self::new(&folder, &folder.join("truth.kitti.png"), &FlowModel::builtin(), [130, 80, 96, 72])
+    }
+
+    fn samples(&self, which: usize, change: Change) -> Vec<f64> {
+        self.levels[which].iter().enumerate().map(|(at, &level)| change(level.into(), at)).collect()
+    }
+
+    fn frames(&self, forms: [Form; 2]) -> [Frame; 2] {
+        [0, 1].map(|which| {
+            let (kind, change) = forms[which];
+            let values = self.samples(which, change).into_iter();
+            match kind {
+                Bytes => {
+                    Samples::Bytes(&values.map(|v| v.round() as u8).collect::<Vec<_>>()).to_frame(&self.shape)
+                }
+                Deep => {
+                    Samples::Deep(&values.map(|v| v.round() as u16).collect::<Vec<_>>()).to_frame(&self.shape)
+                }
+                Floats => {
+                    Samples::Floats(&values.map(|v| v as f32).collect::<Vec<_>>()).to_frame(&self.shape)
+                }
+                Doubles => Samples::Doubles(values.collect::<Vec<_>>().as_slice()).to_frame(&self.shape),
+            }
+            .unwrap()
+        })
+    }
+
+    /// The same, through TIFF files.
+    fn files(&self, forms: [Form; 2]) -> [Frame; 2] {
+        [0, 1].map(|which| {
+            let ((kind, change), mut file) = (forms[which], tempfile::NamedTempFile::new().unwrap());
+            let (values, [height, width, _]) =
+                (self.samples(which, change).into_iter(), self.shape.map(|side| side as u32));
+            let mut tiff = TiffEncoder::new(file.as_file_mut()).unwrap();
+            match kind {
+                Bytes => tiff.write_image::<colortype::RGB8>(
+                    width,
+                    height,
+                    &values.map(|v| v.round() as u8).collect::<Vec<_>>(),
+                ),
+                Deep => tiff.write_image::<colortype::RGB16>(
+                    width,
+                    height,
+                    &values.map(|v| v.round() as u16).collect::<Vec<_>>(),
+                ),
+                Floats => tiff.write_image::<colortype::RGB32Float>(
+                    width,
+                    height,
+                    &values.map(|v| v as f32).collect::<Vec<_>>(),
+                ),
+                Doubles => {
+                    tiff.write_image::<colortype::RGB64Float>(width, height, &values.collect::<Vec<_>>())
+                }
+            }
+            .unwrap();
+            Frame::open(file.path()).unwrap()
+        })
+    }
+
+    fn flow(&self, [first, second]: &[Frame; 2]) -> anywarp::Result<FlowField> {
+        self.estimator.estimate(first, second)
+    }
+
+    fn error(&self, frames: &[Frame; 2]) -> f64 {
+        self.flow(frames).unwrap().evaluate(&self.truth).unwrap().epe
+    }
+}
+
+#[test]
+fn ordinary_frames_give_the_numbers_of_their_bytes_however_dark() {
+    let mut scene = Scene::sample();
+    let (to_255, full): (Form, Form) = ((Floats, |v, _| v), (Deep, |v, _| 257.0 * v));
+    let rows = [
+        ("16 bits", [full; 2]),
+        ("floats to 1", [TO_ONE; 2]),
+        ("doubles to 1", [(Doubles, TO_ONE.1); 2]),
+        ("floats to 255", [to_255; 2]),
+        ("bytes beside 16 bits", [CLEAN, full]),
+        ("floats beside bytes", [TO_ONE, CLEAN]),
+        ("16 bits beside floats", [full, to_255]),
+    ];
+    let bright = scene.levels.clone();
+    for divisors in [[1, 1], [10, 10], [1, 20]] {
+        scene
+            .levels
+            .iter_mut()
+            .zip(divisors)
+            .for_each(|(levels, by)| levels.iter_mut().for_each(|level| *level /= by));
+        let expected = scene.flow(&scene.frames([CLEAN; 2])).unwrap();
+        for (why, forms) in rows {
+            for frames in [scene.frames(forms), scene.files(forms)] {
+                assert!(
+                    scene.flow(&frames).unwrap().as_slice() == expected.as_slice(),
+                    "{why}, over {divisors:?}"
+                );
+            }
+        }
+        scene.levels = bright.clone();
+    }
+}
+
+#[test]
+fn fine_steps_over_a_whole_unit_are_not_stretched() {
+    let scene = Scene::sample();
+    let to_one: Form = (Floats, |v, at| (v + 0.5 + dither(at)) / 256.0);
+    let to_255: Form = (Floats, |v, at| f64::from(((v + 0.5 + dither(at)) / 256.0) as f32 * 255.0));
+    let [a, b] = [to_one, to_255].map(|form| scene.flow(&scene.frames([form; 2])).unwrap());
+    assert!(a.as_slice() == b.as_slice());
+    let [frame, _] = scene.frames([to_one; 2]);
+    assert!(frame.to_rgb8().iter().zip(&scene.levels[0]).all(|(found, &level)| found.abs_diff(level) <= 1));
+}
+
+#[test]
+fn other_units_keep_the_accuracy_of_flow_and_confidence() {
+    let (scene, cpu) = (Scene::sample(), Device::cpu().unwrap());
+    let confident = |[first, second]: &[Frame; 2]| {
+        let mask = scene.truth.confidence(&cpu, first, second).unwrap();
+        mask.as_slice().iter().sum::<f32>() / mask.as_slice().len() as f32
+    };
+    let clean = scene.frames([CLEAN; 2]);
+    let (usual, share) = (scene.error(&clean), confident(&clean));
+    assert!(share < 0.97, "{share} leaves no room to tell a black pair from this one");
+    let mut failures = Vec::new();
+    for (why, forms) in other_units() {
+        for frames in [scene.frames(forms), scene.files(forms)] {
+            let (error, found) = (scene.error(&frames), confident(&frames));
+            if error > 1.25 * usual || (found - share).abs() > 0.025 {
+                failures
+                    .push(format!("{why}: {error} px against {usual}, {found} confident against {share}"));
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn different_units_are_refused_and_changes_of_light_are_not() {
+    let scene = Scene::sample();
+    let fine: Form = (Floats, |v, at| (v + 0.5 + dither(at)) / 256.0);
+    let full: Form = (Deep, |v, at| 256.0 * (v + 0.5 + dither(at)));
+    let rows: [(&str, [Form; 2], bool); 16] = [
+        ("to 1 and to 255", [TO_ONE, (Floats, |v, _| v)], true),
+        ("the same of two scenes", [(Floats, |_, at| 0.5 + dither(at)), (Floats, |v, _| v)], true),
+        ("to 255 and to 65535", [(Floats, |v, _| v), (Doubles, |v, _| 257.0 * v)], true),
+        ("to 1 and from -1", [TO_ONE, (Floats, |v, _| v / 127.5 - 1.0)], true),
+        ("two offsets", [(Floats, |v, _| v), (Floats, |v, _| v + 1000.0)], true),
+        ("12 bits and 16", [(Deep, |v, _| 16.0 * v), full], true),
+        ("bytes and 12 bits", [CLEAN, (Deep, |v, _| 16.0 * v)], true),
+        ("bytes and normalised floats", [CLEAN, (Floats, |v, _| v / 60.0 - 2.0)], true),
+        ("a fade", [fine, (Floats, |v, _| v / 2550.0)], false),
+        ("a fade from -1", [(Floats, |v, _| v / 127.5 - 1.0), (Floats, |v, _| v / 500.0 - 1.0)], false),
+        ("a fade in 16 bits", [full, (Deep, |v, _| 40.0 * v)], false),
+        ("a black frame", [fine, (Floats, |_, _| 0.0)], false),
+        ("a black frame with noise", [full, (Deep, |_, at| 20.0 + 40.0 * dither(at))], false),
+        ("the same in floats", [(Floats, |v, _| v), (Floats, |_, at| (0.5 + dither(at)).round())], false),
+        ("a cut to the night", [full, (Deep, |_, at| 900.0 + 800.0 * (at as f64 / 999.0).sin())], false),
+        ("two flat frames", [(Floats, |_, _| -7.0), (Floats, |_, _| -7.0)], false),
+    ];
+    let mut failures = Vec::new();
+    for (why, [a, b], is_refused) in rows {
+        for forms in [[a, b], [b, a]] {
+            match scene.flow(&scene.frames(forms)) {
+                Ok(_) if !is_refused => {}
+                Err(error)
+                    if is_refused
+                        && error.kind() == ErrorKind::InvalidInput
+                        && error.to_string().contains("different units") => {}
+                other => failures.push(format!("{why}: {other:?}")),
+            }
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+}
+
+#[test]
+fn a_highlight_does_not_darken_a_warped_picture() {
+    let (scene, cpu) = (Scene::sample(), Device::cpu().unwrap());
+    let warped = |form: Form| scene.truth.warp(&cpu, &scene.files([form; 2])[1]).unwrap().to_rgb8();
+    let (expected, found) =
+        (warped(CLEAN), warped((Floats, |v, at| if at == 9001 { 40.0 } else { v / 255.0 })));
+    assert!(found.iter().zip(&expected).filter(|(a, b)| a != b).count() < 9);
+    // Another unit is scaled to fit, with nothing below black lost.
+    let signed = warped((Floats, |v, _| v - 128.0));
+    let mut shifts: Vec<_> = expected.iter().zip(&signed).map(|(a, b)| a.abs_diff(*b)).collect();
+    shifts.sort();
+    assert!(shifts[shifts.len() - 1] <= shifts[shifts.len() / 100] + 1, "it differs by more than an offset");
+}
+
+#[test]
+fn a_sample_that_is_no_number_is_refused() {
+    for bad in [f32::NAN, f32::INFINITY] {
+        let error = Samples::Floats(&[0.0, bad]).to_frame(&[1, 2, 1]).unwrap_err();
+        assert!(error.to_string().contains("NaN or infinite"), "{error}");
+    }
+}
+
+#[test]
+#[ignore = "slow, and needs ANYWARP_TEST_DATA"]
+fn full_size_survey_of_units_keeps_the_accuracy_of_real_pairs() {
+    let mut failures = Vec::new();
+    for model in [FlowModel::builtin(), FlowModel::open(test_data("data/weights/raft-small.pth")).unwrap()] {
+        for (name, folder, _) in real_pairs("raft_small") {
+            let scene = Scene::new(&folder, &named(&folder, "flow"), &model, [150, 150, 256, 192]);
+            let usual = scene.error(&scene.frames([CLEAN; 2]));
+            let mut ratios: Vec<_> = other_units()
+                .into_iter()
+                .map(|(why, forms)| (scene.error(&scene.frames(forms)) / usual, why))
+                .collect();
+            ratios.sort_by(|a, b| b.0.total_cmp(&a.0));
+            say(&format!("{name}, {}: {usual:.2} px, and at worst {:.2?}", model.name(), &ratios[..3]));
+            failures.extend(
+                ratios.iter().filter(|(ratio, _)| *ratio > 1.25).map(|row| format!("{name}: {row:?}")),
+            );
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
+}
