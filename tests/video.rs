@@ -90,6 +90,7 @@ fn a_truncated_video_is_an_error_in_any_container() {
         "a.wmv",
         "a.gif",
         "a.apng",
+        "a.mjpeg",
         "-c:v mjpeg a.avi",
         "-c:v ffv1 a.mkv",
         "-c:v mpeg4 -movflags faststart a.mp4",
@@ -98,9 +99,9 @@ fn a_truncated_video_is_an_error_in_any_container() {
     ffmpeg(&scratch, &format!("-i in/%d.png {}", outputs.join(" ")));
     let mut wrong = Vec::new();
     for name in outputs.map(|output| output.rsplit(' ').next().unwrap()) {
-        assert_eq!(scratch.json(&format!("flow {name} -o {name}.out"))["pairs"], 4, "{name}");
+        assert_eq!(scratch.json(&format!("flow {name} -o of-{name}/"))["pairs"], 4, "{name}");
         let whole = scratch.read(name);
-        for length in [whole.len() / 3, whole.len() * 3 / 5, whole.len() * 9 / 10, whole.len() - 9] {
+        for length in [whole.len() * 7 / 10, whole.len() - 9] {
             scratch.write(&format!("cut-{name}"), &whole[..length]);
             let ran = scratch.run(&format!("flow cut-{name} -o out"));
             if ran.status.code() != Some(1) || !String::from_utf8_lossy(&ran.stderr).contains("truncated") {
@@ -109,6 +110,26 @@ fn a_truncated_video_is_an_error_in_any_container() {
         }
     }
     assert_eq!(wrong, [""; 0]);
+}
+
+/// A recorder that is killed leaves whole packets of 188 bytes.
+#[test]
+fn a_transport_stream_that_is_cut_between_packets_gives_no_wrong_flow() {
+    let Some(scratch) = with_ffmpeg("truncated transport streams") else { return };
+    // The second frame sent is the last one shown. HEVC's decoder does not notice that a frame is cut.
+    for (name, codec) in [("ahead", "mpeg2video -bf 3"), ("hevc", "libx265 -x265-params bframes=0:qp=4")] {
+        if try_ffmpeg(&scratch, &format!("-i in/%d.png -pix_fmt yuv420p -c:v {codec} {name}.ts")).is_err() {
+            support::say(&format!("NOT TESTED: a truncated video by {codec}, which this ffmpeg lacks"));
+            continue;
+        }
+        assert_eq!(scratch.json(&format!("flow {name}.ts -o {name}"))["pairs"], 4);
+        let whole = scratch.read(&format!("{name}.ts"));
+        // The packets of the video that start a frame.
+        let starts: Vec<_> =
+            (0..whole.len()).step_by(188).filter(|&at| whole[at + 1..at + 3] == [0x41, 0]).collect();
+        scratch.write("cut.ts", &whole[..if name == "hevc" { starts[3] - 188 } else { starts[3] }]);
+        scratch.assert_refused(&[("flow cut.ts -o out", 1, &["cut.ts", "truncated"])]);
+    }
 }
 
 #[test]

@@ -44,11 +44,10 @@ impl Sinks {
         request: &Request,
         options: &SequenceOptions,
     ) -> Result<Self> {
-        let (videos, folders): (Vec<_>, Vec<_>) = request.outputs.iter().partition(|(_, name)| {
-            is_video_name(name)
-                && !name.is_dir()
-                && !name.to_string_lossy().ends_with(std::path::is_separator)
-        });
+        let (videos, folders): (Vec<_>, Vec<_>) = request
+            .outputs
+            .iter()
+            .partition(|(_, name)| is_video_name(name) && !name.is_dir() && !ends_in_separator(name));
         if let Some((_, name)) = videos.first().filter(|_| options.resume) {
             return Err(refusal(
                 name,
@@ -117,7 +116,8 @@ impl Sinks {
         if folder.is_dir() {
             return Ok(());
         }
-        if folder.exists() || is_frame_name(folder) || has_extension(folder, &FILE_EXTENSIONS) {
+        let looks_like_a_file = is_frame_name(folder) || has_extension(folder, &FILE_EXTENSIONS);
+        if folder.exists() || (looks_like_a_file && !ends_in_separator(folder)) {
             return Err(refusal(
                 folder,
                 "this names one file, but a sequence has a result for each pair",
@@ -228,6 +228,10 @@ impl Drop for Sinks {
             fs::remove_dir(folder).ok();
         }
     }
+}
+
+fn ends_in_separator(name: &Path) -> bool {
+    name.to_string_lossy().ends_with(std::path::is_separator)
 }
 
 fn is_same_folder(folder: &Path, other: &Path) -> bool {

@@ -44,61 +44,83 @@ impl Part<'_> {
     }
 }
 
-/// `frame_bytes` is the length of a packet, which only `.y4m` leaves to be worked out.
-pub(super) fn is_cut_short(path: &Path, frame_bytes: u64) -> io::Result<bool> {
-    let mut file = BufReader::new(File::open(path)?);
-    let length = file.get_ref().metadata()?.len();
-    let span = (RUN as u64 + 1) * 204;
-    let [mut head, mut tail] = [Vec::new(), Vec::new()];
-    file.by_ref().take(span).read_to_end(&mut head)?;
-    file.seek(SeekFrom::Start(length.saturating_sub(span)))?;
-    file.by_ref().take(span).read_to_end(&mut tail)?;
+/// What a container shows of its end.
+pub(super) enum Ending {
+    Cut,
+    /// No part is cut.
+    Sound,
+    /// Nor here, but a frame has no stated length, so only the frames themselves can tell.
+    Open,
+}
 
-    let mut walk = |start, step: &dyn Fn(Part<'_>) -> Option<u64>| {
-        let (mut at, mut window) = (file.seek(SeekFrom::Start(start))?, Vec::new());
-        while at < length {
-            window.clear();
-            let read = file.by_ref().take(WINDOW as u64).read_to_end(&mut window)?;
-            let Some(bytes) = step(Part(&window)).filter(|&bytes| bytes > 0) else { return Ok(false) };
-            if bytes > length - at {
-                return Ok(true);
+impl Ending {
+    /// `frame_bytes` is the length of a packet, which `.y4m` and `.dv` leave to be worked out.
+    pub fn of(path: &Path, frame_bytes: u64) -> io::Result<Self> {
+        let mut file = BufReader::new(File::open(path)?);
+        let length = file.get_ref().metadata()?.len();
+        let span = (RUN as u64 + 1) * 204;
+        let [mut head, mut tail] = [Vec::new(), Vec::new()];
+        file.by_ref().take(span).read_to_end(&mut head)?;
+        file.seek(SeekFrom::Start(length.saturating_sub(span)))?;
+        file.by_ref().take(span).read_to_end(&mut tail)?;
+
+        let last = |bytes: &[u8]| tail.windows(bytes.len()).rposition(|found| found == bytes);
+        let mut walk = |start, step: &dyn Fn(Part<'_>) -> Option<u64>| {
+            let (mut at, mut window) = (file.seek(SeekFrom::Start(start))?, Vec::new());
+            while at < length {
+                window.clear();
+                let read = file.by_ref().take(WINDOW as u64).read_to_end(&mut window)?;
+                let Some(bytes) = step(Part(&window)).filter(|&bytes| bytes > 0) else { return Ok(false) };
+                if bytes > length - at {
+                    return Ok(true);
+                }
+                file.seek_relative(bytes as i64 - read as i64)?;
+                at += bytes;
             }
-            file.seek_relative(bytes as i64 - read as i64)?;
-            at += bytes;
-        }
-        Ok(false)
-    };
-    match head[..] {
-        [_, _, _, _, b'f', b't', b'y', b'p', ..] | [_, _, _, _, b'm', b'o', b'o', b'v', ..] => walk(0, &mp4),
-        [0x1a, 0x45, 0xdf, 0xa3, ..] => walk(0, &matroska),
-        [b'R', b'I', b'F', b'F', ..] => walk(0, &avi),
-        [b'F', b'L', b'V', ..] => walk(Part(&head).big_endian(5, 4) + 4, &flv),
-        [b'O', b'g', b'g', b'S', ..] => walk(0, &ogg),
-        [b'D', b'K', b'I', b'F', ..] => walk(32, &|part| Some(12 + part.little_endian(0, 4))),
-        [b'Y', b'U', b'V', b'4', ..] => walk(0, &|part| y4m(part, frame_bytes)),
-        [0x30, 0x26, 0xb2, 0x75, ..] => walk(0, &asf),
-        [0x06, 0x0e, 0x2b, 0x34, ..] => walk(0, &mxf),
-        [0, 0, 1, 0xba, ..] => walk(0, &program_stream),
-        [0x89, b'P', b'N', b'G', ..] => Ok(!tail.windows(4).any(|name| name == b"IEND")),
-        // The last block of data is empty, and a semicolon follows it. Some writers then add a line end or zeros.
-        [b'G', b'I', b'F', b'8', ..] => {
-            let end = tail.iter().rposition(|byte| !b"\0\r\n".contains(byte)).unwrap_or(0);
-            Ok(!tail[..=end].ends_with(b"\0;"))
-        }
-        _ => {
-            // A recording may start in the middle of a packet.
-            let starts = if has_extension(path, &["ts", "m2ts", "mts"]) { 204 } else { 5 };
-            let is_run = |bytes: &[u8], start: usize, distance: usize| {
-                (0..RUN).all(|packet| bytes.get(start + packet * distance) == Some(&SYNC))
-            };
-            let fits =
-                |&(distance, _): &(usize, usize)| (0..starts).any(|start| is_run(&head, start, distance));
-            Ok(PACKETS.into_iter().find(fits).is_some_and(|(distance, last)| {
-                !tail
-                    .len()
-                    .checked_sub(last + (RUN - 1) * distance)
-                    .is_some_and(|start| is_run(&tail, start, distance))
-            }))
+            Ok(false)
+        };
+        let is_cut = match head[..] {
+            [_, _, _, _, b'f', b't', b'y', b'p', ..] | [_, _, _, _, b'm', b'o', b'o', b'v', ..] => {
+                walk(0, &mp4)
+            }
+            [0x1a, 0x45, 0xdf, 0xa3, ..] => walk(0, &matroska),
+            [b'R', b'I', b'F', b'F', ..] => walk(0, &avi),
+            [b'F', b'L', b'V', ..] => walk(Part(&head).big_endian(5, 4) + 4, &flv),
+            [b'O', b'g', b'g', b'S', ..] => walk(0, &ogg),
+            [b'D', b'K', b'I', b'F', ..] => walk(32, &|part| Some(12 + part.little_endian(0, 4))),
+            [b'Y', b'U', b'V', b'4', ..] => walk(0, &|part| y4m(part, frame_bytes)),
+            [0x30, 0x26, 0xb2, 0x75, ..] => walk(0, &asf),
+            [0x06, 0x0e, 0x2b, 0x34, ..] => walk(0, &mxf),
+            [0, 0, 1, 0xba, ..] => walk(0, &program_stream),
+            [0x1f, 0x07, 0x00, ..] => walk(0, &|_| Some(frame_bytes)),
+            [0x89, b'P', b'N', b'G', ..] => Ok(last(b"IEND").is_none()),
+            // JPEG pictures in a row, each between two markers.
+            [0xff, 0xd8, ..] => Ok(last(b"\xff\xd9") <= last(b"\xff\xd8")),
+            // The last block of data is empty, and a semicolon follows it. Some writers then add a line end or zeros.
+            [b'G', b'I', b'F', b'8', ..] => {
+                let end = tail.iter().rposition(|byte| !b"\0\r\n".contains(byte)).unwrap_or(0);
+                Ok(!tail[..=end].ends_with(b"\0;"))
+            }
+            _ => return Ok(Self::of_stream(path, &head, &tail)),
+        };
+        is_cut.map(|is_cut| if is_cut { Self::Cut } else { Self::Sound })
+    }
+
+    /// A transport stream, a codec's bare stream, or something unknown.
+    fn of_stream(path: &Path, head: &[u8], tail: &[u8]) -> Self {
+        // A recording may start in the middle of a packet.
+        let starts = if has_extension(path, &["ts", "m2ts", "mts"]) { 204 } else { 5 };
+        let is_run = |bytes: &[u8], start: usize, distance: usize| {
+            (0..RUN).all(|packet| bytes.get(start + packet * distance) == Some(&SYNC))
+        };
+        let fits = |&(distance, _): &(usize, usize)| (0..starts).any(|start| is_run(head, start, distance));
+        match PACKETS.into_iter().find(fits) {
+            Some((distance, last)) => match tail.len().checked_sub(last + (RUN - 1) * distance) {
+                Some(start) if is_run(tail, start, distance) => Self::Open,
+                _ => Self::Cut,
+            },
+            None if head.starts_with(&[0, 0, 0, 1]) => Self::Open,
+            None => Self::Sound,
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod ending;
 mod ffmpeg;
+mod packets;
 mod reader;
 mod writer;
 

@@ -1,12 +1,13 @@
 //! The frames of a video: upright, and each exactly once.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
-use std::process::{ChildStdout, Command};
+use std::process::{ChildStdout, Command, Stdio};
 
-use super::ending::is_cut_short;
+use super::ending::Ending;
 use super::ffmpeg::{self, Process};
+use super::packets::Packets;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::digest::Digest;
 use crate::io::source::{malformed, unreadable};
@@ -39,37 +40,25 @@ impl Video {
         let mut head = Vec::new();
         File::open(path).and_then(|file| file.take(8).read_to_end(&mut head)).map_err(unreadable)?;
         let (mut process, listing) = start(&mut copying(path, "framecrc"))?;
-        let (mut frames, mut tick, mut first, mut last) = (0, None, i64::MAX, i64::MIN);
-        let mut frame_bytes = 0;
-        for line in listing.split(b'\n').map_while(|line| line.ok()) {
-            let line = String::from_utf8_lossy(&line);
-            if let Some((above, below)) = line.strip_prefix("#tb 0:").and_then(|base| base.split_once('/')) {
-                tick = above
-                    .trim()
-                    .parse::<f64>()
-                    .ok()
-                    .zip(below.trim().parse::<f64>().ok())
-                    .map(|(a, b)| a / b);
-            } else if line.trim_end() == "#codec_id 0: ansi" {
-                // ffmpeg would play it as scrolling text.
-                return Err(malformed("this is a text file, not a video").with_help(WHAT_TO_GIVE));
-            } else if line.starts_with("0,") {
-                frames += 1;
-                frame_bytes = line.split(',').nth(4).and_then(|bytes| bytes.trim().parse().ok()).unwrap_or(0);
-                // The times of decoding and of showing follow. A missing one is `i64::MIN`.
-                let times =
-                    line.split(',').skip(1).take(2).filter_map(|time| time.trim().parse::<i64>().ok());
-                if let Some(time) = times.filter(|&time| time != i64::MIN).last() {
-                    (first, last) = (first.min(time), last.max(time));
-                }
-            }
+        let packets = Packets::read(listing);
+        if packets.codec == "ansi" {
+            // ffmpeg would play it as scrolling text.
+            return Err(malformed("this is a text file, not a video").with_help(WHAT_TO_GIVE));
         }
         let mut files = vec![path.to_owned()];
         if PLAYLISTS.iter().any(|start| head.starts_with(start)) {
             files.extend(ffmpeg::files_opened(copying(path, "null"))?);
         }
         for file in &files {
-            if is_cut_short(file, frame_bytes).map_err(unreadable)? {
+            let is_cut = match Ending::of(file, packets.first_bytes).map_err(unreadable)? {
+                Ending::Cut => true,
+                Ending::Open if file == path => {
+                    packets.lacks_last_frames()
+                        || (packets.codec == "hevc" && reads_past_end(path, &packets)?)
+                }
+                _ => false,
+            };
+            if is_cut {
                 let part = if file == path { "the file".into() } else { file.display().to_string() };
                 let cause = format!("{part} is truncated: it ends in the middle of its data");
                 return Err(malformed(cause).with_help(REPAIR));
@@ -79,20 +68,11 @@ impl Video {
             true => malformed("the file has no video stream").with_help(WHAT_TO_GIVE),
             false => malformed(format!("ffmpeg cannot read it as a video: {said}")).with_help(REPAIR),
         })?;
-        let rate = tick
-            .filter(|_| last > first)
-            .map(|tick| (frames - 1) as f64 / (tick * (last as f64 - first as f64)));
         let (mut trial, mut version) =
             start(ffmpeg::command().args(["-fps_mode", "passthrough", "-version"]))?;
         version.read_to_end(&mut Vec::new()).ok();
         let sync_option = if trial.finish().is_ok() { "-fps_mode" } else { "-vsync" };
-        Ok(Self {
-            path: path.to_owned(),
-            files,
-            frames,
-            rate: rate.filter(|rate| rate.is_normal()).map(usual_rate),
-            sync_option,
-        })
+        Ok(Self { path: path.to_owned(), files, frames: packets.count, rate: packets.rate(), sync_option })
     }
 
     pub fn decoder(&self) -> Result<Decoder<'_>> {
@@ -139,11 +119,23 @@ fn start(command: &mut Command) -> Result<(Process, BufReader<ChildStdout>)> {
     Ok((process, BufReader::new(stdout)))
 }
 
-/// Undoes the rounding of time stamps: the nearest whole or NTSC rate, if one is close.
-fn usual_rate(rate: f64) -> f64 {
-    let (whole, ntsc) = (rate.round(), rate.round() / 1.001);
-    let nearest = if (whole - rate).abs() <= (ntsc - rate).abs() { whole } else { ntsc };
-    if (nearest - rate).abs() < 0.005 * rate { nearest } else { rate }
+/// ffmpeg's HEVC decoder makes up the rest of a frame that is cut short, and says nothing. Only such a frame comes
+/// out otherwise when more bytes follow it.
+fn reads_past_end(path: &Path, packets: &Packets) -> Result<bool> {
+    let checksum = |more: &[u8]| -> Result<_> {
+        let (_copy, mut stream) = start(&mut copying(path, "hevc"))?;
+        let mut command = ffmpeg::command();
+        let (mut decoder, mut output) =
+            start(command.args(["-f", "hevc", "-i", "-", "-f", "md5", "-"]).stdin(Stdio::piped()))?;
+        let (mut input, mut sum) = (decoder.child.stdin.take().expect("it is piped"), Vec::new());
+        // The frames after the last key frame may refer to some before it. A decoder that fails gives no sum.
+        io::copy(&mut stream.by_ref().take(packets.before_key_frames[0]), &mut io::sink()).ok();
+        io::copy(&mut stream.chain(more), &mut input).ok();
+        drop(input);
+        output.read_to_end(&mut sum).ok();
+        Ok(sum)
+    };
+    Ok(checksum(&[])? != checksum(&[0x5a; 64])?)
 }
 
 pub(crate) struct Decoder<'a> {
