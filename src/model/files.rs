@@ -91,8 +91,11 @@ impl Inputs {
             }
             let is_labels =
                 |port: &Port| port.name == name && port.type_name.contains("int") && layout(port).1 == 1;
-            let frame =
-                if network.inputs.iter().any(is_labels) { read_labels(path)? } else { Frame::open(path)? };
+            let frame = if network.inputs.iter().any(is_labels) {
+                read_labels(path)?
+            } else {
+                Frame::open_levels(path)?
+            };
             match pictures.iter_mut().find(|(own, _)| *own == name) {
                 Some((_, frames)) => frames.push(frame),
                 None => pictures.push((name, vec![frame])),
@@ -197,15 +200,27 @@ impl Levels {
         let level = |index: usize| {
             let (c, pixel) = (self.channel(index / size.pixels()) % channels, index % size.pixels());
             let value = values[if interleaved { pixel * channels + c } else { c * size.pixels() + pixel }];
-            let level = match array.values {
+            match array.values {
                 Values::Real(_) if channels == 3 => (value * self.std[c] + self.mean[c]) / self.range * 255.0,
                 Values::Real(_) => value / self.range * 255.0,
                 Values::Integer(_) => value,
                 Values::Bool(_) => 255.0 * value,
-            };
-            level.clamp(0.0, 255.0)
+            }
         };
-        Ok(Frame::from_planes(size, collect((0..3 * size.pixels()).map(level))?))
+        let mut levels = collect((0..3 * size.pixels()).map(level))?;
+        if levels.iter().any(|level| level.is_nan()) {
+            return Err(Error::invalid("it has NaN, which a picture cannot show")
+                .with_help("write a .npy or .safetensors file to see the values"));
+        }
+        let distinct = &levels[..channels * size.pixels()];
+        if let count @ 1.. = distinct.iter().filter(|level| !(-0.5..255.5).contains(*level)).count() {
+            log::warn!(
+                "{count} of the output's values lie beyond black or white, and are clipped; --range, --mean and \
+                 --std set those"
+            );
+        }
+        levels.iter_mut().for_each(|level| *level = level.clamp(0.0, 255.0));
+        Ok(Frame::from_planes(size, levels))
     }
 }
 

@@ -136,6 +136,24 @@ fn no_output_replaces_a_file_that_the_job_reads() {
 }
 
 #[test]
+fn a_highlight_reaches_the_model_and_a_picture_hides_nothing() {
+    let scratch = folder(FLOAT, "1 1 h w", "2,3");
+    let mut samples: Vec<f32> = (0..64 * 48).map(|index| (index % 256) as f32 / 255.0).collect();
+    samples[100] = 40.0;
+    let mut tiff =
+        tiff::encoder::TiffEncoder::new(std::fs::File::create(scratch.path("x.tif")).unwrap()).unwrap();
+    tiff.write_image::<tiff::encoder::colortype::Gray32Float>(64, 48, &samples).unwrap();
+    scratch.json("run same.onnx -i x.tif -o out");
+    let found = npy(&scratch, "out/same_x.npy").1;
+    assert!(found.len() == samples.len() && found.iter().zip(&samples).all(|(a, b)| (a - b).abs() < 1e-5));
+
+    let ran = scratch.run("run same.onnx -i x.tif -o y.png --output same/x");
+    assert!(ran.status.success() && ran.stderr.starts_with(b"warning: 1 of the output's values"), "{ran:?}");
+    scratch.write("nan.onnx", model(&[input("x", FLOAT, "1 1 h w"), node("y = Div x x"), output("y")]));
+    scratch.assert_refused(&[("run nan.onnx -i x.tif -o y.png", 1, &["NaN", ".npy"])]);
+}
+
+#[test]
 fn inspect_describes_models_and_checkpoints() {
     let scratch = folder(FLOAT, "1 3 h w", "2,3");
     let found = scratch.json("inspect same.onnx");
