@@ -68,7 +68,7 @@ fn a_model_is_known_by_its_content() {
     fs::rename(scratch.path("best.pth"), scratch.path("moved.pth")).unwrap();
     tensors.iter_mut().find(|tensor| tensor.scale > 0.0).unwrap().seed.push('!');
     write(&scratch.path("best.pth"), &tensors);
-    assert_eq!(scratch.json("flow in -o out --resume --weights moved.pth")["skipped"], 1);
+    assert_eq!(scratch.json("flow in -o out --resume --weights moved.pth --iterations 20")["skipped"], 1);
     scratch.assert_refused(&[
         ("flow in -o out --resume --weights best.pth", 1, &["--weights"]),
         ("flow in -o out --resume", 1, &["RAFT small", "built-in"]),
@@ -197,7 +197,7 @@ fn version_1_of_the_record_is_read_and_a_later_one_is_kept() {
         r#"{"version":1,"file":"a.flo","content":"5c49ee74bed006902af05f46a1e2a84d","#,
         r#""frames":["49f1562e867937042c7a64e57cf0360d","ef151e2812532960d2013d1ce19fbe30"],"#,
         r#""settings":{"product":"flow","ending":".flo","size":[2,1],"backward":false,"#,
-        r#""method":{"model":"the built-in estimator","weights":null,"iterations":null,"scale":"1"},"max_flow":null}}"#,
+        r#""method":{"model":"the built-in estimator","iterations":null,"scale":"1"},"max_flow":null}}"#,
     );
     scratch.write(RECORD, format!("{entry}\r\n"));
     assert_eq!(scratch.json("flow in -o out --resume")["skipped"], 1);

@@ -44,9 +44,10 @@ impl Model {
         Ok((self.weights.as_ref().map_or(Ok(FlowModel::builtin()), FlowModel::open)?, self.options()))
     }
 
-    /// The model, and what a results folder records of it. That reads the whole checkpoint.
+    /// The model, and what a results folder records of it.
     pub fn identify(&self) -> Result<(FlowModel, Method)> {
-        Method::open(self.weights.as_deref(), &self.options())
+        let (model, options) = self.open()?;
+        Method::new(&model, &options).map(|method| (model, method))
     }
 
     /// For a model from [`Self::identify`].

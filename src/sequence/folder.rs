@@ -62,7 +62,7 @@ impl Folder {
         let names: HashSet<_> = left.iter().map(name).collect();
         let others = record.entries.iter().filter(|entry| names.contains(&entry.file));
         let latest = own.iter().filter_map(|(file, series)| {
-            record.of(&name(file)).find(|entry| entry.settings.matches(&series.settings))
+            record.of(&name(file)).find(|entry| entry.settings == series.settings)
         });
         record.keep(&others.chain(latest).collect::<Vec<_>>(), &self.record)?;
 

@@ -137,7 +137,7 @@ impl Sequence {
         // While one pair is computed, the next frame is read and the last result is written.
         let bytes = |waiting: usize| {
             let in_flight = (1 + waiting as u64) * (FRAME_BYTES + PRODUCTS_BYTES);
-            (in_flight + CODEC_BYTES/*MASK*/) * self.size.pixels() as u64
+            (in_flight + CODEC_BYTES + self.request.mask_bytes()) * self.size.pixels() as u64
         };
         estimator.job.afford(bytes(0))?;
         Ok(if bytes(WAITING) <= estimator.job.spare() { WAITING } else { 0 })

@@ -60,7 +60,7 @@ impl Resume {
                         file.display()
                     );
                 }
-                entries.iter().any(|entry| entry.frames == frames && entry.settings.matches(&series.settings))
+                entries.iter().any(|entry| entry.frames == frames && entry.settings == series.settings)
             })
         })
     }

@@ -2,53 +2,31 @@
 //!
 //! These types are stored in the [record](super::record). Numbers are kept as text, which is read back exactly.
 
-use std::fs;
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::flow::{FlowModel, FlowOptions};
-use crate::io::digest::Digest;
 use crate::io::{Format, Product, Size};
 use crate::pair::Request;
 
 /// A model, and how it is run.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Method {
-    /// Only for messages: the weights say which model it is.
+    /// Its fingerprint, which has a checksum of its weights.
     model: String,
-    weights: Option<Digest>,
     iterations: Option<usize>,
     scale: String,
 }
 
 impl Method {
-    /// Opens the checkpoint, or the built-in estimator, and describes it.
-    pub fn open(weights: Option<&Path>, options: &FlowOptions) -> Result<(FlowModel, Self)> {
-        let (model, weights) = match weights {
-            None => (FlowModel::builtin(), None),
-            Some(path) => {
-                let stamp = || fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok()));
-                let (before, model, digest) = (stamp(), FlowModel::open(path)?, Digest::of_file(path)?);
-                if stamp() != before {
-                    return Err(Error::file(ErrorKind::Io, path, "the file changed while it was read")
-                        .with_help("wait until it is written, or use a copy"));
-                }
-                (model, Some(digest))
-            }
-        };
-        model.0.check(&options.settings)?;
-        let (iterations, scale) = (options.settings.iterations, options.settings.scale.to_string());
-        let method = Self { model: model.name(), weights, iterations, scale };
-        Ok((model, method))
-    }
-
-    fn describe_model(&self) -> String {
-        match self.weights {
-            Some(digest) => format!("with --weights of {} (XXH128 {digest})", self.model),
-            None => "with the built-in estimator".into(),
-        }
+    /// Fails for options that the model does not take.
+    pub fn new(FlowModel(model): &FlowModel, FlowOptions { settings, .. }: &FlowOptions) -> Result<Self> {
+        model.check(settings)?;
+        Ok(Self {
+            model: model.fingerprint(),
+            iterations: model.iterations(settings),
+            scale: settings.scale.to_string(),
+        })
     }
 }
 
@@ -79,8 +57,7 @@ impl Settings {
 
     /// Whether the same frames give the same flow, whatever is then made of it.
     pub fn has_flow_of(&self, other: &Self) -> bool {
-        let Self { product, max_flow, .. } = self.clone();
-        self.differences(&Self { product, max_flow, ..other.clone() }).is_empty()
+        (self.size, self.backward, &self.method) == (other.size, other.backward, &other.method)
     }
 
     /// Each setting that differs, here and there, in words that complete "a run ...".
@@ -98,11 +75,11 @@ impl Settings {
                     Product::Confidence => "for --confidence".into(),
                 }),
             },
-            match self.method.weights == other.method.weights {
+            match self.method.model == other.method.model {
                 true => {
                     both(&|one| with("--iterations", one.method.iterations.map(|count| count.to_string())))
                 }
-                false => both(&|one| one.method.describe_model()),
+                false => both(&|one| format!("with {} (--weights)", one.method.model)),
             },
             both(&|one| format!("with --scale {}", one.method.scale)),
             both(&|one| format!("{} --backward", if one.backward { "with" } else { "without" })),
@@ -110,10 +87,5 @@ impl Settings {
         ];
         all.retain(|[here, there]| here != there);
         all
-    }
-
-    /// Whether the same frames give the same file.
-    pub fn matches(&self, other: &Self) -> bool {
-        self == other || (self.ending == other.ending && self.differences(other).is_empty())
     }
 }
