@@ -26,10 +26,14 @@ pub fn interruptible<T>(should_stop: Question, work: impl FnOnce() -> T) -> T {
     work()
 }
 
+pub(crate) fn interrupted() -> Error {
+    Error::new(ErrorKind::Cancelled, "interrupted")
+}
+
 /// Fails if this thread's caller wants to stop. Long work calls it wherever it can stop and leave all in order.
 pub(crate) fn check() -> Result<()> {
     match QUESTION.get() {
-        Some(should_stop) if should_stop() => Err(Error::new(ErrorKind::Cancelled, "interrupted")),
+        Some(should_stop) if should_stop() => Err(interrupted()),
         _ => Ok(()),
     }
 }

@@ -94,17 +94,22 @@ pub(crate) struct Compile<'a> {
     pub poison: bool,
     /// The most bytes that a run may need, its outputs and weights included.
     pub budget: u64,
+    /// The bytes of that which the caller holds, such as the inputs.
+    pub beside: u64,
 }
 
 impl<'a> Compile<'a> {
     pub fn new(choice: Choice<'a>, budget: u64) -> Self {
-        Self { choice, poison: false, budget }
+        Self { choice, poison: false, budget, beside: 0 }
     }
 
     /// Refuses, before anything is allocated, a run that needs `words` besides its `constants`.
     fn afford(&self, words: u64, constants: &[ValueInfo]) -> Result<()> {
         let weights: u64 = constants.iter().map(|info| info.words() as u64).sum();
-        let needed = words.saturating_add(weights).saturating_mul(4);
+        // While a weight is packed, it is there twice, and the run's own memory is not in use yet.
+        let largest =
+            constants.iter().map(|info| info.shape.iter().product::<usize>() as u64).max().unwrap_or(0);
+        let needed = words.max(largest).saturating_add(weights).saturating_mul(4).saturating_add(self.beside);
         if needed <= self.budget {
             return Ok(());
         }
@@ -114,6 +119,12 @@ impl<'a> Compile<'a> {
             String::new()
         };
         Err(memory::over_budget(format_args!("{} MiB{share}", needed.div_ceil(1 << 20)), self.budget))
+    }
+
+    /// The bytes that are free while `constants` are loaded.
+    fn room_beside(&self, constants: &[ValueInfo]) -> u64 {
+        let weights: u64 = constants.iter().map(|info| 4 * info.words() as u64).sum();
+        self.budget.saturating_sub(self.beside).saturating_sub(weights)
     }
 }
 

@@ -163,8 +163,9 @@ impl Ladder {
         let (beside, mut passed_over) = (beside.saturating_add(bytes(graph, &graph.inputs)), Vec::new());
         loop {
             interrupt::check()?;
-            let compile =
-                |choice: Choice<'_>| engine.compile(graph, &Compile::new(choice, self.limits.budget));
+            let compile = |choice: Choice<'_>| {
+                engine.compile(graph, &Compile { beside, ..Compile::new(choice, self.limits.budget) })
+            };
             match self.tuning.compile(engine.as_ref(), graph, compile) {
                 Ok((plan, variants)) => {
                     let needs = plan.memory() + bytes(graph, &graph.outputs) + beside;

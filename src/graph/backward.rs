@@ -6,6 +6,7 @@ use crate::op::Op;
 use crate::op::deform::{Convolution, DeformConv};
 use crate::op::general::{AXES, General, Reduction, Strided};
 use crate::op::gradient::{Correlating, Gradient, Sampler};
+use crate::op::pointwise::Function;
 
 /// Inputs by their index, each with its gradient.
 type Gradients = Vec<(usize, Value)>;
@@ -32,7 +33,16 @@ impl Graph {
             found
                 .ok_or_else(|| Error::unsupported(format!("{} has no gradient for input {index}", op.name())))
         };
-        graph.outputs = wanted.iter().map(find).collect::<Result<_>>()?;
+        for index in wanted {
+            // Each output needs a node that writes it.
+            let value = find(index)?;
+            let own = if graph.outputs.contains(&value) {
+                graph.pointwise(Function::Copy, &[value])?
+            } else {
+                value
+            };
+            graph.outputs.push(own);
+        }
         Ok(graph)
     }
 

@@ -1,6 +1,7 @@
 //! The header of NumPy's `.npy` files, which is a Python dict.
 
 use std::io::{self, Write};
+use std::ops::Range;
 
 use super::source::{damaged, field, truncated};
 use crate::error::{Error, Result};
@@ -21,12 +22,8 @@ pub(super) struct Npy<'a> {
 
 impl<'a> Npy<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let (length, start) = match field(bytes, 6)? {
-            [1] => (usize::from(u16::from_le_bytes(field(bytes, 8)?)), 10),
-            [2 | 3] => (u32::from_le_bytes(field(bytes, 8)?) as usize, 12),
-            [version] => return Err(damaged(".npy", format!("there is no version {version}"))),
-        };
-        let parts = bytes[start..].split_at_checked(length);
+        let header = header_bytes(bytes)?;
+        let parts = bytes[header.start..].split_at_checked(header.len());
         let (header, data) = parts.ok_or_else(|| truncated("it ends before its header does"))?;
         let header = str::from_utf8(header).map_err(|_| bad_header("text"))?;
 
@@ -47,6 +44,16 @@ impl<'a> Npy<'a> {
             data,
         })
     }
+}
+
+/// Where the header's text is, as a file's first 12 bytes tell.
+pub(super) fn header_bytes(bytes: &[u8]) -> Result<Range<usize>> {
+    let (length, start) = match field(bytes, 6)? {
+        [1] => (usize::from(u16::from_le_bytes(field(bytes, 8)?)), 10),
+        [2 | 3] => (u32::from_le_bytes(field(bytes, 8)?) as usize, 12),
+        [version] => return Err(damaged(".npy", format!("there is no version {version}"))),
+    };
+    Ok(start..length.saturating_add(start))
 }
 
 /// The header from the value of `key` onwards.

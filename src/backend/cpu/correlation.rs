@@ -122,6 +122,9 @@ impl Correlation {
 
         let mut in_ring = 0;
         for line in part_of(part, self.grid[2], rows + y.shifts - 1) {
+            if (task.should_stop)() {
+                return;
+            }
             let meeting = (line + 1).saturating_sub(y.shifts)..rows.min(line + 1);
             let line_top = top(0) + y.first_shift() + (line * y.step) as isize;
             let padding =

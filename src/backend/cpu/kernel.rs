@@ -47,7 +47,8 @@ pub(super) const fn has_32_registers(lanes: usize) -> bool {
 
 /// # Safety
 ///
-/// Together the tasks write every element of every output, and no two of them write the same one.
+/// Together the tasks write every element of every output, and no two of them write the same one. Only a task that
+/// [has been told to stop](Task::should_stop) may leave some out.
 pub(super) unsafe trait Kernel: Send + Sync + 'static {
     fn tasks(&self) -> usize;
 
@@ -72,6 +73,8 @@ pub(super) struct Task<'a> {
     pub outputs: &'a [Output],
     /// Aligned to a cache line. It holds whatever an earlier task left.
     pub scratch: &'a mut [f32],
+    /// A task that can last for seconds asks now and then, and returns if so. The run then gives no result.
+    pub should_stop: &'a dyn Fn() -> bool,
 }
 
 impl Task<'_> {

@@ -1,5 +1,6 @@
 //! A graph's steps with their memory laid out.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -8,7 +9,7 @@ use super::pages::Pages;
 use super::team::Team;
 use super::vector::LINE;
 use crate::backend::{Compile, Plan, Timing, make_room};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::memory::Buffers;
 use crate::graph::{Graph, Value, ValueInfo};
 
@@ -16,6 +17,8 @@ use crate::graph::{Graph, Value, ValueInfo};
 const HOST: u64 = 0;
 /// The most inputs, and the most outputs, of any node.
 const MAX_OPERANDS: usize = 6;
+/// A NaN that no arithmetic gives. Parity and debug builds fill outputs with it, to hold kernels to their contract.
+const UNWRITTEN: f32 = f32::from_bits(0x7fd5_a3c9);
 /// [Work](crate::op::Cost::work) that takes about as long as waking a thread.
 const WORK_PER_THREAD: f64 = 2e6;
 
@@ -24,8 +27,8 @@ pub(super) struct CpuPlan {
     threads: usize,
     nodes: Vec<Bound>,
     constants: Vec<Arc<Pages>>,
-    /// See [`Team::run`].
-    ends: Vec<usize>,
+    /// How many each node has.
+    tasks: Vec<usize>,
     input_words: Vec<usize>,
     output_words: Vec<usize>,
     /// A workspace holds the graph's inner values, then each thread's scratch.
@@ -51,8 +54,25 @@ struct Place {
     words: usize,
 }
 
+impl Place {
+    fn range(&self) -> Range<usize> {
+        self.start..self.start + self.words
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        self.region == other.region && self.start.max(other.start) < self.range().end.min(other.range().end)
+    }
+}
+
+/// Whether each word of `whole` is in one of `parts`, which it sorts.
+fn covers(parts: &mut [Range<usize>], whole: Range<usize>) -> bool {
+    parts.sort_by_key(|part| part.start);
+    let reach = |end: usize, part: &Range<usize>| if part.start <= end { end.max(part.end) } else { end };
+    parts.iter().fold(whole.start, reach) >= whole.end
+}
+
 /// The graph's inputs and outputs are used where the caller has them.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Region {
     Input(usize),
     Output(usize),
@@ -86,7 +106,7 @@ impl CpuPlan {
             constants: Vec::new(),
             threads: team.threads().min(most_tasks).min((work / WORK_PER_THREAD) as usize).max(1),
             team,
-            ends: running_totals(steps.iter().map(|step| step.tasks))[1..].to_vec(),
+            tasks: steps.iter().map(|step| step.tasks).collect(),
             input_words: words(&graph.inputs),
             output_words: words(&graph.outputs),
             value_words: starts[buffers.words.len()],
@@ -102,11 +122,42 @@ impl CpuPlan {
             idle: Mutex::default(),
             poison: options.poison,
         };
+        plan.check_places()?;
         let constants: Vec<_> = constants.iter().map(|value| graph.values[value.0].clone()).collect();
         let outputs: usize = plan.output_words.iter().sum();
         options.afford(plan.workspace_words().saturating_add(outputs) as u64, &constants)?;
-        plan.constants = load(&constants, &plan.team)?;
+        plan.constants = load(&constants, &plan.team, options.room_beside(&constants))?;
         Ok(plan)
+    }
+
+    /// Proves what the unsafe code of a run relies on, whatever built the graph. A run's outputs start uninitialised,
+    /// since clearing them would take as long as a memory-bound operator does.
+    fn check_places(&self) -> Result<()> {
+        let flaw = |what| Err(Error::unsupported(format!("a bug in anywarp: this plan {what}")));
+        let mut written: Vec<Vec<Range<usize>>> = vec![Vec::new(); self.output_words.len()];
+        for Bound { step, inputs, outputs, .. } in &self.nodes {
+            for input in inputs {
+                if matches!(input.region, Region::Output(index) if !covers(&mut written[index], input.range()))
+                {
+                    return flaw("reads an output before it is written");
+                }
+            }
+            for (position, output) in outputs.iter().enumerate().filter(|(_, output)| output.words > 0) {
+                if inputs.iter().chain(&outputs[..position]).any(|other| other.overlaps(output)) {
+                    return flaw("writes over an operand");
+                }
+                match output.region {
+                    Region::Input(_) | Region::Constant(_) => return flaw("writes to an input or a weight"),
+                    _ if step.tasks == 0 => return flaw("has a node that does nothing"),
+                    Region::Output(index) => written[index].push(output.range()),
+                    Region::Workspace => {}
+                }
+            }
+        }
+        match written.iter_mut().zip(&self.output_words).all(|(parts, &words)| covers(parts, 0..words)) {
+            true => Ok(()),
+            false => flaw("leaves a part of an output unwritten"),
+        }
     }
 
     fn workspace_words(&self) -> usize {
@@ -125,10 +176,11 @@ impl CpuPlan {
         let mut workspace = spare.map_or_else(|| Pages::new(self.workspace_words()), Ok)?;
         assert!(inputs.iter().map(|input| input.len()).eq(self.input_words.iter().copied()));
         assert_eq!(outputs.len(), self.output_words.len());
+        let is_watched = self.poison || cfg!(debug_assertions);
         for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
             make_room(output, words)?;
-            if self.poison {
-                output.resize(words, f32::NAN);
+            if is_watched {
+                output.resize(words, UNWRITTEN);
                 output.clear();
             }
         }
@@ -143,34 +195,43 @@ impl CpuPlan {
             values: (values.as_mut_ptr(), values.len()),
         };
         let scratches = scratch.chunks_exact_mut(self.scratch_words).take(self.threads);
-        self.team.run(&self.ends, scratches, |node, task, scratch| {
+        let finished = self.team.run(&self.tasks, scratches, |node, task, scratch, should_stop| {
             if task == 0 {
                 begin(node);
             }
-            memory.run(&self.nodes[node], task, scratch);
+            memory.run(&self.nodes[node], task, scratch, should_stop);
         });
-        for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
-            // SAFETY: the capacity was reserved above. Nodes make all of each of the graph's outputs, all
-            // of their tasks have run, and by `Kernel`'s contract they wrote every element.
-            unsafe { output.set_len(words) };
-        }
         idle().push(workspace);
+        finished?;
+        for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
+            // SAFETY: the capacity was reserved above. `check_places` saw that the nodes' outputs cover it, all of
+            // their tasks have run and none was told to stop, so by `Kernel`'s contract they wrote every element.
+            unsafe { output.set_len(words) };
+            let is_unwritten = |value: &f32| value.to_bits() == UNWRITTEN.to_bits();
+            debug_assert!(
+                self.poison || !output.iter().any(is_unwritten),
+                "a kernel left an element unwritten"
+            );
+        }
         Ok(())
     }
 }
 
-/// Reads and packs constants on all threads.
-fn load(constants: &[ValueInfo], team: &Team) -> Result<Vec<Arc<Pages>>> {
+/// Reads and packs constants, on as many threads as `room` bytes beside them allow.
+fn load(constants: &[ValueInfo], team: &Team, room: u64) -> Result<Vec<Arc<Pages>>> {
     let place = |info: &ValueInfo| {
         let mut pages = Pages::new(info.words())?;
         info.fill(&mut pages).map(|()| pages)
     };
     let placed: Vec<OnceLock<_>> = constants.iter().map(|_| OnceLock::new()).collect();
     let words: usize = constants.iter().map(ValueInfo::words).sum();
-    let threads = team.threads().min(words >> 18).max(1);
-    team.run(&[constants.len()], (0..threads).map(|_| Default::default()), |_, index, _| {
+    // A thread holds a constant twice while it packs it.
+    let largest = 4 * constants.iter().map(ValueInfo::words).max().unwrap_or(0) as u64;
+    let affordable = room.checked_div(largest).map_or(1, |threads| threads.try_into().unwrap_or(usize::MAX));
+    let threads = team.threads().min(words >> 18).min(affordable).max(1);
+    team.run(&[constants.len()], (0..threads).map(|_| Default::default()), |_, index, _, _| {
         placed[index].get_or_init(|| constants[index].on_device(HOST, || place(&constants[index])));
-    });
+    })?;
     placed.into_iter().filter_map(OnceLock::into_inner).collect()
 }
 
@@ -230,23 +291,23 @@ impl Memory<'_> {
         (base.wrapping_add(place.start), place.words)
     }
 
-    fn run(&self, node: &Bound, index: usize, scratch: &mut [f32]) {
+    fn run(&self, node: &Bound, index: usize, scratch: &mut [f32], should_stop: &dyn Fn() -> bool) {
         let mut inputs: [&[f32]; MAX_OPERANDS] = [&[]; MAX_OPERANDS];
         for (position, &place) in node.inputs.iter().enumerate() {
             let (start, words) = self.locate(place);
-            // SAFETY: the place is in bounds, and was filled by the caller or by an earlier node, all of
-            // whose tasks `Team` has waited for. Only this node runs now, and its outputs overlap
-            // none of its inputs, even as views of one value, so nothing writes here.
+            // SAFETY: the place is in bounds. It is initialised: the workspace starts as zeros, and `check_places` saw
+            // that a part of an output is written by earlier nodes, which `Team` has waited for. Only this node runs
+            // now, and `check_places` saw that its outputs overlap none of its inputs, so nothing writes here.
             inputs[position] = unsafe { std::slice::from_raw_parts(start, words) };
         }
         let outputs: [Output; MAX_OPERANDS] = std::array::from_fn(|position| {
             let (start, words) =
                 node.outputs.get(position).map_or((self.values.0, 0), |&place| self.locate(place));
-            // SAFETY: a node's output is never in a constant or an input of the graph, so it is writable.
-            // No value that is ready and still needed has any of its memory, and only this node's tasks run now.
+            // SAFETY: the place is in bounds, and `check_places` saw that it is in no constant or input of the graph, so
+            // it is writable, and that no other operand overlaps it. Only this node's tasks run now.
             unsafe { Output::new(start, words) }
         });
         let (inputs, outputs) = (&inputs[..node.inputs.len()], &outputs[..node.outputs.len()]);
-        (node.step.run)(Task { index, inputs, outputs, scratch });
+        (node.step.run)(Task { index, inputs, outputs, scratch, should_stop });
     }
 }

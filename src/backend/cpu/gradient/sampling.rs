@@ -76,7 +76,12 @@ unsafe impl Kernel for Spread {
             }
         };
         let (mut run, mut count) = ([Default::default(); RUN], 0);
+        // A unit has one sample, or all those of a box, so it is the sweeps that measure time.
+        let mut has_swept = false;
         for unit in 0..samples.units {
+            if std::mem::take(&mut has_swept) && (task.should_stop)() {
+                return;
+            }
             samples.visit(
                 task.inputs,
                 group,
@@ -90,6 +95,7 @@ unsafe impl Kernel for Spread {
                     count = (count + 1) % RUN;
                     if count == 0 {
                         sweep(&run);
+                        has_swept = true;
                     }
                 },
             );

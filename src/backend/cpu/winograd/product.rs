@@ -50,13 +50,14 @@ impl Product<'_> {
     #[inline(always)]
     pub fn multiply<S: Simd>(&mut self, simd: S, panel: &[f32], mut coming: &[f32], sums: &mut [f32]) {
         let (lanes, blocks) = (S::f32s::LEN, self.blocks.last().map_or(0, |last| last + 1));
+        debug_assert!(self.blocks.is_sorted());
         assert!(self.tiles * lanes <= self.pitch && blocks * self.pitch <= self.inputs.len());
         assert!(blocks * lanes * VECTORS * lanes <= panel.len() && self.tiles.is_multiple_of(height(lanes)));
         coming = &coming[..coming.len().min(panel.len())];
         for first in (0..self.tiles).step_by(height(lanes)) {
             let (inputs, sums) = (&self.inputs[first * lanes..], &mut sums[first * lanes..]);
             let ahead = [coming.as_ptr(), self.next.as_ptr()];
-            // SAFETY: asserted above, for the last block and the last tile.
+            // SAFETY: asserted above for the last tile and the last block, and `step` lists the blocks in ascending order.
             unsafe {
                 match height(lanes) {
                     6 => self.register_tile::<S, 6>(simd, inputs, panel, sums, ahead),
