@@ -41,9 +41,10 @@ fn main(id: Invocation) {
         let first = at(p.value, s.n, u32(levels[entry + 2u]), s.y, 0u);
         for (var point = level * points; point < (level + 1u) * points; point++) {
             let pair = at(p.locations, s.n, query, s.y, 2u * point);
-            let taps = corners(vec2(locations[pair], locations[pair + 1u]) * size - 0.5, vec2<u32>(size), u32(size.x));
+            let given = vec2(locations[pair], locations[pair + 1u]);
+            let taps = corners(tame(given) * size - 0.5, vec2<u32>(size), u32(size.x));
             let i = first + taps.offsets * p.value.plane_stride;
-            let shares = taps.weights * weights[at(p.weights, s.n, query, s.y, point)];
+            let shares = taps.weights * nan_if(is_wild(given), weights[at(p.weights, s.n, query, s.y, point)]);
             sums += vec4(sample(i + d.x, shares), sample(i + d.y, shares), sample(i + d.z, shares), sample(i + d.w, shares));
         }
     }

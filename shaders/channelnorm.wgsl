@@ -37,6 +37,6 @@ fn main(id: Invocation) {
             let value = src[first + c * pitch + pixel];
             sum = fma(value, value, sum);
         }
-        dst[first_result + pixel] = select(sum, sqrt(sum), end == p.src.planes);
+        dst[first_result + pixel] = select(sum, exact_root(sum), end == p.src.planes);
     }
 }

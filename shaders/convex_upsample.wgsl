@@ -24,14 +24,14 @@ fn main(id: Invocation) {
         return;
     }
     var weights: array<f32, 9>;
-    var largest = -3e38;
+    var largest = from_bits(SIGN_BIT | INFINITE_BITS);
     for (var tap = 0u; tap < 9u; tap++) {
         weights[tap] = mask[at(p.mask, s.n, tap * area + s.block, s.y, s.x)];
-        largest = max(largest, weights[tap]);
+        largest = greatest(largest, weights[tap]);
     }
     var total = 0.0;
     for (var tap = 0u; tap < 9u; tap++) {
-        weights[tap] = exp(max(weights[tap] - largest, -80.0));
+        weights[tap] = exp(max(tamed(weights[tap] - largest), -110.0));
         total += weights[tap];
     }
     for (var c = p.piece.channel; c < p.piece.channel + p.piece.channels; c++) {
@@ -44,6 +44,6 @@ fn main(id: Invocation) {
             }
         }
         let y = s.y * p.factor + s.block / p.factor;
-        dst[at(p.dst, s.n, c, y, s.x * p.factor + s.block % p.factor)] = sum * f32(p.factor) / total;
+        dst[at(p.dst, s.n, c, y, s.x * p.factor + s.block % p.factor)] = nan_if(!is_finite(largest), sum * f32(p.factor) / total);
     }
 }

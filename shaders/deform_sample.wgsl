@@ -25,12 +25,12 @@ fn main(id: Invocation) {
         return;
     }
     let tap = s.block % TAPS;
-    var c = p.piece.channel + s.block / TAPS * CHANNELS;
-    let end = min(c + CHANNELS, p.piece.channel + p.piece.channels);
-    while c < end {
-        let offset_group = c / p.offset_group_channels;
+    let first = p.piece.channel + s.block / TAPS * CHANNELS;
+    let end = min(first + CHANNELS, p.piece.channel + p.piece.channels);
+    for (var offset_group = first / p.offset_group_channels; offset_group <= (end - 1u) / p.offset_group_channels; offset_group++) {
         let taps = tap_corners(s, tap, tap_motion(s, offset_group, tap));
-        for (; c < min(end, (offset_group + 1u) * p.offset_group_channels); c++) {
+        let start = offset_group * p.offset_group_channels;
+        for (var c = max(first, start); c < min(end, start + p.offset_group_channels); c++) {
             dst[at(p.dst, s.n, c * TAPS + tap, s.y, s.x)] = sample_plane(s.n, c, taps);
         }
     }

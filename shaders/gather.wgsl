@@ -19,5 +19,5 @@ fn main(id: Invocation) {
     }
     let c = p.piece.channel + s.block;
     let index = indices[at(p.indices, 0u, min(c, p.indices.planes - 1u), s.y, min(s.x, p.indices.width - 1u))];
-    dst[at(p.dst, 0u, c, s.y, s.x)] = src[at(p.src, 0u, c, place(index, p.src.height), s.x)];
+    dst[at(p.dst, 0u, c, s.y, s.x)] = src[at(p.src, 0u, c, place(tamed(index), p.src.height), s.x)];
 }

@@ -22,9 +22,9 @@ const HUGE = 1e9;
 // differently and move ties to another pixel.
 fn unnormalise(g: f32, size: f32) -> f32 {
     if ALIGN_CORNERS {
-        return clamp(g + 1.0, -HUGE, HUGE) * 0.5 * (size - 1.0);
+        return settled(g + 1.0) * 0.5 * (size - 1.0);
     }
-    return (clamp(clamp(g + 1.0, -HUGE, HUGE) * size, -HUGE, HUGE) - 1.0) * 0.5;
+    return (clamp(settled(g + 1.0) * size, -HUGE, HUGE) - 1.0) * 0.5;
 }
 
 fn pad(position: vec4<f32>, size: f32) -> vec4<f32> {
@@ -77,8 +77,10 @@ fn main(id: Invocation) {
     let size = vec2(p.src.width, p.src.height);
     let extent = vec2<f32>(size);
     let g = at(p.grid, s.n, 0u, s.y, 2u * s.x);
-    let x = unnormalise(grid[g], extent.x);
-    let y = unnormalise(grid[g + 1u], extent.y);
+    let given = vec2(grid[g], grid[g + 1u]);
+    let x = unnormalise(tamed(given.x), extent.x);
+    let y = unnormalise(tamed(given.y), extent.y);
+    let is_spoiled = (BICUBIC || (ZEROS && !NEAREST)) && is_wild(given);
 
     // The constants leave only one of these three in use.
     let pixel = vec2(pixels(vec4(x), size.x).x, pixels(vec4(y), size.y).x);
@@ -101,6 +103,6 @@ fn main(id: Invocation) {
         } else {
             value = sample_plane(s.n, c, taps);
         }
-        dst[at(p.dst, s.n, c, s.y, s.x)] = value;
+        dst[at(p.dst, s.n, c, s.y, s.x)] = nan_if(is_spoiled, value);
     }
 }

@@ -29,12 +29,16 @@ fn main(id: Invocation) {
         return;
     }
     let given = vec2(positions[at(p.positions, s.n, 0u, s.y, s.x)], positions[at(p.positions, s.n, 1u, s.y, s.x)]);
-    let position = clamp((given + p.relative * vec2(f32(s.x), f32(s.y))) * p.shrink, vec2(-1e8), vec2(1e8));
+    let is_spoiled = !is_finite(given.x) | !is_finite(given.y);
+    let position = clamp((vec2(tamed(given.x), tamed(given.y)) + p.relative * vec2(f32(s.x), f32(s.y))) * p.shrink, vec2(-1e8), vec2(1e8));
     let fraction = position - floor(position);
     let corner = vec2<u32>(vec2<i32>(floor(position))) + vec2(0u, s.block) - SIDE / 2u;
     let rows = corner.y + vec2(0u, 1u);
-    let weights = select(vec2(0.0), vec2(1.0 - fraction.y, fraction.y), rows < vec2(p.second.height));
-    let starts = min(rows, vec2(p.second.height - 1u)) * p.second.width;
+    let inside = rows < vec2(p.second.height);
+    let weights = select(vec2(0.0), vec2(1.0 - fraction.y, fraction.y), inside);
+    // The other row stands in for one that is outside, since any third might hold NaN.
+    let starts = min(select(rows.yx, rows, inside), vec2(p.second.height - 1u)) * p.second.width;
+    let width = select(0u, p.second.width, any(inside));
 
     var dots: array<f32, SIDE + 1u>;
     for (var quad = p.piece.depth; quad < p.piece.depth + p.piece.depths; quad++) {
@@ -46,12 +50,12 @@ fn main(id: Invocation) {
         }
     }
     for (var i = 0u; i < SIDE; i++) {
-        let pair = select(vec2(0.0), vec2(dots[i], dots[i + 1u]), corner.x + i + vec2(0u, 1u) < vec2(p.second.width));
+        let pair = select(vec2(0.0), vec2(dots[i], dots[i + 1u]), corner.x + i + vec2(0u, 1u) < vec2(width));
         let index = at(p.dst, s.n, i * SIDE + s.block, s.y, s.x);
         var value = mix(pair.x, pair.y, fraction.x) * p.scale;
         if p.piece.depth > 0u {
             value += dst[index];
         }
-        dst[index] = value;
+        dst[index] = nan_if(is_spoiled, value);
     }
 }

@@ -59,6 +59,8 @@ fn main(
     }
     if lane == 0u {
         dst[at(p.dst, n, c, 0u, 0u)] = mean;
-        inverse[at(p.inverse, n, c, 0u, 0u)] = inverseSqrt(max(moments.y - moments.x * moments.x, 0.0) + EPSILON);
+        let variance = greatest(moments.y - moments.x * moments.x, 0.0);
+        let result = select(0.0, inverseSqrt(variance + EPSILON), is_finite(variance));
+        inverse[at(p.inverse, n, c, 0u, 0u)] = nan_if(!is_finite(mean), result);
     }
 }

@@ -30,7 +30,7 @@ fn main(id: Invocation) {
         return;
     }
     let motion = vec2(flow[at(p.flow, s.n, 0u, s.y, s.x)], flow[at(p.flow, s.n, 1u, s.y, s.x)]);
-    let position = vec2(f32(s.x), f32(s.y)) + motion;
+    let position = vec2(f32(s.x), f32(s.y)) + tame(motion);
     let size = vec2(p.dst.width, p.dst.height);
     let taps = clamped_corners(position, size, p.src.width);
     let pixel = nearest(position, size);
@@ -42,7 +42,7 @@ fn main(id: Invocation) {
     for (var c = 0u; c < count; c++) {
         let index = starts + c * pitches;
         if BILINEAR {
-            dst[index.y] = sample_at(index.x, taps);
+            dst[index.y] = nan_if(is_wild(motion), sample_at(index.x, taps));
         } else {
             dst[index.y] = src[index.x + pixel.y * p.src.width + pixel.x];
         }

@@ -21,8 +21,8 @@ struct Params {
 @group(0) @binding(2) var<storage, read> rois: array<f32>;
 @group(0) @binding(3) var<storage, read_write> dst: array<f32>;
 
-// A step of Newton's makes a quotient exact where it can be, which decides how many samples there are, and which of them
-// lie on the border.
+// A step of Newton's makes a quotient exact where it can be, which decides which samples lie on the border. In the inner
+// loop, `exact_quotient` would cost more than the sample.
 fn divide(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
     let rough = a / b;
     return rough + fma(-rough, b, a) / b;
@@ -31,7 +31,11 @@ fn divide(a: vec2<f32>, b: vec2<f32>) -> vec2<f32> {
 // A product that no compiler fuses into a sum. One step of a position near 200 moves a sample by 1.5e-5 of the image's
 // contrast, so positions are rounded exactly as the original's are.
 fn rounded(product: vec2<f32>) -> vec2<f32> {
-    return max(product, vec2(-3e38));
+    return vec2(settled(product.x), settled(product.y));
+}
+
+fn largest_of(a: vec4<f32>, b: vec4<f32>) -> vec4<f32> {
+    return vec4(greatest(a.x, b.x), greatest(a.y, b.y), greatest(a.z, b.z), greatest(a.w, b.w));
 }
 
 @compute @workgroup_size(THREADS)
@@ -43,9 +47,11 @@ fn main(id: Invocation) {
     let quad = p.piece.channel + s.block;
     let roi = p.rois.base + 5u * s.n;
     let shift = select(0.0, 0.5, p.aligned != 0u);
-    let start = rounded(vec2(rois[roi + 1u], rois[roi + 2u]) * p.scale) - shift;
-    let extent = rounded(vec2(rois[roi + 3u], rois[roi + 4u]) * p.scale) - shift - start;
-    let bin = divide(select(max(extent, vec2(1.0)), extent, p.aligned != 0u), vec2(f32(p.dst.width), f32(p.dst.height)));
+    let edges = vec4(rois[roi + 1u], rois[roi + 2u], rois[roi + 3u], rois[roi + 4u]);
+    let start = rounded(tame(edges.xy * p.scale) - shift);
+    let extent = rounded(tame(edges.zw * p.scale) - shift) - start;
+    let span = select(max(extent, vec2(1.0)), extent, p.aligned != 0u);
+    let bin = vec2(exact_quotient(span.x, f32(p.dst.width)), exact_quotient(span.y, f32(p.dst.height)));
     let samples = select(max(ceil(bin), vec2(0.0)), vec2(f32(p.ratio)), p.ratio > 0u);
     let origin = start + rounded(vec2(f32(s.x), f32(s.y)) * bin);
 
@@ -53,15 +59,22 @@ fn main(id: Invocation) {
     let size = vec2(p.src.width, p.src.height);
     let first = select(max(floor((-1.0 - origin) * samples / bin - 1.5), vec2(0.0)), vec2(0.0), p.ratio > 0u);
     let most = select(2u * size + 8u, vec2(p.ratio), p.ratio > 0u);
-    let in_batch = rois[roi] >= 0.0 && rois[roi] < p.images;
+    let image = tamed(rois[roi]);
+    let in_batch = image >= 0.0 && image < p.images;
     let count = select(vec2(0u), min(vec2<u32>(clamp(samples - first, vec2(0.0), vec2(1e9))), most), in_batch);
-    let plane = at(p.src, u32(clamp(rois[roi], 0.0, p.images - 1.0)), quad, 0u, 0u);
+    let plane = at(p.src, u32(clamp(image, 0.0, p.images - 1.0)), quad, 0u, 0u);
 
     var sum = vec4(0.0);
-    var largest = vec4(-3e38);
+    var largest = vec4(from_bits(SIGN_BIT | INFINITE_BITS));
     var inside = 0.0;
-    for (var j = 0u; j < count.y; j++) {
-        for (var i = 0u; i < count.x; i++) {
+    for (var j = 0u; j < most.y; j++) {
+        if j >= count.y {
+            break;
+        }
+        for (var i = 0u; i < most.x; i++) {
+            if i >= count.x {
+                break;
+            }
             let position = origin + divide((first + vec2(f32(i), f32(j)) + 0.5) * bin, samples);
             if all(position >= vec2(-1.0)) && all(position <= vec2<f32>(size)) {
                 let taps = clamped_corners(position, size, size.x);
@@ -70,16 +83,21 @@ fn main(id: Invocation) {
                 let c = src[plane + taps.offsets.z] * taps.weights.z;
                 let d = src[plane + taps.offsets.w] * taps.weights.w;
                 sum += a + b + c + d;
-                largest = max(largest, select(a + b + c + d, max(max(a, b), max(c, d)), p.mode == 2u));
+                if p.mode == 1u {
+                    largest = largest_of(largest, a + b + c + d);
+                } else if p.mode == 2u {
+                    largest = largest_of(largest, largest_of(largest_of(a, b), largest_of(c, d)));
+                }
                 inside += 1.0;
             }
         }
     }
     let all_samples = max(samples.x * samples.y, 1.0);
-    let result = select(select(max(largest, vec4(0.0)), largest, inside == all_samples), sum / all_samples, p.mode == 0u);
+    let result = select(select(largest_of(largest, vec4(0.0)), largest, inside == all_samples), sum / all_samples, p.mode == 0u);
+    let is_spoiled = is_nan(edges.x) | is_nan(edges.y) | is_nan(edges.z) | is_nan(edges.w);
     for (var lane = 0u; lane < 4u; lane++) {
         if 4u * quad + lane < p.dst.planes {
-            dst[at(p.dst, s.n, 4u * quad + lane, s.y, s.x)] = result[lane];
+            dst[at(p.dst, s.n, 4u * quad + lane, s.y, s.x)] = nan_if(is_spoiled, result[lane]);
         }
     }
 }

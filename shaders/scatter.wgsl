@@ -25,7 +25,7 @@ fn main(id: Invocation) {
         dst[at(p.dst, 0u, c, y, s.x)] = src[at(p.src, 0u, c, y, s.x)];
     }
     for (var j = 0u; j < p.indices.height; j++) {
-        let i = at(p.dst, 0u, c, place(indices[at(p.indices, 0u, c, j, s.x)], p.dst.height), s.x);
+        let i = at(p.dst, 0u, c, place(tamed(indices[at(p.indices, 0u, c, j, s.x)]), p.dst.height), s.x);
         dst[i] = reduce(p.kind, dst[i], updates[at(p.updates, 0u, c, j, s.x)]);
     }
 }

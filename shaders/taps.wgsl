@@ -31,7 +31,8 @@ fn main(id: Invocation) {
         for (var i = 0u; i < p.columns.width; i += 2u) {
             let across = at(p.columns, 0u, 0u, s.x, i);
             let weight = share * columns[across + 1u];
-            let term = src[line + place(columns[across], p.src.width)] * select(weight, 1.0, p.takes_max != 0u);
+            let pixel = src[line + place(columns[across], p.src.width)];
+            let term = select(pixel * weight, pixel, p.takes_max != 0u);
             let combined = select(reduce(2u * p.takes_max, result, term), term, is_empty);
             result = select(combined, result, weight == 0.0);
             is_empty &= weight == 0.0;

@@ -298,3 +298,46 @@ fn what_is_not_covered_is_refused_by_name() {
         }
     }
 }
+
+/// Software drivers divide and take roots exactly. Here the first guesses are as far off as a GPU's may be, and more.
+#[test]
+fn exact_arithmetic_needs_no_exact_hardware() {
+    let random = &mut anywarp::internals::Random::new(5);
+    let mut any =
+        || (((random.signed() + 1.0) * 32768.0) as u32) << 16 | ((random.signed() + 1.0) * 32768.0) as u32;
+    let whole = (0..4096).flat_map(|index| [(index / 64) as f32, (index % 64) as f32].map(f32::to_bits));
+    let src: Vec<u32> = whole.chain((0..1 << 14).map(|_| any())).collect();
+    let body = format!(
+        "p.dst.height = src[0];
+        for (var i = lane; i < {}u; i += {LANES}u) {{
+            let a = bitcast<f32>(src[2u * i]); let b = bitcast<f32>(src[2u * i + 1u]);
+            dst[3u * i] = bits_of(exact_quotient(a, b));
+            dst[3u * i + 1u] = bits_of(exact_root(a));
+            dst[3u * i + 2u] = bits_of(exact_remainder(a, b));
+        }}",
+        src.len() / 2
+    );
+    let exact = include_str!("../shaders/shared/exact.wgsl");
+    assert_eq!([exact.matches(" / f32(").count(), exact.matches("sqrt(").count()], [2, 1]);
+    for subject in adapters("exact arithmetic") {
+        for error in ["0.9999995", "1.0000005"] {
+            let items = [
+                "struct View { row: u32, height: u32 } struct Params { dst: View } var<private> p: Params;",
+                include_str!("../shaders/shared/numbers.wgsl"),
+                &exact
+                    .replace(" / f32(", &format!(" * {error} / f32("))
+                    .replace("sqrt(", &format!("{error} * sqrt(")),
+            ];
+            let got = run(subject, &items.join("\n"), &body, &src, src.len() / 2 * 3).unwrap();
+            for (pair, got) in src.chunks(2).zip(got.chunks(3)) {
+                let [a, b] = [pair[0], pair[1]].map(f32::from_bits);
+                for (want, got) in
+                    [a / b, a.sqrt(), a % b].into_iter().zip(got.iter().map(|&bits| f32::from_bits(bits)))
+                {
+                    let is_same = got.to_bits() == want.to_bits() || (got.is_nan() && want.is_nan());
+                    assert!(is_same, "{}: {a:e} and {b:e} give {got:e}, not {want:e}", subject.info());
+                }
+            }
+        }
+    }
+}

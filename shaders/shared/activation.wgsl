@@ -6,20 +6,23 @@ struct Activation {
     parameter: f32,
 }
 
-fn sigmoid(x: f32) -> f32 {
-    return 1.0 / (1.0 + exp(min(-x, 80.0)));
-}
-
 fn activate(activation: Activation, x: f32) -> f32 {
     if activation.kind == 0u {
-        return select(x, select(x * activation.parameter, 0.0, activation.parameter == 0.0), x < 0.0);
+        return select(x, select(x * activation.parameter, 0.0, activation.parameter == 0.0), is_negative(x));
     }
-    if activation.kind == 1u {
-        return sigmoid(x);
+    let tame = tamed(x);
+    var value = f32(tame >= activation.parameter);
+    if activation.kind != 3u {
+        // Some drivers' own `tanh` overflows to NaN. Both functions follow from the sigmoid of a negative number, which
+        // keeps its precision however small it is.
+        let size = min(abs(tame), 110.0);
+        let e = exp(-f32(activation.kind) * size);
+        let lower = settled(select(min(e / (1.0 + e), 0.5), 0.5, size == 0.0));
+        // The polynomial is that of `backend::cpu::elementary`.
+        let q = size * size;
+        let near = size * (1.0 + q * (-0.33333153 + q * (0.13326074 + q * (-0.0530584 + q * 0.01726761))));
+        let bent = select(1.0 - 2.0 * lower, near, size < 0.5);
+        value = select(select(1.0 - lower, lower, tame < 0.0), from_bits(size_of(bent) | (bits_of(x) & SIGN_BIT)), activation.kind == 2u);
     }
-    if activation.kind == 2u {
-        // Some drivers' own `tanh` overflows to NaN.
-        return 2.0 * sigmoid(2.0 * x) - 1.0;
-    }
-    return select(0.0, 1.0, x >= activation.parameter);
+    return select(value, x, is_nan(x));
 }

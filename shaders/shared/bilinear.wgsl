@@ -1,12 +1,20 @@
 // Bilinear sampling with zeros outside the image.
 //
-// Positions come from data and may be NaN or huge. They are clamped as floats before conversion and as
-// integers after it, since WGSL leaves both steps unspecified for NaN.
+// Positions that come from data may be NaN or huge, and go through `tame` first. They are then clamped as floats before
+// conversion, and as integers after it.
 
 // Four pixels, always inside the image, as offsets into a plane. A tap that fell outside has weight 0.
 struct Corners {
     offsets: vec4<u32>,
     weights: vec4<f32>,
+}
+
+fn tame(position: vec2<f32>) -> vec2<f32> {
+    return vec2(tamed(position.x), tamed(position.y));
+}
+
+fn is_wild(position: vec2<f32>) -> bool {
+    return max(size_of(position.x), size_of(position.y)) >= INFINITE_BITS;
 }
 
 // `position` and `size` are (x, y); `pitch` is the plane's row length.

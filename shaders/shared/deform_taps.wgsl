@@ -32,7 +32,7 @@ fn tap_motion(s: Site, offset_group: u32, tap: u32) -> vec3<f32> {
 fn tap_corners(s: Site, tap: u32, motion: vec3<f32>) -> Corners {
     let w = p.window;
     let rest = vec2(s.x * w.stride_x + tap % KERNEL_W * w.dilation_x, s.y * w.stride_y + tap / KERNEL_W * w.dilation_y);
-    let position = vec2<f32>(vec2<i32>(rest) - vec2(i32(w.padding_x), i32(w.padding_y))) + motion.xy;
+    let position = vec2<f32>(vec2<i32>(rest) - vec2(i32(w.padding_x), i32(w.padding_y))) + tame(motion.xy);
     let taps = corners(position, vec2(p.src.width, p.src.height), p.src.width);
-    return Corners(taps.offsets, taps.weights * motion.z);
+    return Corners(taps.offsets, taps.weights * nan_if(is_nan(motion.x) | is_nan(motion.y), motion.z));
 }

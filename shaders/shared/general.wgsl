@@ -10,6 +10,8 @@ fn place(index: f32, length: u32) -> u32 {
 
 // By the number of a `Reduction`. Any other number replaces.
 fn reduce(kind: u32, a: f32, b: f32) -> f32 {
-    let arithmetic = select(a + b, a * b, kind == 1u);
-    return select(select(arithmetic, select(max(a, b), min(a, b), kind == 3u), kind >= 2u), b, kind > 3u);
+    if kind < 2u {
+        return select(a + b, a * b, kind == 1u);
+    }
+    return select(select(greatest(a, b), least(a, b), kind == 3u), b, kind > 3u);
 }

@@ -27,7 +27,7 @@ pub(super) fn roi_align(op: RoiAlign, input: &[usize], output: &[usize]) -> Box<
     };
     Box::new(Plain {
         variant: "direct",
-        program: elements.program(source!("roi_align", "elements", "bilinear")),
+        program: elements.program(source!("roi_align", "elements", "bilinear", "exact")),
         domain: [output[0], channels.div_ceil(4), op.size[0], 1],
         layouts: vec![(0, Layout::Channels(Blocks { segment: channels, lanes: 4 }))],
         launch,

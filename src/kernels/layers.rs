@@ -104,7 +104,8 @@ pub(super) fn activation(activation: Activation) -> [u32; 2] {
 
 pub(super) fn pointwise(op: Pointwise, inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel> {
     let (formula, scale, shift) = match op.function {
-        Function::Copy | Function::Formula(_) => (0, 1.0, 0.0),
+        // Adding 0 would take the sign off -0.
+        Function::Copy | Function::Formula(_) => (0, 1.0, -0.0),
         Function::Affine(scale, shift) => (0, scale, shift),
         Function::Add => (1, 1.0, 0.0),
         Function::Subtract => (1, -1.0, 0.0),
@@ -128,13 +129,14 @@ pub(super) fn pointwise(op: Pointwise, inputs: &[&[usize]], output: &[usize]) ->
     per_element(
         |elements| match op.function {
             Function::Formula(formula) => elements
-                .program(source!("formula", "elements", "activation", "pointwise"))
+                .program(source!("formula", "elements", "exact", "elementary", "activation", "pointwise"))
                 .with("FORMULA", formula as usize),
             _ => elements.program(source!("pointwise", "elements", "activation", "pointwise")),
         },
         output,
         scalars,
-        0,
+        // A remainder's long division.
+        36,
         move |piece| {
             ["first", "second", "third"]
                 .into_iter()

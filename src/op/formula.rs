@@ -14,6 +14,11 @@ pub enum Formula {
     Erf,
     Sin,
     Cos,
+    Sign,
+    /// `log(1 + exp(a))`
+    Softplus,
+    /// `a` times the normal distribution's integral up to it.
+    Gelu,
     Divide,
     /// Of integers, rounded toward zero. A divisor of 0 counts as 1.
     Quotient,
@@ -23,6 +28,8 @@ pub enum Formula {
     Max,
     Min,
     Equal,
+    /// Equal, or both NaN.
+    Same,
     Less,
     LessOrEqual,
     /// `a`, times `b` below zero.
@@ -36,7 +43,7 @@ pub enum Formula {
 }
 
 impl Formula {
-    pub(crate) const ALL: [Self; 23] = {
+    pub(crate) const ALL: [Self; 27] = {
         use Formula::*;
         [
             Abs,
@@ -49,6 +56,9 @@ impl Formula {
             Erf,
             Sin,
             Cos,
+            Sign,
+            Softplus,
+            Gelu,
             Divide,
             Quotient,
             Remainder,
@@ -56,6 +66,7 @@ impl Formula {
             Max,
             Min,
             Equal,
+            Same,
             Less,
             LessOrEqual,
             Prelu,
@@ -81,23 +92,40 @@ impl Formula {
             Self::Erf => libm::erf(a),
             Self::Sin => a.sin(),
             Self::Cos => a.cos(),
+            Self::Sign if a == 0.0 => 0.0,
+            Self::Sign => a.signum(),
+            Self::Softplus => greatest(a, 0.0) + (-a.abs()).exp().ln_1p(),
+            Self::Gelu => a * 0.5 * libm::erfc(-a * std::f64::consts::FRAC_1_SQRT_2),
             Self::Divide => a / b,
             Self::Quotient if b == 0.0 => a,
             Self::Quotient => (a / b).trunc(),
             Self::Remainder => a % b,
             Self::Power => a.powf(b),
-            Self::Max => a.max(b),
-            Self::Min => a.min(b),
+            Self::Max => greatest(a, b),
+            Self::Min => least(a, b),
             Self::Equal => f64::from(a == b),
+            Self::Same => f64::from(a == b || (a.is_nan() && b.is_nan())),
             Self::Less => f64::from(a < b),
             Self::LessOrEqual => f64::from(a <= b),
             Self::Prelu if a < 0.0 => a * b,
             Self::Prelu => a,
             Self::Select if a == 0.0 => c,
             Self::Select => b,
-            Self::Clip => a.max(b).min(c),
+            Self::Clip => least(greatest(a, b), c),
             Self::Elu if a > 0.0 => c * a,
             Self::Elu => c * b * a.exp_m1(),
         }
     }
+}
+
+/// NaN if either is, as in PyTorch.
+#[inline(always)]
+pub(crate) fn greatest(a: f64, b: f64) -> f64 {
+    if b > a || b.is_nan() { b } else { a }
+}
+
+/// NaN if either is.
+#[inline(always)]
+pub(crate) fn least(a: f64, b: f64) -> f64 {
+    if b < a || b.is_nan() { b } else { a }
 }

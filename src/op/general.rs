@@ -1,6 +1,7 @@
 //! The few general operators that most of ONNX comes down to. Their operands have four axes, like all others.
 
 use super::check;
+use super::formula::{greatest, least};
 use crate::error::{Error, Result};
 use crate::tensor::element_count;
 
@@ -56,8 +57,8 @@ impl Reduction {
         match self {
             Self::Sum => a + b,
             Self::Product => a * b,
-            Self::Max => a.max(b),
-            Self::Min => a.min(b),
+            Self::Max => greatest(a, b),
+            Self::Min => least(a, b),
         }
     }
 }

@@ -4,7 +4,7 @@ use super::check;
 use super::formula::Formula;
 use crate::error::{Error, Result};
 
-/// A function of one value, which kernels apply as they store it.
+/// A function of one value, which kernels apply as they store it. All pass NaN on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activation {
     None,
@@ -38,6 +38,7 @@ pub enum Function {
 impl Activation {
     pub(crate) fn apply(self, x: f64) -> f64 {
         match self {
+            _ if x.is_nan() => x,
             Self::None => x,
             // Even of an infinity.
             Self::Leaky(0.0) if x < 0.0 => 0.0,

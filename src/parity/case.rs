@@ -15,6 +15,8 @@ const TOLERANCE: f64 = 2e-5;
 /// [`TOLERANCE`] on large images.
 const TOLERANCE_OF_LARGE_SAMPLING: f64 = 2e-4;
 const LARGE_SIDE: usize = 256;
+/// Marks an expected element that may have any value. Any other NaN must be NaN.
+pub(super) const UNSPECIFIED: f32 = f32::from_bits(0x7fc5_5555);
 
 /// A graph with inputs and expected outputs.
 #[derive(Clone, Debug)]
@@ -25,15 +27,16 @@ pub struct Case {
     pub name: String,
     pub(crate) graph: Graph,
     pub(crate) inputs: Vec<Tensor>,
-    /// NaN marks an element whose value is unspecified.
     pub(crate) expected: Vec<Tensor>,
     pub(crate) tolerance: f64,
+    /// Whether an error counts against its own element, rather than the largest.
+    pub(crate) is_by_element: bool,
 }
 
 /// How an answer compares with the expected one.
 #[derive(Clone, Debug)]
 pub struct Verdict {
-    /// `max|got - want| / max|want|`, of the worst output. It is infinite for a NaN.
+    /// `max|got - want| / max|want|`, of the worst output. It is infinite where only one of the two is NaN.
     pub error: f64,
     /// The worst element, if the error is above the tolerance.
     pub failure: Option<String>,
@@ -68,7 +71,20 @@ impl Case {
             }
             _ => TOLERANCE,
         };
-        Self { op: node.op.name(), name: name.into(), graph, inputs, expected, tolerance }
+        Self {
+            op: node.op.name(),
+            name: name.into(),
+            graph,
+            inputs,
+            expected,
+            tolerance,
+            is_by_element: false,
+        }
+    }
+
+    /// Holds each element to this relative error, however small it is.
+    pub(super) fn by_element(self, tolerance: f64) -> Self {
+        Self { tolerance, is_by_element: true, ..self }
     }
 
     /// Runs it with all memory set to NaN beforehand.
@@ -88,13 +104,21 @@ impl Case {
     pub(crate) fn judge(&self, outputs: &[Vec<f32>]) -> Verdict {
         let mut verdict = Verdict { error: 0.0, failure: None };
         for (output, (got, want)) in outputs.iter().zip(&self.expected).enumerate() {
-            let scale = f64::from(want.as_slice().iter().fold(0.0, |scale, value| value.abs().max(scale)));
+            let sizes = want.as_slice().iter().filter(|value| value.is_finite()).map(|value| value.abs());
+            let largest = sizes.fold(0.0, f32::max);
             for (index, &want) in want.as_slice().iter().enumerate() {
                 let got = got.get(index).copied().unwrap_or(f32::NAN);
-                if want.is_nan() || got == want {
+                // A GPU may take a subnormal number for 0.
+                let is_flushed = got == 0.0 && want.is_subnormal();
+                if got == want
+                    || is_flushed
+                    || (got.is_nan() && want.is_nan())
+                    || want.to_bits() == UNSPECIFIED.to_bits()
+                {
                     continue;
                 }
-                let error = (f64::from(got) - f64::from(want)).abs() / scale;
+                let scale = if self.is_by_element { want.abs().max(f32::MIN_POSITIVE) } else { largest };
+                let error = (f64::from(got) - f64::from(want)).abs() / f64::from(scale);
                 let error = if error.is_nan() { f64::INFINITY } else { error };
                 if error > verdict.error {
                     let failure = || format!("element {index} of output {output} is {got:e}, not {want:e}");
@@ -133,6 +157,8 @@ mod tests {
             ("rounding", [1.0, 100.0], vec![1.001, 100.0], true),
             ("beyond rounding", [1.0, 100.0], vec![1.003, 100.0], false),
             ("an element was not written", [1.0, 100.0], vec![f32::NAN, 100.0], false),
+            ("NaN was hidden", [f32::NAN, 100.0], vec![1.0, 100.0], false),
+            ("infinity hides nothing", [f32::INFINITY, 100.0], vec![f32::INFINITY, 99.0], false),
             ("too short", [1.0, 100.0], vec![1.0], false),
             ("zeros must be zeros", [0.0, 0.0], vec![1e-30, 0.0], false),
         ] {

@@ -3,6 +3,7 @@
 pub(crate) mod case;
 pub(crate) mod deform;
 pub(crate) mod draft;
+mod extremes;
 mod general;
 pub(crate) mod gradient;
 mod layers;

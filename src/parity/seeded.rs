@@ -1,8 +1,8 @@
 //! The built-in cases. Each name says why the case exists.
 
-use super::case::Case;
+use super::case::{Case, UNSPECIFIED};
 use super::deform::DeformLayer;
-use super::{general, layers};
+use super::{extremes, general, layers};
 use crate::error::Result;
 use crate::op::Op;
 use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
@@ -32,6 +32,8 @@ pub fn seeded() -> Result<Vec<Case>> {
         general::operators,
         general::detection,
         general::passes,
+        extremes::pointwise,
+        extremes::layers,
     ];
     Ok(tables.into_iter().map(|table| table(random)).collect::<Result<Vec<_>>>()?.concat())
 }
@@ -148,7 +150,7 @@ fn deformables(random: &mut Random) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
-/// Huge positions have a defined result. NaN and infinity may spoil only their own pixel.
+/// Huge positions, infinity and NaN have a defined result, and spoil only their own pixel.
 fn wild_positions(random: &mut Random) -> Result<Vec<Case>> {
     const WILD: [f32; 8] = [1e30, -1e30, 3e9, -3e9, f32::MAX, f32::NAN, f32::INFINITY, f32::NEG_INFINITY];
     let shape @ [_, _, height, width] = [1, 16, 7, 11];
@@ -177,12 +179,27 @@ fn wild_positions(random: &mut Random) -> Result<Vec<Case>> {
         let mut case = Case::new(prefix + "wild-positions", op, inputs)?;
         // Reflected that often, a position may land on any pixel.
         let reflects = matches!(op, Op::GridSample(op) if op.padding_mode == Padding::Reflection);
-        for (pixel, _, _) in planted.filter(|(_, _, value)| reflects || !value.is_finite()) {
-            case.expected[0].as_mut_slice().chunks_mut(pixels).for_each(|plane| plane[pixel] = f32::NAN);
+        for (pixel, ..) in planted.filter(|_| reflects) {
+            let values = case.expected[0].as_mut_slice()[pixel..].iter_mut().step_by(pixels);
+            values.filter(|value| !value.is_nan()).for_each(|value| *value = UNSPECIFIED);
         }
         Ok(case)
     };
-    rows.into_iter().map(case).collect()
+    let mut cases = rows.into_iter().map(case).collect::<Result<Vec<_>>>()?;
+
+    let (op, mut inputs) = DeformLayer::new(shape, 9).convolution(random, 1.0);
+    inputs[0].as_mut_slice()[0] = f32::NAN;
+    inputs[1].as_mut_slice().fill(-50.0);
+    cases.push(Case::new("outside-beside-nan", op, inputs)?);
+
+    let mut locations = Tensor::from_fn([1, WILD.len() + 1, 1, 1, 2, 2], |_| 0.5 + 0.5 * random.signed());
+    WILD.iter()
+        .enumerate()
+        .for_each(|(query, &value)| locations.as_mut_slice()[4 * query + query % 4] = value);
+    let operands =
+        [random.tensor([1, 15, 1, 5], 1.0), locations, random.tensor([1, WILD.len() + 1, 1, 1, 2], 1.0)];
+    cases.push(general::attention("wild-positions", &[[3, 5]], operands)?);
+    Ok(cases)
 }
 
 fn stages(random: &mut Random) -> Result<Vec<Case>> {

@@ -20,6 +20,7 @@ pub(super) fn sample(op: &DeformSample, inputs: &[TensorView<'_>]) -> Tensor {
         let y = rest(0, oy, tap / op.kernel[1]) + at(offset, [n, 2 * moved, oy, ox]);
         let x = rest(1, ox, tap % op.kernel[1]) + at(offset, [n, 2 * moved + 1, oy, ox]);
         let mask = if op.masked { at(inputs[2], [n, moved, oy, ox]) } else { 1.0 };
+        let mask = if y.is_nan() || x.is_nan() { f32::NAN } else { mask };
         f64::from(mask) * bilinear(y, x, |y, x| Plane::of(input, n, c).zero_padded(y, x))
     })
 }

@@ -1,6 +1,7 @@
 //! The detectors' operators: RoIAlign and multi-scale deformable attention.
 
-use super::{Plane, at, bilinear, generate, split};
+use super::{Plane, at, bilinear, generate, nan_unless_finite, split};
+use crate::op::formula::greatest;
 use crate::op::roi_align::{Pooling, RoiAlign};
 use crate::tensor::{Tensor, TensorView, nchw};
 
@@ -13,6 +14,9 @@ pub(super) fn roi_align(
     let [batch, _, height, width] = nchw(input.shape());
     generate(shape, |[index, c, row, column]| {
         let roi = &rois.as_slice()[5 * index..][..5];
+        if roi[1..].iter().any(|edge| edge.is_nan()) {
+            return f64::NAN;
+        }
         if !(0.0..batch as f32).contains(&roi[0]) {
             return 0.0;
         }
@@ -33,14 +37,17 @@ pub(super) fn roi_align(
             let corner = |(y, a): (i64, f64)| {
                 [(left, 1.0 - across), (left + 1, across)].map(|(x, b)| a * b * plane.zero_padded(y, x))
             };
-            [(top, 1.0 - down), (top + 1, down)].into_iter().flat_map(corner).fold(f64::MIN, f64::max)
+            [(top, 1.0 - down), (top + 1, down)]
+                .into_iter()
+                .flat_map(corner)
+                .fold(f64::NEG_INFINITY, greatest)
         };
         let samples: Vec<f64> = positions(0, row, height)
             .flat_map(|y| positions(1, column, width).map(move |x| y.zip(x).map_or(0.0, sample)))
             .collect();
         match op.mode {
             Pooling::Average => samples.iter().sum::<f64>() / samples.len().max(1) as f64,
-            Pooling::Max => samples.into_iter().reduce(f64::max).unwrap_or(0.0),
+            Pooling::Max => samples.into_iter().reduce(greatest).unwrap_or(0.0),
         }
     })
 }
@@ -60,7 +67,7 @@ pub(super) fn attention(inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
                 false => 0.0,
             };
             f64::from(at(weights, [n, query, head, sample]))
-                * bilinear(y * height - 0.5, x * width - 0.5, pixel)
+                * nan_unless_finite([x, y], bilinear(y * height - 0.5, x * width - 0.5, pixel))
         };
         (0..samples).map(term).sum()
     })

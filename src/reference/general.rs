@@ -1,6 +1,7 @@
 //! The general operators.
 
 use super::{at, generate};
+use crate::op::formula::greatest;
 use crate::op::general::{General, offset, place};
 use crate::tensor::{Tensor, TensorView};
 
@@ -26,7 +27,7 @@ pub(super) fn evaluate(op: &General, inputs: &[TensorView<'_>], shape: &[usize])
                     if max { pixel } else { down * across * pixel }
                 })
             });
-            terms.reduce(|a, b| if max { a.max(b) } else { a + b }).unwrap_or(fill.into())
+            terms.reduce(|a, b| if max { greatest(a, b) } else { a + b }).unwrap_or(fill.into())
         }
         General::Gather => read(0, [0, c, place(read(1, [0, c, y, x]) as f32, height), x]),
         General::Scatter(reduction) => (0..inputs[1].shape()[2])

@@ -136,6 +136,11 @@ fn bounded(position: f32) -> f32 {
     if position.is_nan() { -1e9 } else { position.clamp(-1e9, 1e9) }
 }
 
+/// Where an original sampler takes the fraction of a position that has none.
+fn nan_unless_finite(position: [f32; 2], value: f64) -> f64 {
+    if position.iter().all(|along| along.is_finite()) { value } else { f64::NAN }
+}
+
 /// Blends the four pixels around `(y, x)`.
 fn bilinear(y: f32, x: f32, pixel: impl Fn(i64, i64) -> f64) -> f64 {
     let ((y, b), (x, a)) = (split(y), split(x));

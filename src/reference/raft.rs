@@ -1,6 +1,6 @@
 //! RAFT's two operators.
 
-use super::{Plane, at, bilinear, generate};
+use super::{Plane, at, bilinear, generate, nan_unless_finite};
 use crate::op::raft::Lookup;
 use crate::tensor::{Tensor, TensorView};
 
@@ -19,7 +19,8 @@ pub(super) fn lookup(op: &Lookup, inputs: &[TensorView<'_>], shape: &[usize]) ->
             };
             (0..channels).map(product).sum::<f64>()
         };
-        bilinear(position(1, y), position(0, x), dot) / (channels as f64).sqrt()
+        let (py, px) = (position(1, y), position(0, x));
+        nan_unless_finite([px, py], bilinear(py, px, dot) / (channels as f64).sqrt())
     })
 }
 

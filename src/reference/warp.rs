@@ -1,6 +1,6 @@
 //! The two warps.
 
-use super::{Plane, at, bilinear, bounded, generate, split};
+use super::{Plane, at, bilinear, bounded, generate, nan_unless_finite, split};
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::resample::Resample2d;
 use crate::tensor::{Tensor, TensorView};
@@ -21,7 +21,11 @@ pub(super) fn resample2d(
             let (index, fraction) = split(position);
             index + i64::from(fraction >= 0.5)
         };
-        if op.bilinear { bilinear(py, px, pixel) } else { pixel(nearest(py), nearest(px)) }
+        if op.bilinear {
+            nan_unless_finite([px, py], bilinear(py, px, pixel))
+        } else {
+            pixel(nearest(py), nearest(px))
+        }
     })
 }
 
@@ -34,8 +38,8 @@ pub(super) fn grid_sample(
     generate(shape, |[n, c, y, x]| {
         let plane = Plane::of(input, n, c);
         let (height, width) = (plane.height as f32, plane.width as f32);
-        let px = unnormalise(op, at(grid, [n, y, x, 0]), width);
-        let py = unnormalise(op, at(grid, [n, y, x, 1]), height);
+        let given = [0, 1].map(|axis| at(grid, [n, y, x, axis]));
+        let (px, py) = (unnormalise(op, given[0], width), unnormalise(op, given[1], height));
         let nearest = |py: f32, px: f32| {
             let index = |position, size| pad(op, position, size).round_ties_even() as i64;
             plane.zero_padded(index(py, height), index(px, width))
@@ -43,14 +47,15 @@ pub(super) fn grid_sample(
         match op.mode {
             Interpolation::Nearest => nearest(py, px),
             Interpolation::Bilinear => {
-                bilinear(pad(op, py, height), pad(op, px, width), |y, x| plane.zero_padded(y, x))
+                let value = bilinear(pad(op, py, height), pad(op, px, width), |y, x| plane.zero_padded(y, x));
+                if op.padding_mode == Padding::Zeros { nan_unless_finite(given, value) } else { value }
             }
             Interpolation::Bicubic => {
                 let ((y, b), (x, a)) = (split(py), split(px));
                 let tap = |j: i64, i: i64| {
                     cubic(b - j as f64) * cubic(a - i as f64) * nearest((y + j) as f32, (x + i) as f32)
                 };
-                (-1..=2).flat_map(|j| (-1..=2).map(move |i| tap(j, i))).sum()
+                nan_unless_finite(given, (-1..=2).flat_map(|j| (-1..=2).map(move |i| tap(j, i))).sum())
             }
         }
     })

@@ -51,7 +51,12 @@ unsafe impl Kernel for Attend {
             for ((&[height, width, start], locations), weights) in levels.iter().zip(locations).zip(weights) {
                 let [rows, columns, start] = [height, width, start].map(|number| number as u32);
                 for (&[x, y], &weight) in locations.iter().zip(weights) {
-                    // NaN becomes -2, which is outside.
+                    if !(x.is_finite() && y.is_finite()) || weight.is_nan() {
+                        // Even a sample that is outside gives NaN then.
+                        corners[count] = [start, f32::NAN.to_bits()];
+                        count += 1;
+                        continue;
+                    }
                     let [x, y] =
                         [(x, width), (y, height)].map(|(at, side)| (at * side - 0.5).max(-2.0).min(side));
                     let ([left, top], [across, down]) =

@@ -36,10 +36,13 @@ pub(super) fn place_tap<S: Simd>(
         let [x, y] = cursor.advance(simd);
         let y = y * stride[0] as f32 + rest_y + load_or_zero(simd, inputs[1], 2 * plane * pixels + at);
         let x = x * stride[1] as f32 + rest_x + load_or_zero(simd, inputs[1], (2 * plane + 1) * pixels + at);
-        *stencil = Bilinear::new(simd, [x, y], extent(sampling));
-        if sampling.op.masked {
-            *stencil = stencil.scaled(load_or_zero(simd, inputs[2], plane * pixels + at));
-        }
+        let mask = if sampling.op.masked {
+            load_or_zero(simd, inputs[2], plane * pixels + at)
+        } else {
+            splat(simd, 1.0)
+        };
+        let mask = (x.is_nan() | y.is_nan()).select(splat(simd, f32::NAN), mask);
+        *stencil = Bilinear::new(simd, [x, y], extent(sampling)).scaled(mask);
     }
 }
 

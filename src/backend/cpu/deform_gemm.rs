@@ -172,11 +172,29 @@ impl Gemm {
                             sum = V::from_slice(simd, &corners[at..at + V::LEN]).mul_add(weights[lane], sum);
                         }
                         sum.store_slice(&mut row[column..column + V::LEN]);
+                        if sum.is_nan().any_true() {
+                            let weights = stencil.weights.map(|weights| weights[lane]);
+                            blend_inside(
+                                corners,
+                                [0, right, down, down + right],
+                                weights,
+                                &mut row[column..column + V::LEN],
+                            );
+                        }
                     }
                 }
             }
             step += count;
         }
+    }
+}
+
+/// A sample without the corners of weight zero, which may only stand in for pixels outside the image, and be NaN.
+#[cold]
+fn blend_inside(corners: &[f32], starts: [usize; 4], weights: [f32; 4], sums: &mut [f32]) {
+    for (channel, sum) in sums.iter_mut().enumerate() {
+        let inside = starts.into_iter().zip(weights).filter(|(_, weight)| *weight != 0.0);
+        *sum = inside.map(|(start, weight)| corners[start + channel] * weight).sum();
     }
 }
 

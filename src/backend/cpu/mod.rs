@@ -9,6 +9,7 @@ mod conv_1x1;
 mod correlation;
 mod deform;
 mod deform_gemm;
+mod elementary;
 mod finish;
 mod formula;
 mod gradient;

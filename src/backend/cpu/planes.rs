@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{load, splat};
+use crate::op::formula::greatest;
 use crate::op::resize::{Map, Resize};
 use crate::tensor::nchw;
 
@@ -130,7 +131,7 @@ unsafe impl Kernel for Moments {
             squares += square + first * (2.0 * sum + count * first);
         }
         let mean = total / self.pixels as f64;
-        let variance = (squares / self.pixels as f64 - mean * mean).max(0.0);
+        let variance = greatest(squares / self.pixels as f64 - mean * mean, 0.0);
         task.outputs[0].write(task.index, &[mean as f32]);
         task.outputs[1].write(task.index, &[(variance + f64::from(self.epsilon)).powf(-0.5) as f32]);
     }

@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::elementary::{sigmoid, tanh};
 use super::formula;
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{load_or_zero, splat};
@@ -11,21 +12,6 @@ use crate::tensor::nchw;
 /// A task's elements.
 const RUN: usize = 16 << 10;
 
-/// Within two units in the last place, from -87 to 88, to which `x` is limited.
-#[inline(always)]
-pub(super) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
-    let x = x.max(-87.0).min(88.0);
-    let power = (x * std::f32::consts::LOG2_E).round_ties_even();
-    // ln 2 in two parts, of which the first multiplies exactly.
-    let rest = x - power * (355.0 / 512.0) + power * 2.121_944_4e-4;
-    let mut series = splat(simd, 1.0 / 5040.0);
-    for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
-        series = series.mul_add(rest, splat(simd, 1.0 / factorial));
-    }
-    let scale: S::f32s = ((power + 127.0) * 8_388_608.0).to_int::<S::i32s>().bitcast();
-    series * scale
-}
-
 #[inline(always)]
 pub(super) fn activate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> S::f32s {
     match activation {
@@ -34,9 +20,11 @@ pub(super) fn activate<S: Simd>(simd: S, activation: Activation, x: S::f32s) -> 
             let floor = if slope == 0.0 { 0.0 } else { f32::NEG_INFINITY };
             x.simd_lt(0.0).select(x.max(floor) * slope, x)
         }
-        Activation::Sigmoid => splat(simd, 1.0) / (exp(simd, -x) + 1.0),
-        Activation::Tanh => splat(simd, 2.0) / (exp(simd, x * -2.0) + 1.0) - 1.0,
-        Activation::AtLeast(threshold) => x.simd_ge(threshold).select(splat(simd, 1.0), splat(simd, 0.0)),
+        Activation::Sigmoid => sigmoid(simd, x),
+        Activation::Tanh => tanh(simd, x),
+        Activation::AtLeast(threshold) => {
+            x.simd_ge(threshold).select(splat(simd, 1.0), x.is_nan().select(x, splat(simd, 0.0)))
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 
 use fearless_simd::prelude::*;
 
+use super::elementary::exp;
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
-use super::pointwise::exp;
 use super::row::Row;
 use super::vector::{MAX_LANES, load, load_or_zero, splat, store};
 use crate::op::layout::{Blocks, Layout};
@@ -68,8 +68,9 @@ unsafe impl Kernel for Windows {
                     let origin = if self.op.relative { here as f32 } else { 0.0 };
                     let position =
                         (task.inputs[2][(2 * n + axis) * length + pixel] + origin) * self.op.shrink();
-                    let position = if position > -1e8 { position.min(1e8) } else { -1e8 };
-                    (position.floor() as isize - self.op.radius as isize, position - position.floor())
+                    // The fraction is NaN unless the position is finite.
+                    let pixel = position.floor().clamp(-1e8, 1e8) as isize;
+                    (pixel - self.op.radius as isize, position - position.floor())
                 });
             self.correlate(simd, own, second, [top, left], dots);
             let scale = (channels as f32).sqrt().recip();

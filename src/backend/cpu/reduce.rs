@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
-use super::vector::{load, load_or_zero, splat};
+use super::vector::{greatest, least, load, load_or_zero, splat};
 use crate::op::general::Reduction;
 use crate::tensor::nchw;
 
@@ -37,8 +37,8 @@ impl Reduce {
         match self.reduction {
             Reduction::Sum => a + b,
             Reduction::Product => a * b,
-            Reduction::Max => a.max(b),
-            Reduction::Min => a.min(b),
+            Reduction::Max => greatest::<S>(a, b),
+            Reduction::Min => least::<S>(a, b),
         }
     }
 }

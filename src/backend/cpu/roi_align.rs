@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, part_of};
-use super::vector::{MAX_LANES, load, splat, transpose};
+use super::vector::{MAX_LANES, greatest, load, splat, transpose};
 use crate::op::roi_align::{Pooling, RoiAlign};
 use crate::tensor::nchw;
 
@@ -88,9 +88,13 @@ impl Align {
                     Pooling::Average => {
                         above.mul_add(splat(simd, upper), below.mul_add(splat(simd, lower), result))
                     }
-                    Pooling::Max if !self.op.by_corner => result.max(above * upper + below * lower),
+                    Pooling::Max if !self.op.by_corner => {
+                        greatest::<S>(result, above * upper + below * lower)
+                    }
                     Pooling::Max => {
-                        result.max((a * near).max(b * far) * upper).max((c * near).max(d * far) * lower)
+                        let (above, below) =
+                            (greatest::<S>(a * near, b * far), greatest::<S>(c * near, d * far));
+                        greatest::<S>(result, greatest::<S>(above * upper, below * lower))
                     }
                 };
             }
@@ -118,15 +122,16 @@ unsafe impl Kernel for Align {
         let (rows, columns) = cast_slice_mut::<f32, Sample>(&mut task.scratch[..self.scratch()])
             .split_at_mut(self.room[0] * down);
         let samples = self.plan(0, roi, width, rows) * self.plan(1, roi, 1, columns);
-        let is_in_the_batch = (0.0..batch as f32).contains(&roi[0]);
+        let is_spoiled = roi[1..].iter().any(|edge| edge.is_nan());
+        let is_sampled = !is_spoiled && (0.0..batch as f32).contains(&roi[0]);
 
         for block in part_of(part, self.grid[1], blocks) {
             let image = &task.inputs[0]
                 [((roi[0] as usize).min(batch - 1) * blocks + block) * height * width * lanes..];
             let (mut row, mut column) = (0, 0);
             for first in (0..bins).step_by(lanes) {
-                let mut results = [splat(simd, 0.0); MAX_LANES];
-                for result in results[..lanes.min(bins - first)].iter_mut().filter(|_| is_in_the_batch) {
+                let mut results = [splat(simd, if is_spoiled { f32::NAN } else { 0.0 }); MAX_LANES];
+                for result in results[..lanes.min(bins - first)].iter_mut().filter(|_| is_sampled) {
                     let entries = [&rows[row * self.room[0]..], &columns[column * self.room[1]..]];
                     *result =
                         self.pool(simd, image, entries.map(|all| &all[1..=all[0][0] as usize]), samples);

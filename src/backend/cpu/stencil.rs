@@ -29,6 +29,9 @@ pub(super) trait Stencil<S: Simd>: Copy {
 
     fn sample(&self, simd: S, plane: &[f32]) -> S::f32s;
 
+    /// The same, with each lane multiplied by its factor.
+    fn scaled(self, factor: S::f32s) -> Self;
+
     /// An offset that its first lane reads.
     fn anchor(&self) -> usize;
 }
@@ -81,12 +84,6 @@ impl<S: Simd> Bilinear<S> {
         (first.to_int::<S::i32s>().bitcast(), [near, far])
     }
 
-    #[inline(always)]
-    pub fn scaled(self, factor: S::f32s) -> Self {
-        let [a, b, c, d] = self.weights;
-        Self { weights: [a * factor, b * factor, c * factor, d * factor], ..self }
-    }
-
     /// The steps from the top left pixel to its right and lower neighbours, in pixels. A side of one
     /// pixel has no neighbour, and a weight of zero for it.
     #[inline(always)]
@@ -124,6 +121,12 @@ impl<S: Simd> Stencil<S> for Bilinear<S> {
     fn empty(simd: S) -> Self {
         let extent = Extent { height: 1, width: 1, pitch: 1 };
         Self { offsets: S::u32s::splat(simd, 0), weights: [splat(simd, 0.0); 4], extent }
+    }
+
+    #[inline(always)]
+    fn scaled(self, factor: S::f32s) -> Self {
+        let [a, b, c, d] = self.weights;
+        Self { weights: [a * factor, b * factor, c * factor, d * factor], ..self }
     }
 
     #[inline(always)]
@@ -178,6 +181,14 @@ impl<S: Simd, const N: usize> Stencil<S> for Separable<S, N> {
     #[inline(always)]
     fn empty(simd: S) -> Self {
         Self { taps: [[(S::u32s::splat(simd, 0), splat(simd, 0.0)); N]; 2] }
+    }
+
+    #[inline(always)]
+    fn scaled(mut self, factor: S::f32s) -> Self {
+        for (_, weight) in &mut self.taps[1] {
+            *weight *= factor;
+        }
+        self
     }
 
     #[inline(always)]

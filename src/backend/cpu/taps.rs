@@ -90,9 +90,14 @@ unsafe impl Kernel for Taps {
     fn run<S: Simd>(&self, _: S, task: Task<'_>) {
         match self.max {
             true => {
-                self.apply(task, f32::NEG_INFINITY, |all, pixel, _| if pixel > all { pixel } else { all })
+                self.apply(
+                    task,
+                    f32::NEG_INFINITY,
+                    |all, pixel, _| if pixel > all || pixel.is_nan() { pixel } else { all },
+                )
             }
-            false => self.apply(task, 0.0, |all, pixel, weight| all + pixel * weight),
+            // Adding to 0 would take the sign off -0.
+            false => self.apply(task, -0.0, |all, pixel, weight| all + pixel * weight),
         }
     }
 }

@@ -83,6 +83,18 @@ pub(super) fn bound<S: Simd>(simd: S, value: S::f32s, low: f32, high: f32) -> S:
     value.simd_gt(low).select(value, splat(simd, low)).min(high)
 }
 
+/// NaN if either is. What `max` makes of NaN depends on the processor.
+#[inline(always)]
+pub(super) fn greatest<S: Simd>(a: S::f32s, b: S::f32s) -> S::f32s {
+    (b.simd_gt(a) | b.is_nan()).select(b, a)
+}
+
+/// NaN if either is.
+#[inline(always)]
+pub(super) fn least<S: Simd>(a: S::f32s, b: S::f32s) -> S::f32s {
+    (b.simd_lt(a) | b.is_nan()).select(b, a)
+}
+
 /// Interleaves `rows`, a power of two of vectors, so that reading them in order gives lane 0 of each,
 /// then lane 1 of each, and so on. With as many rows as lanes, that is a transposition.
 #[inline(always)]

@@ -22,6 +22,21 @@ enum Rule {
     Grid(GridSample),
 }
 
+impl Rule {
+    /// Whether a position that is not finite gives NaN. The other rules' originals make a pixel of it first.
+    fn spoils(self) -> bool {
+        match self {
+            Self::Resample(op) => op.bilinear,
+            Self::Grid(op) => {
+                matches!(
+                    (op.mode, op.padding_mode),
+                    (Interpolation::Bicubic, _) | (Interpolation::Bilinear, Padding::Zeros)
+                )
+            }
+        }
+    }
+}
+
 struct Warp {
     rule: Rule,
     extent: Extent,
@@ -127,11 +142,16 @@ impl Warp {
         let mut cursor = Cursor::new(pixels.start, self.width);
         // If the motion is smooth, a later sweep of the same channel will read this much further on.
         let ahead = ((VECTORS * lanes).div_ceil(self.width) + 2) * self.extent.pitch;
+        let spoils = self.rule.spoils();
         let mut stencils = [T::empty(simd); VECTORS];
         for first in pixels.clone().step_by(VECTORS * lanes) {
             let stencils = &mut stencils[..(pixels.end - first).div_ceil(lanes).min(VECTORS)];
             for (index, slot) in stencils.iter_mut().enumerate() {
-                *slot = stencil(self.position(simd, motion, first + index * lanes, &mut cursor));
+                let given @ [x, y] = self.given(simd, motion, first + index * lanes);
+                *slot = stencil(self.position(simd, given, &mut cursor));
+                if spoils {
+                    *slot = slot.scaled(x * 0.0 + y * 0.0 + 1.0);
+                }
             }
             for c in part_of(part, self.grid[1], self.channels) {
                 let plane = n * self.channels + c;
@@ -145,23 +165,30 @@ impl Warp {
         }
     }
 
-    /// Where the vector of output pixels from `pixel` on is sampled, as `[x, y]`.
+    /// The flow or the grid for the vector of output pixels from `pixel` on, as `[x, y]`.
     #[inline(always)]
-    fn position<S: Simd>(&self, simd: S, motion: &[f32], pixel: usize, cursor: &mut Cursor) -> [S::f32s; 2] {
+    fn given<S: Simd>(&self, simd: S, motion: &[f32], pixel: usize) -> [S::f32s; 2] {
+        match self.rule {
+            Rule::Resample(_) => {
+                [load_or_zero(simd, motion, pixel), load_or_zero(simd, motion, self.pixels + pixel)]
+            }
+            Rule::Grid(_) => {
+                let second = load_or_zero(simd, motion, 2 * pixel + S::f32s::LEN);
+                load_or_zero(simd, motion, 2 * pixel).deinterleave(second).into()
+            }
+        }
+    }
+
+    /// Where the cursor's vector of output pixels is sampled.
+    #[inline(always)]
+    fn position<S: Simd>(&self, simd: S, [u, v]: [S::f32s; 2], cursor: &mut Cursor) -> [S::f32s; 2] {
         let (width, height) = (self.extent.width as f32, self.extent.height as f32);
         match self.rule {
             Rule::Resample(_) => {
                 let [x, y] = cursor.advance(simd);
-                [
-                    bound(simd, x + load_or_zero(simd, motion, pixel), 0.0, width - 1.0),
-                    bound(simd, y + load_or_zero(simd, motion, self.pixels + pixel), 0.0, height - 1.0),
-                ]
+                [bound(simd, x + u, 0.0, width - 1.0), bound(simd, y + v, 0.0, height - 1.0)]
             }
-            Rule::Grid(op) => {
-                let second = load_or_zero(simd, motion, 2 * pixel + S::f32s::LEN);
-                let (x, y) = load_or_zero(simd, motion, 2 * pixel).deinterleave(second);
-                [unnormalise(simd, op, x, width), unnormalise(simd, op, y, height)]
-            }
+            Rule::Grid(op) => [unnormalise(simd, op, u, width), unnormalise(simd, op, v, height)],
         }
     }
 }
