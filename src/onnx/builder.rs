@@ -8,6 +8,7 @@ use super::term::{Data, EXACT, Term, Type, count};
 use crate::error::{Error, Result};
 use crate::graph::constant::Store;
 use crate::graph::{Graph, Value};
+use crate::memory;
 use crate::op::Op;
 use crate::op::check::MAX_SIDE;
 use crate::op::general::{General, Reduction};
@@ -103,7 +104,7 @@ impl Builder {
             (Data::Device(_), Err(_)) => {
                 return Err(Error::invalid(format!("an operand needs 4 axes, but has shape {shape:?}")));
             }
-            (Data::Weight(weight), _) => weight.renamed(format!("{} {shape:?}", weight.name)),
+            (Data::Weight(weight, _), _) => weight.renamed(format!("{} {shape:?}", weight.name)),
             (Data::Known(values), _) => {
                 if let Some(large) = values.iter().find(|value| !term.ty.is_float() && value.abs() > EXACT) {
                     return Err(Error::unsupported(format!(
@@ -112,9 +113,9 @@ impl Builder {
                 }
                 // Named for its content, since what is derived from it and a weight is shared by all plans.
                 let (floats, mut hasher) =
-                    (values.iter().map(|&value| value as f32).collect::<Vec<_>>(), DefaultHasher::new());
+                    (memory::collect(values.iter().map(|&value| value as f32))?, DefaultHasher::new());
                 bytemuck::cast_slice::<f32, u8>(&floats).hash(&mut hasher);
-                self.store.constant(format!("{:x} {shape:?}", hasher.finish()), move || Ok(floats.clone()))
+                self.store.constant(format!("{:x} {shape:?}", hasher.finish()), move || memory::copy(&floats))
             }
         };
         Ok(self.graph.constant(shape, constant))
@@ -149,14 +150,14 @@ impl Builder {
         let reduced = if self.folds(&[term], &shape)? {
             let [low, high] = term.ty.range.unwrap_or([f64::NEG_INFINITY, f64::INFINITY]);
             let (values, neutral) = (
-                if length == 0 || outer * inner == 0 { [].into() } else { term.values()? },
+                if length == 0 || outer * inner == 0 { Default::default() } else { term.values()? },
                 reduction.neutral(),
             );
             let one = |i: usize| {
                 let along = (0..length).map(|a| values[(i / inner * length + a) * inner + i % inner]);
                 along.fold(neutral.clamp(low, high), |all, value| reduction.apply(all, value))
             };
-            Term::known(shape, term.ty, (0..outer * inner).map(one))
+            Term::computed(&shape, term.ty, one)?
         } else {
             // A long axis goes in two steps, which gives threads enough to share.
             let [parts, part] = if length > 1 << 16 { plane(length) } else { [1, length] };

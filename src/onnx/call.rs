@@ -3,6 +3,7 @@
 use super::proto::{Attribute, Node};
 use super::term::{Term, shape};
 use crate::error::{Error, Result};
+use crate::memory;
 use crate::op::check::MAX_SIDE;
 
 pub(super) struct Call<'a> {
@@ -75,13 +76,13 @@ impl Call<'_> {
     pub fn numbers(&self, index: usize) -> Result<Option<Vec<f64>>> {
         self.optional(index)
             .filter(|term| term.count() > 0)
-            .map(|term| Ok(term.values()?.to_vec()))
+            .map(|term| memory::copy(&term.values()?))
             .transpose()
     }
 
     /// Those that are too large saturate.
     pub fn integers(&self, index: usize) -> Result<Vec<i64>> {
-        Ok(self.input(index)?.values()?.iter().map(|&value| value as i64).collect())
+        memory::collect(self.input(index)?.values()?.iter().map(|&value| value as i64))
     }
 
     pub fn shape(&self, index: usize) -> Result<Vec<usize>> {

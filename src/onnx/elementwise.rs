@@ -40,7 +40,7 @@ impl Builder {
 
     pub fn formula(&mut self, formula: Formula, operands: &[&Term]) -> Result<Term> {
         let ty = match formula {
-            Formula::Equal | Formula::Less | Formula::LessOrEqual => Type::BOOL,
+            Formula::Equal | Formula::Same | Formula::Less | Formula::LessOrEqual => Type::BOOL,
             Formula::Select => operands[1].ty,
             _ => operands[0].ty,
         };
@@ -53,6 +53,12 @@ impl Builder {
 
     /// `x * scale + shift`
     pub fn affine(&mut self, x: &Term, scale: f64, shift: f64) -> Result<Term> {
+        // Adding 0 would take the sign off -0.
+        let shift = if shift == 0.0 && x.ty.is_float() { -0.0 } else { shift };
+        if x.is_double_constant() {
+            let [scale, shift] = [scale, shift].map(|value| Term::known(Vec::new(), x.ty, [value]));
+            return self.map(Function::MultiplyAdd, &[x, &scale, &shift]);
+        }
         self.map(Function::Affine(scale as f32, shift as f32), &[x])
     }
 
@@ -64,7 +70,7 @@ impl Builder {
         let shape = broadcast(&operands.iter().map(|term| term.shape.as_slice()).collect::<Vec<_>>())?;
         let walks: Vec<_> = operands.iter().map(|term| term.repeated(&shape)).collect();
         if self.folds(operands, &shape)? {
-            let count = shape.iter().product();
+            let count: usize = shape.iter().product();
             let values = operands
                 .iter()
                 .filter(|_| count > 0)
@@ -73,11 +79,9 @@ impl Builder {
             let read = |index, operand: usize| {
                 values.get(operand).map_or(0.0, |all| all[offset(&walks[operand], index) as usize])
             };
-            return Ok(Term::known(
-                shape,
-                ty,
-                (0..count).map(|index| op.apply([0, 1, 2].map(|operand| read(index, operand)))),
-            ));
+            return Term::computed(&shape, ty, |index| {
+                op.apply([0, 1, 2].map(|operand| read(index, operand)))
+            });
         }
 
         // Runs of axes along which the same operands are repeated. A node takes three: images, channels and pixels.

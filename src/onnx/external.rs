@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::proto;
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::source::{malformed, unreadable};
+use crate::{interrupt, memory};
 
 /// Files that stay open, and so outlive being replaced or deleted. Some models have one for each tensor, and a process
 /// on macOS gets 256.
@@ -94,6 +95,7 @@ impl Folder {
             let file = DataFile { open: open.transpose().map_err(failed)?, path: path.clone() };
             self.files.insert(path.clone(), Arc::new(file));
         }
+        interrupt::check()?;
         let (file, mut hasher) = (self.files[&path].clone(), crc32fast::Hasher::new());
         file.visit(offset, length, |bytes| hasher.update(bytes)).map_err(failed)?;
         Ok(Extent { file, offset, length, checksum: hasher.finalize() })
@@ -126,7 +128,7 @@ impl DataFile {
 
 impl Extent {
     pub fn read(&self) -> Result<Vec<u8>> {
-        let (path, mut bytes) = (&self.file.path, Vec::with_capacity(self.length as usize));
+        let (path, mut bytes) = (&self.file.path, memory::with_capacity(self.length as usize)?);
         let read = self.file.visit(self.offset, self.length, |piece| bytes.extend_from_slice(piece));
         read.map_err(|error| missing(path, error))?;
         if bytes.len() as u64 != self.length || crc32fast::hash(&bytes) != self.checksum {

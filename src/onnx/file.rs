@@ -15,6 +15,7 @@ use super::{order, proto, weights};
 use crate::error::{Error, ErrorKind, Result};
 use crate::graph::constant::Store;
 use crate::io::source::{malformed, refuse_failed_download, unreadable};
+use crate::memory;
 
 /// Protocol Buffers' own limit. Larger models keep their weights in other files.
 const MAX_BYTES: u64 = 1 << 31;
@@ -71,7 +72,6 @@ impl Network {
     }
 
     /// The model's own file and all those that hold its tensors, needed or not, with links followed.
-    #[allow(dead_code)]
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         self.files.iter().map(PathBuf::as_path)
     }
@@ -218,6 +218,7 @@ fn decode(path: &Path) -> Result<proto::Model> {
     if !metadata.is_file() || metadata.len() > MAX_BYTES {
         return Err(not_onnx("it is not a file of at most 2 GiB"));
     }
+    memory::probe(metadata.len() as usize)?;
     let bytes = fs::read(path).map_err(unreadable)?;
     refuse_failed_download(&bytes[..bytes.len().min(512)])?;
     proto::Model::decode(Bytes::from(bytes)).map_err(not_onnx)

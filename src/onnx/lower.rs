@@ -13,6 +13,7 @@ use crate::array::{Array, Values};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
 use crate::io::dtype::Dtype;
+use crate::{interrupt, memory};
 
 /// What a run needs besides its graph.
 pub(crate) struct Lowered {
@@ -59,7 +60,7 @@ impl Network {
         for (index, (port, array)) in self.inputs.iter().zip(arrays).enumerate() {
             let (shape, ty) = (array.shape.clone(), port.ty.clone()?);
             if port.is_key(array) {
-                terms.insert(&port.name, Term::known(shape, ty, array.values.doubles()));
+                terms.insert(&port.name, Term::known(shape, ty, array.values.try_doubles()?));
             } else {
                 terms.insert(&port.name, builder.input(shape, ty));
                 inputs.push(index);
@@ -68,6 +69,7 @@ impl Network {
         let find =
             |terms: &HashMap<&str, Term>, name: &str| terms.get(name).or(self.stored.get(name)).cloned();
         for node in &self.nodes {
+            interrupt::check()?;
             let call = Call {
                 node,
                 opset: self.opsets.get(&node.domain).copied().unwrap_or(1),
@@ -123,10 +125,12 @@ impl Lowered {
             let values = match (&term.data, term.ty.is_float()) {
                 (Data::Device(_), true) => floats(term.ty, results.next().unwrap_or_default()),
                 (Data::Device(_), false) => {
-                    whole(term.ty, results.next().into_iter().flatten().map(f64::from))
+                    whole(term.ty, results.next().unwrap_or_default().into_iter().map(f64::from))?
                 }
-                (_, true) => floats(term.ty, term.values()?.iter().map(|&value| value as f32).collect()),
-                (_, false) => whole(term.ty, term.values()?.iter().copied()),
+                (_, true) => {
+                    floats(term.ty, memory::collect(term.values()?.iter().map(|&value| value as f32))?)
+                }
+                (_, false) => whole(term.ty, term.values()?.iter().copied())?,
             };
             Array::new(term.shape.clone(), values)
         };
@@ -143,9 +147,9 @@ fn floats(ty: Type, mut values: Vec<f32>) -> Values<'static> {
     Values::Real(values.into())
 }
 
-fn whole(ty: Type, values: impl Iterator<Item = f64>) -> Values<'static> {
-    match ty == Type::BOOL {
-        true => Values::Bool(values.map(|value| value != 0.0).collect()),
-        false => Values::Integer(values.map(|value| value as i64).collect()),
-    }
+fn whole(ty: Type, values: impl ExactSizeIterator<Item = f64>) -> Result<Values<'static>> {
+    Ok(match ty == Type::BOOL {
+        true => Values::Bool(memory::collect(values.map(|value| value != 0.0))?.into()),
+        false => Values::Integer(memory::collect(values.map(|value| value as i64))?.into()),
+    })
 }

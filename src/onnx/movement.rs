@@ -4,6 +4,7 @@ use super::builder::{Builder, flat, plane};
 use super::elementwise::broadcast;
 use super::term::{Data, Term, Type};
 use crate::error::{Error, Result};
+use crate::memory;
 use crate::op::Op;
 use crate::op::general::{AXES, General, Reduction, Strided, offset};
 
@@ -36,12 +37,10 @@ impl Builder {
             return term.reshaped(shape);
         }
         if self.folds(&[term], &shape)? {
-            let values = if count == 0 { [].into() } else { term.values()? };
-            return Ok(Term::known(
-                shape,
-                term.ty,
-                (0..count).map(|i| values[start.wrapping_add_signed(offset(&merged, i))]),
-            ));
+            let values = if count == 0 { Default::default() } else { term.values()? };
+            return Term::computed(&shape, term.ty, |i| {
+                values[start.wrapping_add_signed(offset(&merged, i))]
+            });
         }
         if is_contiguous {
             let unit = gcd(gcd(start, count), term.count());
@@ -97,7 +96,9 @@ impl Builder {
                     all[index * (all.len() / outer)..][..all.len() / outer].iter().copied()
                 })
             };
-            return Ok(Term::known(shape, ty, (0..if parts.is_empty() { 0 } else { outer }).flat_map(run)));
+            let mut joined = memory::with_capacity(shape.iter().product())?;
+            joined.extend((0..if parts.is_empty() { 0 } else { outer }).flat_map(run));
+            return Ok(Term::known(shape, ty, joined));
         }
         if outer <= FEW_RUNS {
             let unit = parts.iter().fold(0, |unit, part| gcd(unit, part.count() / outer));
@@ -135,13 +136,13 @@ impl Builder {
         if self.folds(&[data, indices], &shape)? {
             let count = outer * picks * inner;
             let [values, indices_values] =
-                if count == 0 { [[].into(), [].into()] } else { [data.values()?, indices.values()?] };
+                if count == 0 { Default::default() } else { [data.values()?, indices.values()?] };
             let walk = indices.repeated(&shape);
             let one = |i: usize| {
                 values[(i / inner / picks * length + wrap(indices_values[offset(&walk, i) as usize])) * inner
                     + i % inner]
             };
-            return Ok(Term::known(shape.clone(), data.ty, (0..count).map(one)));
+            return Term::computed(&shape, data.ty, one);
         }
         if let (Data::Known(index), 1) = (&indices.data, indices.count()) {
             return self.narrow(data, 1, wrap(index[0]), 1);
@@ -166,7 +167,7 @@ impl Builder {
             && known.len() == picks
             && self.folds(&[indices], &[length])?
         {
-            let mut sources: Vec<f64> = (0..length).map(|row| row as f64).collect();
+            let mut sources = memory::collect((0..length).map(|row| row as f64))?;
             for (pick, index) in known.iter().enumerate() {
                 sources[(index + length as f64) as usize % length] = (length + pick) as f64;
             }

@@ -3,7 +3,9 @@
 use super::builder::Builder;
 use super::term::{Term, Type, count};
 use crate::error::{Error, Result};
+use crate::memory;
 use crate::op::Op;
+use crate::op::formula::greatest;
 use crate::op::general::General;
 
 /// The most taps in one table, counting each output as having as many as the longest.
@@ -20,6 +22,8 @@ impl Table {
                 "{outputs} outputs with windows of {most} are too many for one axis"
             )));
         }
+        // Each row is an allocation of its own.
+        memory::probe(outputs * (48 + 16 * most))?;
         let mut rows: Vec<_> = (0..outputs).map(taps).collect();
         rows.iter_mut().for_each(|row| row.retain(|(_, weight)| *weight != 0.0));
         Ok(Self(rows))
@@ -33,14 +37,26 @@ impl Table {
         self.0.len() == length && self.0.iter().enumerate().all(|(index, row)| row[..] == [(index, 1.0)])
     }
 
-    fn term(&self) -> Term {
-        let most = self.0.iter().map(Vec::len).max().unwrap_or(0).max(1);
-        let padded = |row: &Vec<(usize, f64)>| {
-            (0..most)
-                .flat_map(|tap| row.get(tap).map_or([0.0; 2], |&(index, weight)| [index as f64, weight]))
-                .collect::<Vec<_>>()
-        };
-        Term::known(vec![1, 1, self.0.len(), 2 * most], Type::FLOAT, self.0.iter().flat_map(padded))
+    fn term(&self) -> Result<Term> {
+        let width = 2 * self.0.iter().map(Vec::len).max().unwrap_or(0).max(1);
+        Term::computed(&[1, 1, self.0.len(), width], Type::FLOAT, |at| {
+            self.0[at / width]
+                .get(at % width / 2)
+                .map_or(0.0, |&(index, weight)| [index as f64, weight][at % 2])
+        })
+    }
+
+    /// Applied on the host, to an axis of a constant.
+    fn fold(&self, term: &Term, axis: usize, max: bool, fill: f64) -> Result<Term> {
+        let ([_, length, inner], values, mut shape) = (term.around(axis), term.values()?, term.shape.clone());
+        shape[axis] = self.0.len();
+        Term::computed(&shape, term.ty, |at| {
+            let (outer, row) = (at / inner / shape[axis], &self.0[at / inner % shape[axis]]);
+            let terms = row
+                .iter()
+                .map(|&(index, weight)| weight * values[(outer * length + index) * inner + at % inner]);
+            terms.reduce(|a, b| if max { greatest(a, b) } else { a + b }).unwrap_or(fill)
+        })
     }
 }
 
@@ -60,6 +76,11 @@ impl Builder {
         if count(&shape)? == 0 || term.count() == 0 {
             return self.expand(&Term::known(Vec::new(), term.ty, [fill]), &shape);
         }
+        if term.is_double_constant() && self.folds(&[term], &shape)? {
+            return tables
+                .iter()
+                .try_fold(term.clone(), |term, (axis, table)| table.fold(&term, *axis, max, fill));
+        }
         let (mut term, op) = (term.clone(), Op::General(General::Taps { max, fill: fill as f32 }));
         while let Some((axis, table)) = tables.pop() {
             let mut shape = term.shape.clone();
@@ -78,7 +99,7 @@ impl Builder {
                 let own = <[usize; 4]>::try_from(&term.shape[..]);
                 (own.unwrap_or([1, term.count() / height / width, height, width]), rows, table)
             };
-            let (rows, columns) = (rows.term(), columns.term());
+            let (rows, columns) = (rows.term()?, columns.term()?);
             term = self
                 .node(op, &[(&term, &input), (&rows, &rows.shape), (&columns, &columns.shape)])?
                 .reshaped(shape)?;

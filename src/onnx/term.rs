@@ -6,6 +6,7 @@ use crate::error::{Error, Result};
 use crate::graph::Value;
 use crate::graph::constant::Constant;
 use crate::io::dtype::Dtype;
+use crate::memory;
 use crate::tensor::element_count;
 
 /// Up to here, an `f32` holds every integer, and no larger one rounds to it.
@@ -25,6 +26,7 @@ pub(crate) struct Type {
 
 impl Type {
     pub const FLOAT: Self = Self { name: "float32", stored: Dtype::F32, range: None };
+    pub const DOUBLE: Self = Self { name: "float64", stored: Dtype::F64, range: None };
     pub const INT64: Self =
         Self { name: "int64", stored: Dtype::I64, range: Some([i64::MIN as f64, i64::MAX as f64]) };
     pub const BOOL: Self = Self { name: "bool", stored: Dtype::U8, range: Some([0.0, 1.0]) };
@@ -35,6 +37,7 @@ impl Type {
         let unsigned = |bits: i32| Some([0.0, 2_f64.powi(bits) - 1.0]);
         let (name, stored, range) = match code {
             1 => return Ok(Self::FLOAT),
+            11 => return Ok(Self::DOUBLE),
             7 => return Ok(Self::INT64),
             9 => return Ok(Self::BOOL),
             2 => ("uint8", Dtype::U8, unsigned(8)),
@@ -43,7 +46,6 @@ impl Type {
             5 => ("int16", Dtype::I16, signed(16)),
             6 => ("int32", Dtype::I32, signed(32)),
             10 => ("float16", Dtype::F16, None),
-            11 => ("float64", Dtype::F64, None),
             12 => ("uint32", Dtype::U32, unsigned(32)),
             13 => ("uint64", Dtype::U64, unsigned(64)),
             16 => ("bfloat16", Dtype::Bf16, None),
@@ -60,30 +62,43 @@ impl Type {
     pub fn is_float(self) -> bool {
         self.range.is_none()
     }
+
+    /// Narrower floats are held as `f32`, as they would be on a device.
+    fn held(self, value: f64) -> f64 {
+        if self.is_float() && self != Self::DOUBLE { f64::from(value as f32) } else { value }
+    }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(super) struct Term {
     pub shape: Vec<usize>,
     pub ty: Type,
     pub data: Data,
 }
 
-#[derive(Clone, Debug)]
+/// Reads a `float64` weight with all of its digits.
+pub(super) type Doubles = Arc<dyn Fn() -> Result<Vec<f64>> + Send + Sync>;
+
+#[derive(Clone)]
 pub(super) enum Data {
     /// Exact for integers up to 2^53. Every empty tensor is known.
-    Known(Arc<[f64]>),
+    Known(Arc<Vec<f64>>),
     /// Floats that are read when they are needed.
-    Weight(Constant),
+    Weight(Constant, Option<Doubles>),
     /// Computed in each run. The graph's value has the same elements, in a shape of its own.
     Device(Value),
 }
 
 impl Term {
-    /// Floats are rounded to `f32`, as they would be on a device.
-    pub fn known(shape: Vec<usize>, ty: Type, values: impl IntoIterator<Item = f64>) -> Self {
-        let round = |value: f64| if ty.is_float() { f64::from(value as f32) } else { value };
-        Self { shape, ty, data: Data::Known(values.into_iter().map(round).collect()) }
+    pub fn known(shape: Vec<usize>, ty: Type, values: impl Into<Vec<f64>>) -> Self {
+        let mut values = values.into();
+        values.iter_mut().for_each(|value| *value = ty.held(*value));
+        Self { shape, ty, data: Data::Known(Arc::new(values)) }
+    }
+
+    /// From each element's index.
+    pub fn computed(shape: &[usize], ty: Type, value: impl FnMut(usize) -> f64) -> Result<Self> {
+        Ok(Self::known(shape.to_vec(), ty, memory::collect((0..count(shape)?).map(value))?))
     }
 
     pub fn scalar(value: f64) -> Self {
@@ -98,15 +113,23 @@ impl Term {
         self.shape.len()
     }
 
+    /// A device has no `float64`, so whatever can be is computed on the host.
+    pub fn is_double_constant(&self) -> bool {
+        self.ty == Type::DOUBLE && self.is_constant()
+    }
+
     pub fn is_constant(&self) -> bool {
         !matches!(self.data, Data::Device(_))
     }
 
     /// Those of a constant.
-    pub fn values(&self) -> Result<Arc<[f64]>> {
+    pub fn values(&self) -> Result<Arc<Vec<f64>>> {
         match &self.data {
             Data::Known(values) => Ok(values.clone()),
-            Data::Weight(weight) => Ok(weight.load()?.into_iter().map(f64::from).collect()),
+            Data::Weight(_, Some(doubles)) => doubles().map(Arc::new),
+            Data::Weight(weight, None) => {
+                memory::collect(weight.load()?.into_iter().map(f64::from)).map(Arc::new)
+            }
             Data::Device(_) => Err(Error::unsupported(
                 "a size, an axis or the like depends on the data, and must be known beforehand",
             )),

@@ -1,15 +1,18 @@
 //! The tensors stored in a model, or in files beside it.
 
+use std::sync::Arc;
+
 use prost::bytes::Bytes;
 
 use super::external::Folder;
 use super::proto;
-use super::term::{Data, Term, Type, shape};
+use super::term::{Data, Doubles, Term, Type, shape};
 use crate::array::Values;
 use crate::error::Result;
 use crate::graph::constant::Store;
 use crate::io::dtype::Dtype;
 use crate::io::source::malformed;
+use crate::memory;
 
 /// Floats up to this many are read at once, since folding is likely to need them.
 const FEW: usize = 64;
@@ -25,7 +28,8 @@ pub(super) fn read(tensor: &proto::Tensor, name: &str, folder: &mut Folder, stor
         let extent = folder.extent(tensor, length)?;
         Box::new(move || extent.read().map(Bytes::from))
     } else {
-        let bytes = if tensor.raw.is_empty() { listed(tensor, ty.stored).into() } else { tensor.raw.clone() };
+        let bytes =
+            if tensor.raw.is_empty() { listed(tensor, ty.stored)?.into() } else { tensor.raw.clone() };
         if bytes.len() as u64 != length {
             return Err(malformed(format!(
                 "shape {shape:?} needs {length} bytes, but it has {}",
@@ -34,27 +38,44 @@ pub(super) fn read(tensor: &proto::Tensor, name: &str, folder: &mut Folder, stor
         }
         Box::new(move || Ok(bytes.clone()))
     };
-    let load = move || Ok(ty.stored.decode(&source()?, false));
-    if count <= FEW || !ty.is_float() {
-        return Ok(Term::known(shape, ty, load()?.doubles()));
-    }
-    let floats = move || match load()? {
-        Values::Real(values) => Ok(values.into_owned()),
-        other => Ok(other.floats().into_owned()),
+    let source = Arc::new(source);
+    let doubles: Doubles = {
+        let source = source.clone();
+        Arc::new(move || match ty {
+            Type::DOUBLE => {
+                memory::collect(source()?.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)))
+            }
+            _ => ty.stored.values(&source()?, false)?.try_doubles(),
+        })
     };
-    Ok(Term { shape, ty, data: Data::Weight(store.constant(format!("stored {name}"), floats)) })
+    if count <= FEW || !ty.is_float() {
+        return Ok(Term::known(shape, ty, doubles()?));
+    }
+    let floats = move || match ty.stored.values(&source()?, false)? {
+        Values::Real(values) => Ok(values.into_owned()),
+        other => Ok(other.try_floats()?.into_owned()),
+    };
+    let weight = store.constant(format!("stored {name}"), floats);
+    Ok(Term { shape, ty, data: Data::Weight(weight, (ty == Type::DOUBLE).then_some(doubles)) })
 }
 
 /// Values that are in one of the typed lists, as raw bytes.
-fn listed(tensor: &proto::Tensor, dtype: Dtype) -> Vec<u8> {
-    let size = dtype.bytes() as usize;
+fn listed(tensor: &proto::Tensor, dtype: Dtype) -> Result<Vec<u8>> {
+    fn pack<T: Copy, const N: usize>(
+        list: &[T],
+        dtype: Dtype,
+        bytes_of: fn(T) -> [u8; N],
+    ) -> Result<Vec<u8>> {
+        let size = dtype.bytes() as usize;
+        let mut bytes = memory::with_capacity(list.len() * size)?;
+        list.iter().for_each(|&value| bytes.extend_from_slice(&bytes_of(value)[..size]));
+        Ok(bytes)
+    }
     match dtype {
-        Dtype::F32 => tensor.floats.iter().flat_map(|value| value.to_le_bytes()).collect(),
-        Dtype::F64 => tensor.doubles.iter().flat_map(|value| value.to_le_bytes()).collect(),
-        Dtype::I64 => tensor.int64s.iter().flat_map(|value| value.to_le_bytes()).collect(),
-        Dtype::U32 | Dtype::U64 => {
-            tensor.uint64s.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect()
-        }
-        _ => tensor.int32s.iter().flat_map(|value| value.to_le_bytes().into_iter().take(size)).collect(),
+        Dtype::F32 => pack(&tensor.floats, dtype, f32::to_le_bytes),
+        Dtype::F64 => pack(&tensor.doubles, dtype, f64::to_le_bytes),
+        Dtype::I64 => pack(&tensor.int64s, dtype, i64::to_le_bytes),
+        Dtype::U32 | Dtype::U64 => pack(&tensor.uint64s, dtype, u64::to_le_bytes),
+        _ => pack(&tensor.int32s, dtype, i32::to_le_bytes),
     }
 }

@@ -20,6 +20,7 @@ pub fn field(tag: u64, content: impl AsRef<[u8]>) -> Vec<u8> {
 pub const FLOAT: i64 = 1;
 pub const INT64: i64 = 7;
 pub const FLOAT16: i64 = 10;
+pub const DOUBLE: i64 = 11;
 
 /// Its sides are split by spaces, and one that is no number is open.
 pub fn input(name: &str, ty: i64, shape: &str) -> Vec<u8> {
@@ -42,6 +43,10 @@ pub fn tensor(name: &str, ty: i64, shape: &[i64], data: Vec<u8>) -> Vec<u8> {
 
 pub fn floats(name: &str, shape: &[i64], values: &[f32]) -> Vec<u8> {
     tensor(name, FLOAT, shape, field(9, bytemuck::cast_slice(values)))
+}
+
+pub fn doubles(name: &str, shape: &[i64], values: &[f64]) -> Vec<u8> {
+    tensor(name, DOUBLE, shape, field(9, bytemuck::cast_slice(values)))
 }
 
 pub fn integers(name: &str, shape: &[i64], values: &[i64]) -> Vec<u8> {

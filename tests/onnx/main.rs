@@ -3,6 +3,7 @@
 
 mod command;
 mod forge;
+mod numbers;
 mod refusals;
 mod structure;
 #[path = "../support/mod.rs"]

@@ -1,12 +1,12 @@
 //! The operators on corresponding elements.
 
-use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
+use std::f64::consts::FRAC_2_PI;
 
 use super::Operator as Op;
 use crate::error::Result;
 use crate::onnx::builder::Builder;
 use crate::onnx::call::Call;
-use crate::onnx::term::{Term, Type};
+use crate::onnx::term::{Data, Term, Type};
 use crate::op::formula::Formula::{self, *};
 use crate::op::pointwise::{Activation, Function};
 
@@ -23,7 +23,8 @@ pub(super) const ALL: &[Op] = &[
     Op::new("Pow", TWO, "", power).grows(),
     Op::new("Sum", MANY, "", |b, call| chain(b, call, Function::Add)),
     Op::new("Mean", MANY, "", |b, call| {
-        chain(b, call, Function::Add).and_then(|sum| b.affine(&sum, 1.0 / call.inputs.len() as f64, 0.0))
+        chain(b, call, Function::Add)
+            .and_then(|sum| b.formula(Divide, &[&sum, &Term::scalar(call.inputs.len() as f64)]))
     }),
     Op::new("Max", MANY, "", |b, call| chain(b, call, Function::Formula(Max))),
     Op::new("Min", MANY, "", |b, call| chain(b, call, Function::Formula(Min))),
@@ -32,7 +33,7 @@ pub(super) const ALL: &[Op] = &[
     Op::new("Floor", ONE, "", |b, call| plain(b, call, Floor)),
     Op::new("Ceil", ONE, "", ceiling),
     Op::new("Round", ONE, "", |b, call| plain(b, call, Round)),
-    Op::new("Sign", ONE, "", sign),
+    Op::new("Sign", ONE, "", |b, call| plain(b, call, Sign)),
     Op::new("Sqrt", ONE, "", |b, call| plain(b, call, Sqrt)),
     Op::new("Reciprocal", ONE, "", |b, call| b.formula(Divide, &[&number(call, 1.0)?, call.input(0)?])),
     Op::new("Exp", ONE, "", |b, call| plain(b, call, Exp)),
@@ -75,12 +76,13 @@ pub(super) const ALL: &[Op] = &[
             b.affine(x, call.float("alpha", 1.0), 0.0).and_then(|x| b.activate(&x, Activation::Sigmoid))
         })
     }),
-    Op::new("Gelu", ONE, "approximate=none|tanh", |b, call| {
-        gated(b, call, |b, x| normal_share(b, x, call.text("approximate", "none") == "tanh"))
+    Op::new("Gelu", ONE, "approximate=none|tanh", |b, call| match call.text("approximate", "none") {
+        "tanh" => gated(b, call, normal_share),
+        _ => plain(b, call, Gelu),
     }),
-    Op::new("Softplus", ONE, "", |b, call| softplus(b, call.input(0)?)),
+    Op::new("Softplus", ONE, "", |b, call| plain(b, call, Softplus)),
     Op::new("Mish", ONE, "", |b, call| {
-        gated(b, call, |b, x| softplus(b, x).and_then(|x| b.activate(&x, Activation::Tanh)))
+        gated(b, call, |b, x| b.formula(Softplus, &[x]).and_then(|x| b.activate(&x, Activation::Tanh)))
     }),
 ];
 
@@ -114,7 +116,8 @@ fn modulo(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         return Ok(rest);
     }
     // It takes the divisor's sign.
-    let (product, moved) = (b.map(Function::Multiply, &[&rest, y])?, b.map(Function::Add, &[&rest, y])?);
+    let sign = b.formula(Sign, &[&rest])?;
+    let (product, moved) = (b.map(Function::Multiply, &[&sign, y])?, b.map(Function::Add, &[&rest, y])?);
     let differs = b.formula(Less, &[&product, zero])?;
     b.formula(Select, &[&differs, &moved, &rest])
 }
@@ -122,16 +125,13 @@ fn modulo(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
 fn power(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let (x, exponent) = (call.input(0)?, call.input(1)?);
     let is_one_number = exponent.is_constant() && exponent.count() == 1 && exponent.rank() <= x.rank();
-    match is_one_number.then(|| exponent.values()).transpose()?.as_deref() {
-        Some([2.0]) => b.map(Function::Multiply, &[x, x]),
-        Some([0.5]) if x.ty.is_float() => b.formula(Sqrt, &[x]),
+    match is_one_number.then(|| exponent.values()).transpose()?.map(|values| values[0]) {
+        Some(2.0) => b.map(Function::Multiply, &[x, x]),
+        Some(0.5) if x.ty.is_float() => b.formula(Sqrt, &[x]),
         _ if x.ty.is_float() => b.formula(Power, &[x, exponent]),
-        // A device's power is a little off, which truncating would make a whole step.
         _ => {
-            let inexact = b.formula(Power, &[&x.typed(Type::FLOAT), exponent])?;
-            b.confine(&inexact, "the integer power", [-1e5, 1e5])?;
-            let raised = b.affine(&inexact, 1.0 + 4e-6, 0.0)?;
-            Ok(b.formula(Trunc, &[&raised])?.typed(x.ty))
+            let real = b.formula(Power, &[&x.typed(Type::DOUBLE), exponent])?;
+            Ok(b.formula(Trunc, &[&real])?.typed(x.ty))
         }
     }
 }
@@ -141,23 +141,20 @@ fn ceiling(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     b.formula(Floor, &[&opposite]).and_then(|floor| b.affine(&floor, -1.0, 0.0))
 }
 
-fn sign(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
-    let (x, zero) = (call.input(0)?, &Term::scalar(0.0));
-    let (above, below) = (b.formula(Less, &[zero, x])?, b.formula(Less, &[x, zero])?);
-    b.map(Function::Subtract, &[&above.typed(x.ty), &below])
-}
-
 fn not(b: &mut Builder, x: &Term) -> Result<Term> {
     b.formula(Equal, &[x, &Term::scalar(0.0)])
 }
 
 fn cast(b: &mut Builder, x: &Term, to: Type) -> Result<Term> {
     let Some(range @ [low, high]) = to.range else {
-        // A known integer is rounded as a float would be.
-        return if x.is_constant() && !x.ty.is_float() {
-            b.map(Function::Copy, &[&x.typed(to)])
-        } else {
-            Ok(x.typed(to))
+        return match &x.data {
+            Data::Weight(floats, _) if to != x.ty => {
+                Ok(Term { data: Data::Weight(floats.clone(), None), ..x.typed(to) })
+            }
+            // Known integers and doubles are rounded. Adding 0 takes off the sign that an integer's 0 may have here.
+            Data::Known(_) if !x.ty.is_float() => b.map(Function::Add, &[&x.typed(to), &Term::scalar(0.0)]),
+            Data::Known(_) if x.ty == Type::DOUBLE => b.map(Function::Copy, &[&x.typed(to)]),
+            _ => Ok(x.typed(to)),
         };
     };
     if to == Type::BOOL && x.ty != to {
@@ -197,22 +194,9 @@ fn gated(
     gate(b, x).and_then(|share| b.map(Function::Multiply, &[x, &share]))
 }
 
-/// The normal distribution's integral up to `x`.
-fn normal_share(b: &mut Builder, x: &Term, by_tanh: bool) -> Result<Term> {
-    if !by_tanh {
-        let scaled = b.affine(x, FRAC_1_SQRT_2, 0.0)?;
-        return b.formula(Erf, &[&scaled]).and_then(|erf| b.affine(&erf, 0.5, 0.5));
-    }
+/// The usual approximation of the normal distribution's integral up to `x`, with its `tanh` as a sigmoid.
+fn normal_share(b: &mut Builder, x: &Term) -> Result<Term> {
     let (square, scale) = (b.map(Function::Multiply, &[x, x])?, 2.0 * FRAC_2_PI.sqrt());
     let slope = b.affine(&square, 0.044_715 * scale, scale)?;
     b.map(Function::Multiply, &[x, &slope]).and_then(|inner| b.activate(&inner, Activation::Sigmoid))
-}
-
-/// In the form that does not overflow.
-fn softplus(b: &mut Builder, x: &Term) -> Result<Term> {
-    let mut tail = b.formula(Abs, &[x])?;
-    for (scale, shift, formula) in [(-1.0, 0.0, Exp), (1.0, 1.0, Log)] {
-        tail = b.affine(&tail, scale, shift).and_then(|line| b.formula(formula, &[&line]))?;
-    }
-    b.formula(Max, &[x, &Term::scalar(0.0)]).and_then(|ramp| b.map(Function::Add, &[&ramp, &tail]))
 }

@@ -211,7 +211,7 @@ fn dilated(b: &mut Builder, weight: &Term, [down, across]: [Slide; 2]) -> Result
             0.0
         }
     };
-    Ok(Term::known(shape.clone(), weight.ty, (0..shape.iter().product()).map(tap)))
+    Term::computed(&shape, weight.ty, tap)
 }
 
 /// Takes the input, the offsets and the weight. Groups follow from their shapes.

@@ -92,8 +92,7 @@ fn attention(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     if operands.output.contains(&0) {
         return Ok(Term::known(operands.output.into(), value.ty, []));
     }
-    let levels =
-        Term::known(operands.levels.shape().to_vec(), Type::FLOAT, table.iter().map(|&number| number.into()));
+    let levels = Term::computed(operands.levels.shape(), Type::FLOAT, |index| table[index].into())?;
     let placed = [
         (value, &value.shape[..]),
         (&levels, &levels.shape),

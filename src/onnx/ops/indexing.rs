@@ -25,8 +25,8 @@ pub(super) fn counting(length: usize, axis: usize, rank: usize) -> Result<Term> 
     if length as f64 > EXACT {
         return Err(Error::unsupported(format!("an axis of {length} is too long to count along")));
     }
-    let shape = (0..rank).map(|other| if other == axis { length } else { 1 }).collect();
-    Ok(Term::known(shape, Type::INT64, (0..length).map(|index| index as f64)))
+    let shape: Vec<_> = (0..rank).map(|other| if other == axis { length } else { 1 }).collect();
+    Term::computed(&shape, Type::INT64, |index| index as f64)
 }
 
 fn gather(b: &mut Builder, call: &Call<'_>) -> Result<Term> {

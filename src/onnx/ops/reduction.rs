@@ -98,7 +98,8 @@ fn log_sum_exp(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
         return Err(Error::unsupported("it takes only floats"));
     }
     // Kept finite, so that a row of infinities does not become NaN.
-    let limits = [f32::MIN, f32::MAX].map(|limit| Term::scalar(limit.into()));
+    let most = if x.is_double_constant() { f64::MAX } else { f32::MAX.into() };
+    let limits = [-most, most].map(|limit| Term::known(Vec::new(), x.ty, [limit]));
     let largest = b.reduce(x, axes, Max)?;
     let largest = b.formula(Formula::Clip, &[&largest, &limits[0], &limits[1]])?;
     let lowered = b.map(Function::Subtract, &[x, &largest])?;
@@ -106,13 +107,13 @@ fn log_sum_exp(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
     b.formula(Formula::Log, &[&sum]).and_then(|logarithm| b.map(Function::Add, &[&logarithm, &largest]))
 }
 
-/// The first or the last index at which the extreme lies.
+/// The first or the last index at which the extreme lies, which is NaN if any element is.
 fn position(b: &mut Builder, call: &Call<'_>, extreme: Reduction) -> Result<Term> {
     let (x, axis) = (call.input(0)?, call.axis(0)?);
     let (choice, elsewhere) =
         if call.flag("select_last_index", false) { (Max, 0.0) } else { (Min, x.shape[axis] as f64 - 1.0) };
     let best = b.reduce(x, &[axis], extreme)?;
-    let is_best = b.formula(Formula::Equal, &[x, &best])?;
+    let is_best = b.formula(Formula::Same, &[x, &best])?;
     let candidates = b.formula(
         Formula::Select,
         &[&is_best, &counting(x.shape[axis], axis, x.rank())?, &Term::scalar(elsewhere)],
@@ -237,11 +238,9 @@ pub(super) fn matmul(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
         return b.expand(&Term::scalar(0.0).typed(x.ty), &shape);
     }
     let (rows, columns, count) = (rows.unwrap_or(1), columns.unwrap_or(1), crate::onnx::term::count(&batch)?);
-    let op = op::Op::General(General::MatMul);
     if y.count() == depth * columns && x.count() / depth <= op::check::MAX_SIDE {
-        return b
-            .node(op, &[(x, &[1, 1, x.count() / depth, depth]), (y, &[1, 1, depth, columns])])?
-            .reshaped(shape);
+        let (x, y) = (x.reshaped([1, 1, x.count() / depth, depth])?, y.reshaped([1, 1, depth, columns])?);
+        return products(b, &x, &y)?.reshaped(shape);
     }
     let mut stack = |term: &Term, own: &[usize], sides: [usize; 2]| match term.count() == sides[0] * sides[1]
     {
@@ -251,7 +250,27 @@ pub(super) fn matmul(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
             .reshaped([count, 1, sides[0], sides[1]]),
     };
     let (x, y) = (stack(x, left, [rows, depth])?, stack(y, right, [depth, columns])?);
-    b.apply(op, &[&x, &y])?.reshaped(shape)
+    products(b, &x, &y)?.reshaped(shape)
+}
+
+/// As [`General::MatMul`].
+fn products(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
+    /// Multiplications that take the host about a second.
+    const MOST_FOLDED: usize = 1 << 28;
+    let ([rows, depth], columns) = ([x.shape[2], x.shape[3]], y.shape[3]);
+    let shape = [x.shape[0].max(y.shape[0]), 1, rows, columns];
+    let is_cheap = crate::onnx::term::count(&shape)?.saturating_mul(depth) <= MOST_FOLDED;
+    if !(x.is_double_constant() && is_cheap && b.folds(&[x, y], &shape)?) {
+        return b.apply(op::Op::General(General::MatMul), &[x, y]);
+    }
+    let (left, right) = (x.values()?, y.values()?);
+    Term::computed(&shape, x.ty, |at| {
+        let row = &left[at / columns * depth % left.len()..][..depth];
+        let column = right[at / columns / rows * depth * columns % right.len() + at % columns..]
+            .iter()
+            .step_by(columns);
+        row.iter().zip(column).map(|(a, b)| a * b).sum()
+    })
 }
 
 fn gemm(b: &mut Builder, call: &Call<'_>) -> Result<Term> {

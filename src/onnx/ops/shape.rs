@@ -43,9 +43,9 @@ fn constant(_: &mut Builder, call: &Call<'_>) -> Result<Term> {
         ("value_float", _) => Term::scalar(value.float.into()),
         ("value_int", _) => Term::known(Vec::new(), Type::INT64, [value.int as f64]),
         ("value_floats", _) => {
-            Term::known(vec![value.floats.len()], Type::FLOAT, value.floats.iter().map(|&x| x.into()))
+            Term::computed(&[value.floats.len()], Type::FLOAT, |index| value.floats[index].into())?
         }
-        _ => Term::known(vec![value.ints.len()], Type::INT64, value.ints.iter().map(|&x| x as f64)),
+        _ => Term::computed(&[value.ints.len()], Type::INT64, |index| value.ints[index] as f64)?,
     })
 }
 
@@ -58,11 +58,7 @@ fn range(_: &mut Builder, call: &Call<'_>) -> Result<Term> {
             "from {start} to {end} in steps of {step} is more than {MAX_RANGE} values"
         )));
     }
-    Ok(Term::known(
-        vec![count as usize],
-        call.input(0)?.ty,
-        (0..count as usize).map(|index| start + index as f64 * step),
-    ))
+    Term::computed(&[count as usize], call.input(0)?.ty, |index| start + index as f64 * step)
 }
 
 /// An end of a slice, which counts from the far end if it is negative.
@@ -74,7 +70,7 @@ fn shape(_: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let shape = &call.input(0)?.shape;
     let end = |name, default| clamp(call.int(name, default), shape.len(), [0, shape.len() as i64]) as usize;
     let part = shape.get(end("start", 0)..end("end", i64::MAX)).unwrap_or_default();
-    Ok(Term::known(vec![part.len()], Type::INT64, part.iter().map(|&side| side as f64)))
+    Term::computed(&[part.len()], Type::INT64, |axis| part[axis] as f64)
 }
 
 fn dropout(_: &mut Builder, call: &Call<'_>) -> Result<Term> {

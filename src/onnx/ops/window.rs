@@ -7,6 +7,8 @@ use crate::onnx::call::{Call, axes};
 use crate::onnx::tables::Table;
 use crate::onnx::term::Term;
 use crate::op::check::MAX_SIDE;
+use crate::op::formula::Formula;
+use crate::op::pointwise::Function;
 
 pub(super) const ALL: &[Op] = &[
     Op::new(
@@ -101,17 +103,38 @@ fn pool(b: &mut Builder, call: &Call<'_>, max: bool) -> Result<Term> {
                 "runtimes disagree on `count_include_pad` for a dilated window that `ceil_mode` takes past the padding",
             ));
         }
-        let taps = |index: usize| {
-            let window = (0..kernel).map(|tap| index * stride + tap * dilation).filter(|&at| at < padded);
-            let inside: Vec<usize> =
-                window.clone().filter_map(|at| at.checked_sub(before).filter(|&at| at < side)).collect();
-            let count = if call.flag("count_include_pad", false) { window.count() } else { inside.len() };
-            inside.into_iter().map(|at| (at, if max { 1.0 } else { 1.0 / count as f64 })).collect()
+        let window = |index: usize| {
+            (0..kernel).map(move |tap| index * stride + tap * dilation).filter(|&at| at < padded)
         };
-        Ok((2 + axis, Table::new(outputs, kernel, taps)?))
+        let inside = |index| window(index).filter_map(|at| at.checked_sub(before).filter(|&at| at < side));
+        let count = |index| match call.flag("count_include_pad", false) {
+            _ if max => 1,
+            true => window(index).count(),
+            false => inside(index).count().max(1),
+        };
+        // Only the powers of two in a count go into the weights. Any other reciprocal could miss a mean that is whole.
+        let mut counts = Vec::new();
+        let table = Table::new(outputs, kernel, |index| {
+            let count = count(index);
+            let folded = 1 << count.trailing_zeros();
+            counts.push((count / folded) as f64);
+            inside(index).map(|at| (at, 1.0 / folded as f64)).collect()
+        })?;
+        if counts.iter().all(|count| Some(count) == counts.first()) {
+            counts.truncate(1);
+        }
+        let shape = (axis..sides.len()).map(|other| if other == axis { counts.len() } else { 1 }).collect();
+        Ok(((2 + axis, table), Term::known(shape, x.ty, counts)))
     };
-    let tables = slides.into_iter().enumerate().map(table).collect::<Result<_>>()?;
-    b.taps(x, tables, max, if max { f64::NEG_INFINITY } else { 0.0 })
+    let (tables, counts): (_, Vec<_>) = slides.into_iter().enumerate().map(table).collect::<Result<_>>()?;
+    let pooled = b.taps(x, tables, max, if max { f64::NEG_INFINITY } else { 0.0 })?;
+    let divisor =
+        counts.iter().try_fold(Term::scalar(1.0), |all, one| b.map(Function::Multiply, &[&all, one]))?;
+    if divisor.is_constant() && *divisor.values()? == [1.0] {
+        Ok(pooled)
+    } else {
+        b.formula(Formula::Divide, &[&pooled, &divisor])
+    }
 }
 
 /// One axis of a resizing.
