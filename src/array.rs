@@ -96,7 +96,7 @@ impl Values<'_> {
         }
     }
 
-    /// [`Self::floats`] for values of any number.
+    /// [`Self::floats`] for a caller that can report a lack of memory.
     pub fn try_floats(&self) -> Result<Cow<'_, [f32]>> {
         Ok(match self {
             Self::Real(values) => Cow::Borrowed(values),
@@ -105,21 +105,12 @@ impl Values<'_> {
         })
     }
 
-    /// [`Self::doubles`] for values of any number.
+    /// Exact for integers up to 2^53.
     pub fn try_doubles(&self) -> Result<Vec<f64>> {
         match self {
             Self::Real(values) => memory::collect(values.iter().map(|&value| value.into())),
             Self::Integer(values) => memory::collect(values.iter().map(|&value| value as f64)),
             Self::Bool(values) => memory::collect(values.iter().map(|&value| value.into())),
-        }
-    }
-
-    /// Exact for integers up to 2^53.
-    #[allow(dead_code)]
-    pub fn doubles(&self) -> Vec<f64> {
-        match self {
-            Self::Integer(values) => values.iter().map(|&value| value as f64).collect(),
-            _ => self.floats().iter().map(|&value| value.into()).collect(),
         }
     }
 }

@@ -49,6 +49,7 @@ pub use crate::{
     model::Session,
     model::files::{Destination, Inputs, Levels},
     model::inspect::{Inspection, inspect, is_onnx},
+    model::model_files,
     onnx::{Port, Side, operator_table},
 };
 

@@ -11,7 +11,7 @@ pub(crate) mod wgpu;
 use std::any::Any;
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::graph::choice::Choice;
 use crate::graph::{Graph, Node, ValueInfo};
 use crate::memory;
@@ -126,11 +126,6 @@ impl<'a> Compile<'a> {
         let weights: u64 = constants.iter().map(|info| 4 * info.words() as u64).sum();
         self.budget.saturating_sub(self.beside).saturating_sub(weights)
     }
-}
-
-#[allow(dead_code)]
-fn out_of_memory(words: usize) -> Error {
-    memory::exhausted(words.saturating_mul(4))
 }
 
 /// Empties `output` and makes room for `words`.

@@ -45,13 +45,6 @@ impl Dtype {
 
     /// All the little-endian elements of `bytes`.
     #[cfg(feature = "onnx")]
-    #[allow(dead_code)]
-    pub fn decode(self, bytes: &[u8], is_bool: bool) -> Values<'static> {
-        self.values(bytes, is_bool).expect("there is memory for them")
-    }
-
-    /// All the little-endian elements of `bytes`.
-    #[cfg(feature = "onnx")]
     pub fn values(self, bytes: &[u8], is_bool: bool) -> Result<Values<'static>> {
         let count = bytes.len() / self.bytes() as usize;
         let mut values = self.zeros(count, is_bool)?;

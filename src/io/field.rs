@@ -71,11 +71,6 @@ impl FlowField {
         Ok(Self { size, values: interleaved_xy })
     }
 
-    #[allow(dead_code)]
-    pub(crate) fn from_planes(width: usize, height: usize, planes: &[f32]) -> Self {
-        Self::interleave(Size { width, height }, planes).expect("there is memory for it")
-    }
-
     /// From `[2][height][width]`: all x, then all y.
     pub(crate) fn interleave(size: Size, planes: &[f32]) -> Result<Self> {
         assert_eq!(planes.len(), 2 * size.pixels(), "a {size} flow field has two planes");

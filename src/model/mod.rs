@@ -6,7 +6,7 @@ mod workload;
 
 use std::collections::HashMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::array::Array;
@@ -174,6 +174,11 @@ impl Session<'_> {
     pub fn plans(&self) -> usize {
         self.0.plans.lock().unwrap_or_else(PoisonError::into_inner).len()
     }
+}
+
+/// The files that a model was read from: its own, and those of its external weights.
+pub fn model_files(model: &Model) -> Vec<PathBuf> {
+    model.network.files().map(PathBuf::from).collect()
 }
 
 impl fmt::Debug for Model {

@@ -49,6 +49,11 @@ impl Model {
         self.0.outputs().collect()
     }
 
+    /// Its own file, and those of its external weights.
+    fn files(&self) -> Vec<PathBuf> {
+        anywarp::internals::model_files(&self.0)
+    }
+
     fn run<'py>(
         &self,
         py: Python<'py>,
