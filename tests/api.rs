@@ -24,7 +24,8 @@ fn bad_operands_are_named() {
     };
     let rows = [
         (cpu.channelnorm(&ones(&[4, 5, 6])), "add a batch axis"),
-        (cpu.channelnorm(&ones(&[1, 0, 5, 6])), "only the batch axis may be empty"),
+        (cpu.grid_sample(&ones(&[1, 4, 0, 6]), &ones(&[1, 2, 2, 2]), GridSample::new()), "no values"),
+        (convolve(&[1, 18, 3, 4], &[2, 0, 3, 3], &[2]), "only the batch axis may be empty"),
         (
             cpu.correlation(image, &ones(&[1, 4, 5, 7]), Correlation::new(1)),
             "input2 needs shape [1, 4, 5, 6]",
@@ -57,12 +58,25 @@ fn bad_operands_are_named() {
 }
 
 #[test]
-fn an_empty_batch_gives_an_empty_result() {
+fn no_images_boxes_or_points_give_an_empty_result() {
     let empty = &ones(&[0, 3, 4, 5]);
     for device in devices() {
         assert_eq!(device.correlation(empty, empty, Correlation::new(1)).unwrap().shape(), [0, 9, 4, 5]);
         let pooled = device.roi_align(&ones(&[1, 3, 4, 5]), &ones(&[0, 5]), anywarp::RoiAlign::new([2, 7]));
         assert_eq!(pooled.unwrap().shape(), [0, 3, 2, 7]);
+        let sampled = device.grid_sample(&ones(&[1, 3, 4, 5]), &ones(&[1, 1, 0, 2]), GridSample::new());
+        assert_eq!(sampled.unwrap().shape(), [1, 3, 1, 0]);
+    }
+}
+
+#[test]
+fn a_sum_of_nothing_is_zero() {
+    for device in devices() {
+        assert_eq!(device.channelnorm(&ones(&[1, 0, 1, 2])).unwrap().as_slice(), [0.0; 2]);
+        let (value, locations, weights) =
+            (ones(&[1, 2, 1, 3]), ones(&[1, 1, 1, 1, 0, 2]), ones(&[1, 1, 1, 1, 0]));
+        let attended = device.ms_deform_attn(&value, &[[1, 2]], &locations, &weights);
+        assert_eq!(attended.unwrap().as_slice(), [0.0; 3]);
     }
 }
 

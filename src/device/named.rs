@@ -1,7 +1,9 @@
 //! The operators and their gradients by name, for bindings to other languages.
 
 use super::Device;
+use super::operators::{check_images, shape_without_channels};
 use crate::error::{Error, Result};
+use crate::memory;
 use crate::op::Op;
 use crate::op::attention::Operands;
 use crate::op::named::Parameters;
@@ -23,8 +25,14 @@ impl Operator {
     pub fn output_shape(self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
         match (self.0, inputs) {
             (Op::DeformAttention, &[&[n, _, heads, channels], _, &[_, queries, ..], _]) => {
-                Ok(vec![n, queries, heads * channels])
+                Ok(vec![n, queries, heads.saturating_mul(channels)])
             }
+            (Op::DeformAttention, _) => Err(Error::invalid(format!(
+                "ms_deform_attn: value needs shape [batch, positions, heads, channels] and sampling_locations \
+                 [batch, queries, heads, levels, points, 2], but the inputs have {inputs:?}"
+            ))),
+            (Op::ChannelNorm | Op::SpatialCorrelation(_), _) => shape_without_channels(self.0, inputs)
+                .unwrap_or_else(|| Ok(self.0.output_shapes(inputs)?.swap_remove(0))),
             _ => Ok(self.0.output_shapes(inputs)?.swap_remove(0)),
         }
     }
@@ -36,6 +44,7 @@ impl Operator {
             (Op::DeformAttention, &[value, sizes, locations, weights]) => {
                 device.ms_deform_attn(value, &levels(sizes)?, locations, weights)
             }
+            (Op::ChannelNorm | Op::SpatialCorrelation(_), _) => device.sum_channels(self.0, inputs),
             _ => device.apply(self.0, inputs),
         }
     }
@@ -56,13 +65,20 @@ impl Operator {
                 "{name}: grad_output needs shape {output:?}, but has shape {given:?}"
             )));
         }
-        let sums = match (self.0, inputs) {
-            _ if output.contains(&0) || wanted.is_empty() => {
-                wanted.iter().map(|&index| vec![0.0; inputs[index].as_slice().len()]).collect()
-            }
+        let operands = match (self.0, inputs) {
             (Op::DeformAttention, &[value, sizes, locations, weights]) => {
-                let operands =
-                    Operands::new(value.shape(), &levels(sizes)?, locations.shape(), weights.shape())?;
+                Some(Operands::new(value.shape(), &levels(sizes)?, locations.shape(), weights.shape())?)
+            }
+            (Op::RoiAlign(_), &[input, rois]) => check_images(input, rois).map(|()| None)?,
+            _ => None,
+        };
+        let is_empty = output.contains(&0) || shapes.iter().any(|shape| shape.contains(&0));
+        let sums = match (operands, inputs) {
+            _ if is_empty || wanted.is_empty() => wanted
+                .iter()
+                .map(|&index| memory::zeroed(inputs[index].as_slice().len()))
+                .collect::<Result<_>>()?,
+            (Some(operands), &[value, _, locations, weights]) => {
                 let output = [output[0], output[1], value.shape()[2], value.shape()[3]];
                 let [locations, weights, given] =
                     [(&operands.locations, locations), (&operands.weights, weights), (&output, given)]
@@ -80,6 +96,11 @@ impl Operator {
 }
 
 fn levels(sizes: TensorView<'_>) -> Result<Vec<[usize; 2]>> {
+    if let Some(side) = sizes.as_slice().iter().find(|side| side.fract() != 0.0 || **side < 0.0) {
+        return Err(Error::invalid(format!(
+            "ms_deform_attn: spatial_shapes needs heights and widths in whole pixels, but has {side}"
+        )));
+    }
     match sizes.shape() {
         [_, 2] => {
             Ok(sizes.as_slice().as_chunks().0.iter().map(|size| size.map(|side| side as usize)).collect())

@@ -22,8 +22,8 @@ pub(super) fn input_count(inputs: &[&[usize]], expected: usize) -> Result<()> {
     Err(Error::invalid(format!("takes {expected} inputs, but got {}", inputs.len())))
 }
 
-/// Four axes, of which only the first may be empty.
-pub(super) fn image(name: &str, shape: &[usize]) -> Result<[usize; 4]> {
+/// Four axes, of which any may be empty.
+pub(super) fn axes(name: &str, shape: &[usize]) -> Result<[usize; 4]> {
     let &[n, c, h, w] = shape else {
         let error = Error::invalid(format!("{name} needs 4 axes, but has shape {shape:?}"));
         return Err(match shape.len() {
@@ -31,11 +31,28 @@ pub(super) fn image(name: &str, shape: &[usize]) -> Result<[usize; 4]> {
             _ => error,
         });
     };
-    if c == 0 || h == 0 || w == 0 {
-        return Err(Error::invalid(format!("{name} has shape {shape:?}; only the batch axis may be empty")));
-    }
     plane(name, shape)?;
     Ok([n, c, h, w])
+}
+
+/// Four axes, of which only the first may be empty.
+pub(super) fn image(name: &str, shape: &[usize]) -> Result<[usize; 4]> {
+    match axes(name, shape)? {
+        [_, 0, _, _] | [_, _, 0, _] | [_, _, _, 0] => {
+            Err(Error::invalid(format!("{name} has shape {shape:?}; only the batch axis may be empty")))
+        }
+        sides => Ok(sides),
+    }
+}
+
+/// `output`, unless it has elements and the input has none to make them from. No kernel runs for an empty output.
+pub(super) fn made_from(name: &str, input: &[usize], output: Vec<usize>) -> Result<Vec<usize>> {
+    if input.contains(&0) && !output.contains(&0) {
+        return Err(Error::invalid(format!(
+            "{name} has shape {input:?}, and so no values to make a result of shape {output:?} from"
+        )));
+    }
+    Ok(output)
 }
 
 pub(super) fn only_image(inputs: &[&[usize]]) -> Result<[usize; 4]> {
@@ -53,7 +70,9 @@ pub(super) fn joined(parts: &[&[usize]]) -> Result<Vec<usize>> {
 
 pub(super) fn output(shape: &[usize]) -> Result<()> {
     // Leaves room for padded layouts and for counting in bytes.
-    if element_count(shape).is_none_or(|count| count as u64 > 1 << 48) {
+    // An empty one too, since its other sides are multiplied for strides.
+    let sides: Vec<usize> = shape.iter().map(|&side| side.max(1)).collect();
+    if element_count(&sides).is_none_or(|count| count as u64 > 1 << 48) {
         return Err(Error::invalid(format!("the output would have shape {shape:?}, which no memory holds")));
     }
     if shape.len() >= 4 { plane("the output", shape) } else { Ok(()) }

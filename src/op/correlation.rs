@@ -92,14 +92,14 @@ impl Correlation {
         }
         let border = self.max_displacement + self.kernel_size / 2;
         let side = |size: usize| (size + 2 * self.pad_size).saturating_sub(2 * border).div_ceil(self.stride1);
-        if side(h) == 0 || side(w) == 0 {
+        if [h, w].into_iter().any(|size| size > 0 && side(size) == 0) {
             return Err(Error::invalid(format!(
                 "a {h} x {w} input with pad_size {} has no pixel left inside a border of {border}",
                 self.pad_size
             ))
             .with_help(format!("set pad_size to {border} to keep the size")));
         }
-        Ok(vec![n, self.shifts().saturating_pow(2), side(h), side(w)])
+        check::made_from("input1", inputs[0], vec![n, self.shifts().saturating_pow(2), side(h), side(w)])
     }
 
     fn shifts(&self) -> usize {
@@ -199,9 +199,11 @@ impl SpatialCorrelation {
         check::parameter("dilation_patch", &self.dilation_patch, 1)?;
         let reach = [0, 1].map(|axis| (self.patch_size[axis] - 1).saturating_mul(self.dilation_patch[axis]));
         check::parameter("(patch_size - 1) * dilation_patch", &reach, 0)?;
+        // An empty side stays empty, whatever the window.
+        let sides = [h, w].map(|side| if side == 0 { check::MAX_SIDE } else { side });
         let [ho, wo] =
-            check::window_output([h, w], self.kernel_size, self.stride, self.padding, self.dilation)?;
-        Ok(vec![n, ph, pw, ho, wo])
+            check::window_output(sides, self.kernel_size, self.stride, self.padding, self.dilation)?;
+        check::made_from("input1", inputs[0], vec![n, ph, pw, ho * h.min(1), wo * w.min(1)])
     }
 
     pub(crate) fn geometry(&self, input: &[usize], output: &[usize]) -> Geometry {
@@ -220,7 +222,7 @@ impl SpatialCorrelation {
 }
 
 fn same_images([first, second]: [&[usize]; 2]) -> Result<[usize; 4]> {
-    let shape = check::image("input1", first)?;
+    let shape = check::axes("input1", first)?;
     check::shape_is("input2", second, shape, "that of input1")?;
     Ok(shape)
 }

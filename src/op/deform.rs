@@ -117,7 +117,7 @@ impl DeformConv {
         let mut shape = self.sampling(weight).output_shape(&inputs[..at])?;
         let channels = inputs[0][1];
         let groups = channels / group_channels;
-        if !channels.is_multiple_of(group_channels) || outputs == 0 || !outputs.is_multiple_of(groups) {
+        if !channels.is_multiple_of(group_channels) || !outputs.is_multiple_of(groups) {
             return Err(Error::invalid(format!("weight {weight:?} does not fit {channels} input channels"))
                 .with_help(
                     "weight is [outputs, channels / groups, height, width], and groups must divide both \

@@ -80,10 +80,10 @@ impl Interpolation {
 }
 
 pub(super) fn output_shape([input, grid]: [&[usize]; 2]) -> Result<Vec<usize>> {
-    let [n, c, _, _] = check::image("input", input)?;
-    let [batch, h, w, coordinates] = check::image("grid", grid)?;
+    let [n, c, _, _] = check::axes("input", input)?;
+    let [batch, h, w, coordinates] = check::axes("grid", grid)?;
     if batch == n && coordinates == 2 {
-        return Ok(vec![n, c, h, w]);
+        return check::made_from("input", input, vec![n, c, h, w]);
     }
     let error = Error::invalid(format!("grid needs shape [{n}, height, width, 2], but has shape {grid:?}"));
     Err(match [batch, h] == [n, 2] {

@@ -173,8 +173,9 @@ impl Op {
             Self::SpatialCorrelation(op) => op.output_shape(check::arity(inputs)?)?,
             Self::Resample2d(_) => resample::output_shape(check::arity(inputs)?)?,
             Self::ChannelNorm => {
-                let [n, _, h, w] = check::only_image(inputs)?;
-                vec![n, 1, h, w]
+                let [input] = check::arity(inputs)?;
+                let [n, _, h, w] = check::axes("input", input)?;
+                check::made_from("input", input, vec![n, 1, h, w])?
             }
             Self::DeformSample(op) => op.output_shape(inputs)?,
             Self::DeformConv(op) => op.output_shape(inputs)?,

@@ -27,14 +27,14 @@ impl Lookup {
     }
 
     pub(super) fn output_shape(&self, [first, second, positions]: [&[usize]; 3]) -> Result<Vec<usize>> {
-        let [n, c, h, w] = check::image("fmap1", first)?;
-        let [_, _, level_h, level_w] = check::image("fmap2", second)?;
+        let [n, c, h, w] = check::axes("fmap1", first)?;
+        let [_, _, level_h, level_w] = check::axes("fmap2", second)?;
         check::shape_is("fmap2", second, [n, c, level_h, level_w], "the batch and channels of fmap1")?;
         check::shape_is("coords", positions, [n, 2, h, w], "batch, 2, height, width")?;
         if self.radius > Self::MAX_RADIUS {
             return Err(Error::unsupported(format!("the radius is at most {}", Self::MAX_RADIUS)));
         }
-        Ok(vec![n, self.side().pow(2), h, w])
+        check::made_from("fmap2", second, vec![n, self.side().pow(2), h, w])
     }
 }
 

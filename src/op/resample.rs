@@ -22,8 +22,8 @@ impl Resample2d {
 }
 
 pub(super) fn output_shape([input, flow]: [&[usize]; 2]) -> Result<Vec<usize>> {
-    let [n, c, input_h, input_w] = check::image("input", input)?;
-    let [h, w] = match check::image("flow", flow)? {
+    let [n, c, input_h, input_w] = check::axes("input", input)?;
+    let [h, w] = match check::axes("flow", flow)? {
         [_, h, w, 2] if h != 2 => [h, w],
         [_, _, h, w] => [h, w],
     };

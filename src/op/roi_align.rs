@@ -72,8 +72,8 @@ impl RoiAlign {
 
     /// The boxes are `[R, 5]`, or `[1, 1, R, 5]`.
     pub(super) fn output_shape(&self, [input, rois]: [&[usize]; 2]) -> Result<Vec<usize>> {
-        let [n, c, ..] = check::image("input", input)?;
-        check::parameter("output_size", &self.size, 1)?;
+        let [n, c, ..] = check::axes("input", input)?;
+        check::parameter("output_size", &self.size, 0)?;
         if self.ratio > MAX_RATIO || !self.scale.is_finite() {
             let Self { ratio, scale, .. } = self;
             return Err(Error::invalid(format!(
@@ -82,7 +82,7 @@ impl RoiAlign {
         }
         match *rois {
             [count, 5] | [1, 1, count, 5] if n > 0 || count == 0 => {
-                Ok(vec![count, c, self.size[0], self.size[1]])
+                check::made_from("input", input, vec![count, c, self.size[0], self.size[1]])
             }
             _ => Err(Error::invalid(format!(
                 "rois needs shape [boxes, 5] and an image to lie in, but has shape {rois:?}"

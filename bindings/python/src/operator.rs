@@ -4,7 +4,7 @@ use anywarp::internals;
 use pyo3::prelude::*;
 
 use crate::Device;
-use crate::convert::{Given, Made, detached, exception, tensor, view};
+use crate::convert::{Given, Made, detached, guarded, tensor, view};
 
 #[pyclass(frozen, module = "anywarp._native")]
 pub struct Operator(internals::Operator);
@@ -13,12 +13,12 @@ pub struct Operator(internals::Operator);
 impl Operator {
     #[new]
     fn new(name: &str, parameters: &str) -> PyResult<Self> {
-        let operator = internals::Operator::new(name, parameters);
+        let operator = guarded(|| Ok(internals::Operator::new(name, parameters)))?;
         operator.map(Self).map_err(|error| pyo3::exceptions::PyValueError::new_err(error.to_string()))
     }
 
     fn output_shape(&self, shapes: Vec<Vec<usize>>) -> PyResult<Vec<usize>> {
-        self.0.output_shape(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()).map_err(exception)
+        guarded(|| self.0.output_shape(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()))
     }
 
     fn forward<'py>(&self, py: Python<'py>, device: &Device, inputs: Vec<Given<'py>>) -> PyResult<Made<'py>> {
