@@ -6,7 +6,7 @@ import pytest
 
 import anywarp
 
-torch = pytest.importorskip("torch")
+torch = pytest.importorskip("torch", "2.8")
 torchvision = pytest.importorskip("torchvision")
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxscript")
@@ -101,6 +101,43 @@ def test_a_branch_on_the_data_is_checked_in_every_run():
     fast = anywarp.torch.accelerate(module, torch.zeros(4))
     for x in [torch.rand(4), 6 + torch.rand(4), torch.rand(4)]:
         torch.testing.assert_close(fast(x), module(x))
+
+
+def test_any_step_can_follow_a_result_with_five_axes_or_one_of_a_drop_in():
+    def steps(x):
+        cost = anywarp.spatial_correlation(x, x.flip(3), patch_size=3)
+        even = correlation.spatial_correlation_sample(x, x.flip(2), patch_size=(2, 4), dilation_patch=(3, 2))
+        volume, six = Correlate.apply(x, x.flip(1)), cost[:, None] * cost[:, :, None]
+        return [
+            *(
+                nn.functional.leaky_relu(cost),
+                cost / 4,
+                cost.softmax(2),
+                cost.amax((1, 2)),
+                cost.permute(0, 3, 4, 1, 2),
+            ),
+            *(
+                torch.cat([cost, cost], 4),
+                cost[:, 1:, :, ::2],
+                torch.where(cost > 0, cost, x[:, :1, None]),
+                even.relu(),
+            ),
+            *(six.tanh().mean(3), nn.functional.pad(cost, (1, 2)), cost @ cost.mT, cost.cumsum(1)),
+            *(volume.view(2, 3, 3, 4, 5).sum(1), volume[:, 2:5], volume.flatten(2).mT, volume[1, :, 2].add_(1), volume),
+        ]
+
+    x = torch.randn(2, 3, 4, 5)
+    fast = anywarp.torch.accelerate(Calling(steps), torch.randn_like(x), backend="cpu")
+    torch.testing.assert_close(fast(x), steps(x), rtol=1e-4, atol=1e-4)
+
+
+def test_no_points_and_no_boxes():
+    def sample(x):
+        grid = x[:, :2, :, :0].permute(0, 2, 3, 1)
+        return anywarp.grid_sample(x, grid), anywarp.roi_align(x, x.new_zeros(0, 5), 2), anywarp.channelnorm(x[:0])
+
+    x = torch.randn(1, 3, 4, 5)
+    torch.testing.assert_close(anywarp.torch.accelerate(Calling(sample), x, backend="cpu")(x), sample(x))
 
 
 class Quirky(nn.Linear):

@@ -5,18 +5,17 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
-import threading
 from collections.abc import Callable
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
-from ._graph import Graph, flatten, unflatten
+from ._effects import CAPTURING
+from ._graph import Graph, check_capturable, hooks
+from ._trial import Frame, flatten
 
-# The graphs that are kept, each for its shapes and branches.
+# The graphs that are kept, each for its shapes, branches and hooks.
 _GRAPHS = 4
-# PyTorch's exporter has global state.
-_CAPTURING = threading.Lock()
 
 
 def _arguments(example_inputs: Any) -> tuple[Any, ...]:
@@ -25,24 +24,33 @@ def _arguments(example_inputs: Any) -> tuple[Any, ...]:
 
 class _Accelerated:
     def __init__(self, module: nn.Module, backend: str) -> None:
-        self._module, self._backend = module, backend
+        check_capturable(module)
+        self._module, self._backend, self._hooks = module, backend, hooks(module)
         self._graphs: list[tuple[Any, Graph]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The copy captures the module at its first call."""
         return _Accelerated, (self._module, self._backend)
 
+    def _key(self, tensors: list[Tensor], frame: Frame) -> Any:
+        hook_numbers = [number for each in self._hooks if each for number in each]
+        return [(each.shape, each.dtype, each.device) for each in tensors], frame, hook_numbers
+
+    def capture(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Graph:
+        with CAPTURING:
+            graph, self._hooks = Graph(self._module, (arguments, keywords), self._backend), hooks(self._module)
+            self._graphs = [(self._key(*flatten((arguments, keywords))), graph), *self._graphs[: _GRAPHS - 1]]
+        return graph
+
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         tensors, frame = flatten((arguments, keywords))
-        key = ([(each.shape, each.dtype, each.device) for each in tensors], frame)
-        for graph in [graph for known, graph in self._graphs if known == key]:
-            results, holds = graph.run(tensors)
+        key = self._key(tensors, frame)
+        for graph in [graph for known, graph in self._graphs if known == key and graph.takes(tensors)]:
+            outputs, holds = graph.run(tensors)
             if holds:
-                return unflatten(results, graph.frame)
-        with _CAPTURING:
-            graph = Graph(self._module, (arguments, keywords), self._backend)
-            self._graphs = [(key, graph), *self._graphs[: _GRAPHS - 1]]
-        return unflatten(graph.run(tensors)[0], graph.frame)
+                return graph.effects.apply(tensors, outputs)
+        graph = self.capture(arguments, keywords)
+        return graph.effects.apply(tensors, graph.run(tensors)[0])
 
 
 def accelerate(module: nn.Module, example_inputs: Any, *, backend: str = "auto") -> Callable[..., Any]:
@@ -51,19 +59,25 @@ def accelerate(module: nn.Module, example_inputs: Any, *, backend: str = "auto")
     `example_inputs` is a tensor, or a tuple of the arguments. The weights are copied. Arguments of other shapes, or
     that take another branch of an `if`, have the module captured again, with its weights of that time.
 
-    Raises NotImplementedError with the operation that stopped it, and RuntimeError if the captured graph is not the module.
+    Like the module, it writes into arguments, and stores what `forward` and the hooks store. Capturing changes neither the
+    module nor the example.
+
+    Raises NotImplementedError with the operation or side effect that stopped it, and RuntimeError if the captured graph is
+    not the module.
     """
     accelerated = _Accelerated(module, backend)
-    accelerated(*_arguments(example_inputs))
+    accelerated.capture(_arguments(example_inputs), {})
     return accelerated
 
 
 def export(module: nn.Module, example_inputs: Any, path: str | os.PathLike[str]) -> None:
     """Writes the graph that `accelerate` would run as an ONNX file, after the same check.
 
-    Its inputs have the names of `forward`'s arguments, and its outputs are `output`, `output1` and so on. If the
-    module branches on its data, a last one, `branches_hold`, is false for inputs that go another way than the example.
+    Its inputs have the names of `forward`'s arguments, and its outputs are `output`, `output1` and so on. An
+    argument `x` that the module writes into adds `x_after`, and tensors that it stores add `stored`, `stored1` and so on.
+    If it branches on its data, a last one, `branches_hold`, is false for inputs that go another way than the example.
     """
-    with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(path))) as folder, _CAPTURING:
+    check_capturable(module)
+    with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(path))) as folder, CAPTURING:
         graph = Graph(module, (_arguments(example_inputs), {}), "cpu")
         os.replace(shutil.copy(graph.path, folder), path)

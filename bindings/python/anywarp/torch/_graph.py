@@ -3,128 +3,87 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 import functools
 import importlib.util
 import inspect
 import logging
-import numbers
 import os
 import shutil
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._arrays import floats
 from .._devices import device
 from .._model import Model
+from ._effects import TOLERANCE, Effects, agree
+from ._objects import CONSTANTS
 from ._onnx_nodes import OPSET
+from ._state import State
+from ._trial import Branches, Frame, flatten, memory, unflatten
 
 # The output that says whether the inputs take the branches that were captured.
 _HOLDS = "branches_hold"
-# Arguments that become part of the graph. They must not be able to change.
-_CONSTANTS = (type(None), numbers.Number, str, enum.Enum, torch.dtype, torch.device)
-# The mean difference from the module's own result, as a share of its mean size. It is to catch a wrong graph, not rounding.
-_TOLERANCE = 1e-2
 
 
-def flatten(values: Any) -> tuple[list[Tensor], tuple[Any, list[Any]]]:
-    """The tensors in nested tuples, lists and dicts, and all the rest."""
-    from torch.utils._pytree import tree_flatten
-
-    leaves, tree = tree_flatten(values)
-    rest = [Tensor if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-    return [leaf for leaf in leaves if isinstance(leaf, Tensor)], (tree, rest)
-
-
-def unflatten(tensors: Sequence[Tensor], frame: tuple[Any, list[Any]]) -> Any:
-    from torch.utils._pytree import tree_unflatten
-
-    (tree, rest), remaining = frame, iter(tensors)
-    return tree_unflatten([next(remaining) if leaf is Tensor else leaf for leaf in rest], tree)
-
-
-class _Branches(torch.overrides.TorchFunctionMode):
-    """Notes which way each `if` on a tensor goes. Given those ways, it goes them again, and notes the conditions.
-
-    `torch.export` refuses such code, which DCN's layers have just to warn of large offsets.
-    """
-
-    def __init__(self, ways: Sequence[bool] = ()) -> None:
-        super().__init__()
-        self.ways = list(ways)
-        self.holding: list[Tensor] = []
-
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "")
-        # The exporter crashes on the first of these, and fails on the second if it is of a parameter.
-        if name == "__get__" and getattr(getattr(func, "__self__", None), "__name__", "") == "data":
-            return args[0].detach()
-        if name == "type_as" and len(args) == 2:
-            return args[0].to(args[1])
-        if name != "__bool__":
-            return func(*args, **(kwargs or {}))
-        if len(self.holding) == len(self.ways):
-            self.ways.append(func(*args))
-        way, condition = self.ways[len(self.holding)], args[0].reshape(()).bool()
-        self.holding.append(condition if way else ~condition)
-        return way
+def hooks(module: nn.Module) -> list[dict[int, Any]]:
+    """The dicts that hold the hooks of a call."""
+    everyones = [nn.modules.module._global_forward_pre_hooks, nn.modules.module._global_forward_hooks]
+    return everyones + [each for layer in module.modules() for each in (layer._forward_pre_hooks, layer._forward_hooks)]
 
 
 class _Flat(nn.Module):
     """A module as a function from tensors to tensors, along the branches that an example takes."""
 
-    def __init__(self, module: nn.Module, example: Sequence[Tensor], frame: tuple[Any, list[Any]]) -> None:
+    def __init__(self, module: nn.Module, frame: Frame, effects: Effects, state: State) -> None:
         super().__init__()
-        self.module, self.frame, self.training = module, frame, False
-        branches = _Branches()
-        with branches:
-            results, frame = flatten(self.whole([each.clone() for each in example]))
-        self.ways, self.results = branches.ways, (frame, [(each.device, each.dtype) for each in results])
-        first = [each.clone() for each in results]
-        self.whole(_others(example))
-        if not _agree(flatten(self.whole([each.clone() for each in example]))[0], first, 1e-2 * _TOLERANCE):
-            raise NotImplementedError(
-                f"{type(module).__name__} gives another result when it is called again, so it is random or keeps state; "
-                "pass the state or the noise as an argument"
-            )
-
-    def whole(self, tensors: Sequence[Tensor]) -> Any:
-        arguments, keywords = unflatten(tensors, self.frame)
-        return self.module(*arguments, **keywords)
+        self.module, self.training = module, False
+        # In a closure, since the exporter searches a module's attributes.
+        self.capture = lambda: (frame, effects, state)
 
     def forward(self, *tensors: Tensor) -> list[Tensor]:
-        branches = _Branches(self.ways)
+        frame, effects, state = self.capture()
+        given = [each.clone() if index in effects.written else each for index, each in enumerate(tensors)]
+        (arguments, keywords), branches = unflatten(given, frame), Branches(effects.ways)
         with branches:
-            results = flatten(self.whole(tensors))[0]
-        return [*results, functools.reduce(torch.logical_and, branches.holding)] if self.ways else results
+            results = flatten(self.module(*arguments, **keywords))
+            # Copies, since a value has one name, and an output might be an input or another output.
+            outputs = [each.clone() for each in effects.traced(given, *results, state)]
+        return [*outputs, functools.reduce(torch.logical_and, branches.holding)] if effects.ways else outputs
 
 
 @contextlib.contextmanager
-def _quiet_inference(module: nn.Module) -> Iterator[None]:
-    """Whatever the module does to its attributes and buffers is undone."""
-    attributes = [(each, dict(each)) for layer in module.modules() for each in (vars(layer), layer._buffers)]
-    buffers, logger = [(each, each.clone()) for each in module.buffers()], logging.getLogger("torch.onnx")
+def _inference(module: nn.Module) -> Iterator[State]:
+    """The module in eval mode. Whatever happens to it, and to all that it can reach, is undone."""
+    roots = {"self": module, "the global hooks": hooks(module)[:2]}
+    # Tensors of inference mode do not count their writes.
+    with torch.inference_mode(False), torch.no_grad(), contextlib.ExitStack() as undo:
+        given = State(roots)
+        undo.callback(given.restore)
+        # A scripted module keeps its mode elsewhere.
+        for layer in module.modules():
+            undo.callback(setattr, layer, "training", layer.training)
+        module.eval()
+        state = State(roots, given)
+        undo.callback(state.restore)
+        yield state
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    logger = logging.getLogger("torch.onnx")
     level = logger.level
     logger.setLevel(logging.ERROR)
-    module.eval()
     try:
-        with torch.no_grad(), warnings.catch_warnings():
+        with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
         logger.setLevel(level)
-        for now, before in attributes:
-            now.clear()
-            now.update(before)
-        for buffer, values in buffers:
-            if not torch.equal(buffer, values):
-                buffer.detach().copy_(values)
 
 
 def _others(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -132,35 +91,19 @@ def _others(tensors: Sequence[Tensor]) -> list[Tensor]:
     generator = torch.Generator().manual_seed(0)
 
     def other(tensor: Tensor) -> Tensor:
-        noise = torch.rand(tensor.shape, generator=generator).to(tensor)
-        return tensor * (1 - 0.3 * noise) if tensor.any() else noise
+        values = memory(tensor)
+        noise = torch.rand(values.shape, generator=generator).to(values.device)
+        values = values * (1 - 0.3 * noise) if tensor.any() else noise
+        values = values if tensor.is_floating_point() else values.round()
+        return values.to(tensor.dtype).as_strided(tensor.shape, tensor.stride())
 
-    return [other(each) if each.is_floating_point() else each.clone() for each in tensors]
-
-
-def _agree(results: Sequence[Tensor], expected: Sequence[Tensor], tolerance: float) -> bool:
-    def agrees(result: Tensor, wanted: Tensor) -> bool:
-        got, want = (torch.from_numpy(floats(each)).nan_to_num(0, 0, 0) for each in (result, wanted))
-        allowed = tolerance * (8 if wanted.dtype is torch.bfloat16 else 1) * want.abs().sum() + 1e-7 * want.numel()
-        return got.shape == want.shape and bool((got - want).abs().sum() <= allowed)
-
-    return len(results) == len(expected) and all(map(agrees, results, expected))
+    return [other(each) if each.is_floating_point() or each.dtype is torch.uint8 else each for each in tensors]
 
 
 def _remove(folder: str, owner: int) -> None:
     """A forked child must leave it to its parent."""
     if os.getpid() == owner:
         shutil.rmtree(folder, ignore_errors=True)
-
-
-def _resized(self: Any, size: Sequence[int], memory_format: str = "") -> Any:
-    """The drop-in modules resize an empty tensor and then overwrite it, for which the exporter has no rule."""
-    opset18 = importlib.import_module("onnxscript").opset18
-    if tuple(self.shape) != (0,):
-        raise NotImplementedError("resize_ of a tensor that has elements")
-    return opset18.Expand(
-        opset18.Cast(opset18.Constant(value_float=0.0), to=self.dtype), opset18.Constant(value_ints=size)
-    )
 
 
 def _cause(error: BaseException) -> str:
@@ -170,62 +113,110 @@ def _cause(error: BaseException) -> str:
     return f"{type(error).__name__}: {str(error).strip().split(os.linesep * 2)[0][:600]}"
 
 
+def _drop_constants(graph: Any, first: int, count: int) -> list[int]:
+    """Takes those of some outputs away that no input reaches, such as the weight that weight_norm's hook stores."""
+    reached = set(graph.inputs)
+    for node in graph:
+        has_graphs = any(each.type.name.startswith("GRAPH") for each in node.attributes.values())
+        if has_graphs or not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+    constant = [index for index in range(count) if graph.outputs[first + index] not in reached]
+    for index in reversed(constant):
+        graph.outputs.pop(first + index)
+    return constant
+
+
+def check_capturable(module: nn.Module) -> None:
+    if not isinstance(module, nn.Module):
+        raise TypeError(f"expected a torch.nn.Module, but got {type(module).__name__}")
+    if not all(map(importlib.util.find_spec, ["onnx", "onnxscript", "torch.onnx.ops"])):
+        raise ImportError(
+            f"capturing a module needs torch 2.8 or later (this is {torch.__version__}), onnx and onnxscript: "
+            "pip install 'anywarp[accelerate]'"
+        )
+    if any(map(nn.parameter.is_lazy, [*module.parameters(), *module.buffers()])):
+        raise NotImplementedError(f"{type(module).__name__} has lazy layers without weights; call it once first")
+
+
 class Graph:
     """A module at one set of input shapes, captured and checked."""
 
     def __init__(self, module: nn.Module, inputs: tuple[tuple[Any, ...], dict[str, Any]], backend: str) -> None:
-        if not isinstance(module, nn.Module):
-            raise TypeError(f"expected a torch.nn.Module, but got {type(module).__name__}")
-        if not all(map(importlib.util.find_spec, ["onnx", "onnxscript", "torch.onnx.ops"])):
-            raise ImportError(
-                "capturing a module needs torch 2.8, onnx and onnxscript: pip install 'anywarp[accelerate]'"
-            )
         device(backend)
         tensors, frame = flatten(inputs)
+        for leaf in frame[1]:
+            if leaf is not Tensor and not isinstance(leaf, CONSTANTS):
+                raise TypeError(f"an argument must be a tensor, a number, a string or None, not {type(leaf).__name__}")
         # A process that this one forks opens the file again.
         self.path = os.path.join(tempfile.mkdtemp(prefix="anywarp-"), f"{type(module).__name__}.onnx")
         weakref.finalize(self, _remove, os.path.dirname(self.path), os.getpid())
-        for leaf in frame[1]:
-            if leaf is not Tensor and not isinstance(leaf, _CONSTANTS):
-                raise TypeError(f"an argument must be a tensor, a number, a string or None, not {type(leaf).__name__}")
-        with _quiet_inference(module):
-            flat = _Flat(module, tensors, frame)
-            self.frame, self.kinds = flat.results
-            if not self.kinds:
-                raise NotImplementedError("the module gives no tensor, or none in tuples, lists and dicts")
-            outputs = [f"output{index or ''}" for index in range(len(self.kinds))] + [_HOLDS] * bool(flat.ways)
-            try:
-                torch.onnx.export(
+        with _inference(module) as state:
+            tensors = [each.detach() for each in tensors]
+            others = _others(tensors)
+            self.effects = effects = Effects(module, tensors, others, frame, state)
+            expected = [effects.outputs(trial) for trial in (0, 1)]
+            constant = self._export(
+                _Flat(module, frame, effects, state), tensors, _input_names(module, inputs[0], len(tensors))
+            )
+            effects.settle(constant, state)
+
+        def computed(outputs: list[Tensor]) -> list[Tensor]:
+            first = effects.result_count + len(effects.written)
+            return [each for index, each in enumerate(outputs) if index - first not in constant]
+
+        self.model, self._kinds = Model(self.path, backend), [(e.device, e.dtype) for e in computed(expected[0] or [])]
+        # Strides decide whether `contiguous` copies. What it leaves alone when it does not, it leaves alone anyway.
+        is_general = all(each.is_contiguous() for each in tensors) and not effects.depends_on_strides(len(tensors))
+        self._strides = None if is_general else [each.stride() for each in tensors]
+        results, holds = self.run(others)
+        results, wanted = (results, expected[1]) if holds else (self.run(tensors)[0], expected[0])
+        # What passes through NumPy is captured as a constant, and is right only for the example.
+        if wanted is None or not agree(results, computed(wanted), TOLERANCE):
+            raise RuntimeError(
+                "on a second input, the captured graph's result is not the module's. Does the module compute through "
+                "NumPy or a compiled extension?"
+            )
+
+    def _export(self, flat: _Flat, tensors: Sequence[Tensor], names: list[str]) -> list[int]:
+        """Writes the file, and gives the places of the stored tensors that it leaves out."""
+        effects = self.effects
+        outputs = [f"output{index or ''}" for index in range(effects.result_count)]
+        outputs += [f"{names[index]}_after" for index in effects.written]
+        places = [slot.name for slot, value in effects.stored.items() for _ in value.tensors]
+        try:
+            with _quiet():
+                program: Any = torch.onnx.export(
                     flat,
                     # Copies, since one tensor given twice would become one input.
-                    tuple(each.detach().clone() for each in tensors),
-                    self.path,
-                    input_names=_input_names(module, inputs[0], len(tensors)),
-                    output_names=outputs,
+                    tuple(each.clone() for each in tensors),
+                    input_names=names,
+                    output_names=outputs
+                    + [f"stored{index or ''}" for index in range(len(places))]
+                    + [_HOLDS] * bool(effects.ways),
                     opset_version=OPSET,
                     dynamo=True,
-                    custom_translation_table={torch.ops.aten.resize.default: _resized},
-                    external_data=False,
+                    optimize=False,
                     verbose=False,
                 )
-            except Exception as error:
-                raise NotImplementedError(f"PyTorch cannot capture {type(module).__name__}: {_cause(error)}") from error
-            self.model, second = Model(self.path, backend), _others(tensors)
-            results, holds = self.run(second)
-            if not holds:
-                second, results = [each.clone() for each in tensors], self.run(tensors)[0]
-            # What passes through NumPy is captured as a constant, and is right only for the example.
-            if not _agree(results, flatten(flat.whole(second))[0], _TOLERANCE):
-                raise RuntimeError(
-                    "on a second input, the captured graph's result is not the module's. Does the module compute through "
-                    "NumPy or a compiled extension?"
-                )
+                for output, place in zip(program.model.graph.outputs[len(outputs) :], places):
+                    output.doc_string = place
+                constant = _drop_constants(program.model.graph, len(outputs), len(places))
+                program.optimize()
+                program.save(self.path, external_data=False)
+        except Exception as error:
+            raise NotImplementedError(
+                f"PyTorch cannot capture {type(flat.module).__name__}: {_cause(error)}"
+            ) from error
+        return constant
+
+    def takes(self, tensors: Sequence[Tensor]) -> bool:
+        """Whether it holds for these strides."""
+        return self._strides is None or self._strides == [each.stride() for each in tensors]
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], bool]:
-        """The results, and whether these inputs take the branches that were captured."""
-        # By position, since the exporter renames an input that is also an output.
+        """The outputs, and whether these inputs take the branches that were captured."""
         results = self.model.run(dict(zip(self.model.inputs, tensors)))
-        named = zip(self.model.outputs, self.kinds)
+        named = zip(self.model.outputs, self._kinds)
         return [torch.from_numpy(results[name]).to(dtype).to(place) for name, (place, dtype) in named], bool(
             results.get(_HOLDS, True)
         )

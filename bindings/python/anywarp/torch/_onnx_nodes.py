@@ -23,7 +23,7 @@ _OWN = {
 
 def is_exporting() -> bool:
     """Whether `torch.onnx.export` is capturing with `torch.export`."""
-    return bool(torch.onnx.is_in_onnx_export() and torch._C._get_tracing_state() is None and hasattr(torch.onnx, "ops"))
+    return bool(hasattr(torch.onnx, "ops") and torch.onnx.is_in_onnx_export() and torch._C._get_tracing_state() is None)
 
 
 def node(op: Operation, inputs: Sequence[Tensor], like: Tensor) -> Tensor:
