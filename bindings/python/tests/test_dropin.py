@@ -1,6 +1,7 @@
 """The drop-in modules, called as the originals' wrappers call them, and the launcher."""
 
 import importlib
+import pickle
 import sys
 
 import pytest
@@ -202,6 +203,98 @@ def test_other_correlations_and_attention(module):
     same(module("mmcv._ext").ms_deform_attn_forward(*inputs, im2col_step=64), want)
 
 
+@pytest.mark.parametrize(("patch", "step", "stride"), [((4, 2), (2, 3), 1), ((2, 3), (5, 2), 2), ((2, 4), (1, 4), 3)])
+def test_an_even_patch_has_the_shifts_of_the_cuda_kernels(module, patch, step, stride):
+    def correlate(first_shift, a, b):
+        padded = torch.nn.functional.pad(b, [9] * 4)
+        ys, xs = ([9 - first_shift(p, q) + q * index for index in range(p)] for p, q in zip(patch, step))
+        products = torch.stack([(a * padded[..., y : y + 7, x : x + 8]).sum(1) for y in ys for x in xs], 1)
+        return torch.nn.functional.avg_pool2d(products, 3, stride, 1, divisor_override=1).unflatten(1, patch)
+
+    a, b, options = torch.randn(2, 3, 7, 8), torch.randn(2, 3, 7, 8), (3, patch, stride, 1, 1, step)
+    same(anywarp.spatial_correlation(a, b, *options), correlate(lambda p, q: (p - 1) // 2 * q, a, b))
+
+    want, given, grads = reference(lambda *x: correlate(lambda p, q: (p - 1) * q // 2, *x), a, b)
+    sampler, leaves = module("spatial_correlation_sampler"), [each.clone().requires_grad_() for each in (a, b)]
+    got = pickle.loads(pickle.dumps(sampler.SpatialCorrelationSampler(*options)))(*leaves)
+    same([got, torch.autograd.grad(got, leaves, given)], [want, grads])
+    same(sampler.spatial_correlation_sample(a, b, *options), want)
+
+    sizes, compiled = (3, 3, *patch, 1, 1, 1, 1, *step, stride, stride), module("spatial_correlation_sampler_backend")
+    same([compiled.forward(a, b, *sizes), compiled.backward(a, b, given, *sizes)], [want, grads])
+    out, *got = zeros(want, a, b)
+    module("mmcv._ext").correlation_forward(a, b, out, *sizes)
+    module("mmcv._ext").correlation_backward(given, a, b, *got, *sizes)
+    same([out, got], [want, grads])
+
+
+def test_arguments_that_contradict_the_tensors_are_errors(module):
+    x, offset, mask, weight, bias, out = (
+        torch.ones(shape) for shape in [(1, 4, 3, 3), (1, 4, 3, 3), (1, 2, 3, 3), (6, 4, 1, 1), (6,), (1, 6, 3, 3)]
+    )
+    mmcv, tmp, taps = module("mmcv._ext"), torch.empty(0), (1, 1, 0, 0, 1, 1)
+    attention = [torch.ones(1, 5, 1, 1), torch.tensor([[2, 2], [1, 1]]), torch.tensor([1, 0])]
+    attention += [torch.ones(1, 1, 1, 2, 1, 2), torch.ones(1, 1, 1, 2, 1)]
+
+    def version1(width, group, deformable_group, out=out):
+        mmcv.deform_conv_forward(x, weight, offset, out, tmp, tmp, width, 1, *taps, group, deformable_group, 1)
+
+    version1(1, 1, 2)
+    for call, words in [
+        (lambda: version1(1, 1, 1), "deformable_group=1"),
+        (lambda: version1(1, 2, 2), "group=2"),
+        (lambda: version1(3, 1, 2), "3 wide"),
+        (lambda: version1(1, 1, 2, out[:, :5]), "the tensor for it"),
+        (
+            lambda: mmcv.modulated_deform_conv_forward(
+                x, weight, bias, tmp, offset, mask, out, tmp, 1, 1, *taps, 1, 4, True
+            ),
+            "deformable_group=4",
+        ),
+        (
+            lambda: module("_ext").dcn_v2_backward(x, weight, bias, offset, mask, out, 1, 1, *taps, 1),
+            "deformable_group",
+        ),
+        (lambda: module("dcn_v2").DCNv2(4, 6, 1, 1, 0)(x, offset, mask), "deformable_group=1"),
+        (lambda: module("dcn_v2").dcn_v2_conv(x, offset, mask, weight, bias, 1, 0, 1, 1), "deformable_group=1"),
+        (lambda: mmcv.ms_deform_attn_forward(*attention, 64), "level_start_index"),
+        (lambda: anywarp.ms_deform_attn(attention[0], [(2, 2.5), (1, 1)], *attention[3:]), "whole pixels"),
+        (lambda: mmcv.roi_align_forward(x, torch.zeros(1, 5), out, None, None, 3, 3, 1.0, 0, -1, True), "pool_mode"),
+        (lambda: mmcv.nms(torch.ones(3, 4), torch.ones(2), 0.5, 0), "scores"),
+        (lambda: module("detect.ops.nms.nms_cpu").nms(torch.ones(5, 4), 0.5), "a score"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            call()
+
+
+def test_no_images_boxes_or_points(module):
+    x, none, rois, tmp = torch.ones(1, 2, 3, 3), torch.ones(0, 2, 3, 3), torch.ones(0, 5), torch.empty(0)
+    align, nms, mmcv = (
+        module("detect.ops.roi_align.roi_align_cuda"),
+        module("detect.ops.nms.nms_cpu"),
+        module("mmcv._ext"),
+    )
+    out, got = x.new(), torch.zeros_like(x)
+    align.forward_v1(x, rois, 3, 3, 1.0, 2, out)
+    align.backward_v1(none, rois, 3, 3, 1.0, 2, got)
+    same([out, got, align.backward_v2(none, rois, 1.0, 3, 3, *x.shape, 2, True)], [none, 0 * x, 0 * x])
+    for dets in (rois, tmp):
+        assert nms.nms(dets, 0.5).shape == (0,) and nms.soft_nms(dets, 0.5, 1, 0.5, 0.1).shape == (0, 6)
+    assert mmcv.nms(rois[:, :4], tmp, 0.5, 0).shape == (0,)
+
+    module("correlation_cuda").forward(none, none, tmp, tmp, out := torch.ones(7), 1, 1, 1, 1, 1, 1)
+    assert out.shape == (0, 9, 3, 3)
+    sample = module("spatial_correlation_sampler").spatial_correlation_sample
+    assert sample(none, none, patch_size=2, dilation_patch=2).shape == (0, 2, 2, 3, 3)
+    inputs = none, torch.ones(2, 2, 1, 1), torch.ones(2), none, none[:, :1]
+    assert not any(each.any() for each in module("_ext").dcn_v2_backward(*inputs, none, 1, 1, 1, 1, 0, 0, 1, 1, 1))
+    for batch, count, height in [(0, 1, 3), (1, 0, 3), (1, 1, 0)]:
+        inputs = [torch.ones(batch, height, 3, 2), torch.ones(batch, 4, 4, 2), torch.ones(batch, count, height, 3, 2)]
+        (got,) = module("alt_cuda_corr").forward(*inputs, 1)
+        assert got.shape == (batch, count, 9, height, 3)
+        same(module("alt_cuda_corr").backward(*inputs, got, 1), zeros(*inputs))
+
+
 def test_what_we_lack_raises_by_name_when_it_is_called(module):
     for name, function in [
         ("mmcv._ext", "carafe_forward"),
@@ -283,7 +376,7 @@ def test_the_launcher_gives_the_cpu_to_whatever_asks_for_cuda(python, repository
     """
     done = python(
         script,
-        before=["-m", "anywarp.launch"],
+        before=["-W", "ignore::FutureWarning", "-m", "anywarp.launch"],
         after=[repository / "tests/checkpoints/samples", "--help"],
         files={"beside.py": ""},
         status=30,

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from .._operations import Pair, pair
 from .._operators import deform_conv2d
 from ..torch import DeformConv2d
+from .deform import check_shapes
 
 
 def dcn_v2_conv(
@@ -22,6 +23,7 @@ def dcn_v2_conv(
     dilation: Pair,
     deformable_groups: int,
 ) -> Tensor:
+    check_shapes(input, offset, weight, (weight.shape[-2], weight.shape[-1]), 1, deformable_groups)
     return deform_conv2d(input, offset, weight, bias, stride, padding, dilation, mask)
 
 
@@ -42,6 +44,10 @@ class DCNv2(DeformConv2d):
     def reset_parameters(self) -> None:
         super().reset_parameters()
         nn.init.zeros_(self.get_parameter("bias"))
+
+    def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
+        check_shapes(input, offset, self.weight, (self.kernel_size[0], self.kernel_size[1]), 1, self.deformable_groups)
+        return super().forward(input, offset, mask)
 
 
 class DCN(DCNv2):

@@ -1,4 +1,4 @@
-"""The deformable convolutions of mmdetection 1.x, BasicSR and DCNv2. Kernels and groups follow from the shapes."""
+"""The deformable convolutions of mmdetection 1.x, BasicSR and DCNv2."""
 
 from __future__ import annotations
 
@@ -8,6 +8,27 @@ from torch import Tensor
 from .._operations import deform_conv
 from ..torch._bridge import apply, gradients
 from .outputs import backward_into, forward_into
+
+
+def check_shapes(
+    input: Tensor, offset: Tensor, weight: Tensor, kernel: tuple[int, int], group: int, deformable_group: int
+) -> None:
+    """The operator takes the kernel and the groups from the shapes. The originals are told them, and the two must agree."""
+    if not input.ndim == offset.ndim == weight.ndim == 4:
+        return  # The operator says so.
+    if tuple(weight.shape[2:]) != kernel:
+        raise ValueError(
+            f"the kernel is given as {kernel[0]} high and {kernel[1]} wide, but weight has shape {list(weight.shape)}"
+        )
+    if weight.shape[1] * group != input.shape[1]:
+        raise ValueError(
+            f"with group={group}, weight {list(weight.shape)} does not fit {input.shape[1]} input channels"
+        )
+    channels = 2 * deformable_group * kernel[0] * kernel[1]
+    if offset.shape[1] != channels:
+        raise ValueError(
+            f"with deformable_group={deformable_group}, offset needs {channels} channels, but has {offset.shape[1]}"
+        )
 
 
 class BasicSr:
@@ -33,6 +54,7 @@ class BasicSr:
         deformable_group: int,
         im2col_step: int,
     ) -> int:
+        check_shapes(input, offset, weight, (kH, kW), group, deformable_group)
         return forward_into(
             output, *deform_conv(input, offset, None, weight, None, (dH, dW), (padH, padW), (dilationH, dilationW))
         )
@@ -58,6 +80,7 @@ class BasicSr:
         deformable_group: int,
         im2col_step: int,
     ) -> int:
+        check_shapes(input, offset, weight, (kH, kW), group, deformable_group)
         op, inputs = deform_conv(input, offset, None, weight, None, (dH, dW), (padH, padW), (dilationH, dilationW))
         return backward_into([gradInput, gradOffset], op, inputs, gradOutput)
 
@@ -82,6 +105,7 @@ class BasicSr:
         scale: float,
         im2col_step: int,
     ) -> int:
+        check_shapes(input, offset, gradWeight, (kH, kW), group, deformable_group)
         # The weight's gradient does not depend on its values, so anything of its shape will do.
         op, inputs = deform_conv(input, offset, None, gradWeight, None, (dH, dW), (padH, padW), (dilationH, dilationW))
         with torch.no_grad():
@@ -110,6 +134,7 @@ class BasicSr:
         deformable_group: int,
         with_bias: bool,
     ) -> None:
+        check_shapes(input, offset, weight, (kernel_h, kernel_w), group, deformable_group)
         taps = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
         forward_into(output, *deform_conv(input, offset, mask, weight, bias if with_bias else None, *taps))
 
@@ -140,6 +165,7 @@ class BasicSr:
         deformable_group: int,
         with_bias: bool,
     ) -> None:
+        check_shapes(input, offset, weight, (kernel_h, kernel_w), group, deformable_group)
         taps = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
         op, inputs = deform_conv(input, offset, mask, weight, bias if with_bias else None, *taps)
         backward_into(
@@ -173,6 +199,7 @@ class DcnV2:
         dilation_w: int,
         deformable_group: int,
     ) -> Tensor:
+        check_shapes(input, offset, weight, (kernel_h, kernel_w), 1, deformable_group)
         with torch.no_grad():
             return apply(
                 *deform_conv(
@@ -198,6 +225,7 @@ class DcnV2:
         dilation_w: int,
         deformable_group: int,
     ) -> list[Tensor]:
+        check_shapes(input, offset, weight, (kernel_h, kernel_w), 1, deformable_group)
         op, inputs = deform_conv(
             input, offset, mask, weight, bias, (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from .. import _operations
 from .._arrays import Floats, floats
-from ..torch._bridge import apply, gradients
+from ..torch._bridge import apply, gradients, is_captured
 from .outputs import backward_into, forward_into
 
 
@@ -86,6 +87,8 @@ def _overlaps(box: Floats, others: Floats, extra: int) -> Any:
 
 def suppress(boxes: Tensor, scores: Tensor, threshold: float, extra: int, *, at_threshold: bool = False) -> Tensor:
     """The indices of the boxes that no better one overlaps, best first."""
+    if scores.numel() and (boxes.ndim != 2 or boxes.shape[1] < 4) or list(scores.shape) != [len(boxes)]:
+        raise ValueError(f"nms needs [N, 4] boxes and [N] scores, but has {list(boxes.shape)} and {list(scores.shape)}")
     corners, order, kept = floats(boxes), numpy.argsort(-floats(scores), kind="stable"), []
     while len(order):
         kept.append(int(order[0]))
@@ -94,21 +97,30 @@ def suppress(boxes: Tensor, scores: Tensor, threshold: float, extra: int, *, at_
     return torch.tensor(kept, dtype=torch.long, device=boxes.device)
 
 
+def _detections(dets: Tensor) -> Tensor:
+    """Rows of a box and its score. Further columns are left out."""
+    if dets.numel() == 0:
+        return dets.reshape(0, 5)
+    if dets.ndim != 2 or dets.shape[1] < 5:
+        raise ValueError(f"nms needs rows of x1, y1, x2, y2 and a score, but has shape {list(dets.shape)}")
+    return dets[:, :5]
+
+
 class NmsCuda:
     @staticmethod
     def nms(dets: Tensor, threshold: float) -> Tensor:
-        return suppress(dets, dets.reshape(-1, 5)[:, 4], threshold, 1).sort().values
+        return suppress(dets, _detections(dets)[:, 4], threshold, 1).sort().values
 
 
 class NmsCpu:
     @staticmethod
     def nms(dets: Tensor, threshold: float) -> Tensor:
-        return suppress(dets, dets.reshape(-1, 5)[:, 4], threshold, 1, at_threshold=True).sort().values
+        return suppress(dets, _detections(dets)[:, 4], threshold, 1, at_threshold=True).sort().values
 
     @staticmethod
     def soft_nms(dets: Tensor, threshold: float, method: int, sigma: float, min_score: float) -> Tensor:
         """Rows of a box, its lowered score and its index. Method 1 lowers linearly, and 2 by a Gaussian."""
-        rest, kept = numpy.column_stack([floats(dets).reshape(-1, 5), numpy.arange(len(dets), dtype=numpy.float32)]), []
+        rest, kept = numpy.column_stack([floats(_detections(dets)), numpy.arange(len(dets), dtype=numpy.float32)]), []
         while len(rest):
             best = rest[:, 4].argmax()
             kept.append(rest[best].tolist())
@@ -135,6 +147,16 @@ class Version:
     __version__ = short_version = "1.0.0"
 
 
+def check_starts(spatial_shapes: Tensor, level_start_index: Tensor) -> None:
+    """The operator takes the levels to follow one another."""
+    if spatial_shapes.shape[1:] == (2,) and not is_captured([spatial_shapes, level_start_index]):
+        starts = list(itertools.accumulate((h * w for h, w in spatial_shapes.tolist()), initial=0))[:-1]
+        if level_start_index.tolist()[: len(starts)] != starts:
+            raise ValueError(
+                f"level_start_index must be {starts} for these levels, but is {level_start_index.tolist()}"
+            )
+
+
 class Attention:
     @staticmethod
     def ms_deform_attn_forward(
@@ -145,6 +167,7 @@ class Attention:
         attn_weight: Tensor,
         im2col_step: int,
     ) -> Tensor:
+        check_starts(spatial_shapes, level_start_index)
         with torch.no_grad():
             return apply(_operations.ATTENTION, [value, spatial_shapes, sampling_loc, attn_weight])
 
@@ -158,6 +181,7 @@ class Attention:
         grad_output: Tensor,
         im2col_step: int,
     ) -> Sequence[Tensor]:
+        check_starts(spatial_shapes, level_start_index)
         return gradients(
             _operations.ATTENTION, [value, spatial_shapes, sampling_loc, attn_weight], grad_output, [0, 2, 3]
         )

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from .. import _operations
+from ..torch._bridge import output_shape
 from .outputs import backward_into, forward_into
+
+
+def _resizable(out: Tensor, shape: Sequence[int]) -> Tensor:
+    """The correlation resizes its outputs, so a caller may use one for several sizes."""
+    return out.resize_(0) if out.numel() and tuple(out.shape) != tuple(shape) else out
 
 
 class Correlation:
@@ -23,9 +31,8 @@ class Correlation:
         stride2: int,
         corr_multiply: int,
     ) -> int:
-        return forward_into(
-            output, _operations.correlation(pad_size, kernel_size, max_displacement, stride1, stride2), [input1, input2]
-        )
+        op = _operations.correlation(pad_size, kernel_size, max_displacement, stride1, stride2)
+        return forward_into(_resizable(output, output_shape(op, [input1, input2])), op, [input1, input2])
 
     @staticmethod
     def backward(
@@ -44,7 +51,9 @@ class Correlation:
         corr_multiply: int,
     ) -> int:
         op = _operations.correlation(pad_size, kernel_size, max_displacement, stride1, stride2)
-        return backward_into([grad_input1, grad_input2], op, [input1, input2], grad_output)
+        return backward_into(
+            [_resizable(each, input1.shape) for each in (grad_input1, grad_input2)], op, [input1, input2], grad_output
+        )
 
 
 class Resample2d:

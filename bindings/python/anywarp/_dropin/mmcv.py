@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import torch
 from torch import Tensor
 
 from .. import _operations
 from .correlation import window
 from .deform import BasicSr
-from .detection import Attention, CompilingInfo, suppress
-from .outputs import backward_into, forward_into
+from .detection import Attention, CompilingInfo, check_starts, suppress
+from .outputs import backward_into, forward_into, store
 
-_MODES = ("max", "avg")
+
+def _mode(pool_mode: int) -> str:
+    if pool_mode not in (0, 1):
+        raise ValueError(f"pool_mode must be 0 for the maximum or 1 for the mean, but is {pool_mode}")
+    return "avg" if pool_mode else "max"
 
 
 class Extension(BasicSr, CompilingInfo):
@@ -29,6 +34,7 @@ class Extension(BasicSr, CompilingInfo):
         grad_attn_weight: Tensor,
         im2col_step: int,
     ) -> None:
+        check_starts(spatial_shapes, level_start_index)
         inputs = [value, spatial_shapes, sampling_loc, attn_weight]
         backward_into(
             [grad_value, None, grad_sampling_loc, grad_attn_weight], _operations.ATTENTION, inputs, grad_output
@@ -36,7 +42,8 @@ class Extension(BasicSr, CompilingInfo):
 
     @staticmethod
     def correlation_forward(input1: Tensor, input2: Tensor, output: Tensor, *sizes: int, **named: int) -> None:
-        forward_into(output, window(*sizes, **named), [input1, input2])
+        with torch.no_grad():
+            store(output, window(*sizes, **named).forward(input1, input2))
 
     @staticmethod
     def correlation_backward(
@@ -48,7 +55,11 @@ class Extension(BasicSr, CompilingInfo):
         *sizes: int,
         **named: int,
     ) -> None:
-        backward_into([grad_input1, grad_input2], window(*sizes, **named), [input1, input2], grad_output)
+        with torch.no_grad():
+            for out, found in zip(
+                [grad_input1, grad_input2], window(*sizes, **named).backward(input1, input2, grad_output)
+            ):
+                store(out, found)
 
     @staticmethod
     def roi_align_forward(
@@ -65,7 +76,7 @@ class Extension(BasicSr, CompilingInfo):
         aligned: bool,
     ) -> None:
         op = _operations.roi_align(
-            (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _MODES[pool_mode]
+            (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _mode(pool_mode)
         )
         forward_into(output, op, [input, rois])
 
@@ -84,7 +95,7 @@ class Extension(BasicSr, CompilingInfo):
         aligned: bool,
     ) -> None:
         op = _operations.roi_align(
-            (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _MODES[pool_mode]
+            (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _mode(pool_mode)
         )
         backward_into([grad_input], op, [grad_input, rois], grad_output)
 

@@ -11,14 +11,21 @@ from .._call import Operation
 from ..torch._bridge import apply, gradients
 
 
-def _store(out: Tensor, result: Tensor) -> None:
-    # In torch's own terms, so that a captured graph sees it.
-    (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+def store(out: Tensor, result: Tensor) -> None:
+    """`out` has the result's size, or is empty. This is in torch's own terms, so that a captured graph sees it."""
+    if out.shape == result.shape:
+        out.copy_(result)
+    elif out.numel() == 0:
+        out.resize_(result.shape).copy_(result)
+    elif out.numel() == result.numel():
+        out.copy_(result.view(out.shape))
+    else:
+        raise ValueError(f"the result has shape {list(result.shape)}, but the tensor for it has {list(out.shape)}")
 
 
 def forward_into(out: Tensor, op: Operation, inputs: Sequence[Tensor]) -> int:
     with torch.no_grad():
-        _store(out, apply(op, inputs))
+        store(out, apply(op, inputs))
     return 1
 
 
@@ -27,5 +34,5 @@ def backward_into(outs: Sequence[Tensor | None], op: Operation, inputs: Sequence
     wanted = {index: out for index, out in enumerate(outs) if out is not None}
     with torch.no_grad():
         for out, result in zip(wanted.values(), gradients(op, inputs, given, list(wanted))):
-            _store(out, result)
+            store(out, result)
     return 1

@@ -43,6 +43,8 @@ def _like(values: Floats, tensor: Tensor) -> Tensor:
 
 
 def _forward(op: Operation, inputs: Sequence[Tensor], backend: str) -> Tensor:
+    if inputs[0].is_meta:
+        return _empty_result(op, inputs)
     return _like(native(op).forward(device(backend), [floats(each) for each in inputs]), inputs[0])
 
 
@@ -52,7 +54,8 @@ def _backward(op: Operation, inputs: Sequence[Tensor], given: Tensor, wanted: Se
     return [_like(values, inputs[index]) for index, values in zip(wanted, found)]
 
 
-def _is_captured(inputs: Sequence[Tensor]) -> bool:
+def is_captured(inputs: Sequence[Tensor]) -> bool:
+    """Whether a graph is being made, so that the tensors may have no values."""
     return _HAS_CUSTOM_OPS and (
         torch.compiler.is_compiling()
         or torch._C._get_tracing_state() is not None
@@ -65,8 +68,10 @@ def apply(op: Operation, inputs: Sequence[Any], backend: str = "auto") -> Tensor
         place = next(each.device for each in inputs if isinstance(each, Tensor))
         inputs = [each if isinstance(each, Tensor) else torch.tensor(floats(each), device=place) for each in inputs]
     result: Tensor
-    if not _is_captured(inputs):
+    if not is_captured(inputs):
         is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
+        # Without custom ops, a trace would take the result for a constant. It does record a Function.
+        is_recorded |= torch._C._get_tracing_state() is not None
         # Forward-mode derivatives are then refused, rather than lost.
         is_recorded |= getattr(getattr(torch.autograd, "forward_ad", None), "_current_level", -1) >= 0
         result = _Recorded.apply(op, backend, *inputs) if is_recorded else _forward(op, inputs, backend)
@@ -79,7 +84,7 @@ def apply(op: Operation, inputs: Sequence[Any], backend: str = "auto") -> Tensor
 
 def gradients(op: Operation, inputs: Sequence[Tensor], given: Tensor, wanted: Sequence[int]) -> list[Tensor]:
     """Those of the inputs that are `wanted`, from that of the output."""
-    if _is_captured([*inputs, given]):
+    if is_captured([*inputs, given]):
         return list(torch.ops.anywarp.backward(*op, list(inputs), given, list(wanted)))
     if torch.is_grad_enabled() and any(each.requires_grad for each in (*inputs, given)):
         return list(_Gradients.apply(op, wanted, given, *inputs))
@@ -119,9 +124,12 @@ class _Gradients(torch.autograd.Function):
         raise NotImplementedError(f"anywarp's {ctx.op.name} has no second derivative")
 
 
+def output_shape(op: Operation, inputs: Sequence[Tensor]) -> list[int]:
+    return native(op).output_shape([[int(side) for side in each.shape] for each in inputs])
+
+
 def _empty_result(op: Operation, inputs: Sequence[Tensor]) -> Tensor:
-    shape = native(op).output_shape([[int(side) for side in each.shape] for each in inputs])
-    return inputs[0].new_empty(shape, dtype=_result_type(inputs[0]))
+    return inputs[0].new_empty(output_shape(op, inputs), dtype=_result_type(inputs[0]))
 
 
 def _register(name: str) -> None:
