@@ -22,6 +22,9 @@ __all__: list[str] = []
 def _prepare() -> str:
     has_torch = importlib.util.find_spec("torch") is not None
     failure = cuda_failure() if has_torch else None
+    version = str(sys.modules["torch"].__version__) if failure else ""
+    if version and [int(number) for number in version.split(".")[:2]] < [1, 13]:
+        sys.exit(f"error: without CUDA, the launcher needs torch 1.13 or later, but this is {version}")
     prepare(has_torch, failure is None)
     if failure is None:
         return "torch's CUDA works, and is left as it is" if has_torch else "torch is not installed"

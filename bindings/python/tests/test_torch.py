@@ -125,12 +125,17 @@ def test_a_tensor_on_another_device_is_staged_through_the_host():
 def test_captured_graphs_compute_and_have_gradients():
     layer, maps = anywarp.torch.Correlation(max_displacement=1), [torch.randn(1, 3, 4, 5) for _ in range(2)]
     examples = tuple(map(torch.zeros_like, maps))
-    for captured in [
-        torch.export.export(layer, examples).module(),
-        torch.jit.trace(layer, examples),
-        torch.compile(layer, backend="aot_eager"),
-    ]:
-        agree(captured, layer, maps)
+    agree(torch.jit.trace(layer, examples), layer, maps)
+    if torch.__version__ >= "2.4":
+        agree(torch.export.export(layer, examples, strict=False).module(), layer, maps)
+    if torch.__version__ >= "2.1":
+        agree(torch.compile(layer, backend="aot_eager"), layer, maps)
+
+
+@pytest.mark.skipif(torch.__version__ >= "2.8", reason="this torch can capture a module")
+def test_accelerate_names_the_torch_that_it_needs():
+    with pytest.raises(ImportError, match="torch 2.8"):
+        anywarp.torch.accelerate(torch.nn.ReLU(), torch.ones(1))
 
 
 def test_a_small_dcn_follows_torchvisions_loss_curve():

@@ -87,15 +87,12 @@ def _in_every_thread() -> None:
     setattr(threading.Thread, "start", start_redirected)  # noqa: B010
 
 
-def _in_backward_passes() -> None:
+class _Engine(torch._C._ImperativeEngine):
     """A mode is off within a call that it handles, such as `backward`."""
-    run = getattr(torch.autograd, "_engine_run_backward", None)
 
-    def redirected(*arguments: Any, **keywords: Any) -> Any:
+    def run_backward(self, *arguments: Any, **keywords: Any) -> Any:
         with _Redirect():
-            return run and run(*arguments, **keywords)
-
-    vars(torch.autograd)["_engine_run_backward"] = redirected
+            return super().run_backward(*arguments, **keywords)
 
 
 def _load_cuda_checkpoints() -> None:
@@ -117,7 +114,7 @@ def _returning(value: object) -> Callable[..., object]:
 
 
 def redirect() -> None:
-    set_type, set_device = torch.set_default_tensor_type, torch.set_default_device
+    set_type, set_device = torch.set_default_tensor_type, getattr(torch, "set_default_device", None)
     answers = {
         **dict.fromkeys(["set_device", "synchronize", "empty_cache", "init", "reset_peak_memory_stats"]),
         **dict.fromkeys(["current_device", "memory_allocated", "max_memory_allocated"], 0),
@@ -128,7 +125,7 @@ def redirect() -> None:
         *((kind, {"cuda": lambda self, *_, **__: self}) for kind in (Tensor, torch.UntypedStorage, torch.TypedStorage)),
         (Tensor, {"pin_memory": lambda self, *_, **__: self, "is_cuda": property(_is_cuda)}),
         (torch, {"set_default_tensor_type": lambda kind: set_type(_on_cpu(kind))}),
-        (torch, {"set_default_device": lambda device: set_device(_device(device))}),
+        (torch, {"set_default_device": lambda device: set_device(_device(device))} if set_device else {}),
         (torch.cuda, {f"{kind}Tensor": getattr(torch, f"{kind}Tensor") for kind in _TYPES}),
         (torch.cuda, {name: _returning(answer) for name, answer in answers.items()}),
         (
@@ -146,4 +143,4 @@ def redirect() -> None:
             setattr(owner, name, value)
     _load_cuda_checkpoints()
     _in_every_thread()
-    _in_backward_passes()
+    torch.autograd.Variable._execution_engine = _Engine()
