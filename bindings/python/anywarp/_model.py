@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,7 +16,9 @@ from ._devices import PerProcess, device
 
 
 class Model(PerProcess[_native.Model]):
-    """An ONNX model. Threads may share it. A pickle holds the file's path, and not its content."""
+    """An ONNX model. Threads may share it. A pickle holds the file's path, and fails to run if the model there has changed."""
+
+    _checksums: list[int] | None = None
 
     def __init__(self, path: str | os.PathLike[str], backend: str = "auto") -> None:
         self._path, self._backend = os.path.abspath(path), backend
@@ -23,7 +26,12 @@ class Model(PerProcess[_native.Model]):
         _ = self._native
 
     def _make(self) -> _native.Model:
-        return _native.Model(device(self._backend), self._path)
+        native = _native.Model(device(self._backend), self._path)
+        checksums = sorted(map(_checksum, native.files()))
+        if self._checksums not in (None, checksums):
+            raise OSError(f"{self._path}: the model has changed since it was opened\n  help: make a new Model")
+        self._checksums = checksums
+        return native
 
     @property
     def inputs(self) -> list[str]:
@@ -41,6 +49,14 @@ class Model(PerProcess[_native.Model]):
 
     def __repr__(self) -> str:
         return f"Model({self._path!r}, backend={self._backend!r})"
+
+
+def _checksum(path: os.PathLike[str]) -> int:
+    checksum = 0
+    with open(path, "rb") as file:
+        while block := file.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
 
 
 def _widened(array: NDArray[Any]) -> NDArray[Any]:

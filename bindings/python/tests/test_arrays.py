@@ -110,8 +110,17 @@ def test_flow_from_paths_and_arrays_and_into_files(frames, backend, tmp_path):
         lambda x: x.astype("f4"),
         lambda x: x * numpy.uint16(257),
         lambda x: x[..., 0],
+        lambda x: x / 127.5 - 1,
+        lambda x: x.astype("u2") * 4,
+        lambda x: x.astype("i4"),
+        lambda x: x.astype("i8") + 10**12,
+        lambda x: (x / 255).astype("f2"),
+        lambda x: (x * numpy.uint16(257)).astype(">u2"),
+        lambda x: x * 1e-9,
     ]:
         assert abs(numpy.median(estimate(form(first), form(second)), (0, 1)) - [2, 0]).max() < 0.05
+    with pytest.raises(ValueError, match="different units"):
+        estimate(first / 255, second.astype("f4"))
 
 
 def test_a_model_takes_and_gives_named_arrays(tmp_path, backend):
@@ -132,6 +141,38 @@ def test_a_model_takes_and_gives_named_arrays(tmp_path, backend):
     }
     with pytest.raises(ValueError, match="the index 7"):
         model.run({"x": x, "i": [7]})
+
+
+def test_a_models_nodes_may_be_in_any_order(tmp_path):
+    """ONNX Runtime's float16 converter puts its casts last."""
+    onnx = pytest.importorskip("onnx")
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[2] x) => (float[2] y) {
+        positive = Relu(half)  half = Cast<to = 10>(x)  y = Cast<to = 1>(positive) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    assert anywarp.Model(tmp_path / "model.onnx", "cpu").run({"x": [-1.0, 2.0]})["y"].tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+def test_a_pickled_model_does_not_take_other_weights(tmp_path, is_external):
+    onnx = pytest.importorskip("onnx")
+
+    def save(factor):
+        model = onnx.parser.parse_model(
+            '<ir_version: 8, opset_import: ["": 17]> g (float[1] x) => (float[1] y) { y = Mul(x, w) }'
+        )
+        model.graph.initializer.append(onnx.numpy_helper.from_array(numpy.float32([factor]), "w"))
+        (tmp_path / "weights").unlink(missing_ok=True)
+        onnx.save(
+            model, tmp_path / "model.onnx", save_as_external_data=is_external, location="weights", size_threshold=0
+        )
+
+    save(2)
+    pickled = pickle.dumps(anywarp.Model(tmp_path / "model.onnx", "cpu"))
+    save(3)
+    with pytest.raises(OSError, match="has changed"):
+        pickle.loads(pickled).run({"x": [1.0]})
+    save(2)
+    assert pickle.loads(pickled).run({"x": [1.0]})["y"] == 2
 
 
 def test_threads_share_an_estimator_and_its_pickle_is_the_same(frames):
