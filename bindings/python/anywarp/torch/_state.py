@@ -102,6 +102,12 @@ def is_equal(first: Tensor, second: Tensor) -> bool:
     return torch.equal(first, second) or bool(((first == second) | (first.isnan() & second.isnan())).all())
 
 
+def _has_memory(tensor: Tensor) -> bool:
+    """The fake tensors that an earlier export left in a hook's dict have none."""
+    is_wrapper = type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__ or torch.nn.parameter.is_lazy(tensor)
+    return not is_wrapper and tensor.layout is torch.strided and not (tensor.is_meta or tensor.is_nested)
+
+
 class _SavedTensor:
     def __init__(self, tensor: Tensor, name: str, earlier: _SavedTensor | None) -> None:
         self.tensor, self.name, self._memory = tensor, name, tensor.detach()
@@ -200,7 +206,7 @@ class State:
             if id(value) in self._objects or is_sealed(value):
                 continue
             saved = self._objects[id(value)] = _SavedObject(value, name, parent, key, parts(value), content(value))
-            if isinstance(value, Tensor) and value.layout is torch.strided and not (value.is_meta or value.is_nested):
+            if isinstance(value, Tensor) and _has_memory(value):
                 self._tensors[id(value)] = _SavedTensor(value, name, self._earlier.get(id(value)))
             waiting += [
                 (part, saved.name_of(key), saved, key)
