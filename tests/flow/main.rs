@@ -136,8 +136,8 @@ fn wrong_sizes_and_budgets_are_errors() {
     let error = FlowEstimator::builtin(&cpu, 4, 3).unwrap().estimate(&right, &wrong).unwrap_err();
     assert!(error.to_string().contains("second frame is 3x4"), "{error}");
 
-    // Memory grows with pixels: 8K fits in 160 bytes for each, and not in 50.
-    for (bytes, fits) in [(160, true), (50, false)] {
+    // Memory grows with pixels: 8K fits in 160 bytes for each and 8 for the returned flow, and not in 50.
+    for (bytes, fits) in [(168, true), (50, false)] {
         let options = DeviceOptions::new().backend(Backend::Cpu).max_memory(bytes * 7680 * 4320);
         let planned = FlowEstimator::builtin(&Device::open(&options).unwrap(), 7680, 4320);
         assert_eq!(planned.err().map(|error| error.kind()), (!fits).then_some(ErrorKind::OutOfMemory));

@@ -310,6 +310,22 @@ fn a_highlight_does_not_darken_a_warped_picture() {
 }
 
 #[test]
+fn hot_pixels_are_removed_and_a_lamp_is_kept() {
+    let cpu = Device::cpu().unwrap();
+    let frame = |side: usize| {
+        let is_lit = |at: usize| [at % 50, at / 50].iter().all(|place| (20..20 + side).contains(place));
+        let samples: Vec<_> =
+            (0..2500).map(|at| if is_lit(at) { 40.0 } else { (100 + at % 5) as f32 / 255.0 }).collect();
+        Samples::Floats(&samples).to_frame(&[50, 50, 1]).unwrap()
+    };
+    let still = FlowField::new(50, 50, vec![0.0; 5000]).unwrap();
+    for (side, is_removed) in [(1, true), (3, true), (6, false)] {
+        let same = still.confidence(&cpu, &frame(0), &frame(side)).unwrap();
+        assert_eq!(same.as_slice()[(20 + side / 2) * 51], f32::from(is_removed), "a side of {side}");
+    }
+}
+
+#[test]
 fn a_sample_that_is_no_number_is_refused() {
     for bad in [f32::NAN, f32::INFINITY] {
         let error = Samples::Floats(&[0.0, bad]).to_frame(&[1, 2, 1]).unwrap_err();
@@ -323,7 +339,7 @@ fn full_size_survey_of_units_keeps_the_accuracy_of_real_pairs() {
     let mut failures = Vec::new();
     for model in [FlowModel::builtin(), FlowModel::open(test_data("data/weights/raft-small.pth")).unwrap()] {
         for (name, folder, _) in real_pairs("raft_small") {
-            let scene = Scene::new(&folder, &named(&folder, "flow"), &model, [150, 150, 256, 192]);
+            let scene = Scene::new(&folder, &named(&folder, "flow"), &model, [40, 170, 256, 192]);
             let usual = scene.error(&scene.frames([CLEAN; 2]));
             let mut ratios: Vec<_> = other_units()
                 .into_iter()

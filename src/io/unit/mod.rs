@@ -1,5 +1,6 @@
 //! The unit of a frame: the one rule by which samples become levels from 0 to 255. `docs/files.md` states it.
 
+mod specks;
 mod spread;
 
 use std::borrow::Cow;
@@ -16,8 +17,10 @@ const SLACK: f64 = 0.01;
 const WIDE: f64 = 0.625;
 /// The share of a unit below which a picture is all but black.
 const DARK: f64 = 0.0625;
-/// Samples with more steps than this are not amplified beyond a level a step, which restores 8 bits that were scaled.
-const MANY_STEPS: f64 = 64.0;
+/// The share of black to white that stretched samples span, as those of most photographs do.
+const FILL: f64 = 0.8;
+/// Samples with at least these steps, and no more than 8 bits have, get a level a step. That undoes their scaling.
+const MANY_STEPS: f64 = 65.0;
 /// No fade changes a scene's contrast by this factor from one frame to the next. 12 bits and 16 differ by more.
 const OTHER_GAIN: f64 = 12.0;
 
@@ -103,7 +106,8 @@ impl Scale {
     fn stretching(Spread { core, reach, step, .. }: Spread) -> Self {
         let black = reach.low.max(core.low - core.span() / 2.0);
         let span = reach.high.min(core.high + core.span() / 2.0) - black;
-        let gain = if span > MANY_STEPS * step { (WHITE / span).min(step.recip()) } else { WHITE / span };
+        let has_8_bits = (MANY_STEPS..(1.0 + SLACK) * WHITE).contains(&(span / step).floor());
+        let gain = if has_8_bits { step.recip() } else { FILL * WHITE / span };
         Self { black, gain: if gain.is_finite() { gain } else { 1.0 } }
     }
 
@@ -125,6 +129,10 @@ impl Scale {
     /// It is not clipped.
     pub fn level(self, unit: Unit, number: f32) -> f32 {
         ((unit.value(number) - self.black) * self.gain) as f32
+    }
+
+    fn clips(self, unit: Unit, number: f32) -> bool {
+        !(-0.5..255.5).contains(&self.level(unit, number))
     }
 
     fn keeps(self, unit: Unit) -> bool {
@@ -217,6 +225,8 @@ fn mixed(spreads: [Spread; 2], units: [Unit; 2]) -> Option<[Scale; 2]> {
 pub(crate) struct Pair<'a> {
     frames: [&'a Frame; 2],
     scales: [Scale; 2],
+    /// The values beyond which a sample is no part of each picture.
+    bounds: [Interval; 2],
 }
 
 impl<'a> Pair<'a> {
@@ -229,13 +239,17 @@ impl<'a> Pair<'a> {
     pub fn named(frames: [&'a Frame; 2], names: [&str; 2]) -> Result<Self> {
         let units = frames.map(Frame::unit);
         if units == [Unit::Levels; 2] {
-            return Ok(Self { frames, scales: [Scale::KEEP; 2] });
+            return Ok(Self {
+                frames,
+                scales: [Scale::KEEP; 2],
+                bounds: [Interval { low: 0.0, high: WHITE }; 2],
+            });
         }
         let spreads = frames.map(spread);
         let is_one_kind =
             units[0] == units[1] || matches!(units, [Unit::Unknown { .. }, Unit::Unknown { .. }]);
         let scales = if is_one_kind { shared(spreads, units[0]) } else { mixed(spreads, units) };
-        scales.map(|scales| Self { frames, scales }).ok_or_else(|| {
+        scales.map(|scales| Self { frames, scales, bounds: spreads.map(Spread::bounds) }).ok_or_else(|| {
             let [first, second] =
                 [0, 1].map(|at| format!("{} runs from {}", names[at], units[at].describe(spreads[at].reach)));
             Error::invalid(format!("the frames are in different units: {first}, but {second}"))
@@ -249,9 +263,21 @@ impl<'a> Pair<'a> {
         copied.map(|(frame, _)| size_of_val(frame.planes()) as u64).sum()
     }
 
-    /// Planar RGB from 0 to 255, in which highlights are white.
+    /// Planar RGB from 0 to 255, in which highlights are white and hot pixels are gone.
     pub fn levels(&self) -> Result<[Cow<'a, [f32]>; 2]> {
-        Ok([self.scales[0].levels(self.frames[0])?, self.scales[1].levels(self.frames[1])?])
+        let levels = |which: usize| {
+            let (frame, scale, bounds) = (self.frames[which], self.scales[which], self.bounds[which]);
+            let mut levels = scale.levels(frame)?;
+            if let Cow::Owned(levels) = &mut levels {
+                let is_stray = |at: usize| {
+                    let (unit, number) = (frame.unit(), frame.planes()[at]);
+                    !(bounds.low..=bounds.high).contains(&unit.value(number)) && scale.clips(unit, number)
+                };
+                specks::remove(frame.size(), levels, is_stray);
+            }
+            Ok(levels)
+        };
+        Ok([levels(0)?, levels(1)?])
     }
 }
 
@@ -276,7 +302,6 @@ impl Frame {
 
     /// Reads a picture that has no partner, with white at 255 and nothing clipped. Fails for floats in no common unit.
     #[cfg(feature = "onnx")]
-    #[allow(dead_code, reason = "`run` is moving to it")]
     pub(crate) fn open_levels(path: &std::path::Path) -> Result<Self> {
         let frame = Self::open(path)?;
         let scale = frame.usual_scale().map_err(|error| error.within(path.display()))?;
@@ -293,11 +318,10 @@ impl Frame {
             log::warn!("the picture's samples run from {range}, and are scaled to fit 0 to 255");
             Scale::stretching(*spread)
         });
-        if matches!(unit, Unit::Unknown { .. }) {
-            let is_clipped = |number: &&f32| !(-0.5..255.5).contains(&scale.level(unit, **number));
-            if let count @ 1.. = self.planes().iter().filter(is_clipped).count() {
-                log::warn!("{count} of the picture's samples lie beyond black or white, and are clipped");
-            }
+        if !scale.keeps(unit)
+            && let count @ 1.. = self.planes().iter().filter(|&&number| scale.clips(unit, number)).count()
+        {
+            log::warn!("{count} of the picture's samples lie beyond black or white, and are clipped");
         }
         scale.levels(self)
     }

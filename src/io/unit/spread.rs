@@ -81,6 +81,12 @@ impl Spread {
         }
     }
 
+    /// A gap beyond the reach.
+    pub fn bounds(self) -> Interval {
+        let gap = GAP * self.reach.span();
+        Interval { low: self.reach.low - gap, high: self.reach.high + gap }
+    }
+
     /// As if the samples were multiplied by `gain`, which is positive.
     pub fn scaled(self, gain: f64) -> Self {
         let scale = |Interval { low, high }| Interval { low: gain * low, high: gain * high };
