@@ -49,7 +49,7 @@ def expose(checkout):
 def write_frames(folder):
     """No side is a multiple of 8, and the second is darker, so that resizing and each frame's mean matter."""
     paths = [folder / f"frame{index}.png" for index in (1, 2)]
-    for path, gain in zip(paths, (1.0, 0.8)):
+    for path, gain in zip(paths, (1.0, 0.8), strict=True):
         cv2.imwrite(str(path), (cv2.imread(str(SAMPLE / path.name))[50:181, 90:293] * gain).astype("u1"))
     return paths
 
