@@ -26,8 +26,8 @@ const MAX_THREADS: usize = 1024;
 const THREAD_BYTES: usize = 3 << 20;
 /// A thread may always spin for about as long as waking it would take.
 const LEAST_SPIN: Duration = Duration::from_micros(50);
-/// Beside a wait this long, waking costs a few percent.
-const MOST_SPIN: Duration = Duration::from_millis(2);
+/// Several wake-ups long. Spinning for 2 ms instead costs a fifth of a run where two threads have to share one core.
+const MOST_SPIN: Duration = Duration::from_micros(300);
 /// How often a caller that sleeps looks for an interrupt.
 const CALLERS_NAP: Duration = Duration::from_millis(50);
 
