@@ -116,19 +116,23 @@ fn a_truncated_video_is_an_error_in_any_container() {
 #[test]
 fn a_transport_stream_that_is_cut_between_packets_gives_no_wrong_flow() {
     let Some(scratch) = with_ffmpeg("truncated transport streams") else { return };
-    // The second frame sent is the last one shown. HEVC's decoder does not notice that a frame is cut.
-    for (name, codec) in [("ahead", "mpeg2video -bf 3"), ("hevc", "libx265 -x265-params bframes=0:qp=4")] {
-        if try_ffmpeg(&scratch, &format!("-i in/%d.png -pix_fmt yuv420p -c:v {codec} {name}.ts")).is_err() {
-            support::say(&format!("NOT TESTED: a truncated video by {codec}, which this ffmpeg lacks"));
+    // Each row keeps so many packets, counted from the nth that starts a piece of a stream.
+    for (name, flags, stream, nth, kept) in [
+        // The second frame sent is the last one shown.
+        ("ahead", "-c:v mpeg2video -bf 3", 0, 3, 0),
+        // This decoder does not notice that a frame is cut.
+        ("hevc", "-pix_fmt yuv420p -c:v libx265 -x265-params bframes=0:qp=4", 0, 2, 1),
+        ("sound", "-f lavfi -i sine=d=0.2 -c:v mpeg2video", 1, 1, 1),
+    ] {
+        if try_ffmpeg(&scratch, &format!("-i in/%d.png {flags} {name}.ts")).is_err() {
+            support::say(&format!("NOT TESTED: a truncated video with {flags}, which this ffmpeg lacks"));
             continue;
         }
         assert_eq!(scratch.json(&format!("flow {name}.ts -o {name}"))["pairs"], 4);
         let whole = scratch.read(&format!("{name}.ts"));
-        // The packets of the video that start a frame.
-        let starts: Vec<_> =
-            (0..whole.len()).step_by(188).filter(|&at| whole[at + 1..at + 3] == [0x41, 0]).collect();
-        scratch.write("cut.ts", &whole[..if name == "hevc" { starts[3] - 188 } else { starts[3] }]);
-        scratch.assert_refused(&[("flow cut.ts -o out", 1, &["cut.ts", "truncated"])]);
+        let mut starts = (0..whole.len()).step_by(188).filter(|&at| whole[at + 1..at + 3] == [0x41, stream]);
+        scratch.write(&format!("cut-{name}.ts"), &whole[..starts.nth(nth).unwrap() + 188 * kept]);
+        scratch.assert_refused(&[(&format!("flow cut-{name}.ts -o out"), 1, &["truncated"])]);
     }
 }
 

@@ -11,6 +11,8 @@ use crate::io::folder::has_extension;
 
 /// More than the longest header of a part, which is Ogg's.
 const WINDOW: usize = 288;
+/// What is read of each end of a file: twice the longest piece of sound in a transport stream.
+const END_BYTES: u64 = 1 << 17;
 /// A transport stream's packets, alone, after a time code, and before a checksum: their distance, and how far
 /// the last one's first byte is from the end.
 const PACKETS: [(usize, usize); 3] = [(188, 188), (192, 188), (204, 204)];
@@ -58,11 +60,10 @@ impl Ending {
     pub fn of(path: &Path, frame_bytes: u64) -> io::Result<Self> {
         let mut file = BufReader::new(File::open(path)?);
         let length = file.get_ref().metadata()?.len();
-        let span = (RUN as u64 + 1) * 204;
         let [mut head, mut tail] = [Vec::new(), Vec::new()];
-        file.by_ref().take(span).read_to_end(&mut head)?;
-        file.seek(SeekFrom::Start(length.saturating_sub(span)))?;
-        file.by_ref().take(span).read_to_end(&mut tail)?;
+        file.by_ref().take(END_BYTES).read_to_end(&mut head)?;
+        file.seek(SeekFrom::Start(length.saturating_sub(END_BYTES)))?;
+        file.by_ref().take(END_BYTES).read_to_end(&mut tail)?;
 
         let last = |bytes: &[u8]| tail.windows(bytes.len()).rposition(|found| found == bytes);
         let mut walk = |start, step: &dyn Fn(Part<'_>) -> Option<u64>| {
@@ -116,13 +117,36 @@ impl Ending {
         let fits = |&(distance, _): &(usize, usize)| (0..starts).any(|start| is_run(head, start, distance));
         match PACKETS.into_iter().find(fits) {
             Some((distance, last)) => match tail.len().checked_sub(last + (RUN - 1) * distance) {
-                Some(start) if is_run(tail, start, distance) => Self::Open,
+                Some(start) if is_run(tail, start, distance) => {
+                    let packets =
+                        tail[..tail.len() - last + 188].rchunks(distance).filter_map(<[u8]>::last_chunk);
+                    if ends_within_a_piece(packets) { Self::Cut } else { Self::Open }
+                }
                 _ => Self::Cut,
             },
             None if head.starts_with(&[0, 0, 0, 1]) => Self::Open,
             None => Self::Sound,
         }
     }
+}
+
+/// Whether a transport stream's last packet leaves a piece (a PES packet) short of its stated length. Sound states
+/// one, and video seldom does. The packets come last first.
+fn ends_within_a_piece<'a>(packets: impl Iterator<Item = &'a [u8; 188]>) -> bool {
+    let (mut stream, mut bytes) = (None, 0);
+    for packet in packets.take_while(|packet| packet[0] == SYNC) {
+        let own = u16::from_be_bytes([packet[1], packet[2]]) & 0x1fff;
+        if own != *stream.get_or_insert(own) {
+            continue;
+        }
+        let header = if packet[3] & 0x20 == 0 { 4 } else { 5 + usize::from(packet[4]) };
+        let payload = packet.get(header..).unwrap_or_default();
+        bytes += payload.len();
+        if packet[1] & 0x40 != 0 {
+            return matches!(*payload, [0, 0, 1, _, high, low, ..] if bytes < 6 + usize::from(u16::from_be_bytes([high, low])));
+        }
+    }
+    false
 }
 
 // Each of these gives the length of a part, or that of its header to go inside it.
