@@ -126,6 +126,10 @@ unsafe impl Kernel for Align {
         let is_sampled = !is_spoiled && (0.0..batch as f32).contains(&roi[0]);
 
         for block in part_of(part, self.grid[1], blocks) {
+            // One box with a large `sampling_ratio` can take seconds.
+            if (task.should_stop)() {
+                return;
+            }
             let image = &task.inputs[0]
                 [((roi[0] as usize).min(batch - 1) * blocks + block) * height * width * lanes..];
             let (mut row, mut column) = (0, 0);
