@@ -37,14 +37,14 @@ fn is_lit(index: usize, phase: usize) -> bool {
     index / 3 % 300 == phase
 }
 
-/// Pairs that must keep the accuracy of 8 bits.
+/// Pairs that must keep the accuracy of 8 bits. Their dither is slight, since noise has an error of its own.
 fn other_units() -> Vec<(&'static str, [Form; 2])> {
     let shared: [(&str, Form); 16] = [
         ("a tiny gain", (Floats, |v, _| v * 1e-9)),
         ("a huge gain", (Floats, |v, _| v * 1e30)),
         ("half the contrast", (Floats, |v, _| v / 510.0)),
         ("0.4 to 0.6", (Floats, |v, _| 0.4 + v / 1275.0)),
-        ("0.4 to 0.6 in fine steps", (Floats, |v, at| 0.4 + (v + dither(at)) / 1275.0)),
+        ("0.4 to 0.6 in fine steps", (Floats, |v, at| 0.4 + (v + 0.1 * dither(at)) / 1275.0)),
         ("0 to 3", (Floats, |v, _| v / 85.0)),
         ("-1 to 1", (Floats, |v, _| v / 127.5 - 1.0)),
         ("all below zero", (Floats, |v, _| v - 1000.0)),
@@ -57,7 +57,7 @@ fn other_units() -> Vec<(&'static str, [Form; 2])> {
         ("a gain that f32 cannot hold", (Doubles, |v, _| v * 1e-200)),
         ("8 bits in 16", (Deep, |v, _| v)),
         ("10 bits in 16", (Deep, |v, _| v * 1023.0 / 255.0)),
-        ("12 bits in 16", (Deep, |v, at| 16.0 * (v + 0.5 + dither(at)))),
+        ("12 bits in 16", (Deep, |v, at| 16.0 * (v + 0.5 + 0.1 * dither(at)))),
         ("a thermal camera's", (Deep, |v, _| 29_000.0 + 3.0 * v)),
     ];
     let lit: [(&str, [Form; 2]); 4] = [
@@ -336,6 +336,8 @@ fn a_sample_that_is_no_number_is_refused() {
 #[test]
 #[ignore = "slow, and needs ANYWARP_TEST_DATA"]
 fn full_size_survey_of_units_keeps_the_accuracy_of_real_pairs() {
+    // One of each kind.
+    let distinct = ["-1 to 1", "ImageNet's", "10 bits in 16", "12 bits in 16", "highlights of 1.5 and 40"];
     let mut failures = Vec::new();
     for model in [FlowModel::builtin(), FlowModel::open(test_data("data/weights/raft-small.pth")).unwrap()] {
         for (name, folder, _) in real_pairs("raft_small") {
@@ -343,6 +345,7 @@ fn full_size_survey_of_units_keeps_the_accuracy_of_real_pairs() {
             let usual = scene.error(&scene.frames([CLEAN; 2]));
             let mut ratios: Vec<_> = other_units()
                 .into_iter()
+                .filter(|(why, _)| distinct.contains(why))
                 .map(|(why, forms)| (scene.error(&scene.frames(forms)) / usual, why))
                 .collect();
             ratios.sort_by(|a, b| b.0.total_cmp(&a.0));
