@@ -310,6 +310,15 @@ fn a_highlight_does_not_darken_a_warped_picture() {
 }
 
 #[test]
+fn imagenets_normalisation_is_undone_for_each_channel() {
+    let scene = Scene::sample();
+    let (_, forms) = other_units().into_iter().find(|(why, _)| *why == "ImageNet's").unwrap();
+    let [found, expected] = [forms, [CLEAN; 2]].map(|forms| scene.flow(&scene.frames(forms)).unwrap());
+    let distance = found.evaluate(&expected).unwrap().epe;
+    assert!(distance < 1e-3, "{distance} px");
+}
+
+#[test]
 fn hot_pixels_are_removed_and_a_lamp_is_kept() {
     let cpu = Device::cpu().unwrap();
     let frame = |side: usize| {

@@ -23,6 +23,8 @@ const FILL: f64 = 0.8;
 const MANY_STEPS: f64 = 65.0;
 /// No fade changes a scene's contrast by this factor from one frame to the next. 12 bits and 16 differ by more.
 const OTHER_GAIN: f64 = 12.0;
+/// The mean and the deviation of red, green and blue, by which most vision models' inputs are normalised.
+const IMAGENET: [[f64; 2]; 3] = [[0.485, 0.229], [0.456, 0.224], [0.406, 0.225]];
 
 /// What a frame's source says of the numbers in its planes.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -138,14 +140,36 @@ impl Scale {
     fn keeps(self, unit: Unit) -> bool {
         self == Self::KEEP && !matches!(unit, Unit::Unknown { .. })
     }
+}
 
-    fn levels(self, frame: &Frame) -> Result<Cow<'_, [f32]>> {
-        let (unit, planes) = (frame.unit(), frame.planes());
-        if self.keeps(unit) {
-            return Ok(planes.into());
-        }
-        Ok(memory::collect(planes.iter().map(|&number| self.level(unit, number).clamp(0.0, 255.0)))?.into())
+/// Clipped. `scales` are those of the three planes.
+fn levels(frame: &Frame, scales: [Scale; 3]) -> Result<Cow<'_, [f32]>> {
+    let (unit, planes) = (frame.unit(), frame.planes());
+    if scales.iter().all(|scale| scale.keeps(unit)) {
+        return Ok(planes.into());
     }
+    let mut levels = memory::with_capacity(planes.len())?;
+    for (plane, scale) in planes.chunks(frame.size().pixels()).zip(scales) {
+        levels.extend(plane.iter().map(|&number| scale.level(unit, number).clamp(0.0, 255.0)));
+    }
+    Ok(levels.into())
+}
+
+/// The planes' scales, if both frames are bytes in ImageNet's normalisation. One scale for all would tint them.
+fn imagenet(frames: [&Frame; 2]) -> Option<[Scale; 3]> {
+    const TRIED: usize = 500;
+    let rgb = IMAGENET.map(|[mean, deviation]| Scale { black: -mean / deviation, gain: WHITE * deviation });
+    let has_bytes = |frame: &Frame, scales: &[Scale; 3]| {
+        let is_byte = |at: usize| {
+            let level = scales[at / frame.size().pixels()].level(frame.unit(), frame.planes()[at]);
+            (0.0..=255.0).contains(&level.round()) && (level - level.round()).abs() < 0.001
+        };
+        let places = (0..TRIED).map(|n| (n as u64 * frame.planes().len() as u64 / TRIED as u64) as usize);
+        places.filter(|&at| is_byte(at)).count() >= TRIED * 9 / 10
+    };
+    [rgb, [rgb[2], rgb[1], rgb[0]]]
+        .into_iter()
+        .find(|scales| frames.iter().all(|frame| has_bytes(frame, scales)))
 }
 
 fn spread(frame: &Frame) -> Spread {
@@ -224,7 +248,8 @@ fn mixed(spreads: [Spread; 2], units: [Unit; 2]) -> Option<[Scale; 2]> {
 /// Two frames, and how the samples of each become levels.
 pub(crate) struct Pair<'a> {
     frames: [&'a Frame; 2],
-    scales: [Scale; 2],
+    /// For each plane.
+    scales: [[Scale; 3]; 2],
     /// The values beyond which a sample is no part of each picture.
     bounds: [Interval; 2],
 }
@@ -241,14 +266,17 @@ impl<'a> Pair<'a> {
         if units == [Unit::Levels; 2] {
             return Ok(Self {
                 frames,
-                scales: [Scale::KEEP; 2],
+                scales: [[Scale::KEEP; 3]; 2],
                 bounds: [Interval { low: 0.0, high: WHITE }; 2],
             });
         }
         let spreads = frames.map(spread);
         let is_one_kind =
             units[0] == units[1] || matches!(units, [Unit::Unknown { .. }, Unit::Unknown { .. }]);
-        let scales = if is_one_kind { shared(spreads, units[0]) } else { mixed(spreads, units) };
+        let scales = imagenet(frames).map(|scales| [scales; 2]).or_else(|| {
+            let scales = if is_one_kind { shared(spreads, units[0]) } else { mixed(spreads, units) };
+            Some(scales?.map(|scale| [scale; 3]))
+        });
         scales.map(|scales| Self { frames, scales, bounds: spreads.map(Spread::bounds) }).ok_or_else(|| {
             let [first, second] =
                 [0, 1].map(|at| format!("{} runs from {}", names[at], units[at].describe(spreads[at].reach)));
@@ -259,25 +287,27 @@ impl<'a> Pair<'a> {
 
     /// The bytes that [`levels`](Self::levels) allocates.
     pub fn bytes(&self) -> u64 {
-        let copied = self.frames.iter().zip(self.scales).filter(|(frame, scale)| !scale.keeps(frame.unit()));
+        let copied =
+            self.frames.iter().zip(self.scales).filter(|(frame, scales)| !scales[0].keeps(frame.unit()));
         copied.map(|(frame, _)| size_of_val(frame.planes()) as u64).sum()
     }
 
     /// Planar RGB from 0 to 255, in which highlights are white and hot pixels are gone.
     pub fn levels(&self) -> Result<[Cow<'a, [f32]>; 2]> {
-        let levels = |which: usize| {
-            let (frame, scale, bounds) = (self.frames[which], self.scales[which], self.bounds[which]);
-            let mut levels = scale.levels(frame)?;
+        let convert = |which: usize| {
+            let (frame, scales, bounds) = (self.frames[which], self.scales[which], self.bounds[which]);
+            let mut levels = levels(frame, scales)?;
             if let Cow::Owned(levels) = &mut levels {
                 let is_stray = |at: usize| {
                     let (unit, number) = (frame.unit(), frame.planes()[at]);
-                    !(bounds.low..=bounds.high).contains(&unit.value(number)) && scale.clips(unit, number)
+                    !(bounds.low..=bounds.high).contains(&unit.value(number))
+                        && scales[at / frame.size().pixels()].clips(unit, number)
                 };
                 specks::remove(frame.size(), levels, is_stray);
             }
             Ok(levels)
         };
-        Ok([levels(0)?, levels(1)?])
+        Ok([convert(0)?, convert(1)?])
     }
 }
 
@@ -323,6 +353,6 @@ impl Frame {
         {
             log::warn!("{count} of the picture's samples lie beyond black or white, and are clipped");
         }
-        scale.levels(self)
+        levels(self, [scale; 3])
     }
 }
