@@ -64,9 +64,12 @@ pub fn shaders() -> Result<Vec<Shader>> {
         let mut names: Vec<_> = layers.nodes.iter().flat_map(|node| variants(&layers, node, &CARD)).collect();
         names.sort_unstable();
         names.dedup();
-        for choice in [Choice::Defaults].into_iter().chain(names.into_iter().map(Choice::Named)) {
-            for dispatch in record(graph, &CARD, choice)?.dispatches() {
-                add(&dispatch.program, dispatch.variant, matches!(choice, Choice::Defaults), true);
+        let choices = [Choice::Defaults].into_iter().chain(names.into_iter().map(Choice::Named));
+        let software = (Choice::Defaults, Target { software: true, ..CARD });
+        for (choice, target) in choices.map(|choice| (choice, CARD)).chain([software]) {
+            let default = matches!(choice, Choice::Defaults) && !target.software;
+            for dispatch in record(graph, &target, choice)?.dispatches() {
+                add(&dispatch.program, dispatch.variant, default, true);
             }
         }
     }

@@ -52,15 +52,13 @@ fn survives_in_a_sequence(machine: Machine, backend: &str, reason: &str) {
     assert_one_warning(machine, &scratch, "flow frames -o auto/", reason, "cpu");
     assert_fails(machine, &scratch, &format!("flow frames -o named/ --backend {backend}"), reason);
 
-    let all = scratch.list("right");
-    assert_eq!(scratch.list("auto"), all);
-    assert!(
-        (1..all.len()).contains(&scratch.list("named").len()),
-        "{machine:?}: {:?}",
-        scratch.list("named")
-    );
+    let results =
+        |folder| scratch.list(folder).into_iter().filter(|name| name.ends_with(".flo")).collect::<Vec<_>>();
+    let all = results("right");
+    assert_eq!(results("auto"), all);
+    assert!((1..all.len()).contains(&results("named").len()), "{machine:?}: {:?}", results("named"));
     for output in ["auto", "named"] {
-        for name in scratch.list(output) {
+        for name in results(output) {
             let names = [output, "right"].map(|folder| format!("{folder}/{name}"));
             assert!(difference(&scratch, [&names[0], &names[1]]) < CLOSE, "{machine:?}: {output}/{name}");
         }

@@ -32,6 +32,7 @@ struct Params {
 @group(0) @binding(4) var<storage, read_write> dst: array<u32>;
 
 const SAMPLES = 4u / SAMPLE_BYTES;
+const LARGEST_HALF = 0x477fe000u;
 const TURN = 6.283185307;
 
 // How far a colour has come, from 0 to 255, over the `steps` hues from `start` on.
@@ -77,7 +78,10 @@ fn encode(value: f32) -> u32 {
         return u32(255.0 * clamp(value, 0.0, 1.0) + 0.5);
     }
     if SAMPLE_BYTES == 2u {
-        return pack2x16float(vec2(clamp(value, -65504.0, 65504.0), 0.0));
+        // By its bits, since `clamp` may give anything for NaN or infinity.
+        let size = bitcast<u32>(value) & 0x7fffffffu;
+        let bounded = bitcast<f32>(min(size, LARGEST_HALF) | (bitcast<u32>(value) ^ size));
+        return select(pack2x16float(vec2(bounded, 0.0)), 0x7e00u, size > 0x7f800000u);
     }
     return bitcast<u32>(value);
 }

@@ -89,6 +89,20 @@ fn a_model_warps_a_texture_along_another() {
 }
 
 #[test]
+fn nan_stays_nan_in_half_floats() {
+    let parts = [input("x", FLOAT, "1 1 1 4"), node("y = Neg x"), output("y")];
+    for app in apps("half floats") {
+        let model = plan(&app.gpu(), &parts, &[("x", &[1, 1, 1, 4])]).unwrap();
+        let x = app.buffer(bytemuck::cast_slice(&[f32::NAN, 1e9, -2.0, f32::NEG_INFINITY]));
+        let y = app.texture([4, 1], Format::R16Float);
+        model.submit(&[("x", Resource::floats(&x))], &[("y", (&y).into())]).unwrap().wait().unwrap();
+        let halves: Vec<_> =
+            app.read(&y).as_chunks().0.iter().map(|&bytes| f16::from_le_bytes(bytes)).collect();
+        assert!(halves[0].is_nan() && halves[1..] == [f16::MIN, f16::from_f32(2.0), f16::MAX], "{halves:?}");
+    }
+}
+
+#[test]
 fn an_index_out_of_range_fails_the_run() {
     let table = forge::floats("table", &[3], &[10.0, 20.0, 30.0]);
     let parts = [

@@ -41,7 +41,7 @@ fn build(device: &wgpu::Device, program: &Program) -> Result<Pipeline> {
         wgpu::ShaderRuntimeChecks { force_loop_bounding: false, ..wgpu::ShaderRuntimeChecks::checked() };
     // SAFETY: bounds checks stay on, so the one duty left to us is that every loop ends. Each loop in `shaders/`
     // steps a counter towards a constant or a size from the host, and a tensor's values can only end it sooner.
-    // `tests/shaders.rs` checks the form of each.
+    // `tests/compilers/main.rs` checks the form of each.
     let module = unsafe { device.create_shader_module_trusted(descriptor, checks) };
 
     let entry = |binding, ty| wgpu::BindGroupLayoutEntry {

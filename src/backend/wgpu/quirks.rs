@@ -35,8 +35,7 @@ pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
         // A binding of vec4s must start on one.
         align_words: (limits.min_storage_buffer_offset_alignment as usize / 4).max(4),
         grid_side: limits.max_compute_workgroups_per_dimension.min(65_535) as usize,
-        threads: limits.max_compute_invocations_per_workgroup.min(limits.max_compute_workgroup_size_x)
-            as usize,
+        threads: threads(info, limits) as usize,
         shared_bytes: limits.max_compute_workgroup_storage_size as usize,
         loop_cap: if caps_loops(info) { 65_535 } else { usize::MAX },
         work_cap: if info.kind == DeviceKind::Discrete {
@@ -46,6 +45,13 @@ pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
         },
         software: info.kind == DeviceKind::Software,
     }
+}
+
+/// Metal gives each pipeline a limit of its own, which falls with the registers that it needs, and does not run a larger
+/// workgroup. wgpu neither asks for a limit nor checks it. WebGPU's default fits every pipeline.
+fn threads(info: &DeviceInfo, limits: &wgpu::Limits) -> u32 {
+    let most = if info.backend == Backend::Metal { Target::WEBGPU.threads as u32 } else { u32::MAX };
+    most.min(limits.max_compute_invocations_per_workgroup).min(limits.max_compute_workgroup_size_x)
 }
 
 /// An app's frame waits behind one of our submissions, so they are shorter than on a device of our own. A software driver
@@ -84,4 +90,42 @@ fn caps_loops(info: &DeviceInfo) -> bool {
     let mesa =
         info.driver.split_once("Mesa ").and_then(|(_, version)| version.split('.').next()?.parse().ok());
     info.name.contains("llvmpipe") && !(info.backend == Backend::Vulkan && mesa >= Some(26_u32))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    fn card(backend: Backend, slot: &str) -> DeviceInfo {
+        DeviceInfo {
+            name: String::new(),
+            backend,
+            kind: DeviceKind::Discrete,
+            driver: String::new(),
+            slot: Some(slot.into()),
+        }
+    }
+
+    #[test]
+    fn only_metals_workgroups_are_kept_below_its_limit() {
+        let limits = wgpu::Limits {
+            max_compute_invocations_per_workgroup: 1024,
+            max_compute_workgroup_size_x: 1024,
+            ..Default::default()
+        };
+        assert_eq!(
+            [Backend::Metal, Backend::Dx12].map(|backend| target(&card(backend, ""), &limits).threads),
+            [256, 1024]
+        );
+    }
+
+    #[test]
+    fn equal_cards_on_dx12_have_no_slot() {
+        let adapter = |slot| Adapter::hosted(card(Backend::Dx12, slot), Target::WEBGPU, Arc::new(|_| Ok(())));
+        let mut adapters = ["1", "2", "1"].map(adapter);
+        forget_false_slots(&mut adapters);
+        assert_eq!(adapters.map(|adapter| adapter.info.slot), [None, Some("2".into()), None]);
+    }
 }
