@@ -83,7 +83,7 @@ def test_contiguous_floats_are_not_copied():
         (lambda x: anywarp.roi_align(x, [[3, 0, 0, 1, 1]], 2), ValueError, "image 3"),
         (lambda x: anywarp.Flow()(x[0, 0], x[0, 0, 1:]), ValueError, "6x4"),
         (lambda x: anywarp.Flow()(x[0], x[0]), ValueError, "channels last"),
-        (lambda x: anywarp.Flow()(x[0, 0] * numpy.nan, x[0, 0]), ValueError, "from 0 to 255"),
+        (lambda x: anywarp.Flow()(x[0, 0] * numpy.nan, x[0, 0]), ValueError, "NaN or infinite"),
         (lambda x: anywarp.Flow("absent.pth"), FileNotFoundError, "absent.pth"),
         (lambda x: anywarp.Model(__file__), ValueError, "not an ONNX model"),
         (lambda x: anywarp.flow_to_rgb(x), ValueError, "height, width, 2"),

@@ -159,7 +159,9 @@ class Masked(nn.Linear):
 
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_layers_that_compute_their_weights_are_pure(tmp_path):
-    layers = [nn.utils.weight_norm(nn.Linear(4, 4)), nn.utils.spectral_norm(nn.Linear(4, 4)), Masked(4, 4)]
+    layers = [nn.utils.weight_norm(nn.Linear(4, 4)), nn.utils.spectral_norm(nn.Linear(4, 4))]
+    # Earlier exporters refuse any write into a weight.
+    layers += [Masked(4, 4)] if torch.__version__ >= "2.10" else []
     module, x = nn.Sequential(*layers, nn.utils.parametrizations.spectral_norm(nn.Linear(4, 4))), torch.randn(3, 4)
     before = {name: each.clone() for name, each in module.state_dict().items()}
     with torch.inference_mode():

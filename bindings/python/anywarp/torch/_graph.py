@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from .._devices import device
 from .._model import Model
 from ._effects import TOLERANCE, Effects, agree
-from ._objects import CONSTANTS
+from ._objects import ABSENT, CONSTANTS, write
 from ._onnx_nodes import OPSET
 from ._state import State
 from ._trial import Branches, Frame, flatten, memory, unflatten
@@ -74,8 +74,9 @@ def _inference(module: nn.Module) -> Iterator[State]:
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    logger = logging.getLogger("torch.onnx")
+def _exporting() -> Iterator[None]:
+    """Quiets the exporter, and undoes what it patches in the class of all modules when its first strategy fails."""
+    logger, members = logging.getLogger("torch.onnx"), dict(vars(nn.Module))
     level = logger.level
     logger.setLevel(logging.ERROR)
     try:
@@ -84,6 +85,8 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logger.setLevel(level)
+        for name in [name for name, member in vars(nn.Module).items() if members.get(name, ABSENT) is not member]:
+            write(nn.Module, ("attribute", name), members.get(name, ABSENT))
 
 
 def _others(tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -184,7 +187,7 @@ class Graph:
         outputs += [f"{names[index]}_after" for index in effects.written]
         places = [slot.name for slot, value in effects.stored.items() for _ in value.tensors]
         try:
-            with _quiet():
+            with _exporting():
                 program: Any = torch.onnx.export(
                     flat,
                     # Copies, since one tensor given twice would become one input.

@@ -23,12 +23,19 @@ import numpy
 import torch
 from torch import Tensor, nn
 
+
+class _Absent(enum.Enum):
+    """A member is a constant, and stays itself in a copy."""
+
+    ABSENT = enum.auto()
+
+
 # How a part is reached, and its name or index.
 Key = tuple[str, Any]
 # All the items of a list.
 ITEMS: Key = ("items", None)
 # The value of a part that is not there.
-ABSENT = enum.Enum("Absent", "ABSENT")["ABSENT"]
+ABSENT = _Absent.ABSENT
 # What cannot change.
 CONSTANTS = (type(None), numbers.Number, str, bytes, enum.Enum, torch.dtype, torch.device)
 
