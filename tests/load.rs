@@ -41,8 +41,10 @@ fn assert_interruptible<T: PartialEq>(why: &str, often: usize, work: impl Fn(&De
         let (expected, asked) = interrupted(usize::MAX, || work(&device).unwrap());
         assert!(threads > 1 || asked >= often, "{why} asks {asked} times");
         for nth in if threads == 1 { vec![1, 2, often / 2, often - 1] } else { vec![1, 2] } {
-            let error = interrupted(nth, || work(&device)).0.err();
-            assert_eq!(error.map(|error| error.kind()), Some(ErrorKind::Cancelled), "{why}, at {nth}");
+            // Other threads may end the work before this one has asked so often.
+            let (result, asked) = interrupted(nth, || work(&device));
+            let expected_error = (threads == 1 || asked >= nth).then_some(ErrorKind::Cancelled);
+            assert_eq!(result.err().map(|error| error.kind()), expected_error, "{why}, at {nth}");
             assert!(work(&device).unwrap() == expected, "{why}, after {nth}");
         }
     }

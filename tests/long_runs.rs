@@ -7,7 +7,7 @@ mod support;
 
 use anywarp::wgpu31::{Flow, Output, wgpu};
 use anywarp::{Device, FlowEstimator, FlowModel, FlowOptions, Frame};
-use support::app::{App, apps, floats};
+use support::app::{App, apps_on, floats};
 use support::scratch::frame;
 use support::weights::{checkpoint, entries};
 
@@ -123,7 +123,7 @@ fn everywhere(counts: [usize; 2]) {
     for device in support::devices().into_iter().filter(is_quick) {
         endure(&device.info().to_string(), &|model, size| through_the_host(&device, model, size), counts);
     }
-    for app in apps("long runs").iter().filter(|app| !app.is_gl()) {
+    for app in apps_on(&support::adapters_for_long("long runs")).iter().filter(|app| !app.is_gl()) {
         let gpu = app.gpu();
         let prepare = |model: &FlowModel, size: [usize; 2]| {
             in_textures(app, Flow::new(&gpu, model, size[0], size[1], &options(model)).unwrap(), size)

@@ -11,7 +11,7 @@ use anywarp::{
 };
 use serde_json::Value;
 use support::weights::{Entry, checkpoint, entries, entries_of, hollow_checkpoint};
-use support::{adapters, devices, in_repository, named, pair, real_pairs, test_data};
+use support::{adapters_for_long, devices, in_repository, named, pair, real_pairs, test_data};
 
 fn estimate(
     device: &Device,
@@ -252,7 +252,7 @@ fn full_size_flownet2_agrees_between_backends() {
     let file = checkpoint(&entries("FlowNet2"));
     let (model, frames) = (FlowModel::open(file.path()).unwrap(), noise(1024, 436));
     let on = |device: &Device| estimate(device, &model, &frames, &FlowOptions::new());
-    if !adapters("FlowNet2 at a real size").is_empty() {
+    if !adapters_for_long("FlowNet2 at a real size").is_empty() {
         let expected = on(&Device::cpu().unwrap());
         for device in devices().iter().filter(|device| device.info().backend != Backend::Cpu) {
             let difference = largest_difference(on(device).as_slice(), expected.as_slice());

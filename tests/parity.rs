@@ -5,14 +5,14 @@ mod support;
 
 use anywarp::Backend;
 use anywarp::internals::{OPERATORS, Status, Target, Workload, seeded, seeded_backward, stored};
-use support::{SUBJECTS, adapters, assert_all_ok, in_repository, say, test_data};
+use support::{ALL, SUBJECTS, adapters, adapters_for_long, assert_all_ok, in_repository, say, test_data};
 
 /// `ANYWARP_EXPECT` lists, with commas, what must be present: a backend, or `backend:part of the driver`.
 #[test]
 fn the_expected_backends_are_present() {
-    let infos: Vec<_> = SUBJECTS.iter().map(|subject| subject.info()).collect();
+    let infos: Vec<_> = ALL.iter().map(|subject| subject.info()).collect();
     for info in &infos {
-        say(&format!("testing on {info}, {}, {}", info.kind, info.driver));
+        say(&format!("found {info}, {}, {}", info.kind, info.driver));
     }
     for backend in [Backend::Cpu, Backend::Vulkan, Backend::Metal, Backend::Dx12, Backend::Gl, Backend::Cuda]
     {
@@ -32,6 +32,20 @@ fn the_expected_backends_are_present() {
 fn seeded_cases_match_the_reference() {
     let cases = [seeded().unwrap(), seeded_backward().unwrap()].concat();
     assert_all_ok(SUBJECTS.iter().flat_map(|subject| cases.iter().flat_map(|case| subject.check(case))));
+}
+
+#[test]
+fn each_operators_first_case_matches_the_reference_on_a_folded_grid() {
+    let (mut cases, mut seen) = (seeded().unwrap(), std::collections::HashSet::new());
+    // The many variants of these would take a software driver a minute to compile.
+    cases.retain(|case| {
+        seen.insert(case.op)
+            && !["conv", "correlation", "fusion", "concat"].iter().any(|part| case.op.contains(part))
+    });
+    for adapter in adapters("folded grids") {
+        let subject = adapter.limited(|target| target.grid_side = 8).unwrap();
+        assert_all_ok(cases.iter().flat_map(|case| subject.check(case)));
+    }
 }
 
 #[test]
@@ -76,7 +90,7 @@ fn low_limits_change_no_result() {
         ("work is spread over submissions", |target| target.work_cap = 6e5, false),
     ];
     let cases = seeded().unwrap();
-    for adapter in adapters("low limits") {
+    for adapter in adapters_for_long("low limits") {
         for (why, lower, may_decline) in limits {
             println!("{}: {why}", adapter.info());
             let subject = adapter.limited(lower).unwrap();
@@ -92,7 +106,7 @@ fn low_limits_change_no_result() {
 #[test]
 fn the_least_that_a_driver_may_offer_runs_everything() {
     let cases = seeded().unwrap();
-    for adapter in adapters("the least limits") {
+    for adapter in adapters_for_long("the least limits") {
         let subject =
             adapter.limited(|target| (target.threads, target.shared_bytes) = (128, 16_352)).unwrap();
         assert_all_ok(cases.iter().flat_map(|case| subject.check(case)));

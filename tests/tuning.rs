@@ -8,7 +8,7 @@ use std::process::Stdio;
 use anywarp::internals::auto_with;
 use anywarp::{Backend, Device, DeviceOptions, FlowEstimator, FlowModel, FlowOptions};
 use serde_json::{Value, json};
-use support::adapters;
+use support::adapters_for_long;
 use support::scratch::{SIZE, Scratch, frame};
 use support::weights::{entries, write};
 
@@ -164,7 +164,7 @@ fn the_library_tunes_once_and_needs_no_folder() {
 
 #[test]
 fn auto_passes_over_a_gpu_that_tuning_found_slower() {
-    for adapter in adapters("tuning a GPU") {
+    for adapter in adapters_for_long("tuning a GPU") {
         let scratch = Scratch::new();
         let backend = |tune| {
             let (device, _) =

@@ -119,6 +119,9 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         op @ Op::Resample2d(_) => images(op, &[(3, 1.0), (2, 3.0)]),
         op @ Op::Lookup(_) => images(op, &[(4, 1.0), (4, 1.0), (2, 3.0)]),
         op @ Op::ConvexUpsample(_) => images(op, &[(1, 1.0), (shapes[1][1], 3.0)]),
+        op @ Op::DeformSample(sample) if sample.kernel == [1, 1] => {
+            images(op, &[(3, 1.0), (2, 3.0), (1, 1.0)][..shapes.len()])
+        }
         // No new pixel lies halfway between two old ones.
         Op::Resize(op) => images(Op::Resize(Resize { size: [7, 53], ..op }), &[(2, 1.0)]),
         Op::Conv(op) => convolution(&mut draft, op, shapes[1])?,

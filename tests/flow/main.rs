@@ -8,7 +8,7 @@ use std::path::PathBuf;
 
 use anywarp::internals::Random;
 use anywarp::{Backend, Device, DeviceOptions, ErrorKind, FlowEstimator, FlowField, Frame};
-use support::{adapters, devices, in_repository, named, pair, real_pairs, say};
+use support::{adapters_for_long, devices, in_repository, named, pair, real_pairs, say};
 
 fn estimate(device: &Device, [first, second]: &[Frame; 2]) -> FlowField {
     FlowEstimator::builtin(device, first.width(), first.height()).unwrap().estimate(first, second).unwrap()
@@ -166,7 +166,7 @@ fn real_pairs_are_estimated_better_than_by_dis() {
 #[test]
 #[ignore = "slow, and needs ANYWARP_TEST_DATA"]
 fn full_size_pairs_agree_between_backends() {
-    if !adapters("agreement on real pairs").is_empty() {
+    if !adapters_for_long("agreement on real pairs").is_empty() {
         let devices = devices();
         real_pairs("dis_medium_fullres")
             .iter()

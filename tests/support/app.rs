@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use anywarp::internals::Subject;
 use anywarp::wgpu31::{Gpu, wgpu};
 use anywarp::{Backend, DeviceOptions, Frame};
 use wgpu::{BufferUsages, TextureFormat, TextureUsages};
@@ -16,7 +17,11 @@ pub struct App {
 
 /// One with WebGPU's default limits for each graphics API under test.
 pub fn apps(test: &str) -> Vec<App> {
-    let adapter = |subject: &&anywarp::internals::Subject| {
+    apps_on(&super::adapters(test))
+}
+
+pub fn apps_on(subjects: &[&Subject]) -> Vec<App> {
+    let adapter = |subject: &&Subject| {
         let backends = match subject.info().backend {
             Backend::Cuda => return None,
             other => wgpu::Backends::from_comma_list(other.name()),
@@ -26,11 +31,7 @@ pub fn apps(test: &str) -> Vec<App> {
         let adapters = pollster::block_on(wgpu::Instance::new(descriptor).enumerate_adapters(backends));
         Some(adapters.into_iter().find(|adapter| adapter.get_info().name == subject.info().name).unwrap())
     };
-    super::adapters(test)
-        .iter()
-        .filter_map(adapter)
-        .map(|adapter| App::new(adapter, wgpu::Limits::default()))
-        .collect()
+    subjects.iter().filter_map(adapter).map(|adapter| App::new(adapter, wgpu::Limits::default())).collect()
 }
 
 impl App {

@@ -15,26 +15,58 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use anywarp::internals::{Outcome, Status, Subject};
-use anywarp::{Backend, Device, DeviceOptions, Frame};
+use anywarp::{Backend, Device, DeviceKind, DeviceOptions, Frame};
 
-/// Every device here, or those that `ANYWARP_BACKEND` and `ANYWARP_DEVICE` choose.
-pub static SUBJECTS: LazyLock<Vec<Subject>> =
+/// Every device here, or those that `ANYWARP_BACKEND` and `ANYWARP_DEVICE` choose, best first.
+pub static ALL: LazyLock<Vec<Subject>> =
     LazyLock::new(|| Subject::all(&DeviceOptions::from_env().unwrap()).unwrap());
+
+/// Whether every device is to get every case, however long that takes.
+fn is_thorough() -> bool {
+    ["ANYWARP_THOROUGH", "ANYWARP_BACKEND", "ANYWARP_DEVICE"]
+        .iter()
+        .any(|name| std::env::var_os(name).is_some_and(|value| !value.is_empty()))
+}
+
+/// The devices that get every case. Unless the run is thorough, they are the CPU and the best real GPU, since a software driver
+/// takes many minutes.
+pub static SUBJECTS: LazyLock<Vec<&Subject>> = LazyLock::new(|| {
+    let is_quick =
+        |index: usize, kind| kind == DeviceKind::Cpu || (index == 0 && kind != DeviceKind::Software);
+    let (taken, left): (Vec<_>, Vec<_>) = ALL
+        .iter()
+        .enumerate()
+        .partition(|(index, subject)| is_thorough() || is_quick(*index, subject.info().kind));
+    for (_, subject) in left {
+        say(&format!("NOT TESTED: the long cases on {}; set ANYWARP_THOROUGH=1", subject.info()));
+    }
+    taken.into_iter().map(|(_, subject)| subject).collect()
+});
 
 /// The same devices, through the public API.
 pub fn devices() -> Vec<Device> {
-    let open = |subject: &Subject| {
+    let open = |subject: &&Subject| {
         Device::open(&DeviceOptions::new().backend(subject.info().backend).device(&subject.info().name))
             .unwrap()
     };
     SUBJECTS.iter().map(open).collect()
 }
 
-/// The devices that run WGSL. If there is none, the test says that it did not run.
+/// The devices that run WGSL, for a quick test: the best one, unless the run is thorough.
 pub fn adapters(test: &str) -> Vec<&'static Subject> {
-    let adapters: Vec<_> = SUBJECTS.iter().filter(|subject| subject.info().backend != Backend::Cpu).collect();
+    with_shaders(test, ALL.iter()).into_iter().take(if is_thorough() { usize::MAX } else { 1 }).collect()
+}
+
+/// Those among the [`SUBJECTS`], for a long test.
+pub fn adapters_for_long(test: &str) -> Vec<&'static Subject> {
+    with_shaders(test, SUBJECTS.iter().copied())
+}
+
+/// If there is none, the test says that it did not run.
+fn with_shaders(test: &str, subjects: impl Iterator<Item = &'static Subject>) -> Vec<&'static Subject> {
+    let adapters: Vec<_> = subjects.filter(|subject| subject.info().backend != Backend::Cpu).collect();
     if adapters.is_empty() {
-        say(&format!("NOT TESTED: {test}, which needs a GPU or a software driver"));
+        say(&format!("NOT TESTED: {test}, for want of a GPU"));
     }
     adapters
 }

@@ -162,6 +162,8 @@ impl Gemm {
             for (index, plane) in planes.chunks_exact(words).take(count).enumerate() {
                 let column = (step - steps.start + index) * V::LEN;
                 for (stencil, rows) in stencils.iter().zip(panel.chunks_exact_mut(S::f32s::LEN * PITCH)) {
+                    // One test for all lanes keeps the branch out of their loop.
+                    let mut total = V::splat(simd, 0.0);
                     for (lane, row) in rows.chunks_exact_mut(PITCH).enumerate() {
                         let corners =
                             &plane[stencil.offsets()[lane] as usize * V::LEN..][..down + right + V::LEN];
@@ -172,14 +174,14 @@ impl Gemm {
                             sum = V::from_slice(simd, &corners[at..at + V::LEN]).mul_add(weights[lane], sum);
                         }
                         sum.store_slice(&mut row[column..column + V::LEN]);
-                        if sum.is_nan().any_true() {
+                        total += sum;
+                    }
+                    if total.is_nan().any_true() {
+                        let lanes = rows.chunks_exact_mut(PITCH).map(|row| &mut row[column..column + V::LEN]);
+                        for (lane, sums) in lanes.enumerate() {
+                            let corners = &plane[stencil.offsets()[lane] as usize * V::LEN..];
                             let weights = stencil.weights.map(|weights| weights[lane]);
-                            blend_inside(
-                                corners,
-                                [0, right, down, down + right],
-                                weights,
-                                &mut row[column..column + V::LEN],
-                            );
+                            blend_inside(corners, [0, right, down, down + right], weights, sums);
                         }
                     }
                 }
@@ -189,10 +191,10 @@ impl Gemm {
     }
 }
 
-/// A sample without the corners of weight zero, which may only stand in for pixels outside the image, and be NaN.
+/// Redoes the sums that are NaN without the corners of weight zero, which may only stand in for pixels outside the image, and be NaN.
 #[cold]
 fn blend_inside(corners: &[f32], starts: [usize; 4], weights: [f32; 4], sums: &mut [f32]) {
-    for (channel, sum) in sums.iter_mut().enumerate() {
+    for (channel, sum) in sums.iter_mut().enumerate().filter(|(_, sum)| sum.is_nan()) {
         let inside = starts.into_iter().zip(weights).filter(|(_, weight)| *weight != 0.0);
         *sum = inside.map(|(start, weight)| corners[start + channel] * weight).sum();
     }
