@@ -70,7 +70,7 @@ pub(super) struct Found {
     pub keys: Vec<String>,
 }
 
-/// The one network in a file's sets of tensors, of which the likeliest comes first.
+/// The network in the first of a file's sets of tensors that has one.
 pub(super) fn recognise(mut sets: Vec<Checkpoint>) -> Result<Found> {
     let known: Vec<_> =
         Network::all().into_iter().map(|network| Ok((network, network.tensors()?))).collect::<Result<_>>()?;
@@ -84,17 +84,17 @@ pub(super) fn recognise(mut sets: Vec<Checkpoint>) -> Result<Found> {
     let nearest = sightings.first().cloned();
     // Less than half may be chance: flow networks have many layers in common.
     sightings.retain(|sighting| 2 * sighting.fitting >= sighting.tensors.len());
-    if sightings.iter().any(|sighting| sighting.checkpoint.usual) {
-        sightings.retain(|sighting| sighting.checkpoint.usual);
-    }
+    let first = sightings.iter().map(|sighting| sighting.set).min();
+    let (sightings, elsewhere): (Vec<_>, Vec<_>) =
+        sightings.into_iter().partition(|sighting| Some(sighting.set) == first);
     let Some(best) =
         sightings.first().cloned().or(nearest.clone()).filter(|best| 4 * best.fitting >= best.tensors.len())
     else {
         return Err(unknown(&sets[0], nearest));
     };
-    let others: Vec<_> = sightings.iter().skip(1).filter(|other| !other.is_alias_of(&best)).collect();
+    let others: Vec<_> = sightings.iter().skip(1).filter(|other| !other.is_copy_of(&best)).take(7).collect();
     if !others.is_empty() {
-        let names: Vec<_> = [&best].into_iter().chain(others).take(8).map(Sighting::describe).collect();
+        let names: Vec<_> = [&best].into_iter().chain(others).map(Sighting::describe).collect();
         let cause = format!("it holds several networks: {}", names.join("; "));
         return Err(Error::file(ErrorKind::Format, best.checkpoint.path(), cause).with_help(
             "save the one that you mean in a file of its own, with `torch.save(network.state_dict(), path)`",
@@ -103,6 +103,12 @@ pub(super) fn recognise(mut sets: Vec<Checkpoint>) -> Result<Found> {
     // A setting that changes shapes explains more than the shapes do.
     let conventions = Conventions::of(best.checkpoint, best.network, best.prefix.is_empty())?;
     best.check(&sightings)?;
+    let is_rival =
+        |other: &&Sighting<'_>| other.checkpoint.usual == best.checkpoint.usual && !other.is_copy_of(&best);
+    if let Some(rival) = elsewhere.iter().find(is_rival) {
+        let (path, used, rival) = (best.checkpoint.path().display(), best.describe(), rival.describe());
+        log::warn!("{path} has several sets of weights; using {used}, not {rival}");
+    }
     let (set, network, prefix) = (best.set, best.network, best.prefix.to_owned());
     let keys = best.tensors.iter().map(|(key, _)| key.clone()).collect();
     Ok(Found { network, conventions, checkpoint: sets.swap_remove(set), prefix, keys })
@@ -174,16 +180,16 @@ impl Sighting<'_> {
         )
     }
 
-    /// Whether it is the same module, saved under a second name.
-    fn is_alias_of(&self, other: &Self) -> bool {
-        let is_alias = |(key, _): &(String, _)| {
-            self.checkpoint.is_alias(&self.key(key), other.checkpoint, &other.key(key))
+    /// Whether it is the same network with the same weights, saved under a second name.
+    fn is_copy_of(&self, other: &Self) -> bool {
+        let is_equal = |(key, _): &(String, _)| {
+            self.checkpoint.is_equal(&self.key(key), other.checkpoint, &other.key(key))
         };
-        self.tensors.iter().all(is_alias)
+        self.tensors.iter().all(is_equal)
     }
 
-    /// Every tensor must fit, and the network's own module may hold no other layer. `aliases` may lie inside it.
-    fn check(&self, aliases: &[Self]) -> Result<()> {
+    /// Every tensor must fit, and the network's own module may hold no other layer. `copies` may lie inside it.
+    fn check(&self, copies: &[Self]) -> Result<()> {
         let Self { checkpoint, prefix, network, tensors, fitting, .. } = *self;
         let (name, needed) = (network.name(), tensors.len());
         for (key, shape) in tensors.iter().map(|(key, shape)| (self.key(key), shape)) {
@@ -202,7 +208,7 @@ impl Sighting<'_> {
         let is_known = |own: &str| known.contains(own) || network.ignores(own);
         let is_foreign = |&(key, shape): &(&str, &[usize])| {
             key.strip_prefix(prefix).is_some_and(|own| !is_known(own) && !is_bookkeeping(own, shape))
-                && !aliases.iter().any(|alias| key.strip_prefix(alias.prefix).is_some_and(is_known))
+                && !copies.iter().any(|copy| key.strip_prefix(copy.prefix).is_some_and(is_known))
         };
         checkpoint.tensors().find(is_foreign).map_or(Ok(()), |(key, _)| {
             let cause = format!(

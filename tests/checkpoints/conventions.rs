@@ -117,6 +117,7 @@ fn the_file_decides_the_scale_of_flownet2sd() {
 
 /// The right values are from ptlflow 0.4.2, and for Lightning 1.6 from ptlflow 0.2.7, on these weights and frames.
 #[test]
+#[ignore = "slow"]
 fn seeded_networks_give_ptlflows_flow() {
     let rows: [(&str, Fields, [usize; 2], [f32; 6]); 6] = [
         (

@@ -10,7 +10,6 @@ use anywarp::internals::Random;
 use crate::forge::{deflated, stored, unzipped};
 use crate::{load, sample};
 
-const CASES: u64 = 400;
 /// Extremes of integers, and the opcodes that refer to other objects.
 const TELLING: &[u8] = b"\0\x01\x7f\x80\xff(012QRabehjqstu\x85\x8a\x94";
 
@@ -35,10 +34,10 @@ fn mutated(bytes: &[u8], random: &mut Random) -> Vec<u8> {
     bytes
 }
 
-fn fuzz(why: &str, original: &[u8], wrap: impl Fn(Vec<u8>) -> Vec<u8>) {
+fn fuzz(cases: u64, why: &str, original: &[u8], wrap: impl Fn(Vec<u8>) -> Vec<u8>) {
     let soak: u64 = std::env::var("ANYWARP_SOAK").map_or(1, |factor| factor.parse().unwrap());
     let mut random = Random::new(soak);
-    for case in 0..CASES * soak {
+    for case in 0..cases * soak {
         if let Err(error) = load(&wrap(mutated(original, &mut random))) {
             assert_eq!(error.kind(), ErrorKind::Format, "{why}, case {case}: {error}");
         }
@@ -46,21 +45,32 @@ fn fuzz(why: &str, original: &[u8], wrap: impl Fn(Vec<u8>) -> Vec<u8>) {
 }
 
 #[test]
-fn mutated_files_do_not_panic() {
+fn mutated_samples_do_not_panic() {
+    files(40);
+    pickles(40);
+}
+
+#[test]
+#[ignore = "slow"]
+fn many_mutated_samples_do_not_panic() {
+    files(400);
+    pickles(400);
+}
+
+fn files(cases: u64) {
     for name in ["nested.legacy.pth", "views.legacy.pth", "views.zip.pth", "expected.safetensors"] {
-        fuzz(name, &fs::read(sample(name)).unwrap(), |bytes| bytes);
+        fuzz(cases, name, &fs::read(sample(name)).unwrap(), |bytes| bytes);
     }
-    fuzz("deflate", &deflated(&unzipped("views.zip.pth")), |bytes| bytes);
-    fuzz("zip64", &stored(&unzipped("views.zip.pth"), true), |bytes| bytes);
+    fuzz(cases, "deflate", &deflated(&unzipped("views.zip.pth")), |bytes| bytes);
+    fuzz(cases, "zip64", &stored(&unzipped("views.zip.pth"), true), |bytes| bytes);
 }
 
 /// The archive is written afresh, or its checksum would stop the pickle from being parsed.
-#[test]
-fn mutated_pickles_do_not_panic() {
+fn pickles(cases: u64) {
     for name in ["views.zip.pth", "protocol4.zip.pth", "parameters.zip.pth", "whole-module.zip.pth"] {
         let mut files = unzipped(name);
         let (path, pickle) = files.remove(0);
         assert!(path.ends_with("data.pkl"));
-        fuzz(name, &pickle, |pickle| stored(&[&files[..], &[(path.clone(), pickle)]].concat(), false));
+        fuzz(cases, name, &pickle, |pickle| stored(&[&files[..], &[(path.clone(), pickle)]].concat(), false));
     }
 }

@@ -43,7 +43,8 @@ fn a_network_is_found_under_any_prefix_and_is_never_part_of_another() {
             [small("net."), other("net.corr_block.raw_P", &[128, 128])],
             "RAFT small, has no `net.corr_block.raw_P`",
         ),
-        ([small("teacher."), small("student.")], "RAFT small under `student.`; RAFT small under `teacher.`"),
+        // Both are all zeros.
+        ([small("teacher."), small("student.")], "=RAFT small."),
         ([small(""), under("old.", "PWC-Net")], "several networks: PWC-Net under `old.`; RAFT small"),
         (
             [without("FlowNet2", "flownetfusion.deconv"), vec![]],
@@ -64,32 +65,45 @@ fn a_network_is_found_under_any_prefix_and_is_never_part_of_another() {
 #[test]
 fn a_network_is_found_among_dictionaries() {
     // Each tensor repeats the element at `offset`.
-    let raft = |offset, more: &[(&'static str, Vec<u8>)]| {
-        let all = under("net.", "RAFT small");
-        let tensors = all.iter().map(|entry| {
+    let tensors = |prefix, offset| {
+        let tensor = move |entry: Entry| {
             let shape: Vec<_> = entry.shape.iter().map(|&side| side as i64).collect();
-            (entry.key.as_str(), view(offset, &shape, &vec![0; shape.len()]))
-        });
-        dict(&tensors.chain(more.iter().cloned()).collect::<Vec<_>>())
+            (entry.key, view(offset, &shape, &vec![0; shape.len()]))
+        };
+        under(prefix, "RAFT small").into_iter().map(tensor).collect::<Vec<_>>()
     };
+    let set = |all: &[(String, Vec<u8>)]| {
+        dict(&all.iter().map(|(key, value)| (key.as_str(), value.clone())).collect::<Vec<_>>())
+    };
+    let (right, wrong) = (set(&tensors("net.", 0)), set(&tensors("net.", 1)));
     let keys: Vec<String> = (0..200).map(|index| format!("layer{index}")).collect();
     let larger = weights(&keys.iter().map(String::as_str).collect::<Vec<_>>());
-    let sparse = call("torch._utils._rebuild_sparse_tensor", &[]);
-    let rows = [
-        (dict(&[("model", larger), ("flow", raft(0, &[]))]), "=RAFT small."),
-        (dict(&[("ema", raft(1, &[])), ("model", raft(0, &[]))]), "=RAFT small."),
-        (dict(&[("last", raft(0, &[])), ("best", raft(0, &[]))]), "=RAFT small."),
-        (raft(0, &[("graph", sparse)]), "=RAFT small."),
-        (
-            dict(&[("last", raft(0, &[])), ("best", raft(1, &[]))]),
-            "in `last`; RAFT small under `net.` in `best`",
-        ),
-    ];
-    for (root, expected) in rows {
+    let sparse = vec![("graph".to_owned(), call("torch._utils._rebuild_sparse_tensor", &[]))];
+    let within = |key, value: &[u8]| dict(&[(key, value.to_vec())]);
+    let file = |root: &[u8]| {
         let file = NamedTempFile::new().unwrap();
-        fs::write(&file, zipped(&root)).unwrap();
-        assert!(opened(&file).contains(expected), "{}", opened(&file));
+        fs::write(&file, zipped(root)).unwrap();
+        file
+    };
+    let chosen = |root: &[u8]| fingerprint(&FlowModel::open(file(root).path()).unwrap());
+    let expected = chosen(&right);
+    assert_ne!(chosen(&wrong), expected);
+    let rows = [
+        dict(&[("model", larger), ("flow", right.clone())]),
+        dict(&[("ema", wrong.clone()), ("model", right.clone())]),
+        dict(&[("callbacks", within("EMA", &within("state_dict", &wrong))), ("state_dict", right.clone())]),
+        dict(&[("best", within("model", &wrong)), ("model", right.clone())]),
+        dict(&[("model", right.clone()), ("state_dict", wrong.clone())]),
+        dict(&[("raft", right), ("raft_ema", wrong)]),
+        set(&[tensors("net.", 0), sparse].concat()),
+    ];
+    for (row, root) in rows.iter().enumerate() {
+        assert_eq!(chosen(root), expected, "row {row}");
     }
+
+    let both = set(&[tensors("teacher.", 0), tensors("student.", 1)].concat());
+    let error = opened(&file(&within("runs", &tuple(&[int(0), within("model", &both)]))));
+    assert!(error.contains("`student.` in `runs[1]/model`; RAFT small under `teacher.`"), "{error}");
 }
 
 #[test]

@@ -35,7 +35,7 @@ struct Contents {
 
 /// The tensors of one dictionary or module.
 struct Set<T> {
-    /// The key that it is under.
+    /// The keys that lead to it, as in `callbacks/EMA/state_dict`.
     place: String,
     /// Whether that is where scripts commonly keep the weights.
     usual: bool,
@@ -69,7 +69,8 @@ impl Checkpoint {
         Ok(likeliest)
     }
 
-    /// Every set, of which there is at least one: those under a usual key first, and then by their number of tensors.
+    /// Every set, of which there is at least one: those under a usual key first, then by their number of tensors, and
+    /// then those nearest to the top.
     pub(crate) fn all(path: &Path) -> Result<Vec<Self>> {
         let (file, length, container) = container::open(path)?;
         let (stamp, named) = (stamp(&file), |error: Error| error.within(path.display()));
@@ -122,9 +123,12 @@ impl Checkpoint {
         self.tensors.contains_key(key).then(|| self.view(key).err())?
     }
 
-    /// Whether two keys of one file name the same stored values.
-    pub(crate) fn is_alias(&self, key: &str, other: &Self, other_key: &str) -> bool {
-        matches!((self.view(key), other.view(other_key)), (Ok(own), Ok(others)) if own == others)
+    /// Whether two keys of one file hold the same values. They are read, unless they are stored just once.
+    pub(crate) fn is_equal(&self, key: &str, other: &Self, other_key: &str) -> bool {
+        let (Ok(own), Ok(others)) = (self.view(key), other.view(other_key)) else { return false };
+        let read = |view: &View| view.read(&self.source.file).ok();
+        own == others
+            || (own.shape() == others.shape() && read(own).is_some_and(|own| Some(own) == read(others)))
     }
 
     /// Makes [`read`](Self::read) fail once the tensor differs from what it is now, and gives its checksum.

@@ -1,12 +1,13 @@
 //! Finding the network's weights among everything else that a training script saved.
 
 use std::collections::{HashSet, VecDeque};
+use std::rc::Rc;
 
-use super::Set;
 use super::object::{Budget, Id, Objects};
 use super::pickle::{MAX_TEXT, bad};
 use super::torch::is_tensor;
 use super::view::{MAX_RANK, View};
+use super::{Set, shortened};
 use crate::error::Result;
 
 /// Keys under which scripts commonly keep the weights.
@@ -28,12 +29,28 @@ const SET_BYTES: usize = 12 * size_of::<(String, View)>();
 
 type Named = Vec<(String, Id)>;
 
+/// Where something is in a dictionary or a list.
+enum Step<'a> {
+    Key(&'a str),
+    Index(usize),
+}
+
+impl Step<'_> {
+    fn after(&self, place: &str) -> String {
+        shortened(&match self {
+            Self::Key(key) if place.is_empty() => (*key).to_owned(),
+            Self::Key(key) => format!("{place}/{key}"),
+            Self::Index(index) => format!("{place}[{index}]"),
+        })
+    }
+}
+
 /// Every dictionary or module that holds tensors, with those nearest to the top first.
 pub(super) fn find(objects: &Objects) -> Result<Vec<Set<Id>>> {
     let mut search = Search { objects, budget: Budget::new() };
-    let mut queue = VecDeque::from([(objects.root, "", false)]);
+    let mut queue = VecDeque::from([(objects.root, Rc::new(String::new()), Step::Key(""), false)]);
     let (mut seen, mut sets) = (HashSet::new(), Vec::new());
-    while let Some((id, name, usual)) = queue.pop_front() {
+    while let Some((id, parent, step, usual)) = queue.pop_front() {
         if is_tensor(objects, id) || !seen.insert((id, usual)) {
             continue;
         }
@@ -44,15 +61,22 @@ pub(super) fn find(objects: &Objects) -> Result<Vec<Set<Id>>> {
         }
         let mut tensors = search.module(id)?;
         search.collect("", &entries, &mut tensors)?;
-        if !tensors.is_empty() {
-            search.budget.spend(SET_BYTES + name.len())?;
-            sets.push(Set { place: name.to_owned(), usual, tensors });
-        }
-        let entries = entries.iter().filter(|(key, _)| !key.starts_with("optim"));
-        queue.extend(entries.map(|(key, value)| (*value, *key, usual || USUAL_KEYS.contains(key))));
         let items = objects.sequence(id).unwrap_or_default();
-        search.budget.spend(items.len() * size_of::<(Id, &str, bool)>())?;
-        queue.extend(items.iter().map(|&item| (item, name, usual)));
+        if tensors.is_empty() && entries.is_empty() && items.is_empty() {
+            continue;
+        }
+        let place = Rc::new(step.after(&parent));
+        search.budget.spend(place.len() + items.len() * size_of::<(Id, Rc<String>, Step<'_>, bool)>())?;
+        if !tensors.is_empty() {
+            search.budget.spend(SET_BYTES + place.len())?;
+            sets.push(Set { place: place.to_string(), usual, tensors });
+        }
+        for &(key, value) in entries.iter().filter(|(key, _)| !key.starts_with("optim")) {
+            queue.push_back((value, place.clone(), Step::Key(key), usual || USUAL_KEYS.contains(&key)));
+        }
+        queue.extend(
+            items.iter().enumerate().map(|(index, &item)| (item, place.clone(), Step::Index(index), usual)),
+        );
     }
     Ok(sets)
 }
