@@ -70,13 +70,16 @@ fn times_and_counts_are_told_apart_or_the_order_is_called_ambiguous() {
         "frame-1 frame-2 frame-10",
         "frame-0.25 frame-0.5 frame-0.75",
         "img_-000 img_-001 img_-002",
+        "dQw4w9WgXc_-001 dQw4w9WgXc_-002 dQw4w9WgXc_-010",
+        "clip--1 clip--2 clip--10",
+        "-1 -2 -3",
         "2024-01-09 2024-01-10 2024-02-01",
         "0 2 010 99999999999999999999999 a a1 a1_2 a1_10 a02 a10 b1 é2 É10",
         // What cannot be told does not matter.
         "1_0.5 2_0.25",
         "1_-5 2_-3",
     ];
-    let ambiguous = ["0.25 0.5", "0.125 0.25 0.9", "-3 -2 -1", "1 01 2", "0.05 0.5 0.50 0.55 0.6"];
+    let ambiguous = ["0.25 0.5", "0.125 0.25 0.9", "1 01 2", "0.05 0.5 0.50 0.55 0.6"];
     let rows =
         ordered.map(|names| (names, Some(names))).into_iter().chain(ambiguous.map(|names| (names, None)));
     let wrong = rows.filter_map(|(names, expected)| {

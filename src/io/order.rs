@@ -25,8 +25,7 @@ enum Number {
 #[derive(Default)]
 struct Field {
     text: String,
-    /// `None` if the text ends in a dash that may or may not be a sign.
-    negative: Option<bool>,
+    negative: bool,
     /// The runs of digits that points or commas join.
     runs: Vec<String>,
     had_exponent: bool,
@@ -45,7 +44,7 @@ pub(super) fn sort(frames: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
         let key = |(place, field): (usize, &Field)| {
             let (run, is_fraction) = fractions[&(place, field.text.clone())];
             let fraction = is_fraction.unwrap_or(guess).then_some(run);
-            (field.text.clone(), field.number(field.negative.unwrap_or(guess), fraction))
+            (field.text.clone(), field.number(fraction))
         };
         let keys = names.iter().map(|name| name.iter().enumerate().map(key).collect::<Vec<_>>());
         let mut keys: Vec<_> = keys.zip(&frames).collect();
@@ -65,7 +64,7 @@ pub(super) fn sort(frames: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
         return Err(ambiguous(a, b, "they have the same number").with_help("rename or move one"));
     }
     if let Some(((_, a), (_, b))) = one.iter().zip(&other).find(|(a, b)| a.1 != b.1) {
-        return Err(ambiguous(a, b, "their names may hold decimal or negative times, or counts"));
+        return Err(ambiguous(a, b, "their names may hold decimal times, or counts"));
     }
     Ok(one.into_iter().map(|(_, frame)| frame.clone()).collect())
 }
@@ -102,13 +101,13 @@ impl Field {
         Some(rest)
     }
 
-    fn number(&self, negative: bool, fraction: Option<usize>) -> Number {
+    fn number(&self, fraction: Option<usize>) -> Number {
         let digits = |(index, run): (usize, &String)| match Some(index) == fraction {
             true => Some((0, run.trim_end_matches('0').to_owned())).filter(|(_, digits)| !digits.is_empty()),
             false => Some(whole_number(run)),
         };
         let digits = self.runs.iter().enumerate().filter_map(digits).collect();
-        if negative { Number::Negative(Reverse(digits)) } else { Number::Other(digits) }
+        if self.negative { Number::Negative(Reverse(digits)) } else { Number::Other(digits) }
     }
 }
 
@@ -126,31 +125,29 @@ fn columns(names: &[Vec<Field>]) -> HashMap<Column, Vec<&Field>> {
     columns
 }
 
-/// Takes signs out of the text. A dash is one if other names do without it, as `t1` does beside `t-1`.
+/// Takes signs out of the text. A dash is one if other names do without it, as `t1` does beside `t-1`, or if
+/// it starts decimal numbers. Before whole numbers in every name, it is a separator.
 fn find_signs(names: &mut [Vec<Field>]) {
     let mut numbered = columns(names);
     numbered.retain(|_, fields| fields.iter().any(|field| !field.runs.is_empty()));
     let sign = |(place, text): &Column, fields: &[&Field]| {
-        let Some(before) = text.strip_suffix('-') else { return Some(false) };
+        let Some(before) = text.strip_suffix('-') else { return false };
         if [before.into(), format!("{before}+")]
             .into_iter()
             .any(|text| numbered.contains_key(&(*place, text)))
         {
-            return Some(true);
+            return true;
         }
         let stands_free = (*place == 0 && before.is_empty()) || before.ends_with(['_', '=', '-']);
         let has_zero = fields.iter().any(|field| field.runs.concat().bytes().all(|digit| digit == b'0'));
-        match stands_free && !has_zero {
-            true => fields.iter().any(|field| field.runs.len() > 1).then_some(true),
-            false => Some(false),
-        }
+        stands_free && !has_zero && fields.iter().any(|field| field.runs.len() > 1)
     };
     let signs: HashMap<_, _> =
         numbered.iter().map(|(column, fields)| (column.clone(), sign(column, fields))).collect();
     for (place, field) in names.iter_mut().flat_map(|name| name.iter_mut().enumerate()) {
         let sign = signs.get(&(place, field.text.clone())).filter(|_| !field.runs.is_empty());
-        field.negative = sign.copied().unwrap_or(Some(false));
-        if field.negative == Some(true) || (sign.is_some() && field.text.ends_with('+')) {
+        field.negative = sign == Some(&true);
+        if field.negative || (sign.is_some() && field.text.ends_with('+')) {
             field.text.pop();
         }
     }
@@ -166,7 +163,7 @@ fn find_fraction(fields: &[&Field]) -> (usize, Option<bool>) {
     let may_count = runs().all(|run| !run.starts_with('0') || run.len() == narrowest);
     let may_be_times = runs().all(|run| !run.ends_with('0') || run == "0");
     let is_fraction = match (may_count, may_be_times) {
-        _ if fields.iter().any(|field| field.had_exponent || field.negative == Some(true)) => Some(true),
+        _ if fields.iter().any(|field| field.had_exponent || field.negative) => Some(true),
         // Both readings give one order.
         _ if widths.len() < 2 => Some(false),
         (true, false) => Some(false),
