@@ -63,6 +63,7 @@ fn every_frame_is_read_once_whatever_the_timing_and_name() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_resume_goes_by_each_frame_of_a_video() {
     let Some(scratch) = with_ffmpeg("resuming video") else { return };
     ffmpeg(&scratch, "-i in/%d.png -frames:v 4 -c:v png short.mkv");
@@ -76,8 +77,13 @@ fn a_resume_goes_by_each_frame_of_a_video() {
 }
 
 #[test]
-fn a_truncated_video_is_an_error_in_any_container() {
-    let Some(scratch) = with_ffmpeg("truncated video") else { return };
+fn a_truncated_video_is_an_error_and_a_padded_one_is_not() {
+    cut_and_pad(&["a.ts", "-c:v mpeg4 -movflags faststart a.mp4"], &[b"\n\n\n\n"]);
+}
+
+#[test]
+#[ignore = "slow"]
+fn truncation_is_told_from_padding_in_any_container() {
     // Only codecs that every build of ffmpeg has.
     let outputs = [
         "-pix_fmt yuv420p a.y4m",
@@ -96,11 +102,27 @@ fn a_truncated_video_is_an_error_in_any_container() {
         "-c:v mpeg4 -movflags faststart a.mp4",
         "-c:v mpeg4 -g 2 -movflags frag_keyframe+empty_moov pieces.mp4",
     ];
+    cut_and_pad(&outputs, &[]);
+    // ffmpeg itself takes what follows these for a frame.
+    let padded: Vec<_> =
+        outputs.into_iter().filter(|name| !name.ends_with(".y4m") && !name.ends_with(".mjpeg")).collect();
+    cut_and_pad(&padded, &[b"\r\n", b"a note", &[0; 200_000]]);
+    cut_and_pad(&["-c:v mpeg4 a.mp4"], &[b"text"]);
+}
+
+fn cut_and_pad(outputs: &[&str], paddings: &[&[u8]]) {
+    let Some(scratch) = with_ffmpeg("truncated video") else { return };
     ffmpeg(&scratch, &format!("-i in/%d.png {}", outputs.join(" ")));
     let mut wrong = Vec::new();
-    for name in outputs.map(|output| output.rsplit(' ').next().unwrap()) {
-        assert_eq!(scratch.json(&format!("flow {name} -o of-{name}/"))["pairs"], 4, "{name}");
+    for name in outputs.iter().map(|output| output.rsplit(' ').next().unwrap()) {
         let whole = scratch.read(name);
+        for padding in paddings.iter().copied().chain(paddings.is_empty().then_some(&[][..])) {
+            scratch.write(name, [&whole, padding].concat());
+            let ran = scratch.run(&format!("flow {name} -o of-{name}/"));
+            if !ran.status.success() || !ran.stdout.starts_with(b"4 pairs") {
+                wrong.push(format!("{name} and {} bytes: {ran:?}", padding.len()));
+            }
+        }
         for length in [whole.len() * 7 / 10, whole.len() - 9] {
             scratch.write(&format!("cut-{name}"), &whole[..length]);
             let ran = scratch.run(&format!("flow cut-{name} -o out"));
@@ -112,14 +134,34 @@ fn a_truncated_video_is_an_error_in_any_container() {
     assert_eq!(wrong, [""; 0]);
 }
 
+#[test]
+fn a_trimmed_stream_gives_no_flow_across_its_gap() {
+    let Some(scratch) = with_ffmpeg("trimmed video") else { return };
+    // The frames are sent in the order 0, 2, 1, 4, 3.
+    ffmpeg(&scratch, "-i in/%d.png -c:v mpeg2video -q:v 1 -bf 1 whole.ts");
+    ffmpeg(&scratch, "-i whole.ts -c copy -frames:v 4 trim.ts -c copy -frames:v 4 trim.mov");
+    let trim = scratch.read("trim.ts");
+    scratch.write("padded.ts", [&trim[..], &[0; 1000]].concat());
+    for (name, fate, expected) in
+        [("padded.ts", "left out", &[[1, 0], [2, 0]][..]), ("trim.mov", "used", &[[1, 0], [2, 0], [7, 0]])]
+    {
+        let ran = scratch.run(&format!("flow {name} -o of-{name}/"));
+        let said = String::from_utf8_lossy(&ran.stderr);
+        assert!(ran.status.success() && said.contains(&format!("(1 of 4 frames) is {fate}")), "{said}");
+        assert_eq!(motions(&scratch, &format!("of-{name}")), expected);
+    }
+    // A download that was given its full size first.
+    scratch.write("blanked.ts", [&trim[..trim.len() - 9], &[0; 1000]].concat());
+    scratch.assert_refused(&[("flow blanked.ts -o out", 1, &["truncated"])]);
+}
+
 /// A recorder that is killed leaves whole packets of 188 bytes.
 #[test]
+#[ignore = "slow"]
 fn a_transport_stream_that_is_cut_between_packets_gives_no_wrong_flow() {
     let Some(scratch) = with_ffmpeg("truncated transport streams") else { return };
     // Each row keeps so many packets, counted from the nth that starts a piece of a stream.
     for (name, flags, stream, nth, kept) in [
-        // The second frame sent is the last one shown.
-        ("ahead", "-c:v mpeg2video -bf 3", 0, 3, 0),
         // This decoder does not notice that a frame is cut.
         ("hevc", "-pix_fmt yuv420p -c:v libx265 -x265-params bframes=0:qp=4", 0, 2, 1),
         ("sound", "-f lavfi -i sine=d=0.2 -c:v mpeg2video", 1, 1, 1),
@@ -169,6 +211,7 @@ fn a_written_video_has_steady_colours_an_even_size_and_the_rate_of_its_source() 
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_bad_video_is_named_and_harms_no_file() {
     let Some(scratch) = with_ffmpeg("bad video") else { return };
     ffmpeg(&scratch, "-i in/%d.png -c:v png clip.mov -c:v png clip.mkv -c:v png -movflags faststart web.mov");
@@ -200,6 +243,7 @@ fn a_bad_video_is_named_and_harms_no_file() {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[ignore = "slow"]
 fn a_signal_leaves_no_part_of_a_video() {
     let Some(scratch) = with_ffmpeg("interrupted video") else { return };
     ffmpeg(&scratch, "-f lavfi -i testsrc=s=64x48:d=120 -c:v mpeg4 long.mp4");

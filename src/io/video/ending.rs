@@ -3,6 +3,7 @@
 //! A container is a row of parts that state their lengths, so a cut leaves one that runs past the end. Whatever is
 //! not understood passes: cameras append data of their own, and the decoder still has its say.
 
+use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -13,8 +14,8 @@ use crate::io::folder::has_extension;
 const WINDOW: usize = 288;
 /// What is read of each end of a file: twice the longest piece of sound in a transport stream.
 const END_BYTES: u64 = 1 << 17;
-/// A transport stream's packets, alone, after a time code, and before a checksum: their distance, and how far
-/// the last one's first byte is from the end.
+/// A transport stream's packets, alone, after a time code, and before a checksum: their distance, and their
+/// length from the sync byte on.
 const PACKETS: [(usize, usize); 3] = [(188, 188), (192, 188), (204, 204)];
 const SYNC: u8 = 0x47;
 /// So many sync bytes in a row are no accident.
@@ -62,8 +63,21 @@ impl Ending {
         let length = file.get_ref().metadata()?.len();
         let [mut head, mut tail] = [Vec::new(), Vec::new()];
         file.by_ref().take(END_BYTES).read_to_end(&mut head)?;
-        file.seek(SeekFrom::Start(length.saturating_sub(END_BYTES)))?;
-        file.by_ref().take(END_BYTES).read_to_end(&mut tail)?;
+        // The tail is the last of the data, and enough of any padding to complete a packet.
+        let mut end = length;
+        while end > 0 {
+            let start = file.seek(SeekFrom::Start(end.saturating_sub(END_BYTES)))?;
+            tail.clear();
+            file.by_ref().take(end - start).read_to_end(&mut tail)?;
+            let data = tail.iter().rposition(|&byte| byte != 0);
+            end = start + data.map_or(0, |last| last as u64 + 1);
+            if data.is_some() {
+                break;
+            }
+        }
+        tail.clear();
+        file.seek(SeekFrom::Start(end.saturating_sub(END_BYTES)))?;
+        file.by_ref().take(END_BYTES + WINDOW as u64).read_to_end(&mut tail)?;
 
         let last = |bytes: &[u8]| tail.windows(bytes.len()).rposition(|found| found == bytes);
         let mut walk = |start, step: &dyn Fn(Part<'_>) -> Option<u64>| {
@@ -73,7 +87,7 @@ impl Ending {
                 let read = file.by_ref().take(WINDOW as u64).read_to_end(&mut window)?;
                 let Some(bytes) = step(Part(&window)).filter(|&bytes| bytes > 0) else { return Ok(false) };
                 if bytes > length - at {
-                    return Ok(true);
+                    return Ok(!is_padding(&window));
                 }
                 file.seek_relative(bytes as i64 - read as i64)?;
                 at += bytes;
@@ -97,10 +111,10 @@ impl Ending {
             [0x89, b'P', b'N', b'G', ..] => Ok(last(b"IEND").is_none()),
             // JPEG pictures in a row, each between two markers.
             [0xff, 0xd8, ..] => Ok(last(b"\xff\xd9") <= last(b"\xff\xd8")),
-            // The last block of data is empty, and a semicolon follows it. Some writers then add a line end or zeros.
             [b'G', b'I', b'F', b'8', ..] => {
-                let end = tail.iter().rposition(|byte| !b"\0\r\n".contains(byte)).unwrap_or(0);
-                Ok(!tail[..=end].ends_with(b"\0;"))
+                let is_open = Cell::new(false);
+                walk(13 + palette(Part(&head).byte(10)), &|part| gif(part, &is_open))
+                    .map(|is_cut| is_cut || is_open.get())
             }
             _ => return Ok(Self::of_stream(path, &head, &tail)),
         };
@@ -116,23 +130,33 @@ impl Ending {
         };
         let fits = |&(distance, _): &(usize, usize)| (0..starts).any(|start| is_run(head, start, distance));
         match PACKETS.into_iter().find(fits) {
-            Some((distance, last)) => match tail.len().checked_sub(last + (RUN - 1) * distance) {
-                Some(start) if is_run(tail, start, distance) => {
-                    let packets =
-                        tail[..tail.len() - last + 188].rchunks(distance).filter_map(<[u8]>::last_chunk);
-                    if ends_within_a_piece(packets) { Self::Cut } else { Self::Open }
-                }
-                _ => Self::Cut,
-            },
+            Some((distance, bytes)) => {
+                let starts_run = |&start: &usize| is_run(tail, start, distance);
+                let Some(start) = (0..tail.len()).rfind(starts_run) else { return Self::Open };
+                // A stream's number, after the sync byte, may look like one.
+                let last =
+                    (start.saturating_sub(2)..start).find(starts_run).unwrap_or(start) + (RUN - 1) * distance;
+                let Some(rest) = tail.get(last + bytes..) else { return Self::Cut };
+                let is_time_code = rest.len() <= distance - bytes && !is_padding(rest);
+                let is_blanked = rest.starts_with(&[0]) && tail[..last + 188].ends_with(&[0; 4]);
+                let packets = tail[..last + 188].rchunks(distance).filter_map(<[u8]>::last_chunk);
+                if is_time_code || ends_within_a_piece(packets, is_blanked) { Self::Cut } else { Self::Open }
+            }
             None if head.starts_with(&[0, 0, 0, 1]) => Self::Open,
             None => Self::Sound,
         }
     }
 }
 
+/// Zeros up to a block's size, or the line ends that a script has added.
+fn is_padding(bytes: &[u8]) -> bool {
+    bytes.iter().all(|&byte| byte == 0 || byte.is_ascii_whitespace())
+}
+
 /// Whether a transport stream's last packet leaves a piece (a PES packet) short of its stated length. Sound states
-/// one, and video seldom does. The packets come last first.
-fn ends_within_a_piece<'a>(packets: impl Iterator<Item = &'a [u8; 188]>) -> bool {
+/// one, and video seldom does. But video does not end in zeros, so it is cut if padding reaches into it
+/// (`is_blanked`), as in an unfinished download. The packets come last first.
+fn ends_within_a_piece<'a>(packets: impl Iterator<Item = &'a [u8; 188]>, is_blanked: bool) -> bool {
     let (mut stream, mut bytes) = (None, 0);
     for packet in packets.take_while(|packet| packet[0] == SYNC) {
         let own = u16::from_be_bytes([packet[1], packet[2]]) & 0x1fff;
@@ -143,7 +167,9 @@ fn ends_within_a_piece<'a>(packets: impl Iterator<Item = &'a [u8; 188]>) -> bool
         let payload = packet.get(header..).unwrap_or_default();
         bytes += payload.len();
         if packet[1] & 0x40 != 0 {
-            return matches!(*payload, [0, 0, 1, _, high, low, ..] if bytes < 6 + usize::from(u16::from_be_bytes([high, low])));
+            let [0, 0, 1, kind, high, low, ..] = *payload else { return false };
+            return bytes < 6 + usize::from(u16::from_be_bytes([high, low]))
+                || (is_blanked && kind >> 4 == 0xe);
         }
     }
     false
@@ -156,7 +182,9 @@ fn mp4(part: Part<'_>) -> Option<u64> {
         1 => part.big_endian(8, 8).max(16),
         bytes => bytes,
     };
-    let is_needed = part.0.len() >= 4 && part.has_any(4, &[b"moov", b"mdat", b"moof", b"mfra", b"sidx"]);
+    // Before its name, only a modest length tells a box from other bytes.
+    let is_box = part.0.len() > 4 || matches!(part.0, [0, _, _, _]);
+    let is_needed = is_box && part.has_any(4, &[b"moov", b"mdat", b"moof", b"mfra", b"sidx"]);
     // Other boxes are passed over, but one that is too long may be no box at all.
     (is_needed
         || part.has_any(4, &[b"ftyp", b"free", b"skip", b"wide", b"uuid", b"styp"]) && part.0.len() >= 8)
@@ -186,7 +214,25 @@ fn avi(part: Part<'_>) -> Option<u64> {
 
 /// Sound, pictures or metadata.
 fn flv(part: Part<'_>) -> Option<u64> {
-    matches!(part.byte(0), 8 | 9 | 18).then(|| 11 + part.big_endian(1, 3) + 4)
+    (matches!(part.byte(0), 8 | 9 | 18) && part.has(8, &[0; 3])).then(|| 11 + part.big_endian(1, 3) + 4)
+}
+
+/// Each extension and picture has a row of blocks. It `is_open` until an empty one.
+fn gif(part: Part<'_>, is_open: &Cell<bool>) -> Option<u64> {
+    let (bytes, opens) = match part.byte(0) {
+        block if is_open.get() => (Some(1 + block), block > 0),
+        0x21 => (Some(2), true),
+        0x2c => (Some(11 + palette(part.byte(9))), true),
+        // Zeros before the closing semicolon stand for what was never written.
+        other => (None, other == 0 && is_padding(part.0)),
+    };
+    is_open.set(opens);
+    bytes
+}
+
+/// The length of a GIF's table of colours.
+fn palette(flags: u64) -> u64 {
+    if flags & 0x80 == 0 { 0 } else { 6 << (flags & 7) }
 }
 
 fn ogg(part: Part<'_>) -> Option<u64> {

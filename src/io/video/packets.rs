@@ -20,10 +20,20 @@ pub(super) struct Packets {
     tick: Option<f64>,
     /// The least and the greatest time of showing.
     shown: Option<[i64; 2]>,
+    /// The same of decoding.
+    decoded: Option<[i64; 2]>,
     /// The least and the greatest step between times of decoding.
     steps: Option<[i64; 2]>,
     last_decoded: Option<i64>,
     last_shown: VecDeque<i64>,
+}
+
+/// Where frames are missing near the end.
+#[derive(Clone, Copy)]
+pub(super) struct Gap {
+    /// Of its middle.
+    pub seconds: f64,
+    pub frames_after: usize,
 }
 
 fn widen(range: &mut Option<[i64; 2]>, value: i64) {
@@ -57,6 +67,9 @@ impl Packets {
             self.last_shown.push_front(time);
             self.last_shown.truncate(REORDERED);
         }
+        if let Some(time) = decoded {
+            widen(&mut self.decoded, time);
+        }
         if let Some((time, before)) = decoded.zip(self.last_decoded) {
             widen(&mut self.steps, time.saturating_sub(before));
         }
@@ -73,19 +86,26 @@ impl Packets {
 
     /// The mean number of frames a second.
     pub fn rate(&self) -> Option<f64> {
-        let [first, last] = self.shown?;
-        let rate = (self.count - 1) as f64 / (self.tick? * (last as f64 - first as f64));
+        // Times of decoding have no gap.
+        let ([first, last], tick) =
+            (if self.gap().is_some() { self.decoded? } else { self.shown? }, self.tick?);
+        let rate = (self.count - 1) as f64 / (tick * (last as f64 - first as f64));
         rate.is_normal().then(|| usual_rate(rate))
     }
 
-    /// Whether a steady stream ends with a frame that was sent ahead, but without those to be shown before it.
-    pub fn lacks_last_frames(&self) -> bool {
-        let (Some([shortest, longest]), Some(end)) = (self.steps, self.last_decoded) else { return false };
+    /// A steady stream may end with frames that were sent ahead, but without all those to be shown before them.
+    pub fn gap(&self) -> Option<Gap> {
+        let ([shortest, longest], end) = (self.steps?, self.last_decoded?);
         let is_a_gap = |step: i64| step as f64 > 1.5 * shortest as f64;
+        if is_a_gap(longest) {
+            return None;
+        }
         let mut times = Vec::from(self.last_shown.clone());
         times.sort_unstable();
-        !is_a_gap(longest)
-            && times.windows(2).any(|pair| pair[1] > end && is_a_gap(pair[1].saturating_sub(pair[0])))
+        let at =
+            times.windows(2).position(|pair| pair[1] > end && is_a_gap(pair[1].saturating_sub(pair[0])))?;
+        let seconds = self.tick? * (times[at] as f64 + times[at + 1] as f64) / 2.0;
+        Some(Gap { seconds, frames_after: times.len() - at - 1 })
     }
 }
 

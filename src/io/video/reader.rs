@@ -7,7 +7,7 @@ use std::process::{ChildStdout, Command, Stdio};
 
 use super::ending::Ending;
 use super::ffmpeg::{self, Process};
-use super::packets::Packets;
+use super::packets::{Gap, Packets};
 use crate::error::{Error, ErrorKind, Result};
 use crate::io::digest::Digest;
 use crate::io::source::{malformed, unreadable};
@@ -22,6 +22,8 @@ pub(crate) struct Video {
     pub frames: usize,
     /// The mean number of frames a second.
     pub rate: Option<f64>,
+    /// The frames after it are left out.
+    gap: Option<Gap>,
     /// ffmpeg 5.1 renamed this option.
     sync_option: &'static str,
 }
@@ -49,12 +51,13 @@ impl Video {
         if PLAYLISTS.iter().any(|start| head.starts_with(start)) {
             files.extend(ffmpeg::files_opened(copying(path, "null"))?);
         }
+        let mut may_be_cut = false;
         for file in &files {
             let is_cut = match Ending::of(file, packets.first_bytes).map_err(unreadable)? {
                 Ending::Cut => true,
                 Ending::Open if file == path => {
-                    packets.lacks_last_frames()
-                        || (packets.codec == "hevc" && reads_past_end(path, &packets)?)
+                    may_be_cut = true;
+                    packets.codec == "hevc" && reads_past_end(path, &packets)?
                 }
                 _ => false,
             };
@@ -72,13 +75,28 @@ impl Video {
             start(ffmpeg::command().args(["-fps_mode", "passthrough", "-version"]))?;
         version.read_to_end(&mut Vec::new()).ok();
         let sync_option = if trial.finish().is_ok() { "-fps_mode" } else { "-vsync" };
-        Ok(Self { path: path.to_owned(), files, frames: packets.count, rate: packets.rate(), sync_option })
+        if let Some(Gap { frames_after, .. }) = packets.gap() {
+            let (cause, fate) =
+                if may_be_cut { ("trimmed or truncated", "left out") } else { ("trimmed", "used") };
+            log::warn!(
+                "{}: frames are missing near its end, as when a video is {cause}; what follows the gap ({frames_after} of {} frames) is {fate}",
+                path.display(),
+                packets.count
+            );
+        }
+        let gap = packets.gap().filter(|_| may_be_cut);
+        let frames = packets.count - gap.map_or(0, |gap| gap.frames_after);
+        Ok(Self { path: path.to_owned(), files, frames, rate: packets.rate(), gap, sync_option })
     }
 
     pub fn decoder(&self) -> Result<Decoder<'_>> {
         let mut command = reading(&self.path);
         // By default ffmpeg repeats and drops frames to keep a constant rate, and paints over damage.
         command.args([self.sync_option, "passthrough", "-xerror"]);
+        if let Some(Gap { seconds, .. }) = self.gap {
+            // Unlike `trim`, this decodes them all, so that damage is noticed.
+            command.args(["-vf", &format!("select='not(gt(t,{seconds}))'")]);
+        }
         // PPM has a header, which gives the size after rotation.
         command.args(["-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-"]);
         let (process, stream) = start(&mut command).map_err(|error| error.within(self.path.display()))?;
