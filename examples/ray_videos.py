@@ -1,6 +1,9 @@
 """Computes the flow of every video in a folder with Ray Data: OUT/<video>/000000.flo and so on.
 
 It needs `ray[data]` and ffmpeg. On a cluster, the two folders and the weights must have the same paths on every node.
+
+It reads the files with an ending in ENDINGS, and names the others. A video fails if ffmpeg reports damage, which it does
+not for every cut. `anywarp flow` checks the container itself, and so also reads `.ts` and `.y4m`.
 """
 
 import argparse
@@ -80,6 +83,9 @@ def main() -> bool:
     parser.add_argument("--address", help="of a cluster, or `local`")
     args = parser.parse_args()
     videos = sorted(str(path.resolve()) for path in args.videos.glob("*") if path.suffix.lower() in ENDINGS)
+    for path in sorted(args.videos.glob("*")):
+        if path.is_file() and path.suffix.lower() not in ENDINGS:
+            print(f"{path.name}: passed over, because of its ending.")
     if not videos:
         parser.error(f"{args.videos} has no videos")
 
