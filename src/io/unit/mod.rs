@@ -5,24 +5,32 @@ mod spread;
 
 use std::borrow::Cow;
 
-use self::spread::{Interval, Spread};
+use self::spread::{Interval, Outliers, Spread};
 use super::{Frame, Size};
 use crate::error::{Error, Result};
 use crate::memory;
 
 const WHITE: f64 = 255.0;
-/// The share of a unit by which samples may lie outside it, and by which a step may fall short of a level.
+/// The share by which a step may fall short of a level.
 const SLACK: f64 = 0.01;
+/// The share of a unit by which samples may lie outside it, as they do after a cubic filter.
+const OVERSHOOT: f64 = 0.05;
 /// The share of a unit that samples must span to be in it. With less contrast, the estimators' errors grow by over a fifth.
 const WIDE: f64 = 0.625;
+/// The share of a unit that a dark picture spans at least. 14 bits in 16 span less.
+const DIM: f64 = 0.3;
 /// The share of a unit below which a picture is all but black.
 const DARK: f64 = 0.0625;
 /// The share of black to white that stretched samples span, as those of most photographs do.
 const FILL: f64 = 0.8;
 /// Samples with at least these steps, and no more than 8 bits have, get a level a step. That undoes their scaling.
 const MANY_STEPS: f64 = 65.0;
-/// No fade changes a scene's contrast by this factor from one frame to the next. 12 bits and 16 differ by more.
+/// Contrasts that differ by this factor are more than a scene changes by moving.
+const OTHER_CONTRAST: f64 = 1.8;
+/// No fade changes the contrast by this factor from one frame to the next, unless it is within a common unit.
 const OTHER_GAIN: f64 = 12.0;
+/// Nor by this one, even then.
+const FAR_GAIN: f64 = 128.0;
 /// The mean and the deviation of red, green and blue, by which most vision models' inputs are normalised.
 const IMAGENET: [[f64; 2]; 3] = [[0.485, 0.229], [0.456, 0.224], [0.406, 0.225]];
 
@@ -123,7 +131,7 @@ impl Scale {
         if !matches!(frame.unit(), Unit::Unknown { .. }) {
             return Ok(Self::KEEP);
         }
-        let (spread, whites) = (spread(frame), frame.unit().whites());
+        let (spread, whites) = (with_subject(frame, spread(frame)), frame.unit().whites());
         let dark = || least_white(&spread, &whites[..2]).filter(|white| spread.reach.high >= DARK * white);
         usual_white(&spread, &whites).or_else(dark).map(Self::up_to).ok_or_else(|| spread.into())
     }
@@ -176,8 +184,46 @@ fn spread(frame: &Frame) -> Spread {
     Spread::of(frame.size(), 3, |at| frame.unit().value(frame.planes()[at]))
 }
 
-fn fits(spread: &Spread, white: f64) -> bool {
-    spread.core.low >= -SLACK * white && spread.core.high <= (1.0 + SLACK) * white
+/// Takes in the outliers if they are what the frame shows, as particles, stars or a small object are.
+fn with_subject(frame: &Frame, spread: Spread) -> Spread {
+    let (unit, planes) = (frame.unit(), frame.planes());
+    let whites = unit.whites();
+    let is_filled = least_white(&spread, &whites).is_some_and(|white| fills(&spread, white));
+    if is_filled && !spread.is_blank {
+        return spread;
+    }
+    let Some(Outliers { range, is_subject }) = spread.outliers(planes.len(), |at| unit.value(planes[at]))
+    else {
+        return spread;
+    };
+    let is_in_unit = whites.iter().any(|&white| spans(range, white));
+    let is_picture =
+        if spread.is_blank && !is_filled { is_subject || is_in_unit } else { is_subject && is_in_unit };
+    let mut widened = spread;
+    if is_picture {
+        (widened.core, widened.reach) = (range, range.union(spread.reach));
+    }
+    // A subject may be clipped, but is never taken for hot pixels.
+    let everything = Interval { low: f64::NEG_INFINITY, high: f64::INFINITY };
+    widened.bounds = if is_picture || is_subject { everything } else { spread.bounds };
+    widened
+}
+
+fn fits(range: Interval, white: f64) -> bool {
+    range.low >= -OVERSHOOT * white && range.high <= (1.0 + OVERSHOOT) * white
+}
+
+fn spans(range: Interval, white: f64) -> bool {
+    fits(range, white) && range.span() >= WIDE * white
+}
+
+/// Whether samples that fit a unit use it as a picture does, and not as one with a smaller gain would.
+fn fills(&Spread { core, reach, whole, step, .. }: &Spread, white: f64) -> bool {
+    let is_scaled_bytes = reach.span() / step < (1.0 + SLACK) * WHITE && step * WHITE < (1.0 - SLACK) * white;
+    // A dark picture starts at black, and thins out where one with a smaller gain comes to a white of its own.
+    let is_dark = reach.low <= DARK * white && core.high <= 0.9 * reach.high;
+    reach.span() >= WIDE * white
+        || (reach.span() >= DIM * white && !is_scaled_bytes && (is_dark || spans(whole, white)))
 }
 
 /// Whether the samples are no finer than 8 bits that run to `white`.
@@ -189,33 +235,48 @@ fn is_coarse(spread: &Spread, white: f64) -> bool {
 fn least_white(spread: &Spread, whites: &[f64]) -> Option<f64> {
     // A nearly black frame is known by its steps, and by the few samples that the lesser white would cut off.
     let is_nearly_black = |index: usize| {
-        spread.greatest > (1.0 + 1e-6) * whites[index]
+        spread.whole.high > (1.0 + 1e-6) * whites[index]
             && whites.get(index + 1).is_some_and(|&next| is_coarse(spread, next))
     };
-    (0..whites.len()).find(|&at| fits(spread, whites[at]) && !is_nearly_black(at)).map(|at| whites[at])
+    (0..whites.len()).find(|&at| fits(spread.core, whites[at]) && !is_nearly_black(at)).map(|at| whites[at])
 }
 
-/// The white of an ordinary picture: one that spans most of a common unit, or has 8 bits in it.
+/// The white of an ordinary picture: one that fills a common unit, or has 8 bits in it.
 fn usual_white(spread: &Spread, whites: &[f64]) -> Option<f64> {
-    least_white(spread, whites)
-        .filter(|&white| is_coarse(spread, white) || spread.reach.span() >= WIDE * white)
+    least_white(spread, whites).filter(|&white| is_coarse(spread, white) || fills(spread, white))
+}
+
+/// The indices of the frames with less and more contrast, and the ratio of the two, if they show one scene.
+fn contrasts(spreads: &[Spread; 2]) -> Option<([usize; 2], f64)> {
+    let [narrow, wide] = if spreads[0].core.span() < spreads[1].core.span() { [0, 1] } else { [1, 0] };
+    let ratio = spreads[wide].core.span() / spreads[narrow].core.span();
+    spreads[0].resembles(&spreads[1]).then_some(([narrow, wide], ratio))
 }
 
 /// Whether no fade, cut or black frame explains how two frames differ.
-fn disagree(spreads: [Spread; 2]) -> bool {
-    let [narrow, wide] =
-        if spreads[0].core.span() < spreads[1].core.span() { [0, 1] } else { [1, 0] }.map(|at| spreads[at]);
-    let (span, ratio) = (wide.core.span(), wide.core.span() / narrow.core.span());
+fn disagree(spreads: [Spread; 2], whites: &[f64]) -> bool {
+    let Some((order, ratio)) = contrasts(&spreads) else { return false };
+    let [narrow, wide] = order.map(|at| spreads[at]);
+    let span = wide.core.span();
     let is_shifted = |low: &Spread, high: &Spread| {
-        let only_one_is_signed = low.lower_quartile < -0.1 * low.core.span() && high.core.low >= 0.0;
+        let only_one_is_signed = low.core.low < -0.1 * span && high.reach.low >= -SLACK * span;
         only_one_is_signed || (ratio < 1.5 && high.core.low - low.core.high > 2.0 * span)
     };
-    narrow.resembles(&wide)
-        && (ratio >= OTHER_GAIN || is_shifted(&narrow, &wide) || is_shifted(&wide, &narrow))
+    let outgrows_unit = ratio >= OTHER_CONTRAST
+        && usual_white(&narrow, whites)
+            .is_some_and(|white| narrow.reach.span() >= DIM * white && !fits(wide.core, white));
+    // Those of 12 and 10 bits beside 16.
+    let is_other_depth = [16.0, 64.0].iter().any(|gain| (0.85..1.15).contains(&(ratio / gain)));
+    let is_other_gain = match usual_white(&wide, whites) {
+        Some(white) => ratio >= FAR_GAIN || (white > 1.0 && is_other_depth),
+        None => ratio >= OTHER_GAIN,
+    };
+    outgrows_unit || is_other_gain || is_shifted(&narrow, &wide) || is_shifted(&wide, &narrow)
 }
 
-/// The scales of two frames of one kind, or `None` if their units differ.
-fn shared([first, second]: [Spread; 2], unit: Unit) -> Option<[Scale; 2]> {
+/// The scales of two frames of one kind, or `None` if their units differ. They must differ in their `bulks` too, which
+/// leave out a small subject, since that may be in only one frame.
+fn shared([first, second]: [Spread; 2], bulks: [Spread; 2], unit: Unit) -> Option<[Scale; 2]> {
     let (both, whites) = (first.with(second), unit.whites());
     let white = usual_white(&both, &whites);
     if !white.is_some_and(|white| is_coarse(&both, white)) {
@@ -227,7 +288,8 @@ fn shared([first, second]: [Spread; 2], unit: Unit) -> Option<[Scale; 2]> {
         let is_floats = matches!(unit, Unit::Unknown { .. });
         let one_and_more =
             [[first, second], [second, first]].iter().any(|[a, b]| fills_one(a) && fills_more(b));
-        if disagree([first, second]) || (is_floats && one_and_more) {
+        if [bulks, [first, second]].iter().all(|&pair| disagree(pair, &whites)) || (is_floats && one_and_more)
+        {
             return None;
         }
     }
@@ -235,10 +297,17 @@ fn shared([first, second]: [Spread; 2], unit: Unit) -> Option<[Scale; 2]> {
 }
 
 /// The same for frames of two kinds, such as bytes and floats. Each must be in a unit that is common for its kind.
-fn mixed(spreads: [Spread; 2], units: [Unit; 2]) -> Option<[Scale; 2]> {
+fn mixed(spreads: [Spread; 2], bulks: [Spread; 2], units: [Unit; 2]) -> Option<[Scale; 2]> {
     let gain = |at: usize| least_white(&spreads[at], &units[at].whites()).map(|white| WHITE / white);
     let gains = [gain(0)?, gain(1)?];
-    let [mut common, _] = shared([0, 1].map(|at| spreads[at].scaled(gains[at])), Unit::Levels)?;
+    let [spreads, bulks] = [spreads, bulks].map(|pair| [0, 1].map(|at| pair[at].scaled(gains[at])));
+    // The type seldom changes during a fade, so less tells the units apart.
+    if contrasts(&bulks).is_some_and(|([narrow, _], ratio)| {
+        ratio >= OTHER_CONTRAST && usual_white(&spreads[narrow], &[WHITE]).is_none()
+    }) {
+        return None;
+    }
+    let [mut common, _] = shared(spreads, bulks, Unit::Levels)?;
     if units.contains(&Unit::Levels) {
         common = Scale::KEEP;
     }
@@ -270,19 +339,24 @@ impl<'a> Pair<'a> {
                 bounds: [Interval { low: 0.0, high: WHITE }; 2],
             });
         }
-        let spreads = frames.map(spread);
+        let bulks = frames.map(spread);
+        let spreads = [0, 1].map(|at| with_subject(frames[at], bulks[at]));
         let is_one_kind =
             units[0] == units[1] || matches!(units, [Unit::Unknown { .. }, Unit::Unknown { .. }]);
         let scales = imagenet(frames).map(|scales| [scales; 2]).or_else(|| {
-            let scales = if is_one_kind { shared(spreads, units[0]) } else { mixed(spreads, units) };
+            let scales =
+                if is_one_kind { shared(spreads, bulks, units[0]) } else { mixed(spreads, bulks, units) };
             Some(scales?.map(|scale| [scale; 3]))
         });
-        scales.map(|scales| Self { frames, scales, bounds: spreads.map(Spread::bounds) }).ok_or_else(|| {
-            let [first, second] =
-                [0, 1].map(|at| format!("{} runs from {}", names[at], units[at].describe(spreads[at].reach)));
-            Error::invalid(format!("the frames are in different units: {first}, but {second}"))
-                .with_help("give both the same type of sample, and scale them by the same gain and offset")
-        })
+        scales.map(|scales| Self { frames, scales, bounds: spreads.map(|spread| spread.bounds) }).ok_or_else(
+            || {
+                let [first, second] = [0, 1]
+                    .map(|at| format!("{} runs from {}", names[at], units[at].describe(spreads[at].reach)));
+                Error::invalid(format!("the frames are in different units: {first}, but {second}")).with_help(
+                    "give both the same type of sample, and scale them by the same gain and offset",
+                )
+            },
+        )
     }
 
     /// The bytes that [`levels`](Self::levels) allocates.
@@ -300,7 +374,7 @@ impl<'a> Pair<'a> {
             if let Cow::Owned(levels) = &mut levels {
                 let is_stray = |at: usize| {
                     let (unit, number) = (frame.unit(), frame.planes()[at]);
-                    !(bounds.low..=bounds.high).contains(&unit.value(number))
+                    !bounds.contains(unit.value(number))
                         && scales[at / frame.size().pixels()].clips(unit, number)
                 };
                 specks::remove(frame.size(), levels, is_stray);
