@@ -425,9 +425,11 @@ fn a_dark_picture_in_fine_steps_keeps_its_unit() {
     let scene = Scene::sample();
     let level = |x: usize, y: usize| f64::from(scene.levels[0][3 * (96 * y + x) + 1]) + dither(96 * y + x);
     let dark = |x, y, _| 0.01 + 0.45 * (level(x, y) / 200.0).powi(3);
+    let dull = |x, y, _| 0.1 + level(x, y) / 320.0;
     let letterboxed = |x, y, _| if y < 12 { 0.0 } else { 0.4 + level(x, y) / 512.0 };
     for form in ORDINARY {
         assert!(keeps_its_unit(&scene, &dark, form));
+        assert!(keeps_its_unit(&scene, &dull, form));
         assert!(keeps_its_unit(&scene, &letterboxed, form));
     }
 }

@@ -17,6 +17,8 @@ const SLACK: f64 = 0.01;
 const OVERSHOOT: f64 = 0.05;
 /// The share of a unit that samples must span to be in it. With less contrast, the estimators' errors grow by over a fifth.
 const WIDE: f64 = 0.625;
+/// The same for samples whose steps do not give a smaller gain away. Parts of real pictures often span little more.
+const DULL: f64 = 0.55;
 /// The share of a unit that a dark picture spans at least. 14 bits in 16 span less.
 const DIM: f64 = 0.3;
 /// The share of a unit below which a picture is all but black.
@@ -222,8 +224,8 @@ fn fills(&Spread { core, reach, whole, step, .. }: &Spread, white: f64) -> bool 
     let is_scaled_bytes = reach.span() / step < (1.0 + SLACK) * WHITE && step * WHITE < (1.0 - SLACK) * white;
     // A dark picture starts at black, and thins out where one with a smaller gain comes to a white of its own.
     let is_dark = reach.low <= DARK * white && core.high <= 0.9 * reach.high;
-    reach.span() >= WIDE * white
-        || (reach.span() >= DIM * white && !is_scaled_bytes && (is_dark || spans(whole, white)))
+    let is_dim = reach.span() >= DIM * white && (is_dark || spans(whole, white));
+    reach.span() >= WIDE * white || (!is_scaled_bytes && (reach.span() >= DULL * white || is_dim))
 }
 
 /// Whether the samples are no finer than 8 bits that run to `white`.
