@@ -160,9 +160,9 @@ fn convolution(draft: &mut Draft<'_>, op: Conv, weight: &[usize]) -> Option<(Op,
         draft.constant(&[groups * outputs], 1.0),
     ];
     if op.residual.is_some() {
-        let plain =
-            Graph::single(Op::Conv(Conv { residual: None, ..op }), &draft.g.shapes(&operands)).ok()?;
-        operands.push(draft.input(plain.shape(plain.outputs[0]), 1.0));
+        // It only gives the shape, and is pruned.
+        let plain = draft.g.apply(Op::Conv(Conv { residual: None, ..op }), &operands).ok()?;
+        operands.push(draft.input(nchw(draft.g.shape(plain)), 1.0));
     }
     Some((Op::Conv(op), operands))
 }
