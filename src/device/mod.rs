@@ -92,6 +92,7 @@ impl Device {
     }
 
     /// Compiles a whole network for the best device.
+    #[cfg(feature = "onnx")]
     pub(crate) fn prepare(&self, graph: Graph) -> Result<Job> {
         self.prepare_beside(graph, 0)
     }
