@@ -90,8 +90,9 @@ impl Formula {
             Self::Exp => a.exp(),
             Self::Log => a.ln(),
             Self::Erf => libm::erf(a),
-            Self::Sin => a.sin(),
-            Self::Cos => a.cos(),
+            // MinGW's own are wrong for large arguments.
+            Self::Sin => libm::sin(a),
+            Self::Cos => libm::cos(a),
             Self::Sign if a == 0.0 => 0.0,
             Self::Sign => a.signum(),
             Self::Softplus => greatest(a, 0.0) + (-a.abs()).exp().ln_1p(),
