@@ -50,7 +50,7 @@ fn main(id: Invocation) {
     }
     for (var lane = 0u; lane < 4u; lane++) {
         if channels[lane] < p.dst.width {
-            dst[at(p.dst, s.n, query, s.y, channels[lane])] = sums[lane];
+            dst[at(p.dst, s.n, query, s.y, channels[lane])] = lane_of(sums, lane);
         }
     }
 }

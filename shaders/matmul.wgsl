@@ -41,7 +41,7 @@ fn add_outer(sums: mat4x4<f32>, a: vec4<f32>, b: vec4<f32>) -> mat4x4<f32> {
 fn store_row(n: u32, y: u32, first: u32, sums: vec4<f32>) {
     for (var i = 0u; i < 4u; i++) {
         if y < p.piece.row + p.piece.rows && first + 16u * i < p.dst.width {
-            dst[at(p.dst, n, 0u, y, first + 16u * i)] = sums[i];
+            dst[at(p.dst, n, 0u, y, first + 16u * i)] = lane_of(sums, i);
         }
     }
 }

@@ -97,7 +97,7 @@ fn main(id: Invocation) {
     let is_spoiled = is_nan(edges.x) | is_nan(edges.y) | is_nan(edges.z) | is_nan(edges.w);
     for (var lane = 0u; lane < 4u; lane++) {
         if 4u * quad + lane < p.dst.planes {
-            dst[at(p.dst, s.n, 4u * quad + lane, s.y, s.x)] = nan_if(is_spoiled, result[lane]);
+            dst[at(p.dst, s.n, 4u * quad + lane, s.y, s.x)] = nan_if(is_spoiled, lane_of(result, lane));
         }
     }
 }

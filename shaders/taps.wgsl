@@ -23,7 +23,8 @@ fn main(id: Invocation) {
     }
     let c = p.piece.channel + s.block;
     var result = p.fill;
-    var is_empty = true;
+    // A count, since FXC takes a boolean that both loops carry for a constant.
+    var taken = 0u;
     for (var j = 0u; j < p.rows.width; j += 2u) {
         let down = at(p.rows, 0u, 0u, s.y, j);
         let line = at(p.src, s.n, c, place(rows[down], p.src.height), 0u);
@@ -33,9 +34,9 @@ fn main(id: Invocation) {
             let weight = share * columns[across + 1u];
             let pixel = src[line + place(columns[across], p.src.width)];
             let term = select(pixel * weight, pixel, p.takes_max != 0u);
-            let combined = select(reduce(2u * p.takes_max, result, term), term, is_empty);
+            let combined = select(reduce(2u * p.takes_max, result, term), term, taken == 0u);
             result = select(combined, result, weight == 0.0);
-            is_empty &= weight == 0.0;
+            taken += u32(weight != 0.0);
         }
     }
     dst[at(p.dst, s.n, c, s.y, s.x)] = result;

@@ -99,7 +99,9 @@ fn main(@builtin(global_invocation_id) id: vec3<u32>) {
         if i == first || i % CHANNELS == 0u {
             values = pixel(id.y * p.width + i / CHANNELS);
         }
-        word |= encode(values[i % CHANNELS]) << ((i - first) * 8u * SAMPLE_BYTES);
+        // As bits, since FXC would pick a float's lane by a dot product, which spreads NaN.
+        let bits = bitcast<vec4<u32>>(values);
+        word |= encode(bitcast<f32>(bits[i % CHANNELS])) << ((i - first) * 8u * SAMPLE_BYTES);
     }
     dst[p.dst + id.y * p.stride + id.x] = word;
 }

@@ -67,3 +67,8 @@ fn tamed(x: f32) -> f32 {
 fn nan_if(is_spoiled: bool, x: f32) -> f32 {
     return select(x, from_bits(NAN_BITS), is_spoiled);
 }
+
+// `v[i]`. FXC makes a dot product of that, and so spreads NaN from one lane to all.
+fn lane_of(v: vec4<f32>, i: u32) -> f32 {
+    return select(select(v.x, v.y, i == 1u), select(v.z, v.w, i == 3u), i >= 2u);
+}
