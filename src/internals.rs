@@ -3,59 +3,61 @@
 use std::sync::Arc;
 
 use crate::backend::cpu::Cpu;
-use crate::device::ladder::{Ladder, Rung};
-use crate::device::survey;
+use crate::runtime::ladder::{Ladder, Rung};
+use crate::runtime::survey;
 use crate::{Device, DeviceInfo, DeviceOptions, Result};
 
-pub use crate::backend::hosted::{Launch, Runner};
-pub use crate::bench::compare::{Comparisons, compare};
-pub use crate::bench::page::Page;
-pub use crate::bench::report::{DeviceReport, Measurement, Report, figure};
-pub use crate::bench::{Bench, Prepared};
+pub use crate::api::device::named::Operator;
+pub use crate::api::flow::{fingerprint, profile, verify};
+#[cfg(feature = "onnx")]
+pub use crate::api::onnx::files::{Destination, Inputs, Levels};
+#[cfg(feature = "onnx")]
+pub use crate::api::onnx::inspect::{Inspection, inspect, is_onnx};
+#[cfg(feature = "onnx")]
+pub use crate::api::onnx::{Session, model_files};
+pub use crate::backend::gpu::hosted::{Launch, Runner};
+pub use crate::backend::gpu::target::Target;
+pub use crate::base::interrupt::interruptible;
+pub use crate::base::random::Random;
 #[cfg(feature = "cli")]
 pub use crate::cli::command;
-pub use crate::dataset::{Dataset, Row, Score};
-pub use crate::device::named::Operator;
-pub use crate::doctor::{
+pub use crate::import::flow::{networks, plausible_range};
+#[cfg(feature = "onnx")]
+pub use crate::import::onnx::{Port, Side, operator_table};
+pub use crate::io::Checkpoint;
+pub use crate::io::folder::{frames as frames_in, is_frame_name};
+pub use crate::io::temporary::abandon_files;
+pub use crate::io::{Format, Outputs, PictureOutput};
+pub use crate::media::Product;
+pub use crate::media::Samples;
+pub use crate::op::Op;
+pub use crate::op::conv::Conv;
+pub use crate::runtime::case::Case;
+pub use crate::runtime::profile::{Layer, Profile};
+pub use crate::runtime::tuning::{Change, Tuning, devices_to_tune, tune};
+pub use crate::runtime::verify::{Difference, Verification, Whole};
+pub use crate::runtime::workload::{MODELS, OPERATORS, Workload};
+pub use crate::tools::bench::compare::{Comparisons, compare};
+pub use crate::tools::bench::page::Page;
+pub use crate::tools::bench::report::{DeviceReport, Measurement, Report, figure};
+pub use crate::tools::bench::{Bench, Prepared};
+pub use crate::tools::dataset::{Dataset, Row, Score};
+pub use crate::tools::doctor::{
     Api, Card, CheckUp, Choice, Coverage, Extension, Problem, Verdict, Way, check_up, examine,
     parse_architecture,
 };
-pub use crate::emit::{Shader, shaders, shaders_of};
-pub use crate::flow::{fingerprint, profile, verify};
-pub use crate::interrupt::interruptible;
-pub use crate::io::folder::{frames as frames_in, is_frame_name};
-pub use crate::io::temporary::abandon_files;
-pub use crate::io::{Checkpoint, Samples};
-pub use crate::io::{Format, Outputs, PictureOutput, Product};
-pub use crate::kernels::target::Target;
-pub use crate::models::{networks, plausible_range};
-pub use crate::op::Op;
-pub use crate::op::conv::Conv;
-pub use crate::pair::{Request, open_pair};
-pub use crate::parity::case::Case;
-pub use crate::parity::deform::DeformLayer;
-pub use crate::parity::gradient::seeded_backward;
-pub use crate::parity::seeded::seeded;
-pub use crate::parity::stored::{Stored, stored};
-pub use crate::parity::{Outcome, Status, Subject};
-pub use crate::profile::{Layer, Profile};
-pub use crate::random::Random;
-pub use crate::sequence::{Method, Sequence, SequenceOptions, Summary};
-pub use crate::tuning::{Change, Tuning, devices_to_tune, tune};
-pub use crate::verify::{Difference, Verification, Whole};
-pub use crate::workload::{MODELS, OPERATORS, Workload};
-#[cfg(feature = "onnx")]
-pub use crate::{
-    model::Session,
-    model::files::{Destination, Inputs, Levels},
-    model::inspect::{Inspection, inspect, is_onnx},
-    model::model_files,
-    onnx::{Port, Side, operator_table},
-};
+pub use crate::tools::emit::{Shader, shaders, shaders_of};
+pub use crate::tools::pair::{Request, open_pair};
+pub use crate::tools::parity::deform::DeformLayer;
+pub use crate::tools::parity::gradient::seeded_backward;
+pub use crate::tools::parity::seeded::seeded;
+pub use crate::tools::parity::stored::{Stored, stored};
+pub use crate::tools::parity::{Outcome, Status, Subject};
+pub use crate::tools::sequence::{Method, Sequence, SequenceOptions, Summary};
 
 /// Allocations that fail with an error, and the command's allocator.
 pub mod memory {
-    pub use crate::memory::{Allocator, collect, copy, probe, reserve, with_capacity, zeroed};
+    pub use crate::base::memory::{Allocator, collect, copy, probe, reserve, with_capacity, zeroed};
 }
 
 /// What `auto` would be if `subject` were the best GPU, and a function that loses that GPU as a driver

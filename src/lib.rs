@@ -31,55 +31,35 @@
 
 #![warn(missing_docs, clippy::undocumented_unsafe_blocks)]
 
-#[cfg(feature = "onnx")]
-mod array;
+mod api;
 mod backend;
-mod bench;
+mod base;
 #[cfg(feature = "cli")]
 mod cli;
-mod dataset;
-mod device;
-mod doctor;
-mod emit;
-mod error;
-mod flow;
 mod graph;
+mod import;
 #[doc(hidden)]
 pub mod internals;
-mod interrupt;
 mod io;
-mod kernels;
-mod memory;
-#[cfg(feature = "onnx")]
-mod model;
-mod models;
-#[cfg(feature = "onnx")]
-mod onnx;
+mod media;
 mod op;
-mod pair;
-mod parity;
-mod profile;
-mod random;
-mod reference;
-mod sequence;
-mod tensor;
-mod threads;
-mod tuning;
-mod verify;
-mod warping;
-pub mod wgpu31;
-mod workload;
+mod runtime;
+mod tools;
 
+pub use api::device::Device;
+pub use api::flow::{FlowEstimator, FlowModel, FlowOptions, Vid2Vid};
+#[cfg(feature = "onnx")]
+pub use api::onnx::Model;
+pub use api::wgpu31;
 pub use backend::info::{Backend, DeviceInfo, DeviceKind};
-pub use device::{Device, DeviceOptions};
-pub use error::{Error, ErrorKind, Result};
-pub use flow::{FlowEstimator, FlowModel, FlowOptions, Vid2Vid};
-pub use io::{FlowField, FlowScore, Frame, Mask, PixelFormat};
+#[cfg(feature = "onnx")]
+pub use base::array::Array;
+pub use base::error::{Error, ErrorKind, Result};
+pub use base::tensor::{Tensor, TensorView};
+pub use media::{FlowField, FlowScore, Frame, Mask, PixelFormat};
 pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 pub use op::deform::Deform;
 pub use op::grid_sample::{GridSample, Interpolation, Padding};
 pub use op::resample::Resample2d;
 pub use op::roi_align::{Pooling, RoiAlign};
-pub use tensor::{Tensor, TensorView};
-#[cfg(feature = "onnx")]
-pub use {array::Array, model::Model};
+pub use runtime::DeviceOptions;

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// A way to compute, or a rule for choosing one. It parses from, and prints as, its lower-case name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -1,20 +1,17 @@
 //! What runs a graph. An [`Engine`] compiles it once into a [`Plan`], which then runs many times.
 
 pub(crate) mod cpu;
-#[cfg(feature = "cuda")]
-pub(crate) mod cuda;
 pub(crate) mod gpu;
-pub(crate) mod hosted;
 pub(crate) mod info;
-pub(crate) mod wgpu;
+pub(crate) mod reference;
 
 use std::any::Any;
 use std::time::Duration;
 
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::memory;
 use crate::graph::choice::Choice;
 use crate::graph::{Graph, Node, ValueInfo};
-use crate::memory;
 use info::DeviceInfo;
 
 /// An opened device.

@@ -14,7 +14,7 @@ pub fn clean_up_first() -> crate::Result<()> {
             });
         }
     };
-    crate::threads::start(|thread| thread.spawn(wait)).map(drop)
+    crate::base::threads::start(|thread| thread.spawn(wait)).map(drop)
 }
 
 #[cfg(windows)]

@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::base::memory;
 use crate::internals::abandon_files;
-use crate::memory;
 
 /// If a block below this size is refused, there may be no memory for a message or a path.
 const LAST_CRUMBS: usize = 1 << 16;

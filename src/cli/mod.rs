@@ -29,11 +29,11 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 
 /// Runs the command, and gives its exit status. It takes the process over: it logs, handles signals, and may exit.
 pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
-    crate::memory::on_exhaustion(memory::exhausted);
+    crate::base::memory::on_exhaustion(memory::exhausted);
     let cli = Cli::parse_from(arguments);
     terminal::show_warnings();
     if let Some(compute) = whole_job(&cli.command) {
-        crate::memory::limit_process(compute.options().limits().budget);
+        crate::base::memory::limit_process(compute.options().limits().budget);
     }
     let outcome = match &cli.command {
         Command::Flow(flow) => match &flow.second {

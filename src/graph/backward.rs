@@ -1,7 +1,7 @@
 //! An operator's backward pass as a graph.
 
 use super::{Graph, Value};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::op::Op;
 use crate::op::deform::{Convolution, DeformConv};
 use crate::op::general::{AXES, General, Reduction, Strided};

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use super::{Graph, Value, ValueInfo};
-use crate::error::Result;
-use crate::memory;
+use crate::base::error::Result;
+use crate::base::memory;
 use crate::op::layout::Layout;
 
 type Load = dyn Fn() -> Result<Vec<f32>> + Send + Sync;

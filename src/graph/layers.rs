@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::{Graph, Value};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::op::pointwise::{Activation, Function, Pointwise};
 use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;

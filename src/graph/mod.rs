@@ -11,7 +11,7 @@ mod views;
 
 use std::sync::Arc;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::op::layout::Layout;
 use crate::op::{Cost, Op};
 use constant::Constant;

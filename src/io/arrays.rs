@@ -11,11 +11,11 @@ use super::dtype::Dtype;
 use super::npy::{Npy, header_bytes, write_header};
 use super::source::{self, Content, damaged, field, malformed, truncated, unreadable};
 use super::target::{Target, unwritable};
-use crate::array::{Array, Values};
-use crate::error::{Error, Result};
-use crate::memory;
+use crate::base::array::{Array, Values};
+use crate::base::error::{Error, Result};
+use crate::base::memory;
+use crate::base::tensor::element_count;
 use crate::op::general::offset;
-use crate::tensor::element_count;
 
 pub(crate) type Named = Vec<(String, Array<'static>)>;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 use super::source::unreadable;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// XXH3's 128 bits, which `xxh128sum` prints too. Digests are stored, so the function must stay.
 ///

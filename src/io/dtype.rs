@@ -3,7 +3,11 @@
 use half::{bf16, f16};
 
 #[cfg(feature = "onnx")]
-use crate::{array::Values, error::Result, memory};
+use crate::base::array::Values;
+#[cfg(feature = "onnx")]
+use crate::base::error::Result;
+#[cfg(feature = "onnx")]
+use crate::base::memory;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Dtype {

@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use super::order::{self, whole_number};
 use super::source::unreadable;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 const FRAME_EXTENSIONS: [&str; 13] =
     ["png", "jpg", "jpeg", "jpe", "jfif", "ppm", "pgm", "pbm", "pnm", "bmp", "tif", "tiff", "webp"];

@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
-use super::size::Size;
 use super::source::{damaged, truncated};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::media::size::Size;
 
 /// A cursor over words that white space and `#` comments separate.
 pub(super) struct Words<'a> {

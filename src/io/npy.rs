@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use super::source::{damaged, field, truncated};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The signature and version 1.0.
 const START: &[u8] = b"\x93NUMPY\x01\x00";

@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The longest step between times, over the shortest, that is still a steady rate: a dropped frame and jitter.
 const STEADY: f64 = 2.2;

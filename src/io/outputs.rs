@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use image::ExtendedColorType;
 
+use super::Format;
 use super::digest::Digest;
 use super::picture::png;
 use super::target::{Target, unwritable};
 use super::temporary::Temporary;
-use super::{FlowField, Format, Frame, Mask, Product, Products, Size};
-use crate::error::{Error, Result};
-use crate::memory;
+use crate::base::error::{Error, Result};
+use crate::base::memory;
+use crate::media::{FlowField, Frame, Mask, Product, Products, Size};
 
 /// The files of one pair of frames.
 #[derive(Debug, Default)]

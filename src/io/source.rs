@@ -6,8 +6,8 @@ use std::io::{self, Read};
 use std::panic::{self, UnwindSafe};
 use std::path::Path;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::memory;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::memory;
 
 /// Enough to tell formats apart, so that a video or `/dev/zero` is refused without being read.
 const HEAD_BYTES: u64 = 512;

@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{self, Path, PathBuf};
 
 use super::temporary::Temporary;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// As many symbolic links as Linux follows.
 const MAX_LINKS: usize = 40;

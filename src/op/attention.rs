@@ -4,8 +4,8 @@
 //! `locations [N, Q, M, L * P * 2]` and `weights [N, Q, M, L * P]`, and gives `[N, Q, M, D]`.
 
 use super::check;
-use crate::error::{Error, Result};
-use crate::tensor::Tensor;
+use crate::base::error::{Error, Result};
+use crate::base::tensor::Tensor;
 
 /// A call's operands as the node takes them.
 pub(crate) struct Operands {

@@ -1,7 +1,7 @@
 //! Checks that the operators share.
 
-use crate::error::{Error, Result};
-use crate::tensor::element_count;
+use crate::base::error::{Error, Result};
+use crate::base::tensor::element_count;
 
 /// The longest side, and the largest parameter. Up to here `f32` holds every half-pixel position
 /// exactly, and sums of a few such numbers fit in the `i32` that kernels index with.

@@ -3,8 +3,8 @@
 use super::check;
 use super::packing::{Order, Packing};
 use super::pointwise::Activation;
-use crate::error::{Error, Result};
-use crate::tensor::nchw;
+use crate::base::error::{Error, Result};
+use crate::base::tensor::nchw;
 
 /// A convolution with all that can be fused into its store: `after(residual + activation(sum + bias))`.
 /// Pairs are `[height, width]`. The weight must be a constant, since it is packed on the host.

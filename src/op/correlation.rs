@@ -1,8 +1,8 @@
 //! Correlation, in FlowNet2's convention and in the spatial sampler's.
 
 use super::check;
-use crate::error::{Error, Result};
-use crate::tensor::nchw;
+use crate::base::error::{Error, Result};
+use crate::base::tensor::nchw;
 
 /// Parameters of FlowNet2's correlation layer, for [`Device::correlation`](crate::Device::correlation).
 ///

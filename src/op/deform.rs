@@ -1,8 +1,8 @@
 //! Deformable sampling and deformable convolution.
 
 use super::check;
-use crate::error::{Error, Result};
-use crate::tensor::nchw;
+use crate::base::error::{Error, Result};
+use crate::base::tensor::nchw;
 
 /// Where a deformable kernel's taps lie before their offsets move them, for
 /// [`Device::deform_conv`](crate::Device::deform_conv) and

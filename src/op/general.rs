@@ -2,8 +2,8 @@
 
 use super::check;
 use super::formula::{greatest, least};
-use crate::error::{Error, Result};
-use crate::tensor::element_count;
+use crate::base::error::{Error, Result};
+use crate::base::tensor::element_count;
 
 /// The most axes of a [`Strided`] walk.
 pub(crate) const AXES: usize = 6;

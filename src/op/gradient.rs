@@ -6,7 +6,7 @@ use super::deform::DeformSample;
 use super::grid_sample::GridSample;
 use super::resample::Resample2d;
 use super::roi_align::{Pooling, RoiAlign};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Keeps the gradient of a zero vector's norm at 0, as in the original.
 pub(crate) const NORM_FLOOR: f32 = 1e-9;

@@ -1,7 +1,7 @@
 //! PyTorch's `grid_sample`.
 
 use super::check;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Parameters of [`Device::grid_sample`](crate::Device::grid_sample), with PyTorch's defaults.
 ///

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::packing::Packing;
-use crate::tensor::nchw;
+use crate::base::tensor::nchw;
 
 /// The order of a value in memory. A graph's inputs and outputs are always row-major.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

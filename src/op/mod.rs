@@ -23,8 +23,8 @@ pub(crate) mod samples;
 pub(crate) mod stage;
 pub(crate) mod winograd;
 
-use crate::error::{Error, Result};
-use crate::tensor::element_count;
+use crate::base::error::{Error, Result};
+use crate::base::tensor::element_count;
 use conv::Conv;
 use correlation::{Correlation, SpatialCorrelation};
 use deform::{DeformConv, DeformSample};

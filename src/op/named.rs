@@ -10,7 +10,7 @@ use super::grid_sample::{GridSample, Interpolation, Padding};
 use super::raft::Lookup;
 use super::resample::Resample2d;
 use super::roi_align::{Pooling, RoiAlign};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 pub(crate) struct Parameters(Map<String, Json>);
 

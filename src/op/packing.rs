@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::winograd::{Line, POINTS};
-use crate::tensor::nchw;
+use crate::base::tensor::nchw;
 
 /// A weight as `[group][point][tile][depth][result in tile]`, in the terms of [`Gemm`](super::conv::Gemm).
 /// Depth and tiles are filled up with zeros.

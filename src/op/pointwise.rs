@@ -2,7 +2,7 @@
 
 use super::check;
 use super::formula::Formula;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// A function of one value, which kernels apply as they store it. All pass NaN on.
 #[derive(Clone, Copy, Debug, PartialEq)]

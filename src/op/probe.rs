@@ -1,7 +1,7 @@
 //! Work that is limited by one thing alone, with which a device's peak is measured.
 
 use super::check;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Each of [`Probe::CHAINS`] values starts as `x` plus its number, and `rounds` times becomes `value * x + x`.
 /// The output is their sum. With no rounds, it is `x` itself: a copy.

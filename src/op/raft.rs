@@ -1,7 +1,7 @@
 //! RAFT's two operators.
 
 use super::check;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Correlates each pixel of the first input with a window of the second, which is a pooled level of a
 /// pyramid. Nothing is stored between calls, so memory grows with pixels and not with their square.

@@ -1,7 +1,7 @@
 //! FlowNet2's warp.
 
 use super::check;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Parameters of FlowNet2's warp, for [`Device::resample2d`](crate::Device::resample2d).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

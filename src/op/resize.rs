@@ -1,7 +1,7 @@
 //! Resizing, padding and cropping: all that maps each axis linearly.
 
 use super::check;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Positions outside the input read its border.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! RoIAlign.
 
 use super::check;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// More samples than this along a bin's side are surely a mistake.
 const MAX_RATIO: usize = 256;

@@ -7,7 +7,7 @@ use super::deform::Sampling;
 use super::gradient::Sampler;
 use super::grid_sample::{GridSample, Interpolation, Padding};
 use super::roi_align::RoiAlign;
-use crate::tensor::nchw;
+use crate::base::tensor::nchw;
 
 /// Two pixels along an axis. One that is outside stands at the edge, with weight and slope 0.
 #[derive(Clone, Copy, Default)]

@@ -4,7 +4,7 @@
 //! to 1, how well a pixel's flow is confirmed by the opposite flow.
 
 use super::check;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// One stage, with its inputs in brackets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

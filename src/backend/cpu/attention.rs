@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{load_or_zero, prefetch_run, splat};
-use crate::tensor::nchw;
+use crate::base::tensor::nchw;
 
 /// A task's queries.
 const RUN: usize = 128;

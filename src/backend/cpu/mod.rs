@@ -41,7 +41,7 @@ use fearless_simd::Level;
 
 use super::info::{Backend, DeviceInfo, DeviceKind};
 use super::{Compile, Engine, Plan};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::graph::choice::pick;
 use crate::graph::{Graph, Node};
 use crate::op::Op;

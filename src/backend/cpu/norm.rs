@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{load, load_or_zero, splat, store};
-use crate::tensor::nchw;
+use crate::base::tensor::nchw;
 
 /// A task's pixels: long enough for the prefetcher, while their sums stay in the first cache.
 const RUN: usize = 4096;

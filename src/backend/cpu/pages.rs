@@ -2,8 +2,8 @@
 
 use std::ops::{Deref, DerefMut};
 
-use crate::error::Result;
-use crate::memory::Mapping;
+use crate::base::error::Result;
+use crate::base::memory::Mapping;
 
 /// Words that start as zeros, and on a page, so on a cache line.
 pub(super) struct Pages(Mapping);

@@ -9,7 +9,7 @@ use super::pages::Pages;
 use super::team::Team;
 use super::vector::LINE;
 use crate::backend::{Compile, Plan, Timing, make_room};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::graph::memory::Buffers;
 use crate::graph::{Graph, Value, ValueInfo};
 

@@ -4,9 +4,9 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{load, splat};
+use crate::base::tensor::nchw;
 use crate::op::formula::greatest;
 use crate::op::resize::{Map, Resize};
-use crate::tensor::nchw;
 
 /// A task's outputs, in whole rows.
 const RUN: usize = 8192;

@@ -6,8 +6,8 @@ use super::elementary::{sigmoid, tanh};
 use super::formula;
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{load_or_zero, splat};
+use crate::base::tensor::nchw;
 use crate::op::pointwise::{Activation, Function, Pointwise};
-use crate::tensor::nchw;
 
 /// A task's elements.
 const RUN: usize = 16 << 10;

@@ -6,9 +6,9 @@ use super::elementary::exp;
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::row::Row;
 use super::vector::{MAX_LANES, load, load_or_zero, splat, store};
+use crate::base::tensor::nchw;
 use crate::op::layout::{Blocks, Layout};
 use crate::op::raft::Lookup;
-use crate::tensor::nchw;
 
 /// A lookup task's pixels.
 const RUN: usize = 64;

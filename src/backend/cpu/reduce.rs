@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{greatest, least, load, load_or_zero, splat};
+use crate::base::tensor::nchw;
 use crate::op::general::Reduction;
-use crate::tensor::nchw;
 
 /// A task's inputs, unless one output has more.
 const RUN: usize = 16 << 10;

@@ -4,8 +4,8 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{MAX_LANES, interleave, load_or_zero, splat};
+use crate::base::tensor::nchw;
 use crate::op::layout::{Blocks, Filter, Layout};
-use crate::tensor::nchw;
 
 /// The pixels in a task of [`PackChannels`].
 const RUN: usize = 2048;

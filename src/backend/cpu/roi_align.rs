@@ -5,8 +5,8 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, part_of};
 use super::vector::{MAX_LANES, greatest, load, splat, transpose};
+use crate::base::tensor::nchw;
 use crate::op::roi_align::{Pooling, RoiAlign};
-use crate::tensor::nchw;
 
 /// Along one axis: the offsets of the pixels on either side, and the bits of their weights.
 type Sample = [u32; 4];

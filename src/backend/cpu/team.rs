@@ -17,8 +17,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-use crate::error::{Error, Result};
-use crate::{interrupt, memory};
+use crate::base::error::{Error, Result};
+use crate::base::{interrupt, memory};
 
 /// More than any machine has. It keeps a mistyped count from exhausting the system.
 const MAX_THREADS: usize = 1024;

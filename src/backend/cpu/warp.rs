@@ -5,9 +5,9 @@ use fearless_simd::prelude::*;
 use super::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
 use super::stencil::{Bilinear, Extent, Separable, Stencil};
 use super::vector::{Cursor, bound, load_or_zero, prefetch, splat};
+use crate::base::tensor::nchw;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::resample::Resample2d;
-use crate::tensor::nchw;
 
 /// Vectors whose stencils are kept while the channels are swept.
 const VECTORS: usize = 32;

@@ -10,7 +10,7 @@ use super::container::UNPACK;
 use super::extent::Extent;
 use super::object::too_complex;
 use super::{Contents, SAVE_STATE_DICT, pickle, shortened, torch};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::io::source::{damaged, malformed, truncated};
 
 /// The pickle holds no tensor data. NumPy arrays saved beside the weights are what make one large.

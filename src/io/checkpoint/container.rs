@@ -7,7 +7,7 @@ use std::path::Path;
 
 use super::extent::failed;
 use super::{SAVE_STATE_DICT, legacy};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::source::{self, Content, malformed, truncated};
 
 /// One tar header.

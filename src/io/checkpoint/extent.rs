@@ -7,9 +7,9 @@ use std::ops::Range;
 use bytemuck::Pod;
 use flate2::read::DeflateDecoder;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::memory;
 use crate::io::source::{damaged, truncated};
-use crate::memory;
 
 /// The most that deflate can expand: a match of 258 bytes in two bits.
 const MAX_INFLATION: u64 = 1032;

@@ -9,7 +9,7 @@ use super::extent::{Extent, failed};
 use super::object::Budget;
 use super::pickle::{self, bad};
 use super::torch::{self, Storage};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The integer that the first pickle holds.
 pub(super) const MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";

@@ -25,7 +25,7 @@ use self::container::Container;
 pub(crate) use self::notes::{Note, Notes};
 use self::view::View;
 use super::source::malformed;
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 
 /// What a container's parser finds.
 struct Contents {

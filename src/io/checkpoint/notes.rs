@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::object::{Budget, Id, Object, Objects};
 use super::shortened;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Keys under which the arguments lie one level deeper: an `argparse.Namespace`, and `LightningCLI`'s.
 const GROUPS: [&str; 2] = ["args", "init_args"];

@@ -3,7 +3,7 @@
 //! Objects sit in one list and refer to each other by index, so sharing copies nothing, a cycle is
 //! harmless, and dropping them does not recurse.
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::io::source::malformed;
 
 pub(super) type Id = usize;

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, Read};
 
 use super::extent::failed;
 use super::object::{Budget, Call, Id, Object, Objects};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::io::source::damaged;
 
 /// Keys and class names are far shorter. Longer texts are NumPy data or source code, and are skipped.

@@ -8,7 +8,7 @@ use super::extent::Extent;
 use super::unsupported;
 use super::view::View;
 use super::{Contents, Notes, Set, shortened};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::io::dtype::Dtype;
 use crate::io::source::{damaged, field};
 

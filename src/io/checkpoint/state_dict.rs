@@ -8,7 +8,7 @@ use super::pickle::{MAX_TEXT, bad};
 use super::torch::is_tensor;
 use super::view::{MAX_RANK, View};
 use super::{Set, shortened};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// Keys under which scripts commonly keep the weights.
 const USUAL_KEYS: [&str; 9] = [

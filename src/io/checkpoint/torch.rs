@@ -6,7 +6,7 @@ use super::pickle::bad;
 use super::unsupported;
 use super::view::{MAX_RANK, View};
 use super::{Contents, Notes, Set, state_dict};
-use crate::error::Result;
+use crate::base::error::Result;
 use crate::io::dtype::Dtype;
 
 /// How the names of the functions that make tensors start.

@@ -6,10 +6,10 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::extent::Extent;
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::memory;
 use crate::io::dtype::Dtype;
 use crate::io::source::{damaged, malformed};
-use crate::memory;
 
 /// Convolutions in three dimensions need five.
 pub(super) const MAX_RANK: usize = 16;

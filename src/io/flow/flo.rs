@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use super::write_floats;
-use crate::error::Result;
-use crate::io::field::{FlowField, UNKNOWN};
-use crate::io::size::Size;
+use crate::base::error::Result;
 use crate::io::source::{damaged, field};
+use crate::media::field::{FlowField, UNKNOWN};
+use crate::media::size::Size;
 
 const HEADER_BYTES: usize = 12;
 

@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use image::{DynamicImage, ExtendedColorType};
 
 use super::READABLE;
-use crate::error::{Error, Result};
-use crate::io::field::{FlowField, UNKNOWN, is_known};
+use crate::base::error::{Error, Result};
 use crate::io::picture::png;
-use crate::io::size::Size;
 use crate::io::source::malformed;
+use crate::media::field::{FlowField, UNKNOWN, is_known};
+use crate::media::size::Size;
 
 const ZERO: f64 = 32768.0;
 const STEPS_PER_PIXEL: f64 = 64.0;

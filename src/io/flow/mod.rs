@@ -4,18 +4,17 @@ mod flo;
 mod kitti;
 mod npy;
 mod pfm;
-pub(super) mod wheel;
 
 use std::io::{self, Write};
 use std::path::Path;
 
 use image::ExtendedColorType;
 
-use super::FlowField;
 use super::picture::png;
 use super::source::{Content, Parser, malformed};
-use crate::error::{Error, Result};
-use crate::memory;
+use crate::base::error::{Error, Result};
+use crate::base::memory;
+use crate::media::FlowField;
 
 const READABLE: &str = "flow is read from .flo, KITTI 16-bit PNG, .pfm and .npy files";
 
@@ -101,9 +100,12 @@ impl Format {
         match self {
             Self::Flo => flo::write(flow, out),
             Self::Kitti => kitti::write(flow, out),
-            Self::Wheel => {
-                png::write(flow.size(), &wheel::paint(flow.motions(), max_flow), ExtendedColorType::Rgb8, out)
-            }
+            Self::Wheel => png::write(
+                flow.size(),
+                &crate::media::wheel::paint(flow.motions(), max_flow),
+                ExtendedColorType::Rgb8,
+                out,
+            ),
             Self::Pfm => pfm::write(flow, out),
             Self::Npy => npy::write(flow, out),
         }

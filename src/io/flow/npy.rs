@@ -5,11 +5,11 @@ use std::io::{self, Write};
 use half::f16;
 
 use super::write_floats;
-use crate::error::Result;
-use crate::io::FlowField;
+use crate::base::error::Result;
 use crate::io::npy::{Npy, write_header};
-use crate::io::size::Size;
 use crate::io::source::malformed;
+use crate::media::FlowField;
+use crate::media::size::Size;
 
 pub(super) fn read(bytes: &[u8]) -> Result<FlowField> {
     let Npy { dtype, shape, by_column, data } = Npy::parse(bytes)?;

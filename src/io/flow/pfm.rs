@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use super::write_floats;
-use crate::error::Result;
-use crate::io::FlowField;
+use crate::base::error::Result;
 use crate::io::netpbm::Words;
 use crate::io::source::{damaged, malformed};
+use crate::media::FlowField;
 
 pub(super) fn read(bytes: &[u8]) -> Result<FlowField> {
     if bytes.starts_with(b"Pf") {

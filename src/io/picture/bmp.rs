@@ -5,10 +5,10 @@ use std::io::Cursor;
 use image::codecs::bmp::BmpDecoder;
 
 use super::{decoded, to_frame, undecodable};
-use crate::error::Result;
-use crate::io::Frame;
-use crate::io::size::Size;
+use crate::base::error::Result;
 use crate::io::source::{field, rare_form};
+use crate::media::Frame;
+use crate::media::size::Size;
 
 /// The length of OS/2's header, whose fields are 16 bits wide.
 const CORE_HEADER: u32 = 12;

@@ -9,11 +9,11 @@ use zune_jpeg::zune_core::colorspace::ColorSpace;
 use zune_jpeg::zune_core::options::DecoderOptions;
 
 use super::{EXIF_PREFIX, orientation};
-use crate::error::{Error, Result};
-use crate::io::Frame;
-use crate::io::size::Size;
+use crate::base::error::{Error, Result};
+use crate::base::memory;
 use crate::io::source::{damaged, field, rare_form, truncated};
-use crate::memory;
+use crate::media::Frame;
+use crate::media::size::Size;
 
 /// Every 8x8 block costs at least one bit.
 pub(super) const PIXELS_PER_BYTE: usize = 8 * 8 * 8;

@@ -3,10 +3,10 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::memory;
 use crate::io::source::{damaged, unreadable};
-use crate::io::{Frame, Unit};
-use crate::memory;
+use crate::media::{Frame, Unit};
 
 /// A picture whose three planes hold its labels: a PNG's palette indices or grey samples as they are stored, and otherwise
 /// 8-bit grey levels.
@@ -32,7 +32,7 @@ pub(crate) fn read(path: &Path) -> Result<Frame> {
     let mut rows = memory::zeroed(reader.output_buffer_size().unwrap_or(0))?;
     let info = reader.next_frame(&mut rows).map_err(|error| damaged("PNG", error).within(path.display()))?;
     let (size, bits) =
-        (crate::io::Size::new(info.width as usize, info.height as usize)?, info.bit_depth as usize);
+        (crate::media::Size::new(info.width as usize, info.height as usize)?, info.bit_depth as usize);
     let label = |pixel: usize| {
         let (row, bit) = (&rows[pixel / size.width * info.line_size..], pixel % size.width * bits);
         match bits {

@@ -17,11 +17,11 @@ mod webp;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError};
 
-use super::Frame;
-use super::size::Size;
 use super::source::{Content, Parser, damaged, malformed, rare_form};
-use crate::error::{Error, Result};
-use crate::memory;
+use crate::base::error::{Error, Result};
+use crate::base::memory;
+use crate::media::Frame;
+use crate::media::size::Size;
 
 /// The most that deflate can shrink data by.
 const DEFLATE_RATIO: usize = 1032;

@@ -6,10 +6,10 @@ use image::codecs::png::{PngDecoder, PngEncoder};
 use image::{DynamicImage, ExtendedColorType, ImageEncoder, ImageError, Limits};
 
 use super::{DEFLATE_RATIO, decoded, orientation, to_frame, undecodable};
-use crate::error::Result;
-use crate::io::Frame;
-use crate::io::size::Size;
+use crate::base::error::Result;
 use crate::io::source::{damaged, field, rare_form, truncated};
+use crate::media::Frame;
+use crate::media::size::Size;
 
 const SIGNATURE_BYTES: usize = 8;
 /// Bounds the decoder's row buffers and unpacked metadata. The pixels do not count against it.

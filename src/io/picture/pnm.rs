@@ -3,12 +3,12 @@
 //! The `image` crate rounds samples when the maximum is not 255 or 65535, so these are read here.
 
 use super::level;
-use crate::error::Result;
-use crate::io::Frame;
+use crate::base::error::Result;
+use crate::base::memory;
 use crate::io::netpbm::Words;
-use crate::io::size::Size;
 use crate::io::source::{damaged, field};
-use crate::memory;
+use crate::media::Frame;
+use crate::media::size::Size;
 
 pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
     let [_, kind] = field(bytes, 0)?;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::io::Frame;
+use crate::media::Frame;
 
 const SIZE: (usize, usize) = (19, 17);
 
@@ -40,7 +40,7 @@ fn worst_error(frame: &Frame, name: &str) -> f32 {
         .fold(0.0, f32::max)
 }
 
-fn open(bytes: &[u8]) -> crate::error::Result<Frame> {
+fn open(bytes: &[u8]) -> crate::base::error::Result<Frame> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, bytes).unwrap();
     Frame::open(&file)

@@ -6,10 +6,10 @@ use image::ImageDecoder;
 use image::codecs::webp::WebPDecoder;
 
 use super::{decoded, orientation, to_frame, undecodable};
-use crate::error::Result;
-use crate::io::Frame;
-use crate::io::size::Size;
+use crate::base::error::Result;
 use crate::io::source::{field, truncated};
+use crate::media::Frame;
+use crate::media::size::Size;
 
 /// A lossy 16x16 block costs more than one bit, even when blank. Lossless data has no such bound.
 const LOSSY_PIXELS_PER_BYTE: usize = 16 * 16 * 8;

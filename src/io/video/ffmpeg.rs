@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::thread::JoinHandle;
 
-use crate::error::{Error, ErrorKind, Result};
-use crate::threads;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::threads;
 
 /// A damaged video can draw a complaint for every frame. The first ones hold the cause.
 const QUOTED_LINES: usize = 3;

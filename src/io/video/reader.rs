@@ -8,11 +8,11 @@ use std::process::{ChildStdout, Command, Stdio};
 use super::ending::Ending;
 use super::ffmpeg::{self, Process};
 use super::packets::{Gap, Packets};
-use crate::error::{Error, ErrorKind, Result};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::memory;
 use crate::io::digest::Digest;
 use crate::io::source::{malformed, unreadable};
-use crate::io::{Frame, Size};
-use crate::memory;
+use crate::media::{Frame, Size};
 
 pub(crate) struct Video {
     pub path: PathBuf,

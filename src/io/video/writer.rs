@@ -5,12 +5,12 @@ use std::path::Path;
 use std::process::Stdio;
 
 use super::ffmpeg::{self, Process};
-use crate::error::{Error, ErrorKind, Result};
-use crate::io::Size;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::memory;
 use crate::io::folder::has_extension;
 use crate::io::target::{Target, unwritable};
 use crate::io::temporary::Temporary;
-use crate::memory;
+use crate::media::Size;
 
 /// Extensions and ffmpeg's names for them. It cannot guess from a temporary file.
 const CONTAINERS: [(&str, &str); 6] =

@@ -10,8 +10,8 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Output, Step, Task, run_of};
 use super::vector::{MAX_LANES, iota, load, splat};
+use crate::base::tensor::nchw;
 use crate::op::stage::{COLOUR_RANGE, Stage};
-use crate::tensor::nchw;
 
 pub(super) fn step(stage: Stage, input: &[usize], output: &[usize], machine: Machine) -> Step {
     let ([_, channels, height, width], [_, _, out_height, out_width]) = (nchw(input), nchw(output));

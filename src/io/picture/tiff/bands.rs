@@ -7,12 +7,12 @@ use tiff::decoder::{ChunkType, DecodingResult, Limits};
 use tiff::tags::Tag;
 
 use super::{Decoder, tag, tags, undecodable};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::memory;
 use crate::io::picture::DEFLATE_RATIO;
 use crate::io::picture::jpeg::{self, Jpeg};
-use crate::io::size::Size;
 use crate::io::source::{damaged, rare_form, truncated};
-use crate::memory;
+use crate::media::size::Size;
 
 const JPEG: u16 = 7;
 /// CMYK, alpha and a few spare. More bands than this are measurements, not a picture.

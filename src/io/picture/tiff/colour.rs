@@ -5,12 +5,12 @@ use tiff::tags::Tag;
 
 use super::bands::Layout;
 use super::{Decoder, tag, tags};
-use crate::error::Result;
-use crate::io::frame::finite;
+use crate::base::error::Result;
+use crate::base::memory;
 use crate::io::picture::level;
 use crate::io::source::{damaged, rare_form};
-use crate::io::{Frame, Size, Unit};
-use crate::memory;
+use crate::media::frame::finite;
+use crate::media::{Frame, Size, Unit};
 
 const INK_SET: Tag = Tag::Unknown(332);
 const LUMA_WEIGHTS: Tag = Tag::Unknown(529);

@@ -13,9 +13,9 @@ use tiff::tags::Tag;
 
 use self::bands::Layout;
 use self::colour::Model;
-use crate::error::{Error, ErrorKind, Result};
-use crate::io::Frame;
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::source::{damaged, malformed, rare_form, truncated};
+use crate::media::Frame;
 
 type Decoder = tiff::decoder::Decoder<Cursor<Vec<u8>>>;
 

@@ -1,0 +1,162 @@
+//! The handle through which users compute.
+
+pub(crate) mod named;
+mod operators;
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::backend::info::{Backend, DeviceInfo};
+use crate::base::error::Result;
+use crate::base::tensor::{Tensor, TensorView};
+use crate::graph::Graph;
+use crate::op::Op;
+use crate::runtime::DeviceOptions;
+use crate::runtime::Job;
+use crate::runtime::job::Cache;
+use crate::runtime::ladder::Ladder;
+use crate::runtime::survey;
+use crate::runtime::verify::{Measure, Verification};
+use crate::runtime::workload::Workload;
+
+/// Where operators and flow are computed: one device, or under [`Backend::Auto`] the best that works.
+///
+/// Open it once and keep it, since it caches compiled kernels and working memory. Clones share all of
+/// that, and any number of threads may use it at once.
+///
+/// ```
+/// use anywarp::{Device, Tensor};
+///
+/// let device = Device::auto()?;
+/// let norms = device.channelnorm(&Tensor::new([1, 2, 1, 2], vec![3.0, 5.0, 4.0, 12.0])?)?;
+/// assert_eq!(norms.as_slice(), [5.0, 13.0]);
+/// # Ok::<(), anywarp::Error>(())
+/// ```
+///
+/// # Errors
+///
+/// Every operator fails with [`InvalidInput`](crate::ErrorKind::InvalidInput) for shapes or parameters
+/// that do not fit together, and with [`OutOfMemory`](crate::ErrorKind::OutOfMemory) above the
+/// [budget](DeviceOptions::max_memory). On a GPU that was asked for by name, it may also fail with
+/// [`Unsupported`](crate::ErrorKind::Unsupported) or [`Device`](crate::ErrorKind::Device). Under `auto`,
+/// those log a warning and move on to the next device.
+#[derive(Clone)]
+pub struct Device(Arc<Shared>);
+
+struct Shared {
+    ladder: Ladder,
+    cache: Cache,
+}
+
+impl Device {
+    /// The best GPU that passes a self-check, or else the CPU. An operator that would spend longer on
+    /// transfers than it saves stays on the CPU, and no GPU is opened until something needs one.
+    pub fn auto() -> Result<Self> {
+        Self::open(&DeviceOptions::new())
+    }
+
+    /// The CPU backend. It loads no graphics driver.
+    pub fn cpu() -> Result<Self> {
+        Self::open(&DeviceOptions::new().backend(Backend::Cpu))
+    }
+
+    /// The device that `options` describe.
+    ///
+    /// # Errors
+    ///
+    /// [`Device`](crate::ErrorKind::Device) if a backend or device was named and is missing, or fails
+    /// its self-check.
+    pub fn open(options: &DeviceOptions) -> Result<Self> {
+        Ladder::open(options).map(Self::on)
+    }
+
+    pub(crate) fn on(ladder: Ladder) -> Self {
+        Self(Arc::new(Shared { ladder, cache: Cache::default() }))
+    }
+
+    /// Every device on this machine, in order of preference: GPUs, the CPU, then software drivers.
+    /// A card appears once, with the best of the backends that drive it.
+    pub fn list() -> Vec<DeviceInfo> {
+        survey::all().into_iter().map(|mut card| card.swap_remove(0).info).collect()
+    }
+
+    /// The device that large jobs go to. Under `auto`, asking opens and checks it.
+    pub fn info(&self) -> DeviceInfo {
+        self.0.ladder.best(&[]).info().clone()
+    }
+
+    /// Compiles a whole network for the best device.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn prepare(&self, graph: Graph) -> Result<Job> {
+        self.prepare_beside(graph, 0)
+    }
+
+    /// The same for a caller that holds `bytes` besides the graph's inputs and outputs, which count against the budget.
+    pub(crate) fn prepare_beside(&self, graph: Graph, bytes: u64) -> Result<Job> {
+        let engine = self.0.ladder.for_network(&graph);
+        Job::new(&self.0.ladder, graph, engine, bytes)
+    }
+
+    pub(crate) fn tune(&self, graph: &Graph, workload: impl Fn() -> Result<Workload>) -> Result<()> {
+        self.0.ladder.tune(graph, workload)
+    }
+
+    /// A device whose outputs `accept` refuses has failed the job.
+    pub(crate) fn run(
+        &self,
+        job: &Job,
+        inputs: &[&[f32]],
+        accept: impl Fn(&[Vec<f32>]) -> Result<()>,
+    ) -> Result<Vec<Vec<f32>>> {
+        job.run(&self.0.ladder, inputs, accept)
+    }
+
+    pub(crate) fn verify(&self, job: &Job, inputs: &[&[f32]], measure: Measure) -> Result<Verification> {
+        job.verify(inputs, measure, self.0.ladder.limits())
+    }
+
+    /// Runs an operator that has one output, as a cached graph of one node.
+    pub(crate) fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
+        let Shared { ladder, cache } = &*self.0;
+        let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
+        let job = match cache.find(op, &[], &shapes) {
+            Some(job) => job,
+            None => {
+                let graph = Graph::single(op, &shapes)?;
+                if graph.words(graph.outputs[0]) == 0 {
+                    return Tensor::new(graph.shape(graph.outputs[0]), Vec::new());
+                }
+                let engine = ladder.for_host_data(graph.cost(&graph.nodes[0]));
+                cache.insert(
+                    op,
+                    &[],
+                    Job::new(ladder, graph, engine, 0).map_err(|error| error.within(op.name()))?,
+                )
+            }
+        };
+        let values: Vec<&[f32]> = inputs.iter().map(TensorView::as_slice).collect();
+        let mut outputs = self.run(&job, &values, |_| Ok(())).map_err(|error| error.within(op.name()))?;
+        Tensor::new(job.graph.shape(job.graph.outputs[0]), outputs.swap_remove(0))
+    }
+
+    /// Runs a [backward pass](Graph::backward), which is cached in the same way.
+    fn differentiate(&self, op: Op, inputs: &[TensorView<'_>], wanted: &[usize]) -> Result<Vec<Vec<f32>>> {
+        let Shared { ladder, cache } = &*self.0;
+        let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
+        let job = match cache.find(op, wanted, &shapes) {
+            Some(job) => job,
+            None => cache.insert(
+                op,
+                wanted,
+                Job::new(ladder, Graph::backward(op, &shapes, wanted)?, ladder.best(&[]), 0)?,
+            ),
+        };
+        self.run(&job, &inputs.iter().map(TensorView::as_slice).collect::<Vec<_>>(), |_| Ok(()))
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Device").finish_non_exhaustive()
+    }
+}

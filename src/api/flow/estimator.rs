@@ -1,0 +1,209 @@
+//! Optical flow between two frames.
+
+use std::fmt;
+
+use super::FlowModel;
+use crate::api::device::Device;
+use crate::backend::info::DeviceInfo;
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::graph::Graph;
+use crate::import::flow::Settings;
+use crate::media::{FlowField, Frame, Pair, Size};
+use crate::runtime::Job;
+use crate::runtime::profile::Profile;
+use crate::runtime::verify::{Measure, Verification};
+use crate::runtime::workload::Workload;
+
+/// How a [`FlowEstimator`] runs its model.
+#[derive(Clone, Debug)]
+pub struct FlowOptions {
+    pub(crate) settings: Settings,
+    tune: bool,
+}
+
+impl FlowOptions {
+    /// Full resolution, and the model's own number of iterations.
+    pub fn new() -> Self {
+        Self { settings: Settings { iterations: None, scale: 1.0 }, tune: false }
+    }
+
+    /// RAFT's updates, from 1 to 256; other models have none. The default is that of the checkpoint's origin:
+    /// 20 for the authors', 12 for torchvision's, and what one of ptlflow's stores.
+    #[must_use]
+    pub fn iterations(self, iterations: usize) -> Self {
+        Self { settings: Settings { iterations: Some(iterations), ..self.settings }, ..self }
+    }
+
+    /// Computes on frames shrunk by this factor, above 0 and at most 1. The flow still has the frames' own
+    /// size, and is in their pixels. Time and memory fall with the factor's square.
+    #[must_use]
+    pub fn scale(self, scale: f64) -> Self {
+        Self { settings: Settings { scale, ..self.settings }, ..self }
+    }
+
+    /// Tunes the model for the frames' size when the estimator is made, unless the device's
+    /// [cache](crate::DeviceOptions::cache_dir) already has that. It times each layer's kernel variants, and under
+    /// [`Backend::Auto`](crate::Backend::Auto) both the GPU and the CPU, which takes as long as some dozens of pairs.
+    /// What the cache has is used with or without this option.
+    #[must_use]
+    pub fn tune(self, tune: bool) -> Self {
+        Self { tune, ..self }
+    }
+}
+
+impl Default for FlowOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// Computes optical flow between frames of one size, wholly on one device.
+///
+/// Making one compiles its kernels and plans its memory, so keep it for as long as the size stays the same.
+/// Any number of threads may use it at once.
+///
+/// ```
+/// use anywarp::{Device, FlowEstimator, Frame};
+///
+/// let first = Frame::open("examples/sample/frame1.png")?;
+/// let second = Frame::open("examples/sample/frame2.png")?;
+/// let estimator = FlowEstimator::builtin(&Device::auto()?, first.width(), first.height())?;
+/// let flow = estimator.estimate(&first, &second)?;
+/// assert_eq!((flow.width(), flow.height()), (first.width(), first.height()));
+/// # Ok::<(), anywarp::Error>(())
+/// ```
+pub struct FlowEstimator {
+    device: Device,
+    pub(crate) job: Job,
+    pub(crate) size: Size,
+}
+
+impl FlowEstimator {
+    /// Prepares `model` for frames of this size, which may be any.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](ErrorKind::InvalidInput) for a size that no [`Frame`] has, or options that the model
+    /// does not take. Those of [`FlowModel::open`] if the weights turn out damaged, and those of [`Device`].
+    pub fn new(
+        device: &Device,
+        model: &FlowModel,
+        width: usize,
+        height: usize,
+        options: &FlowOptions,
+    ) -> Result<Self> {
+        let estimator = Self::of(device, width, height, |size| {
+            let graph = model.0.graph(size, &options.settings)?;
+            if options.tune {
+                device.tune(&graph, || Workload::flow(model, [width, height], options))?;
+            }
+            Ok(graph)
+        });
+        estimator.map_err(|error| match error.kind() {
+            ErrorKind::OutOfMemory => {
+                error.with_help("compute at a lower resolution (--scale), or raise the budget (--max-memory)")
+            }
+            ErrorKind::Unsupported => {
+                error.with_help("compute at a lower resolution (--scale), or use the `cpu` or `auto` backend")
+            }
+            _ => error,
+        })
+    }
+
+    /// Short for [`new`](Self::new) with [`FlowModel::builtin`] and the default options.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`new`](Self::new).
+    pub fn builtin(device: &Device, width: usize, height: usize) -> Result<Self> {
+        Self::new(device, &FlowModel::builtin(), width, height, &FlowOptions::new())
+    }
+
+    /// `graph` gets the height and width. Its first output is the flow.
+    pub(super) fn of(
+        device: &Device,
+        width: usize,
+        height: usize,
+        graph: impl FnOnce([usize; 2]) -> Result<Graph>,
+    ) -> Result<Self> {
+        let size = Size::new(width, height)?;
+        // The flow is copied once, to interleave it.
+        let job =
+            device.prepare_beside(graph([height, width])?, 8 * size.pixels() as u64).map_err(|error| {
+                match error.kind() {
+                    ErrorKind::Io | ErrorKind::Format => error,
+                    _ => error.within(format_args!("flow at {size}")),
+                }
+            })?;
+        Ok(Self { device: device.clone(), job, size })
+    }
+
+    /// The device that it computes on. Under `auto`, that changes if the device fails.
+    pub fn device(&self) -> DeviceInfo {
+        self.job.device()
+    }
+
+    /// Where each pixel of `first` has moved to in `second`.
+    ///
+    /// Frames of floats or of more than 8 bits may have any gain and offset that they share, and a few highlights.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a frame is not of the estimator's size or the two are in
+    /// different units, and otherwise those of [`Device`].
+    pub fn estimate(&self, first: &Frame, second: &Frame) -> Result<FlowField> {
+        Ok(self.run(first, second)?.0)
+    }
+
+    /// The flow, and the graph's other outputs.
+    pub(super) fn run(&self, first: &Frame, second: &Frame) -> Result<(FlowField, Vec<Vec<f32>>)> {
+        for (name, frame) in [("first", first), ("second", second)] {
+            let (width, height, size) = (frame.width(), frame.height(), self.size);
+            if (width, height) != (size.width, size.height) {
+                let cause = format!("the {name} frame is {width}x{height}, but this estimator is for {size}");
+                return Err(
+                    Error::invalid(cause).with_help("resize the frame, or make an estimator for its size")
+                );
+            }
+        }
+        let pair = Pair::new([first, second])?;
+        self.job.afford(pair.bytes())?;
+        let [first, second] = pair.levels()?;
+        let mut outputs =
+            self.device.run(&self.job, &[&first, &second], |outputs| check_motions(&outputs[0]))?;
+        let flow = outputs.remove(0);
+        Ok((FlowField::interleave(self.size, &flow)?, outputs))
+    }
+}
+
+/// A median of NaNs is finite but huge, so this draws the line where flow files do.
+pub(crate) fn check_motions(values: &[f32]) -> Result<()> {
+    if values.iter().fold(true, |all, value| all & (value.abs() < 1e9)) {
+        return Ok(());
+    }
+    Err(Error::invalid("the flow overflowed to NaN or infinity").with_help(
+        "on a GPU, --verify names the layer; if the `cpu` backend does the same, the weights are at fault",
+    ))
+}
+
+/// Runs an estimator once more, on frames that it has accepted, and times each layer.
+pub fn profile(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Profile> {
+    let [first, second] = Pair::new(frames)?.levels()?;
+    estimator.job.profile(&[&first, &second])
+}
+
+/// Runs an estimator on frames of its size, each layer beside the CPU's.
+pub fn verify(estimator: &FlowEstimator, frames: [&Frame; 2]) -> Result<Verification> {
+    let [first, second] = Pair::new(frames)?.levels()?;
+    estimator.device.verify(&estimator.job, &[&first, &second], Measure::Flow)
+}
+
+impl fmt::Debug for FlowEstimator {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Size { width, height } = self.size;
+        f.debug_struct("FlowEstimator")
+            .field("width", &width)
+            .field("height", &height)
+            .finish_non_exhaustive()
+    }
+}

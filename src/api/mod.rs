@@ -1,0 +1,8 @@
+//! What users call. `lib.rs` exports it.
+
+pub(crate) mod device;
+pub(crate) mod flow;
+#[cfg(feature = "onnx")]
+pub(crate) mod onnx;
+pub(crate) mod warping;
+pub mod wgpu31;

@@ -1,0 +1,189 @@
+//! ONNX models as users run them.
+
+pub(crate) mod files;
+pub(crate) mod inspect;
+mod workload;
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::device::Device;
+use crate::backend::info::DeviceInfo;
+use crate::base::array::Array;
+use crate::base::error::{Error, Result};
+use crate::import::onnx::{Lowered, Network, Port};
+use crate::runtime::Job;
+use crate::runtime::profile::Profile;
+use crate::runtime::recent::{Recent, Room};
+use crate::runtime::verify::{Measure, Verification};
+
+/// An ONNX model on a device. `docs/onnx.md` says what it may contain.
+///
+/// The first run with each set of input shapes makes a plan for them, and the most recent plans are kept. Any number of
+/// threads may use it at once.
+///
+/// ```no_run
+/// use anywarp::{Device, Model, Tensor};
+///
+/// let model = Model::open(&Device::auto()?, "resnet18.onnx")?;
+/// let image = Tensor::new([1, 3, 224, 224], vec![0.5; 3 * 224 * 224])?;
+/// let outputs = model.run(&[("image", image.into())])?;
+/// println!("{:?}", outputs["logits"].as_f32());
+/// # Ok::<(), anywarp::Error>(())
+/// ```
+pub struct Model {
+    device: Device,
+    pub(crate) network: Network,
+    /// The size of its file, which stays in memory for the weights that later plans need.
+    file_bytes: u64,
+    plans: Mutex<Recent<Arc<Plan>>>,
+}
+
+/// Each input's shape, and its values if those decide a shape.
+type Key = Vec<(Vec<usize>, Option<Vec<f64>>)>;
+
+struct Plan {
+    key: Key,
+    lowered: Lowered,
+    /// `None` if all outputs were known beforehand.
+    job: Option<Job>,
+}
+
+impl Model {
+    const PLANS: Room = Room { items: 8, bytes: 1 << 30 };
+
+    /// Reads a model, and checks all that can be told without its inputs.
+    ///
+    /// # Errors
+    ///
+    /// [`Io`](crate::ErrorKind::Io) or [`Format`](crate::ErrorKind::Format) if it or its external data cannot be read or
+    /// is damaged. [`Unsupported`](crate::ErrorKind::Unsupported), with a list of all the nodes that cannot be run.
+    pub fn open(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
+        let network = Network::open(path.as_ref())?.runnable()?;
+        let file_bytes = path.as_ref().metadata().map_or(0, |file| file.len());
+        Ok(Self { device: device.clone(), network, file_bytes, plans: Mutex::default() })
+    }
+
+    /// The inputs' names, in the model's order.
+    pub fn inputs(&self) -> impl Iterator<Item = &str> {
+        self.network.inputs.iter().map(|port| port.name.as_str())
+    }
+
+    /// The outputs' names, in the model's order.
+    pub fn outputs(&self) -> impl Iterator<Item = &str> {
+        self.network.outputs.iter().map(|port| port.name.as_str())
+    }
+
+    /// Takes every input by name, and gives every output. Floats of any width are `f32`, and integers `i64`.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a wrong name, shape or type, or an index that is out of
+    /// range. [`Unsupported`](crate::ErrorKind::Unsupported) for a node that cannot take these shapes. Those of [`Device`].
+    pub fn run(&self, inputs: &[(impl AsRef<str>, Array<'_>)]) -> Result<HashMap<String, Array<'static>>> {
+        let outputs = self.with_plan(inputs, |plan, values| {
+            let results =
+                plan.job.as_ref().map(|job| self.device.run(job, values, |_| Ok(()))).transpose()?;
+            plan.lowered.outputs(results.unwrap_or_default())
+        })?;
+        Ok(self.outputs().map(String::from).zip(outputs).collect())
+    }
+
+    fn with_plan<T>(
+        &self,
+        inputs: &[(impl AsRef<str>, Array<'_>)],
+        work: impl FnOnce(&Plan, &[&[f32]]) -> Result<T>,
+    ) -> Result<T> {
+        let arrays = self.network.arrange(inputs)?;
+        let plan = self.plan(&arrays)?;
+        let floats = plan.lowered.inputs.iter().map(|&index| arrays[index].values.try_floats());
+        let floats = floats.collect::<Result<Vec<_>>>()?;
+        work(&plan, &floats.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+    }
+
+    fn plan(&self, arrays: &[&Array<'_>]) -> Result<Arc<Plan>> {
+        let ports = self.network.inputs.iter().zip(arrays);
+        let key = |(port, array): (&Port, &&Array<'_>)| {
+            Ok((array.shape.clone(), port.is_key(array).then(|| array.values.try_doubles()).transpose()?))
+        };
+        let key = ports.map(key).collect::<Result<Key>>()?;
+        let plans = || self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(plan) = plans().find(|plan| plan.key == key) {
+            return Ok(plan.clone());
+        }
+
+        let (graph, lowered) = self.network.lower(arrays)?;
+        let beside = self.file_bytes + self.host_bytes(arrays, &lowered);
+        let job =
+            (!graph.outputs.is_empty()).then(|| self.device.prepare_beside(graph, beside)).transpose()?;
+        let plan = Arc::new(Plan { key, lowered, job });
+        plans().insert(plan.clone(), plan.job.as_ref(), Self::PLANS);
+        Ok(plan)
+    }
+
+    /// The bytes of the inputs and outputs that are not floats on the device, and so are held twice.
+    fn host_bytes(&self, arrays: &[&Array<'_>], lowered: &Lowered) -> u64 {
+        let bytes = |port: &Port, shape: &[usize], float: u64| {
+            let each = match port.type_name {
+                "bool" => 1,
+                name if name.contains("int") => 8,
+                _ => float,
+            };
+            each * shape.iter().product::<usize>() as u64
+        };
+        let inputs = self.network.inputs.iter().zip(arrays).map(|(port, array)| bytes(port, &array.shape, 0));
+        let outputs = (self.network.outputs.iter().zip(lowered.places()))
+            .map(|(port, (shape, place))| bytes(port, shape, if place.is_some() { 0 } else { 4 }));
+        inputs.chain(outputs).sum()
+    }
+}
+
+impl Plan {
+    fn job(&self) -> Result<&Job> {
+        self.job.as_ref().ok_or_else(nothing_to_run)
+    }
+}
+
+fn nothing_to_run() -> Error {
+    Error::invalid("the model computes nothing on a device: its outputs follow from its inputs' shapes")
+}
+
+/// A model with its inputs: what the command needs beyond [`Model::run`].
+pub struct Session<'a>(pub &'a Model, pub &'a [(String, Array<'a>)]);
+
+impl Session<'_> {
+    /// Makes the plan if there is none, and gives the device that it is on.
+    pub fn device(&self) -> Result<DeviceInfo> {
+        self.0.with_plan(self.1, |plan, _| {
+            Ok(plan.job.as_ref().map_or_else(|| self.0.device.info(), Job::device))
+        })
+    }
+
+    /// Runs it once more, and times each layer.
+    pub fn profile(&self) -> Result<Profile> {
+        self.0.with_plan(self.1, |plan, values| plan.job()?.profile(values))
+    }
+
+    /// Runs each layer beside the CPU's.
+    pub fn verify(&self) -> Result<Verification> {
+        self.0.with_plan(self.1, |plan, values| self.0.device.verify(plan.job()?, values, Measure::Outputs))
+    }
+
+    /// The plans that are kept.
+    pub fn plans(&self) -> usize {
+        self.0.plans.lock().unwrap_or_else(PoisonError::into_inner).len()
+    }
+}
+
+/// The files that a model was read from: its own, and those of its external weights.
+pub fn model_files(model: &Model) -> Vec<PathBuf> {
+    model.network.files().map(PathBuf::from).collect()
+}
+
+impl fmt::Debug for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Model").field("path", &self.network.path).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,214 @@
+//! Work that has been submitted, and the thread that does it.
+
+use std::cell::Cell;
+use std::fmt;
+use std::future::Future;
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
+use std::task::{Context, Poll, Waker};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use super::Gpu;
+use super::queue::{Place, Room};
+use crate::backend::gpu::wgpu::guest::Port;
+use crate::backend::gpu::wgpu::{gate, without_panic};
+use crate::base::error::{Error, ErrorKind, Result};
+
+thread_local! {
+    /// The app's callbacks and wakers can run on the worker, where they must not wait for it.
+    static IS_WORKER: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Work in a [`Gpu`]'s queue. Await it, [wait](Self::wait) for it, or [ask](Self::is_finished) once a frame; it
+/// advances either way. Dropping it cancels it.
+///
+/// The outputs are written together, by the last submission. A run that fails or is cancelled before that leaves them
+/// as they were.
+///
+/// Each holds a copy of its inputs until it ends. A `Gpu` therefore takes at most 256 unfinished runs, whose inputs have at
+/// most 1 GiB or the [memory budget](crate::DeviceOptions::max_memory), but always one.
+#[must_use = "dropping a run cancels it"]
+pub struct Run {
+    shared: Arc<Shared>,
+    _worker: Arc<Worker>,
+}
+
+/// A run that has written its outputs.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Done {
+    /// From when its turn came until its outputs were written, with whatever the app had the GPU do meanwhile.
+    pub time: Duration,
+}
+
+type Task = Box<dyn FnOnce(&Permit) -> Result<()> + Send>;
+
+struct Shared {
+    state: Mutex<State>,
+    permit: Permit,
+}
+
+struct State {
+    /// Until its turn comes.
+    task: Option<Task>,
+    result: Option<Result<Done>>,
+    waker: Option<Waker>,
+}
+
+/// Whether a run may submit.
+#[derive(Default)]
+pub(super) struct Permit {
+    is_withdrawn: AtomicBool,
+}
+
+impl Permit {
+    pub fn ask(&self) -> Result<()> {
+        if self.is_withdrawn.load(Ordering::SeqCst) { Err(cancelled()) } else { Ok(()) }
+    }
+}
+
+impl Run {
+    pub(super) fn start(
+        gpu: &Gpu,
+        place: Place,
+        task: impl FnOnce(&Permit) -> Result<()> + Send + 'static,
+    ) -> Result<Self> {
+        let task = move |permit: &Permit| {
+            let _until_it_ends = place;
+            task(permit)
+        };
+        let state = Mutex::new(State { task: Some(Box::new(task)), result: None, waker: None });
+        let shared = Arc::new(Shared { state, permit: Permit::default() });
+        let sent = gpu.worker.queue.as_ref().and_then(|queue| queue.send(Arc::downgrade(&shared)).ok());
+        sent.ok_or_else(|| Error::device("the thread that submits has ended"))?;
+        Ok(Self { shared, _worker: gpu.worker.clone() })
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_finished(&self) -> bool {
+        lock(&self.shared.state).result.is_some()
+    }
+
+    /// Blocks until it has finished.
+    ///
+    /// # Errors
+    ///
+    /// [`Cancelled`](ErrorKind::Cancelled). [`Device`](ErrorKind::Device) if the device was lost.
+    /// [`InvalidInput`](ErrorKind::InvalidInput) if an output has been destroyed, the flow overflowed, or a model's
+    /// index was out of range.
+    pub fn wait(self) -> Result<Done> {
+        if !self.is_finished() {
+            gate::refuse_if_pausing()?;
+            if IS_WORKER.get() {
+                return Err(Error::invalid("a callback or a waker cannot wait for a run")
+                    .with_help("wait on another thread"));
+            }
+        }
+        pollster::block_on(self)
+    }
+
+    /// Stops the run before its next submission, and does not wait for that. It ends as
+    /// [`Cancelled`](ErrorKind::Cancelled), unless its last submission has begun.
+    pub fn cancel(&self) {
+        self.shared.permit.is_withdrawn.store(true, Ordering::SeqCst);
+        if self.shared.take_task().is_some() {
+            self.shared.end(Err(cancelled()));
+        }
+    }
+}
+
+impl Future for Run {
+    type Output = Result<Done>;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut state = lock(&self.shared.state);
+        state.result.clone().map(Poll::Ready).unwrap_or_else(|| {
+            state.waker = Some(context.waker().clone());
+            Poll::Pending
+        })
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        self.cancel();
+    }
+}
+
+impl fmt::Debug for Run {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Run").field("is_finished", &self.is_finished()).finish_non_exhaustive()
+    }
+}
+
+impl Shared {
+    fn take_task(&self) -> Option<Task> {
+        lock(&self.state).task.take()
+    }
+
+    fn end(&self, result: Result<Done>) {
+        let mut state = lock(&self.state);
+        state.result = Some(result);
+        let waker = state.waker.take();
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// No task holds it, so it ends with the last handle that the app has.
+pub(super) struct Worker {
+    queue: Option<mpsc::Sender<Weak<Shared>>>,
+    room: Room,
+    thread: JoinHandle<()>,
+}
+
+impl Worker {
+    pub fn start(budget: u64) -> Result<Self> {
+        let (queue, runs) = mpsc::channel::<Weak<Shared>>();
+        let work = move || {
+            IS_WORKER.set(true);
+            for run in runs.iter().filter_map(|run| run.upgrade()) {
+                if let Some(task) = run.take_task() {
+                    let start = Instant::now();
+                    let result = without_panic(|| task(&run.permit)).map(|()| Done { time: start.elapsed() });
+                    // A waker that panics must not strand the runs behind it.
+                    drop(without_panic(|| {
+                        run.end(result);
+                        Ok(())
+                    }));
+                }
+            }
+        };
+        let thread = thread::Builder::new().name("anywarp-submit".into()).spawn(work);
+        let thread = thread
+            .map_err(|error| Error::new(ErrorKind::OutOfMemory, format!("cannot start a thread: {error}")))?;
+        Ok(Self { queue: Some(queue), room: Room::new(budget), thread })
+    }
+
+    /// A place in the queue for a run with these inputs.
+    pub fn admit(&self, inputs: &[Port]) -> Result<Place> {
+        self.room.admit(inputs.iter().map(|port| 4 * port.words as u64).sum())
+    }
+}
+
+impl Drop for Worker {
+    /// Every run is cancelled by now, so this takes at most one submission. A thread that is still in the driver when
+    /// the process exits can crash it. The wait is bounded, since the thread may be in a callback that waits for this one.
+    fn drop(&mut self) {
+        self.queue = None;
+        let (start, patience) = (Instant::now(), Duration::from_secs(2));
+        while !(IS_WORKER.get() || self.thread.is_finished() || start.elapsed() > patience) {
+            thread::sleep(Duration::from_micros(200));
+        }
+    }
+}
+
+fn cancelled() -> Error {
+    Error::new(ErrorKind::Cancelled, "the run was cancelled")
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,59 @@
+//! The GPU kernels: for each shader, its variants, and what it reads and writes.
+
+mod conv;
+mod correlation;
+mod deform;
+mod detection;
+mod gemm;
+mod general;
+pub(super) mod kernel;
+mod layers;
+mod part;
+pub(crate) mod pixels;
+mod repack;
+mod stage;
+mod warp;
+
+use super::target::Target;
+use crate::graph::{Graph, Node};
+use crate::op::Op;
+use crate::op::part::Part;
+use kernel::Kernel;
+
+/// The kernels that can run a node on `target`, best first. The choice depends on shapes, never on layouts.
+pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel>> {
+    let inputs = graph.shapes(&node.inputs);
+    let output = graph.shape(node.outputs[0]);
+    let mut kernels = match &node.op {
+        op if op.is_left_out() => unreachable!("no graph can be built with it"),
+        Op::Correlation(op) => correlation::kernels(op.geometry(inputs[0], output), target),
+        Op::SpatialCorrelation(op) => correlation::kernels(op.geometry(inputs[0], output), target),
+        Op::Resample2d(op) => vec![warp::resample2d(op, output)],
+        Op::GridSample(op) => vec![warp::grid_sample(op, output)],
+        Op::ChannelNorm => vec![warp::channel_norm(inputs[0], target)],
+        Op::DeformSample(op) => vec![deform::sample(op.geometry(&inputs))],
+        Op::DeformConv(op) => deform::convolutions(op.geometry(&inputs), target),
+        Op::Conv(op) => conv::kernels(op.geometry(inputs[0], inputs[1], output), target),
+        Op::Pointwise(op) => vec![layers::pointwise(*op, &inputs, output)],
+        Op::Resize(op) => vec![layers::resize(*op, inputs[0], output)],
+        Op::MeanPool(side) => vec![layers::mean_pool(*side, output)],
+        Op::RoiAlign(op) => vec![detection::roi_align(*op, inputs[0], output)],
+        Op::DeformAttention => vec![detection::attention(&inputs, output)],
+        Op::General(op) => general::kernels(*op, &inputs, output, target),
+        Op::Moments(epsilon) => layers::moments(*epsilon, inputs[0]),
+        Op::Lookup(op) => vec![layers::lookup(*op, inputs[0])],
+        Op::ConvexUpsample(factor) => vec![layers::convex_upsample(*factor, inputs[0])],
+        Op::Part(Part::Points(form)) => vec![part::points(*form)],
+        Op::Part(Part::Products(form)) => conv::products(*form, target),
+        Op::Part(Part::Tiles(form)) => vec![part::tiles(*form)],
+        Op::Part(Part::Sum(gemm, slices)) => vec![part::sum(*gemm, *slices)],
+        Op::Probe(op) => vec![layers::probe(*op, output)],
+        Op::Concat | Op::Slice { .. } | Op::Reshape(_) | Op::Gradient(_) => Vec::new(),
+        Op::Stage(op) => stage::kernels(*op, inputs[0], output),
+        Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
+    };
+    kernels.retain(|kernel| {
+        kernel.program().threads <= target.threads && kernel.shared_bytes() <= target.shared_bytes
+    });
+    kernels
+}

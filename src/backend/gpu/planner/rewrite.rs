@@ -1,0 +1,143 @@
+//! Variants of a convolution that take several dispatches. Each has a GEMM in the middle, with its default tile.
+
+use crate::backend::gpu::target::Target;
+use crate::base::error::Result;
+use crate::graph::{Graph, Node, Value};
+use crate::op::Op;
+use crate::op::conv::{Conv, Gemm};
+use crate::op::deform::Convolution;
+use crate::op::part::Part;
+use crate::op::pointwise::Activation;
+use crate::op::winograd::Winograd;
+
+/// The side of the default tile, in results and in pixels.
+const TILE: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) enum Rewrite {
+    Winograd(Winograd),
+    /// Slices of the channels as groups, whose outputs are then added. It gives small maps more workgroups.
+    Split(Gemm, usize),
+    /// A deformable convolution that samples once, into memory, rather than once for each tile of outputs.
+    Columns(Convolution),
+}
+
+impl Rewrite {
+    /// Those that a node can take, best first. What passes between their parts fits one binding.
+    pub fn offered(graph: &Graph, node: &Node, target: &Target) -> Vec<Self> {
+        let (inputs, output) = (graph.shapes(&node.inputs), node.outputs[0]);
+        let fits = |words: usize| words.saturating_add(target.align_words) <= target.binding_words;
+        if let Op::DeformConv(op) = node.op {
+            let geometry @ Convolution { sampling, .. } = op.geometry(&inputs);
+            let sides = [sampling.batch, sampling.channels, sampling.taps(), sampling.out_pixels()];
+            let is_packed = graph.values[node.inputs[op.weight_index()].0].constant.is_some();
+            let can = is_packed && fits(sides.into_iter().fold(1, usize::saturating_mul));
+            return can.then_some(Self::Columns(geometry)).into_iter().collect();
+        }
+        let Op::Conv(op @ Conv { groups: 1, .. }) = node.op else { return Vec::new() };
+        let gemm = op.geometry(inputs[0], inputs[1], graph.shape(output));
+        let part_fits = |part: Part| fits(part.output_shape().into_iter().fold(1, usize::saturating_mul));
+        let winograd = Winograd::of(gemm).filter(|&form| {
+            let weights =
+                (form.points() * form.depth()).saturating_mul(gemm.results().next_multiple_of(2 * TILE));
+            part_fits(Part::Points(form)) && part_fits(Part::Products(form)) && weights <= target.buffer_words
+        });
+        // Enough for 256 workgroups if there is the depth, and otherwise two, for tuning to try.
+        let most = (256 / workgroups(&gemm)).min(gemm.group_channels * gemm.taps() / 512).clamp(2, 8);
+        let slices = (2..=most).rev().find(|&slices| gemm.group_channels.is_multiple_of(slices));
+        let slices = slices.filter(|slices| fits(slices * graph.words(output)));
+        winograd
+            .map(Self::Winograd)
+            .into_iter()
+            .chain(slices.map(|slices| Self::Split(gemm, slices)))
+            .collect()
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Winograd(_) => "winograd",
+            Self::Split(..) => "split-depth",
+            Self::Columns(_) => "columns",
+        }
+    }
+
+    /// Whether it is the default, rather than one dispatch.
+    pub fn pays(self, target: &Target) -> bool {
+        /// Multiply-adds in the time that a word is written and read back. Laptop GPUs are near this, and cards below.
+        const TRAFFIC: f64 = 80.0;
+        /// The multiply-adds that a further word of weights must save in each run.
+        const WEIGHT: f64 = 100.0;
+        /// The most further words in a layer, so that large frames do not fill a small card with weights.
+        const MOST_GROWTH: f64 = 8e6;
+        match self {
+            Self::Winograd(form) => {
+                let ([rows, columns], gemm) = (form.tiles(), form.gemm);
+                let [depth, results] =
+                    [form.depth(), gemm.results().next_multiple_of(TILE / 2)].map(|n| n as f64);
+                let points = (form.points() * (rows * columns).next_multiple_of(TILE)) as f64;
+                form.growth() <= MOST_GROWTH
+                    && points * (depth * results + TRAFFIC * (depth + results)) + WEIGHT * form.growth()
+                        < gemm.products()
+            }
+            Self::Split(gemm, _) => {
+                let is_deep = gemm.group_channels * gemm.taps() >= 2048;
+                !target.software && is_deep && gemm.results() > TILE / 4 && workgroups(&gemm) <= 128
+            }
+            // A software driver gathers lane by lane.
+            Self::Columns(geometry) => target.software && geometry.group_outputs >= TILE,
+        }
+    }
+
+    /// Adds the nodes that stand for `node`.
+    pub fn apply(self, graph: &mut Graph, node: &Node) -> Result<()> {
+        let (first, [input, weight]) = (graph.nodes.len(), [node.inputs[0], node.inputs[1]]);
+        let ending = |part: Part, sums: Value| (Op::Part(part), [&[sums], &node.inputs[2..]].concat());
+        let (op, inputs) = match self {
+            Self::Winograd(form) => {
+                let points = graph.apply(Op::Part(Part::Points(form)), &[input])?;
+                let zeros = graph.zeros(form.points() * form.gemm.results(), weight);
+                ending(
+                    Part::Tiles(form),
+                    graph.apply(Op::Part(Part::Products(form)), &[points, weight, zeros])?,
+                )
+            }
+            Self::Split(gemm, slices) => {
+                let op = Conv { groups: slices, activation: Activation::None, residual: None, ..gemm.op };
+                // A transposed weight has its channels first, so it is in groups as it stands.
+                let weight = if op.transposed { weight } else { sliced(graph, weight, slices) };
+                let zeros = graph.zeros(slices * gemm.group_outputs, weight);
+                ending(Part::Sum(gemm, slices), graph.apply(Op::Conv(op), &[input, weight, zeros])?)
+            }
+            Self::Columns(Convolution { op, groups, group_channels, group_outputs, sampling }) => {
+                let (sampled, rest) = node.inputs.split_at(op.weight_index());
+                let columns = graph.apply(Op::DeformSample(sampling.op), sampled)?;
+                let flat = graph.values[rest[0].0].recipe().reordered("for columns", <[f32]>::to_vec);
+                let weight =
+                    graph.constant(&[groups * group_outputs, group_channels * sampling.taps(), 1, 1], flat);
+                let bias =
+                    rest.get(1).copied().unwrap_or_else(|| graph.zeros(groups * group_outputs, weight));
+                (Op::Conv(Conv { groups, ..Conv::PLAIN }), vec![columns, weight, bias])
+            }
+        };
+        graph.nodes.push(Node { op, inputs, ..node.clone() });
+        graph.nodes[first..].iter_mut().for_each(|part| part.layer = node.layer);
+        Ok(())
+    }
+}
+
+fn workgroups(gemm: &Gemm) -> usize {
+    gemm.batch * gemm.results().div_ceil(TILE) * (gemm.y.grid * gemm.x.grid).div_ceil(TILE)
+}
+
+/// From `[output][slice][rest]` to `[slice][output][rest]`.
+fn sliced(graph: &mut Graph, weight: Value, slices: usize) -> Value {
+    let mut shape = graph.shape(weight).to_vec();
+    (shape[0], shape[1]) = (shape[0] * slices, shape[1] / slices);
+    let rest: usize = shape[1..].iter().product();
+    let reorder = move |values: &[f32]| {
+        let slice = |slice| values.chunks_exact(rest).skip(slice).step_by(slices);
+        (0..slices).flat_map(slice).collect::<Vec<_>>().concat()
+    };
+    let constant = graph.values[weight.0].recipe().reordered(&format!("in {slices} slices"), reorder);
+    graph.constant(&shape, constant)
+}

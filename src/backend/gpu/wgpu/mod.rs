@@ -1,0 +1,137 @@
+//! Runs a [recording](crate::backend::gpu::recording::Recording) on Vulkan, Metal, DX12 or GL.
+
+mod adapter;
+mod commands;
+pub(crate) mod gate;
+mod guard;
+pub(crate) mod guest;
+mod link;
+mod pipeline;
+mod plan;
+mod proof;
+mod quirks;
+mod stopwatch;
+mod turns;
+#[cfg(any(windows, target_os = "linux"))]
+mod vulkan;
+#[cfg(not(any(windows, target_os = "linux")))]
+mod vulkan {
+    pub(super) fn uuid(_: &wgpu::Adapter) -> Option<[u8; 16]> {
+        None
+    }
+
+    pub(super) fn video_memory(_: &wgpu::Adapter) -> Option<[u64; 2]> {
+        None
+    }
+}
+
+use std::sync::Arc;
+
+use super::recording::Recording;
+use super::target::Target;
+use super::{Driver, gpu_out_of_memory, values_of};
+use crate::backend::Plan;
+use crate::backend::info::{DeviceInfo, DeviceKind};
+use crate::base::error::{Error, Result};
+use crate::graph::ValueInfo;
+use crate::graph::constant::Residence;
+pub(crate) use adapter::{STORAGE_BUFFERS, search};
+use guard::guarded;
+pub(crate) use guard::without_panic;
+use link::{Link, STORAGE, bytes};
+use pipeline::Pipelines;
+use plan::GpuPlan;
+use turns::Held;
+
+struct Wgpu {
+    residence: Residence,
+    link: Held<Link>,
+    pipelines: Held<Pipelines>,
+    /// `None` for an app's device, whose memory is the app's to watch.
+    adapter: Option<Held<wgpu::Adapter>>,
+}
+
+/// A constant on the device.
+struct Uploaded {
+    buffer: wgpu::Buffer,
+    /// The offset and bits of a word that is not zero, if there is one. An upload can be aborted like any other work, so
+    /// each plan reads this back.
+    witness: (usize, u32),
+}
+
+impl Wgpu {
+    fn open(adapter: &wgpu::Adapter, info: &DeviceInfo) -> Result<Arc<Self>> {
+        let descriptor = wgpu::DeviceDescriptor {
+            label: Some("anywarp"),
+            required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
+            required_limits: adapter.limits(),
+            // The alternative reserves blocks of up to 256 MiB, which a small job never fills.
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        let turns = quirks::turns(info);
+        let (device, queue) = guard::without_panic(|| {
+            turns
+                .take(|| pollster::block_on(adapter.request_device(&descriptor)))
+                .map_err(|error| Error::device(format!("cannot be opened: {error}")).with_help(guard::HELP))
+        })?;
+        let link = Link { device, queue, blocks: info.kind == DeviceKind::Software, is_shared: false, turns };
+        Ok(Self::on(link, Some(adapter.clone())))
+    }
+
+    fn on(link: Link, adapter: Option<wgpu::Adapter>) -> Arc<Self> {
+        let turns = link.turns;
+        Arc::new(Self {
+            residence: Residence::new(),
+            link: turns.hold(link),
+            pipelines: turns.hold(Pipelines::default()),
+            adapter: adapter.map(|adapter| turns.hold(adapter)),
+        })
+    }
+
+    /// A buffer in video memory.
+    fn storage(&self, words: usize) -> Result<wgpu::Buffer> {
+        match self.adapter.as_deref().and_then(vulkan::video_memory) {
+            Some([used, budget]) if used + bytes(words) > budget / 100 * u64::from(quirks::FULL) => {
+                Err(gpu_out_of_memory())
+            }
+            _ => Ok(self.link.buffer(words, STORAGE)),
+        }
+    }
+
+    /// It is uploaded once to this device, and shared by all plans.
+    fn constant(&self, info: &ValueInfo) -> Result<Arc<Held<Uploaded>>> {
+        let upload = || {
+            let values = values_of(info)?;
+            let buffer = self.storage(values.len())?;
+            self.link.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
+            // Otherwise the staging copies of a whole model would pile up.
+            if values.len() > 1 << 18 {
+                self.link.send(None).and_then(|()| self.link.wait(&self.link.when_done()))?;
+            }
+            let witness =
+                values.iter().map(|value| value.to_bits()).enumerate().rfind(|&(_, bits)| bits != 0);
+            Ok(self.link.turns.hold(Uploaded { buffer, witness: witness.unwrap_or_default() }))
+        };
+        // Under its own guard, so that an invalid buffer is never kept.
+        self.residence.hold(info, || guarded(&self.link.device, upload))
+    }
+}
+
+impl Driver for Arc<Wgpu> {
+    fn staging_words(&self, recording: &Recording) -> u64 {
+        recording.inputs.iter().chain(&recording.outputs).map(|slice| slice.words.len() as u64).sum()
+    }
+
+    fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {
+        self.link.refuse_if_pausing()?;
+        let turns = self.link.turns;
+        let plan =
+            turns.take(|| guarded(&self.link.device, || GpuPlan::new(self, recording, target, poison)))?;
+        Ok(Box::new(turns.hold(plan)))
+    }
+
+    fn lose(&self) {
+        self.link.turns.take(|| self.link.device.destroy());
+    }
+}

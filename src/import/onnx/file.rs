@@ -1,0 +1,230 @@
+//! Reads a model, and finds all that stands against running it before any shape is known.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use prost::Message;
+use prost::bytes::Bytes;
+
+use super::external::Folder;
+use super::ops::{self, OPSETS};
+use super::port::Port;
+use super::term::Term;
+use super::{order, proto, weights};
+use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::memory;
+use crate::graph::constant::Store;
+use crate::io::source::{malformed, refuse_failed_download, unreadable};
+
+/// Protocol Buffers' own limit. Larger models keep their weights in other files.
+const MAX_BYTES: u64 = 1 << 31;
+
+/// A model whose structure is sound.
+pub(crate) struct Network {
+    pub path: PathBuf,
+    files: BTreeSet<PathBuf>,
+    pub producer: String,
+    /// By domain. ONNX's own has the empty name.
+    pub opsets: BTreeMap<String, i64>,
+    pub inputs: Vec<Port>,
+    pub outputs: Vec<Port>,
+    /// Each says where it is. With any, the model cannot be run.
+    pub problems: Vec<String>,
+    /// Those that the outputs depend on, in order.
+    pub(super) nodes: Vec<proto::Node>,
+    /// By name: the initializers, and the tensors in nodes' attributes under their first output's.
+    pub(super) stored: HashMap<String, Term>,
+}
+
+impl proto::Node {
+    /// Its own name, or else its output's.
+    pub(super) fn label(&self) -> &str {
+        if self.name.is_empty() { self.outputs.first().map_or("", String::as_str) } else { &self.name }
+    }
+
+    pub(super) fn full_type(&self) -> String {
+        if self.domain.is_empty() {
+            self.op_type.clone()
+        } else {
+            format!("{}::{}", self.domain, self.op_type)
+        }
+    }
+
+    pub(super) fn place(&self) -> String {
+        format!("node {:.200?} ({:.200})", self.label(), self.full_type())
+    }
+}
+
+impl Network {
+    pub fn open(path: &Path) -> Result<Self> {
+        Self::read(path).map_err(|error| error.within(path.display()))
+    }
+
+    /// Fails with all of its problems, if it has any.
+    pub fn runnable(self) -> Result<Self> {
+        if self.problems.is_empty() {
+            return Ok(self);
+        }
+        let cause = format!("this model cannot be run:\n  {}", self.problems.join("\n  "));
+        Err(Error::file(ErrorKind::Unsupported, &self.path, cause)
+            .with_help("docs/onnx-operators.md lists what is supported"))
+    }
+
+    /// The model's own file and all those that hold its tensors, needed or not, with links followed.
+    pub fn files(&self) -> impl Iterator<Item = &Path> {
+        self.files.iter().map(PathBuf::as_path)
+    }
+
+    /// How many nodes of each type it has.
+    pub fn operators(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        self.nodes.iter().for_each(|node| *counts.entry(node.full_type()).or_default() += 1);
+        counts
+    }
+
+    pub fn parameters(&self) -> usize {
+        self.stored.values().filter(|term| term.ty.is_float()).map(Term::count).sum()
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        let model = decode(path)?;
+        let graph = model
+            .graph
+            .filter(|graph| !graph.outputs.is_empty())
+            .ok_or_else(|| not_onnx("it has no graph"))?;
+        let own = |domain: String| if domain == "ai.onnx" { String::new() } else { domain };
+        let is_stored: HashSet<&str> = graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
+        let inputs: Vec<Port> = graph
+            .inputs
+            .iter()
+            .filter(|input| !is_stored.contains(input.name.as_str()))
+            .map(Port::of)
+            .collect();
+        let outputs: Vec<Port> = graph.outputs.iter().map(Port::of).collect();
+        let nodes =
+            graph.nodes.into_iter().map(|node| proto::Node { domain: own(node.domain.clone()), ..node });
+        let given = inputs.iter().map(|input| input.name.as_str()).chain(is_stored);
+        let nodes = order::sorted(nodes.collect(), given, &outputs)?;
+
+        let folder = Folder::of(path)?;
+        let in_nodes = nodes.iter().flat_map(|node| &node.attributes).flat_map(|one| one.tensor.as_deref());
+        let beside = graph.initializers.iter().chain(in_nodes).filter_map(|tensor| folder.file_of(tensor));
+        let mut network = Self {
+            path: path.to_owned(),
+            files: beside.chain([path.canonicalize().map_err(unreadable)?]).collect(),
+            producer: format!("{} {}", model.producer, model.producer_version).trim().into(),
+            opsets: model.opsets.into_iter().map(|opset| (own(opset.domain), opset.version)).collect(),
+            inputs,
+            outputs,
+            problems: Vec::new(),
+            nodes,
+            stored: HashMap::new(),
+        };
+        let needed = network.prune();
+        network.find_problems()?;
+        network.read_tensors(&graph.initializers, &needed, folder)?;
+        network.mark_inputs_that_shape_the_plan();
+        Ok(network)
+    }
+
+    /// Drops the nodes and the trailing outputs that nothing needs, and gives the names of what is needed.
+    fn prune(&mut self) -> HashSet<String> {
+        let mut needed: HashSet<String> = self.outputs.iter().map(|output| output.name.clone()).collect();
+        self.nodes.reverse();
+        self.nodes.retain_mut(|node| {
+            node.outputs.iter_mut().skip(1).filter(|name| !needed.contains(*name)).for_each(String::clear);
+            let keep = node.outputs.iter().any(|name| needed.contains(name));
+            needed.extend(node.inputs.iter().filter(|name| keep && !name.is_empty()).cloned());
+            keep
+        });
+        self.nodes.reverse();
+        needed
+    }
+
+    fn find_problems(&mut self) -> Result<()> {
+        let version = *self
+            .opsets
+            .get("")
+            .or(self.opsets.values().next())
+            .ok_or_else(|| not_onnx("it names no opset"))?;
+        if self.opsets.contains_key("") && !OPSETS.contains(&version) {
+            self.problems.push(format!(
+                "it has opset {version}, but {OPSETS:?} are read; onnx.version_converter changes that"
+            ));
+        }
+        for (role, ports) in [("input", &self.inputs), ("output", &self.outputs)] {
+            let problem = |port: &Port| {
+                Some(format!("{role} {:.200?}: {}", port.name, port.ty.as_ref().err()?.cause()))
+            };
+            self.problems.extend(ports.iter().filter_map(problem));
+        }
+        for node in &self.nodes {
+            if let Err(error) =
+                ops::find(node).and_then(|op| op.check(node, self.opsets.get(&node.domain).copied()))
+            {
+                self.problems.push(format!("{}: {}", node.place(), error.cause()));
+            }
+        }
+        Ok(())
+    }
+
+    fn read_tensors(
+        &mut self,
+        initializers: &[proto::Tensor],
+        needed: &HashSet<String>,
+        mut folder: Folder,
+    ) -> Result<()> {
+        let store = Store::default();
+        let in_nodes = self.nodes.iter().flat_map(|node| {
+            node.attributes
+                .iter()
+                .filter_map(|attribute| Some((&node.outputs[0], attribute.tensor.as_deref()?)))
+        });
+        let initializers = initializers
+            .iter()
+            .filter(|tensor| needed.contains(&tensor.name))
+            .map(|tensor| (&tensor.name, tensor));
+        for (name, tensor) in initializers.chain(in_nodes) {
+            match weights::read(tensor, name, &mut folder, &store)
+                .map_err(|error| error.within(format_args!("tensor {name:.200?}")))
+            {
+                Ok(term) => drop(self.stored.insert(name.clone(), term)),
+                Err(error) if error.kind() == ErrorKind::Unsupported => {
+                    self.problems.push(error.cause().into())
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    fn mark_inputs_that_shape_the_plan(&mut self) {
+        let mut wanted: HashSet<&str> = HashSet::new();
+        for (node, op) in self.nodes.iter().rev().filter_map(|node| Some((node, ops::find(node).ok()?))) {
+            let is_wanted =
+                node.outputs.iter().any(|name| !name.is_empty() && wanted.contains(name.as_str()));
+            let needs_values = is_wanted && !matches!(op.name, "Shape" | "Size");
+            let inputs =
+                node.inputs.iter().enumerate().filter(|(index, _)| needs_values || op.known.contains(index));
+            wanted.extend(inputs.map(|(_, name)| name.as_str()));
+        }
+        self.inputs.iter_mut().for_each(|input| input.shapes_the_plan = wanted.contains(input.name.as_str()));
+    }
+}
+
+fn decode(path: &Path) -> Result<proto::Model> {
+    let metadata = fs::metadata(path).map_err(unreadable)?;
+    if !metadata.is_file() || metadata.len() > MAX_BYTES {
+        return Err(not_onnx("it is not a file of at most 2 GiB"));
+    }
+    memory::probe(metadata.len() as usize)?;
+    let bytes = fs::read(path).map_err(unreadable)?;
+    refuse_failed_download(&bytes[..bytes.len().min(512)])?;
+    proto::Model::decode(Bytes::from(bytes)).map_err(not_onnx)
+}
+
+fn not_onnx(why: impl std::fmt::Display) -> Error {
+    malformed(format!("this is not an ONNX model, or it is truncated or damaged: {why}"))
+        .with_help("download it again, or export one with `torch.onnx.export`")
+}

@@ -1,0 +1,148 @@
+//! The operators that take indices.
+
+use super::Operator as Op;
+use crate::base::error::{Error, Result};
+use crate::import::onnx::builder::Builder;
+use crate::import::onnx::call::Call;
+use crate::import::onnx::term::{EXACT, Term, Type, among};
+use crate::op::formula::Formula;
+use crate::op::general::Reduction;
+use crate::op::pointwise::Function;
+
+pub(super) const ALL: &[Op] = &[
+    Op::new("Gather", [2, 2], "axis", gather),
+    Op::new("GatherElements", [2, 2], "axis", gather_elements),
+    Op::new("GatherND", [2, 2], "batch_dims=0", gather_nd),
+    Op::new("ScatterElements", [3, 3], "axis reduction=none|add|mul|max|min", scatter_elements)
+        .grows()
+        .limits("off the axis, the indices have the data's shape"),
+    Op::new("ScatterND", [3, 3], "reduction=none|add|mul|max|min", scatter_nd).grows(),
+    Op::new("OneHot", [3, 3], "axis", one_hot).known(&[1]).limits("an index out of range is an error"),
+];
+
+/// `0, 1, ...` along one axis of a shape of this rank.
+pub(super) fn counting(length: usize, axis: usize, rank: usize) -> Result<Term> {
+    if length as f64 > EXACT {
+        return Err(Error::unsupported(format!("an axis of {length} is too long to count along")));
+    }
+    let shape: Vec<_> = (0..rank).map(|other| if other == axis { length } else { 1 }).collect();
+    Term::computed(&shape, Type::INT64, |index| index as f64)
+}
+
+fn gather(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (data, indices, axis) = (call.input(0)?, call.input(1)?, call.axis(0)?);
+    b.check_indices(indices, data.shape[axis])?;
+    let picked = b.gather(&data.reshaped(data.around(axis))?, &indices.reshaped([1, indices.count(), 1])?)?;
+    picked.reshaped([&data.shape[..axis], &indices.shape, &data.shape[axis + 1..]].concat())
+}
+
+fn misfit(data: &Term, indices: &Term) -> Error {
+    Error::unsupported(format!(
+        "indices of shape {:?} are not supported for data of shape {:?}",
+        indices.shape, data.shape
+    ))
+}
+
+fn gather_elements(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (data, indices, axis) = (call.input(0)?, call.input(1)?, call.axis(0)?);
+    let mut walk = data.axes();
+    if indices.rank() != data.rank()
+        || (0..data.rank()).any(|other| other != axis && indices.shape[other] > data.shape[other])
+    {
+        return Err(misfit(data, indices));
+    }
+    (0..data.rank()).filter(|&other| other != axis).for_each(|other| walk[other].0 = indices.shape[other]);
+    b.check_indices(indices, data.shape[axis])?;
+    let used = b.walk(data, 0, &walk)?;
+    b.gather(&used.reshaped(used.around(axis))?, &indices.reshaped(indices.around(axis))?)?
+        .reshaped(indices.shape.clone())
+}
+
+fn reduction(call: &Call<'_>) -> Option<Reduction> {
+    let named = [
+        ("add", Reduction::Sum),
+        ("mul", Reduction::Product),
+        ("max", Reduction::Max),
+        ("min", Reduction::Min),
+    ];
+    named
+        .into_iter()
+        .find(|(name, _)| *name == call.text("reduction", "none"))
+        .map(|(_, reduction)| reduction)
+}
+
+fn scatter_elements(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (data, indices, updates, axis) = (call.input(0)?, call.input(1)?, call.input(2)?, call.axis(0)?);
+    let is_alike = indices.rank() == data.rank()
+        && (0..data.rank()).all(|other| other == axis || indices.shape[other] == data.shape[other]);
+    if !is_alike || updates.shape != indices.shape {
+        return Err(misfit(data, indices));
+    }
+    b.check_indices(indices, data.shape[axis])?;
+    let [a, i, u] = [data, indices, updates].map(|term| term.reshaped(term.around(axis)));
+    b.scatter([&a?, &i?, &u?], reduction(call))?.reshaped(data.shape.clone())
+}
+
+/// The data as `[1, rows, rest]`, and each tuple of indices as one row's number, in shape `[1, J, 1]`. The shape is that of
+/// what they pick.
+fn rows(b: &mut Builder, data: &Term, indices: &Term) -> Result<(Term, Term, Vec<usize>)> {
+    let (&depth, batch) = indices
+        .shape
+        .split_last()
+        .filter(|(depth, _)| **depth <= data.rank())
+        .ok_or_else(|| misfit(data, indices))?;
+    let (picks, count) = (batch.iter().product(), data.shape[..depth].iter().product::<usize>());
+    if count as f64 > EXACT {
+        return Err(Error::unsupported(format!(
+            "it picks among {count} places, and at most {EXACT} can be numbered"
+        )));
+    }
+    let mut number = b.expand(&Term::scalar(0.0).typed(Type::INT64), &[1, picks, 1])?;
+    for (axis, &length) in data.shape[..depth].iter().enumerate() {
+        let index = b.narrow(&indices.reshaped([1, picks, depth])?, 2, axis, 1)?;
+        b.check_indices(&index, length)?;
+        let index = from_the_start(b, &index, length)?;
+        number = b.map(Function::MultiplyAdd, &[&number, &Term::scalar(length as f64), &index])?;
+    }
+    Ok((
+        data.reshaped([1, count, data.shape[depth..].iter().product()])?,
+        number,
+        [batch, &data.shape[depth..]].concat(),
+    ))
+}
+
+fn from_the_start(b: &mut Builder, index: &Term, length: usize) -> Result<Term> {
+    let is_negative = b.formula(Formula::Less, &[index, &Term::scalar(0.0)])?.typed(Type::INT64);
+    b.map(Function::MultiplyAdd, &[&is_negative, &Term::scalar(length as f64), index])
+}
+
+fn gather_nd(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (data, numbers, shape) = rows(b, call.input(0)?, call.input(1)?)?;
+    b.gather(&data, &numbers)?.reshaped(shape)
+}
+
+fn scatter_nd(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (data, numbers, _) = rows(b, call.input(0)?, call.input(1)?)?;
+    let updates = call.input(2)?.reshaped([1, numbers.count(), data.shape[2]])?;
+    b.scatter([&data, &numbers, &updates], reduction(call))?.reshaped(call.input(0)?.shape.clone())
+}
+
+fn one_hot(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (indices, values) = (call.input(0)?, call.input(2)?.reshaped([2])?);
+    let (&[depth], Some(axis)) = (&call.shape(1)?[..], among(call.int("axis", -1), indices.rank() + 1))
+    else {
+        return Err(Error::invalid("it needs one depth, and an axis that the output has"));
+    };
+    let whole = if indices.ty.is_float() {
+        b.formula(Formula::Trunc, &[indices])?.typed(Type::INT64)
+    } else {
+        indices.clone()
+    };
+    b.check_indices(&whole, depth)?;
+    let mut shape = indices.shape.clone();
+    shape.insert(axis, 1);
+    let index = from_the_start(b, &whole, depth)?.reshaped(shape)?;
+    let is_hot = b.formula(Formula::Equal, &[&index, &counting(depth, axis, index.rank())?])?;
+    let (off, on) = (b.narrow(&values, 0, 0, 1)?, b.narrow(&values, 0, 1, 1)?);
+    b.formula(Formula::Select, &[&is_hot, &on, &off])
+}

@@ -1,0 +1,189 @@
+//! The table of operators: what each node may have, and how it becomes part of a graph.
+
+mod arithmetic;
+mod composite;
+mod convolution;
+mod custom;
+mod indexing;
+mod reduction;
+mod shape;
+mod window;
+
+use std::fmt::Write;
+use std::ops::RangeInclusive;
+
+use super::builder::Builder;
+use super::call::Call;
+use super::proto::{Attribute, Node};
+use super::term::{Term, Type};
+use crate::base::error::{Error, Result};
+
+/// The versions of ONNX's own domain that are read.
+pub(super) const OPSETS: RangeInclusive<i64> = 11..=29;
+
+type Lower = fn(&mut Builder, &Call<'_>) -> Result<Term>;
+type LowerMany = fn(&mut Builder, &Call<'_>) -> Result<Vec<Term>>;
+
+#[derive(Clone, Copy)]
+enum Lowering {
+    One(Lower),
+    Many(LowerMany),
+}
+
+pub(super) struct Operator {
+    /// After `domain::`, if it has one.
+    pub name: &'static str,
+    /// The fewest and the most.
+    inputs: [usize; 2],
+    /// Their names, with spaces between. `name=a|b` allows only those values.
+    attributes: &'static str,
+    /// The inputs whose values must be known when the graph is made.
+    pub known: &'static [usize],
+    /// Whether it can make an integer that is larger than its operands.
+    grows: bool,
+    /// What else is not supported.
+    limits: &'static str,
+    lowering: Lowering,
+}
+
+impl Operator {
+    const fn new(name: &'static str, inputs: [usize; 2], attributes: &'static str, lower: Lower) -> Self {
+        Self {
+            name,
+            inputs,
+            attributes,
+            known: &[],
+            grows: false,
+            limits: "",
+            lowering: Lowering::One(lower),
+        }
+    }
+
+    const fn with_outputs(
+        name: &'static str,
+        inputs: [usize; 2],
+        attributes: &'static str,
+        lower: LowerMany,
+    ) -> Self {
+        Self {
+            name,
+            inputs,
+            attributes,
+            known: &[],
+            grows: false,
+            limits: "",
+            lowering: Lowering::Many(lower),
+        }
+    }
+
+    const fn known(self, known: &'static [usize]) -> Self {
+        Self { known, ..self }
+    }
+
+    const fn grows(self) -> Self {
+        Self { grows: true, ..self }
+    }
+
+    const fn limits(self, limits: &'static str) -> Self {
+        Self { limits, ..self }
+    }
+
+    /// All that can be told without shapes. `version` is that of the node's domain.
+    pub fn check(&self, node: &Node, version: Option<i64>) -> Result<()> {
+        let refuse = |what: String| Err(Error::unsupported(what));
+        if node.domain == custom::DOMAIN && version != Some(custom::VERSION) {
+            return refuse(format!(
+                "the model must import version {} of the domain `{}`",
+                custom::VERSION,
+                custom::DOMAIN
+            ));
+        }
+        if !(self.inputs[0]..=self.inputs[1]).contains(&node.inputs.len()) {
+            return refuse(format!("it cannot have {} inputs", node.inputs.len()));
+        }
+        if matches!(self.lowering, Lowering::One(_))
+            && node.outputs.iter().skip(1).any(|name| !name.is_empty())
+        {
+            return refuse("only its first output is supported".into());
+        }
+        for attribute in &node.attributes {
+            let name = attribute.name.as_str();
+            let mut entries =
+                self.attributes.split(' ').map(|entry| entry.split_once('=').unwrap_or((entry, "")));
+            let Some((_, choices)) = entries.find(|(known, _)| *known == name && !name.is_empty()) else {
+                return refuse(format!("the attribute {name:.60?} is not supported"));
+            };
+            let value = match attribute.kind {
+                Attribute::TEXT => String::from_utf8_lossy(&attribute.text).into_owned(),
+                Attribute::FLOAT => attribute.float.to_string(),
+                _ => attribute.int.to_string(),
+            };
+            if !choices.is_empty() && choices.split('|').all(|choice| choice != value) {
+                return refuse(format!(
+                    "{name} {value:.60?} is not supported, only {}",
+                    choices.replace('|', ", ")
+                ));
+            }
+            match (self.name, name) {
+                ("Cast", "to") => drop(Type::of(attribute.int)?),
+                ("Conv" | "ConvTranspose" | "DeformConv", "kernel_shape" | "strides")
+                    if attribute.ints.len() > 2 =>
+                {
+                    return refuse("convolution in three dimensions is not supported".into());
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    pub fn lower(&self, builder: &mut Builder, call: &Call<'_>) -> Result<Vec<Term>> {
+        let results = match self.lowering {
+            Lowering::One(lower) => vec![lower(builder, call)?],
+            Lowering::Many(lower) => lower(builder, call)?,
+        };
+        if let Some(result) = results.first().filter(|result| self.grows && result.ty != Type::BOOL) {
+            result.ty.range.map_or(Ok(()), |range| builder.confine(result, "the integer", range))?;
+        }
+        Ok(results)
+    }
+}
+
+fn all() -> impl Iterator<Item = &'static Operator> {
+    [
+        arithmetic::ALL,
+        shape::ALL,
+        indexing::ALL,
+        reduction::ALL,
+        window::ALL,
+        composite::ALL,
+        convolution::ALL,
+        custom::ALL,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+pub(super) fn find(node: &Node) -> Result<&'static Operator> {
+    let name = node.full_type();
+    all().find(|op| op.name == name).ok_or_else(|| Error::unsupported("this operator is not supported"))
+}
+
+/// Every operator, as a table in Markdown.
+pub fn operator_table() -> String {
+    let mut operators: Vec<_> = all().collect();
+    operators.sort_by_key(|op| (op.name.contains("::"), op.name));
+    let mut table =
+        String::from("| Operator | Attributes | Inputs that must be known | Limits |\n|---|---|---|---|\n");
+    for Operator { name, attributes, known, limits, .. } in operators {
+        let attribute = |entry: &str| match entry.split_once('=') {
+            Some((name, choices)) => format!("`{name}` ({})", choices.replace('|', ", ")),
+            None => format!("`{entry}`"),
+        };
+        let attributes = attributes.split_whitespace().map(attribute).collect::<Vec<_>>().join(", ");
+        let known = known.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+        // Writing to a string cannot fail.
+        let _ = writeln!(table, "| `{name}` | {attributes} | {known} | {limits} |");
+    }
+    table
+}

@@ -1,0 +1,20 @@
+//! Frames, flow fields and masks as values, with their arithmetic. Their files are in `io`.
+
+pub(crate) mod field;
+pub(crate) mod frame;
+pub(crate) mod mask;
+pub(crate) mod pixels;
+pub(crate) mod products;
+pub(crate) mod samples;
+pub(crate) mod size;
+pub(crate) mod unit;
+pub(crate) mod wheel;
+
+pub use field::{FlowField, FlowScore};
+pub use frame::Frame;
+pub use mask::Mask;
+pub use pixels::PixelFormat;
+pub use products::{Product, Products};
+pub use samples::Samples;
+pub(crate) use size::Size;
+pub(crate) use unit::{Pair, Unit};

@@ -1,0 +1,34 @@
+//! What can be computed from a pair of frames.
+
+use serde::{Deserialize, Serialize};
+
+use super::wheel;
+use super::{FlowField, Mask};
+
+/// What an output holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Product {
+    /// The field, or a picture of it.
+    Flow,
+    /// The mask of [`FlowField::occlusion`].
+    Occlusion,
+    /// The mask of [`FlowField::confidence`].
+    Confidence,
+}
+
+/// The flow of a pair, and the masks that were asked for.
+pub struct Products {
+    pub(crate) flow: FlowField,
+    pub(crate) masks: Vec<(Product, Mask)>,
+}
+
+impl Products {
+    /// One of them as RGB bytes.
+    pub(crate) fn picture(&self, product: Product, max_flow: Option<f64>) -> Vec<u8> {
+        match self.masks.iter().find(|(of, _)| *of == product) {
+            Some((_, mask)) => mask.to_grey8().into_iter().flat_map(|grey| [grey; 3]).collect(),
+            None => wheel::paint(self.flow.motions(), max_flow),
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! The Middlebury colour wheel (Baker et al. 2011).
+
+use std::f64::consts::PI;
+
+use super::field::{is_known, magnitude};
+
+/// The corners of the wheel, each with the steps to the next. They are uneven because the eye
+/// tells more shades apart between some hues than between others.
+const CORNERS: [([i32; 3], i32); 6] =
+    [([1, 0, 0], 15), ([1, 1, 0], 6), ([0, 1, 0], 4), ([0, 1, 1], 11), ([0, 0, 1], 13), ([1, 0, 1], 6)];
+
+/// How the Middlebury code dims motion that is off the scale.
+const BEYOND: f64 = 0.75;
+
+fn hues() -> Vec<[f64; 3]> {
+    let mut hues = Vec::new();
+    for (index, (from, steps)) in CORNERS.into_iter().enumerate() {
+        let (to, _) = CORNERS[(index + 1) % CORNERS.len()];
+        let hue =
+            |step| [0, 1, 2].map(|c| f64::from(255 * from[c] + (to[c] - from[c]) * (255 * step / steps)));
+        hues.extend((0..steps).map(hue));
+    }
+    hues
+}
+
+/// RGB bytes for each motion. One of `max_flow`, or else the largest known one, is fully saturated.
+pub(crate) fn paint(motions: &[[f32; 2]], max_flow: Option<f64>) -> Vec<u8> {
+    let hues = hues();
+    let known = motions.iter().copied().filter(|&motion| is_known(motion));
+    let largest = max_flow.unwrap_or_else(|| known.map(magnitude).fold(f64::MIN_POSITIVE, f64::max));
+    let colour = |&motion: &[f32; 2]| {
+        if !is_known(motion) {
+            return [0; 3];
+        }
+        let [x, y] = motion.map(f64::from);
+        let position = ((-y).atan2(-x) / PI + 1.0) / 2.0 * (hues.len() - 1) as f64;
+        let (before, after) = (hues[position as usize], hues[(position as usize + 1) % hues.len()]);
+        let saturation = magnitude(motion) / largest;
+        [0, 1, 2].map(|c| {
+            let hue = before[c] + position.fract() * (after[c] - before[c]);
+            (if saturation > 1.0 { BEYOND * hue } else { 255.0 - saturation * (255.0 - hue) }) as u8
+        })
+    };
+    motions.iter().map(colour).collect::<Vec<_>>().into_flattened()
+}

@@ -1,0 +1,141 @@
+//! A compiled graph that moves to another device when its own fails, and a cache of them.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use super::Limits;
+use super::ladder::{Ladder, Placed};
+use super::profile::Profile;
+use super::recent::{Recent, Room};
+use super::verify::{Measure, Verification, extra_memory, verify};
+use crate::backend::info::DeviceInfo;
+use crate::backend::{Engine, Plan};
+use crate::base::error::Result;
+use crate::base::interrupt;
+use crate::base::memory;
+use crate::graph::Graph;
+use crate::graph::choice::Choice;
+use crate::op::Op;
+
+pub(crate) struct Job {
+    pub graph: Graph,
+    placed: Mutex<Arc<Placed>>,
+    /// The bytes that its caller holds besides the graph's inputs and outputs.
+    beside: u64,
+    budget: u64,
+}
+
+impl Job {
+    pub(crate) fn new(
+        ladder: &Ladder,
+        graph: Graph,
+        first_choice: Arc<dyn Engine>,
+        beside: u64,
+    ) -> Result<Self> {
+        let placed = Mutex::new(Arc::new(ladder.place(&graph, first_choice, beside)?));
+        Ok(Self { graph, placed, beside, budget: ladder.limits().budget })
+    }
+
+    fn placed(&self) -> Arc<Placed> {
+        self.placed.lock().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub fn with_plan<T>(&self, work: impl FnOnce(&dyn Plan) -> T) -> T {
+        work(self.placed().plan.as_ref())
+    }
+
+    /// The device that it is on now.
+    pub fn device(&self) -> DeviceInfo {
+        self.placed().engine.info().clone()
+    }
+
+    /// The bytes that it holds, its weights included.
+    pub fn memory(&self) -> u64 {
+        self.placed().plan.memory()
+    }
+
+    /// The bytes of the budget that a run leaves.
+    pub fn spare(&self) -> u64 {
+        self.budget.saturating_sub(self.placed().needs)
+    }
+
+    /// Refuses work that holds `more` bytes during a run, if the budget does not allow that.
+    pub fn afford(&self, more: u64) -> Result<()> {
+        if more <= self.spare() {
+            return Ok(());
+        }
+        let needed = self.placed().needs.saturating_add(more).div_ceil(1 << 20);
+        Err(memory::over_budget(format_args!("{needed} MiB"), self.budget))
+    }
+
+    pub fn profile(&self, inputs: &[&[f32]]) -> Result<Profile> {
+        let Placed { engine, plan, variants, .. } = &*self.placed();
+        let timing = plan.measure(inputs, &mut vec![Vec::new(); self.graph.outputs.len()], true)?;
+        Ok(Profile::new(&self.graph, engine.as_ref(), Choice::Tuned(variants), &timing))
+    }
+
+    pub(crate) fn verify(&self, inputs: &[&[f32]], measure: Measure, limits: Limits) -> Result<Verification> {
+        let Placed { engine, plan, variants, .. } = &*self.placed();
+        let more = extra_memory(&self.graph, engine.as_ref(), plan.as_ref());
+        self.afford(more).map_err(|error| error.within("verifying"))?;
+        let verified = verify(
+            &self.graph,
+            inputs,
+            engine.as_ref(),
+            plan.as_ref(),
+            Choice::Tuned(variants),
+            measure,
+            limits,
+        );
+        verified.map_err(|error| error.within(format_args!("verifying {}", engine.info())))
+    }
+
+    pub(crate) fn run(
+        &self,
+        ladder: &Ladder,
+        inputs: &[&[f32]],
+        accept: impl Fn(&[Vec<f32>]) -> Result<()>,
+    ) -> Result<Vec<Vec<f32>>> {
+        interrupt::check()?;
+        let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
+        let (mut placed, mut passed_over) = (self.placed(), Vec::new());
+        while let Err(error) = placed.plan.run(inputs, &mut outputs).and_then(|()| accept(&outputs)) {
+            ladder.step_down(&placed.engine, error)?;
+            passed_over.push(placed.engine.clone());
+            placed = Arc::new(ladder.place(&self.graph, ladder.best(&passed_over), self.beside)?);
+            *self.placed.lock().unwrap_or_else(PoisonError::into_inner) = placed.clone();
+        }
+        Ok(outputs)
+    }
+}
+
+/// The jobs of single operators.
+#[derive(Default)]
+pub(crate) struct Cache(Mutex<Recent<Entry>>);
+
+struct Entry {
+    op: Op,
+    /// For a backward pass, the inputs whose gradients it gives.
+    wanted: Vec<usize>,
+    job: Arc<Job>,
+}
+
+impl Cache {
+    /// More than the distinct operator calls in one pass of a network.
+    const ROOM: Room = Room { items: 64, bytes: 1 << 29 };
+
+    pub fn find(&self, op: Op, wanted: &[usize], shapes: &[&[usize]]) -> Option<Arc<Job>> {
+        let same = |entry: &Entry| {
+            let graph = &entry.job.graph;
+            (entry.op, &entry.wanted[..]) == (op, wanted)
+                && graph.inputs.iter().map(|&input| graph.shape(input)).eq(shapes.iter().copied())
+        };
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).find(same).map(|entry| entry.job.clone())
+    }
+
+    pub fn insert(&self, op: Op, wanted: &[usize], job: Job) -> Arc<Job> {
+        let job = Arc::new(job);
+        let entry = Entry { op, wanted: wanted.into(), job: job.clone() };
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(entry, Some(&job), Self::ROOM);
+        job
+    }
+}

@@ -1,0 +1,19 @@
+//! Runs graphs as jobs: chooses a device, checks it, falls back from it, and tunes, profiles and verifies on it.
+
+pub(crate) mod case;
+pub(crate) mod draft;
+pub(crate) mod job;
+pub(crate) mod ladder;
+pub(crate) mod options;
+pub(crate) mod profile;
+pub(crate) mod recent;
+pub(crate) mod self_check;
+pub(crate) mod survey;
+pub(crate) mod tuning;
+pub(crate) mod verify;
+pub(crate) mod visible;
+pub(crate) mod workload;
+
+pub(crate) use job::Job;
+pub use options::DeviceOptions;
+pub(crate) use options::Limits;

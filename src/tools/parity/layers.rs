@@ -1,0 +1,205 @@
+//! The built-in cases of the networks' layers, and of the passes that join them.
+
+use crate::base::error::Result;
+use crate::base::random::Random;
+use crate::base::tensor::Tensor;
+use crate::op::conv::Conv;
+use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::probe::Probe;
+use crate::op::resize::{Resize, ResizeMode};
+use crate::op::{NORM_EPSILON, Op};
+use crate::runtime::case::Case;
+use crate::runtime::draft::Draft;
+
+impl Case {
+    /// A convolution of a random input, with a random weight that has these outputs and this kernel.
+    pub fn conv(
+        name: &str,
+        random: &mut Random,
+        input: [usize; 4],
+        op: Conv,
+        outputs: usize,
+        kernel: [usize; 2],
+    ) -> Result<Self> {
+        let mut draft = Draft::new(random);
+        let x = draft.input(input, 1.0);
+        let y = draft.conv(x, op, outputs, kernel)?;
+        draft.case(name, &[y])
+    }
+}
+
+const SAME: Conv = Conv { padding: [1, 1], ..Conv::PLAIN };
+
+pub(super) fn convolutions(random: &mut Random) -> Result<Vec<Case>> {
+    let leaky = Conv { activation: Activation::Leaky(0.1), ..SAME };
+    let double = Conv { transposed: true, stride: [2, 2], ..leaky };
+    let uneven = Conv { stride: [3, 1], padding: [0, 2], dilation: [2, 3], groups: 2, ..SAME };
+    let rows = [
+        ("ragged-batch", [2, 7, 11, 21], leaky, 70, [3, 3]),
+        ("several-tiles-and-slices", [1, 35, 6, 140], SAME, 9, [3, 3]),
+        ("depth-9216", [1, 1024, 2, 3], Conv { activation: Activation::Tanh, ..SAME }, 9, [3, 3]),
+        ("one-by-one-in-blocks", [1, 401, 13, 31], Conv { padding: [0, 0], ..leaky }, 19, [1, 1]),
+        ("one-by-one-in-parts", [2, 18, 3, 7], Conv { groups: 2, ..Conv::PLAIN }, 400, [1, 1]),
+        ("one-by-one-strided", [1, 9, 14, 37], Conv { stride: [3, 2], ..Conv::PLAIN }, 25, [1, 1]),
+        ("one-pixel", [1, 1, 1, 1], SAME, 1, [3, 3]),
+        ("strided", [1, 3, 13, 75], Conv { stride: [2, 2], ..leaky }, 20, [3, 3]),
+        (
+            "dilated-beyond-the-image",
+            [1, 5, 9, 20],
+            Conv { padding: [16, 16], dilation: [16, 16], ..SAME },
+            6,
+            [3, 3],
+        ),
+        ("depthwise", [2, 6, 9, 10], Conv { groups: 6, activation: Activation::Sigmoid, ..SAME }, 12, [3, 3]),
+        ("all-pairs-differ", [2, 6, 14, 19], uneven, 10, [2, 5]),
+        (
+            "five-by-five-strided",
+            [1, 18, 21, 50],
+            Conv { stride: [2, 2], padding: [2, 2], ..leaky },
+            34,
+            [5, 5],
+        ),
+        (
+            "seven-by-seven-strided",
+            [2, 4, 15, 22],
+            Conv { stride: [2, 2], padding: [3, 3], ..SAME },
+            3,
+            [7, 7],
+        ),
+        ("one-by-five", [1, 10, 7, 23], Conv { padding: [0, 2], ..leaky }, 12, [1, 5]),
+        ("five-by-one-strided", [1, 10, 23, 7], Conv { stride: [1, 2], padding: [2, 0], ..SAME }, 12, [5, 1]),
+        ("many-tiles", [1, 2, 45, 70], leaky, 2, [3, 3]),
+        ("doubling-even-channels", [1, 8, 6, 17], double, 5, [4, 4]),
+        ("doubling", [2, 9, 7, 19], double, 18, [4, 4]),
+        (
+            "tripling-in-groups",
+            [1, 4, 5, 6],
+            Conv { stride: [3, 3], padding: [4, 0], groups: 2, ..double },
+            18,
+            [5, 2],
+        ),
+    ];
+    let case = |(name, input, op, outputs, kernel)| Case::conv(name, random, input, op, outputs, kernel);
+    rows.into_iter().map(case).collect()
+}
+
+/// What the passes rewrite, against the reference's run of the graph as it was built.
+pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
+    let relu = Activation::Leaky(0.0);
+    let mut cases = Vec::new();
+    for (name, batch) in [("", 1), ("-batch", 2)] {
+        let mut d = Draft::new(random);
+        let x = d.input([batch, 6, 7, 13], 1.0);
+        let y = d.conv(x, SAME, 6, [3, 3])?;
+        let (scale, shift) = (d.constant(&[1, 6, 1, 1], 1.0), d.constant(&[1, 6, 1, 1], 1.0));
+        let y = d.g.pointwise(Function::MultiplyAdd, &[y, scale, shift])?;
+        let y = d.g.activate(y, relu)?;
+        let y = d.g.pointwise(Function::Add, &[x, y])?;
+        let y = d.g.activate(y, relu)?;
+        let mut case = d.case(&format!("residual-block{name}"), &[y])?;
+        case.op = "fusion";
+        cases.push(case);
+
+        let mut d = Draft::new(random);
+        let x = d.input([batch, 20, 7, 13], 1.0);
+        let mut y = x;
+        for (before, after) in [(Activation::None, relu), (Activation::Tanh, Activation::None)] {
+            y = d.conv(y, Conv { activation: before, ..Conv::PLAIN }, 20, [1, 1])?;
+            y = d.g.pointwise(Function::Add, &[x, y])?;
+            y = d.g.activate(y, after)?;
+        }
+        cases.push(Case { op: "fusion", ..d.case(&format!("one-by-one-residuals{name}"), &[y])? });
+
+        let mut d = Draft::new(random);
+        let x = d.input([batch, 3, 7, 13], 1.0);
+        let mut dense = x;
+        for outputs in [5, 2, 3] {
+            let new = d.conv(dense, SAME, outputs, [3, 3])?;
+            dense = d.g.concat(&[new, dense])?;
+        }
+        let (middle, reversed) = (d.g.slice(dense, 4..9)?, d.g.reverse(x)?);
+        let twice = d.g.concat(&[middle, reversed, middle])?;
+        let last = d.g.slice(twice, 1..12)?;
+        let mut case = d.case(&format!("dense-block-and-slices{name}"), &[last, dense])?;
+        case.op = "concat";
+        cases.push(case);
+    }
+    Ok(cases)
+}
+
+pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
+    let (whole, channel, pixel) = ([2, 3, 5, 19], [2, 3, 1, 1], [1, 1, 5, 19]);
+    let rows: [(_, _, _, &[[usize; 4]], _); 9] = [
+        ("saturated-sigmoid", Function::Copy, Activation::Sigmoid, &[whole], 200.0),
+        ("saturated-tanh", Function::Copy, Activation::Tanh, &[whole], 100.0),
+        ("affine-several-tasks", Function::Affine(0.5, -1.0), Activation::Tanh, &[[1, 2, 130, 131]], 4.0),
+        ("add-threshold", Function::Add, Activation::AtLeast(0.5), &[whole, whole], 1.0),
+        ("subtract-by-channel", Function::Subtract, Activation::Sigmoid, &[whole, channel], 2.0),
+        ("multiply-by-pixel", Function::Multiply, Activation::Leaky(0.1), &[whole, pixel], 2.0),
+        ("multiply-add", Function::MultiplyAdd, Activation::None, &[whole, [1, 3, 1, 1], [1; 4]], 2.0),
+        ("normalise", Function::Normalise, Activation::Leaky(0.0), &[whole, channel, channel], 2.0),
+        ("mix-one-pixel", Function::Mix, Activation::None, &[[1; 4]; 3], 2.0),
+    ];
+    let case = |(name, function, activation, shapes, reach): (_, _, _, &[[usize; 4]], _)| {
+        let inputs = shapes.iter().map(|&shape| random.tensor(shape, reach)).collect();
+        Case::new(name, Op::Pointwise(Pointwise { function, activation }), inputs)
+    };
+    rows.into_iter().map(case).collect()
+}
+
+pub(super) fn planes(random: &mut Random) -> Result<Vec<Case>> {
+    use ResizeMode::{Corners, Edges, Nearest, Window};
+    let mut rows = Vec::new();
+    for (name, mode) in
+        [("edges", Edges), ("corners", Corners), ("nearest", Nearest), ("window", Window([-3, 2]))]
+    {
+        for (kind, input, size) in [
+            ("up", [2, 3, 7, 9], [28, 61]),
+            ("down", [1, 2, 50, 37], [21, 1]),
+            ("from-one-pixel", [1; 4], [3, 2]),
+        ] {
+            rows.push((format!("{name}-{kind}"), Op::Resize(Resize { size, mode }), input));
+        }
+    }
+    rows.push(("drops-an-odd-row".into(), Op::MeanPool(2), [2, 3, 9, 41]));
+    rows.push(("one-block".into(), Op::MeanPool(5), [1, 2, 5, 7]));
+    rows.push(("ragged-batch".into(), Op::Moments(NORM_EPSILON), [2, 3, 37, 41]));
+    rows.push(("one-pixel".into(), Op::Moments(NORM_EPSILON), [1; 4]));
+    for (name, rounds) in [("copy", 0), ("arithmetic", 16)] {
+        rows.push((name.into(), Op::Probe(Probe { rounds }), [1, 1, 3, Probe::WIDTH]));
+    }
+    let mut cases = rows
+        .into_iter()
+        .map(|(name, op, shape)| Case::new(name, op, vec![random.tensor(shape, 1.0)]))
+        .collect::<Result<Vec<_>>>()?;
+    let bright = Tensor::from_fn([1, 2, 30, 40], |_| 1000.0 + random.signed());
+    cases.push(Case::new("mean-far-above-deviation", Op::Moments(NORM_EPSILON), vec![bright])?);
+    Ok(cases)
+}
+
+pub(super) fn raft(random: &mut Random) -> Result<Vec<Case>> {
+    let mut cases = Vec::new();
+    for (name, shape @ [n, _, h, w], levels, radius, reach) in [
+        ("flow-ragged-batch", [2, 19, 9, 13], 3, 3, 9.0),
+        ("far-outside", [1, 4, 3, 30], 2, 3, 1e12),
+        ("one-pixel", [1, 1, 1, 1], 1, 0, 1.0),
+    ] {
+        let mut d = Draft::new(random);
+        let (first, second, flow) = (d.input(shape, 1.0), d.input(shape, 1.0), d.input([n, 2, h, w], reach));
+        let pyramid = d.g.pyramid(second, levels)?;
+        let windows = d.g.lookup(first, &pyramid, flow, radius, true)?;
+        let mut case = d.case(name, &[windows])?;
+        case.op = "corr_lookup";
+        cases.push(case);
+    }
+    for (name, [n, c, h, w], factor, reach) in [
+        ("eightfold", [1, 2, 3, 9], 8, 3.0),
+        ("large-logits", [2, 3, 4, 18], 3, 300.0),
+        ("one-pixel", [1; 4], 1, 1.0),
+    ] {
+        let inputs =
+            vec![random.tensor([n, c, h, w], 5.0), random.tensor([n, 9 * factor * factor, h, w], reach)];
+        cases.push(Case::new(name, Op::ConvexUpsample(factor), inputs)?);
+    }
+    Ok(cases)
+}

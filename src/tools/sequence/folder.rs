@@ -1,0 +1,87 @@
+//! A folder with a file of each kind for each pair, and its record.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::record::Record;
+use super::settings::Settings;
+use crate::base::error::Result;
+use crate::io::digest::Digest;
+use crate::io::target::{InputFiles, Target, is_same_file};
+use crate::io::{Format, folder};
+
+/// Before there were records, a backward run left this empty file.
+pub(super) const BACKWARD_MARK: &str = ".anywarp-backward";
+
+/// A file for each pair.
+#[derive(Clone)]
+pub(super) struct Series {
+    pub format: Format,
+    pub settings: Arc<Settings>,
+}
+
+impl Series {
+    pub fn file(&self, stem: &OsStr) -> OsString {
+        let mut name = stem.to_owned();
+        name.push(self.format.ending());
+        name
+    }
+}
+
+pub(super) struct Folder {
+    pub path: PathBuf,
+    pub record: Target,
+    /// Not empty.
+    pub series: Vec<Series>,
+}
+
+/// What the record calls a file.
+pub(super) fn name(path: impl AsRef<Path>) -> String {
+    path.as_ref().file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+impl Folder {
+    /// Ends a run that has written or checked the results of `pairs`, given as their stems and frames. It drops the
+    /// entries that are of no more use, and gives the older results that are left.
+    pub fn close(&self, pairs: &[(OsString, [Digest; 2])], inputs: &InputFiles) -> Result<Vec<PathBuf>> {
+        let (record, mut left) = (Record::read(&self.record.path)?, folder::list(&self.path)?);
+        let own =
+            pairs.iter().flat_map(|(stem, _)| self.series.iter().map(|series| (series.file(stem), series)));
+        let own: Vec<_> = own.collect();
+
+        // A file system that ignores letter case may list a file as it was first named.
+        let spelled: HashMap<_, _> = own.iter().map(|(file, _)| (name(file).to_lowercase(), file)).collect();
+        left.retain(|path| {
+            let own = spelled.get(&name(path).to_lowercase());
+            path.is_file() && !own.is_some_and(|own| is_same_file(&self.path.join(own), path))
+        });
+
+        let names: HashSet<_> = left.iter().map(name).collect();
+        let others = record.entries.iter().filter(|entry| names.contains(&entry.file));
+        let latest = own.iter().filter_map(|(file, series)| {
+            record.of(&name(file)).find(|entry| entry.settings == series.settings)
+        });
+        record.keep(&others.chain(latest).collect::<Vec<_>>(), &self.record)?;
+
+        // Another format or mask of one of these very pairs is as good as new.
+        let frames: HashMap<_, _> =
+            pairs.iter().map(|(stem, frames)| (stem.to_string_lossy(), frames)).collect();
+        left.retain(|path| match record.of(&name(path)).next() {
+            Some(entry) => {
+                let pair = entry.file.strip_suffix(&entry.settings.ending).and_then(|stem| frames.get(stem));
+                pair != Some(&&entry.frames) || !entry.settings.has_flow_of(&self.series[0].settings)
+            }
+            None => {
+                self.series.iter().any(|series| name(path).ends_with(series.format.ending()))
+                    && inputs.find(path).is_none()
+            }
+        });
+        if left.is_empty() {
+            fs::remove_file(self.path.join(BACKWARD_MARK)).ok();
+        }
+        Ok(left)
+    }
+}
