@@ -1,7 +1,7 @@
 // The means of square blocks.
 //
 // Work:    one invocation per element.
-// Matches: `reference::layers::mean_pool`.
+// Matches: `reference::planes::mean_pool`.
 
 struct Params {
     piece: Piece,

@@ -3,7 +3,7 @@
 // Work:      one workgroup per plane, which reads it twice: a single pass would lose a small deviation to
 //            cancellation.
 // Constants: EPSILON.
-// Matches:   `reference::layers::moments`.
+// Matches:   `reference::planes::moments`.
 
 struct Params {
     piece: Piece,

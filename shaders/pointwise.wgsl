@@ -1,4 +1,4 @@
-// The common pointwise functions, in one pipeline. `kernels::layers` has their numbers.
+// The common pointwise functions, in one pipeline. `kernels::pointwise` has their numbers.
 
 fn combine(a: f32, b: f32, c: f32) -> f32 {
     var value = a * p.scale + p.shift;

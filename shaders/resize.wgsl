@@ -1,7 +1,7 @@
 // Resizing, padding and cropping. `op::resize::Map` explains the positions.
 //
 // Work:    one invocation per element.
-// Matches: `reference::layers::resize`.
+// Matches: `reference::planes::resize`.
 
 struct Params {
     piece: Piece,

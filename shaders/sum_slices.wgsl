@@ -1,7 +1,7 @@
 // The last part of a convolution whose depth was split: adds the slices' outputs, always in the same order.
 //
 // Work:    one invocation per element.
-// Matches: with the GEMM before it, `reference::layers::conv`.
+// Matches: with the GEMM before it, `reference::conv`.
 
 struct Params {
     piece: Piece,

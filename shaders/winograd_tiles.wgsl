@@ -3,7 +3,7 @@
 // Domain:  channel is the result; rows are those of the tiles.
 // Work:    one invocation per tile and result.
 // Cost:    memory-bound.
-// Matches: with the parts before it, `reference::layers::conv`.
+// Matches: with the parts before it, `reference::conv`.
 
 struct Params {
     piece: Piece,

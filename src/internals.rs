@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::backend::cpu::Cpu;
-use crate::runtime::ladder::{Ladder, Rung};
+use crate::runtime::fallback::{Candidate, Fallback};
 use crate::runtime::survey;
 use crate::{Device, DeviceInfo, DeviceOptions, Result};
 
@@ -65,12 +65,12 @@ pub mod memory {
 pub fn auto_with(subject: &Subject, options: &DeviceOptions) -> Result<Option<(Device, impl Fn() + use<>)>> {
     let Some(gpu) = subject.reopen().transpose()?.map(Arc::new) else { return Ok(None) };
     let engine = gpu.clone();
-    let ladder = Ladder::of(
+    let fallback = Fallback::of(
         Arc::new(Cpu::open(options.threads)?),
-        std::iter::once::<Rung>((subject.info().clone(), Box::new(|| Ok(engine as _)))),
+        std::iter::once::<Candidate>((subject.info().clone(), Box::new(|| Ok(engine as _)))),
         options,
     );
-    Ok(Some((Device::on(ladder), move || gpu.driver.lose())))
+    Ok(Some((Device::on(fallback), move || gpu.driver.lose())))
 }
 
 /// [`Device::list`], but each device through every backend that drives it.
@@ -80,7 +80,7 @@ pub fn cards() -> Vec<Vec<DeviceInfo>> {
 
 /// The device that `options` try first, with no self-check and no fallback: what is to be verified.
 pub fn first_choice(options: &DeviceOptions) -> Result<Device> {
-    Ladder::first_choice(options).map(Device::on)
+    Fallback::first_choice(options).map(Device::on)
 }
 
 /// `options` for this backend. A device that they name is kept only for a GPU's.

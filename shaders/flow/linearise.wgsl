@@ -1,4 +1,4 @@
-// Each pixel's 2 x 2 system for a correction to the flow, already inverted: see `op::stage::SYSTEM`.
+// Each pixel's 2 x 2 system for a correction to the flow, already inverted: see `op::builtin::SYSTEM`.
 
 struct Params {
     piece: Piece,

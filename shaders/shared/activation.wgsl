@@ -1,6 +1,6 @@
 // Activations are chosen by a uniform, so that layers which differ only in theirs share a pipeline.
 
-// `kernels::layers::activation` has the numbers of the kinds.
+// `kernels::pointwise::activation` has the numbers of the kinds.
 struct Activation {
     @align(16) kind: u32,
     parameter: f32,

@@ -2,7 +2,7 @@
 //
 // Domain:    rows are those of the grid.
 // Constants: KERNEL_H, KERNEL_W, PHASES_Y, PHASES_X.
-// Matches:   `reference::layers::conv`.
+// Matches:   `reference::conv`.
 
 const TAPS = KERNEL_H * KERNEL_W;
 

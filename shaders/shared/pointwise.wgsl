@@ -2,7 +2,7 @@
 //
 // Work:    one invocation per element.
 // Hooks:   `combine(a, b, c)`.
-// Matches: `reference::layers::pointwise`.
+// Matches: `reference::tensor_ops::pointwise`.
 
 struct Params {
     piece: Piece,

@@ -8,7 +8,7 @@ use crate::{Backend, DeviceOptions};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 
-use super::model::Model;
+use super::estimator::Model;
 use super::onnx::InputFlags;
 
 /// Optical flow and ONNX models on any GPU or CPU.

@@ -9,8 +9,8 @@ use crate::{Device, DeviceInfo, DeviceOptions, FlowEstimator};
 use serde_json::{Value, json};
 
 use super::args::Flow;
-use super::layers::{Findings, timed};
-use super::model::Loaded;
+use super::estimator::Loaded;
+use super::findings::{Findings, timed};
 use super::terminal::{print, progress};
 use super::{Outcome, interrupt};
 

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::Outcome;
 use super::args::Run;
-use super::layers::{Findings, timed};
+use super::findings::{Findings, timed};
 use super::terminal::{print, table};
 
 /// The flags that give an ONNX model its inputs.

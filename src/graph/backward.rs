@@ -4,9 +4,9 @@ use super::{Graph, Value};
 use crate::base::error::{Error, Result};
 use crate::op::Op;
 use crate::op::deform::{Convolution, DeformConv};
-use crate::op::general::{AXES, General, Reduction, Strided};
 use crate::op::gradient::{Correlating, Gradient, Sampler};
 use crate::op::pointwise::Function;
+use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp};
 
 /// Inputs by their index, each with its gradient.
 type Gradients = Vec<(usize, Value)>;
@@ -76,7 +76,7 @@ impl Graph {
         let walk = [(copies, 0), (groups, outputs * depth), (depth, 1), (outputs, depth)];
         let weight =
             self.walked(inputs[at], [groups * outputs, depth], walk, [copies * groups, 1, depth, outputs])?;
-        let of_columns = self.apply(Op::General(General::MatMul), &[weight, given])?;
+        let of_columns = self.apply(Op::TensorOp(TensorOp::MatMul), &[weight, given])?;
         let of_columns =
             self.shaped(of_columns, [batch, groups * depth, sampling.out_height, sampling.out_width])?;
         let mut all = self.sampled(Sampler::Deform(sampling.op), &[&inputs[..at], &[of_columns]].concat())?;
@@ -90,7 +90,7 @@ impl Graph {
             walk,
             [batch * groups, 1, pixels, outputs],
         )?;
-        let each = self.apply(Op::General(General::MatMul), &[columns, turned])?;
+        let each = self.apply(Op::TensorOp(TensorOp::MatMul), &[columns, turned])?;
         let walk =
             [(groups, depth * outputs), (outputs, 1), (batch, groups * depth * outputs), (depth, outputs)];
         let each =
@@ -110,7 +110,7 @@ impl Graph {
     /// Along the middle axis.
     fn summed(&mut self, value: Value, [outer, length, inner]: [usize; 3]) -> Result<Value> {
         let value = self.shaped(value, [1, outer, length, inner])?;
-        self.apply(Op::General(General::Reduce(Reduction::Sum)), &[value])
+        self.apply(Op::TensorOp(TensorOp::Reduce(Reduction::Sum)), &[value])
     }
 
     /// A [`Strided`] copy of a value that has `from` as its rows and columns.
@@ -127,7 +127,7 @@ impl Graph {
         let [a, b, c, d] = walk.map(|(length, _)| length);
         let size = [a * b * c.min(d), c.max(d)];
         let value = self.shaped(value, [1, 1, from[0], from[1]])?;
-        let copy = self.apply(Op::General(General::Strided(Strided { start: 0, axes, size })), &[value])?;
+        let copy = self.apply(Op::TensorOp(TensorOp::Strided(Strided { start: 0, axes, size })), &[value])?;
         self.shaped(copy, to)
     }
 }

@@ -4,7 +4,7 @@ mod backward;
 pub(crate) mod choice;
 pub(crate) mod constant;
 mod fuse;
-mod layers;
+mod images;
 pub(crate) mod memory;
 mod passes;
 mod views;

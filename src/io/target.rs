@@ -55,7 +55,7 @@ impl Target {
         check().map_err(|error| error.within(name.display()))
     }
 
-    /// [`Self::stage`] and [`Self::commit`], for a file that stands alone.
+    /// [`Self::builtin`] and [`Self::commit`], for a file that stands alone.
     pub fn write(&self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
         self.commit(self.stage(write)?)
     }

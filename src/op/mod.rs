@@ -1,18 +1,18 @@
 //! The operators: their parameters, validation, output shapes and cost. Nothing runs here.
 
 pub(crate) mod attention;
+pub(crate) mod builtin;
 pub(crate) mod check;
 pub(crate) mod conv;
+pub(crate) mod conv_pass;
 pub(crate) mod correlation;
 pub(crate) mod deform;
 pub(crate) mod formula;
-pub(crate) mod general;
 pub(crate) mod gradient;
 pub(crate) mod grid_sample;
 pub(crate) mod layout;
 pub(crate) mod named;
 pub(crate) mod packing;
-pub(crate) mod part;
 pub(crate) mod pointwise;
 pub(crate) mod probe;
 pub(crate) mod raft;
@@ -20,26 +20,26 @@ pub(crate) mod resample;
 pub(crate) mod resize;
 pub(crate) mod roi_align;
 pub(crate) mod samples;
-pub(crate) mod stage;
+pub(crate) mod tensor_ops;
 pub(crate) mod winograd;
 
 use crate::base::error::{Error, Result};
 use crate::base::tensor::element_count;
+use builtin::BuiltinStep;
 use conv::Conv;
+use conv_pass::ConvPass;
 use correlation::{Correlation, SpatialCorrelation};
 use deform::{DeformConv, DeformSample};
-use general::General;
 use gradient::Gradient;
 use grid_sample::GridSample;
 use layout::Layout;
-use part::Part;
 use pointwise::Pointwise;
 use probe::Probe;
 use raft::Lookup;
 use resample::Resample2d;
 use resize::Resize;
 use roi_align::RoiAlign;
-use stage::Stage;
+use tensor_ops::TensorOp;
 
 /// Added to a variance before its root is taken, as PyTorch's norms do by default.
 pub(crate) const NORM_EPSILON: f32 = 1e-5;
@@ -76,7 +76,7 @@ pub enum Op {
     /// See `op::attention`.
     DeformAttention,
     /// A strided copy, a reduction, a matrix product or the like.
-    General(General),
+    TensorOp(TensorOp),
     /// `(input)`: the same memory in this shape. It becomes a view.
     Reshape([usize; 4]),
     /// `(fmap1, one level of fmap2, positions)`
@@ -89,11 +89,11 @@ pub enum Op {
     #[expect(missing_docs, reason = "they are those of a range")]
     Slice { start: usize, end: usize },
     /// A part of the built-in estimator.
-    Stage(Stage),
+    Builtin(BuiltinStep),
     /// `(input)`: the same values in another layout. Only the layout pass inserts it.
     Repack(Layout),
     /// One of several dispatches that compute a convolution. Only `kernels::rewrite` inserts it.
-    Part(Part),
+    ConvPass(ConvPass),
     /// `(input)`
     Probe(Probe),
     /// A part of a backward pass.
@@ -120,7 +120,7 @@ impl Op {
     /// Only ONNX models and gradients use these, so an app without them need not carry their kernels.
     #[inline(always)]
     pub(crate) fn is_left_out(&self) -> bool {
-        !cfg!(feature = "onnx") && matches!(self, Self::General(_) | Self::Gradient(_))
+        !cfg!(feature = "onnx") && matches!(self, Self::TensorOp(_) | Self::Gradient(_))
     }
 
     /// The name used in messages, reports and the folders of stored cases.
@@ -141,15 +141,15 @@ impl Op {
             Self::Moments(_) => "moments",
             Self::RoiAlign(_) => "roi_align",
             Self::DeformAttention => "ms_deform_attn",
-            Self::General(op) => op.name(),
+            Self::TensorOp(op) => op.name(),
             Self::Reshape(_) => "reshape",
             Self::Lookup(_) => "corr_lookup",
             Self::ConvexUpsample(_) => "convex_upsample",
             Self::Concat => "concat",
             Self::Slice { .. } => "slice",
-            Self::Stage(stage) => stage.name(),
+            Self::Builtin(stage) => stage.name(),
             Self::Repack(_) => "repack",
-            Self::Part(part) => part.name(),
+            Self::ConvPass(part) => part.name(),
             Self::Probe(_) => "probe",
             Self::Gradient(_) => "gradient",
         }
@@ -190,7 +190,7 @@ impl Op {
             }
             Self::RoiAlign(op) => op.output_shape(check::arity(inputs)?)?,
             Self::DeformAttention => attention::output_shape(check::arity(inputs)?)?,
-            Self::General(op) => op.output_shape(inputs)?,
+            Self::TensorOp(op) => op.output_shape(inputs)?,
             Self::Reshape(shape) => match check::arity(inputs)? {
                 [input] if element_count(input) == element_count(shape) => shape.to_vec(),
                 [input] => return Err(Error::invalid(format!("{input:?} cannot become {shape:?}"))),
@@ -208,9 +208,9 @@ impl Op {
                     return Err(Error::invalid(format!("{start}..{end} is not within {c} channels")));
                 }
             },
-            Self::Stage(stage) => stage.output_shape(inputs)?,
+            Self::Builtin(stage) => stage.output_shape(inputs)?,
             Self::Repack(_) => check::arity::<1>(inputs)?[0].to_vec(),
-            Self::Part(part) => part.output_shape().to_vec(),
+            Self::ConvPass(part) => part.output_shape().to_vec(),
             Self::Probe(_) => Probe::output_shape(inputs)?,
             Self::Gradient(op) => return op.output_shapes(inputs),
         }])
@@ -228,7 +228,7 @@ impl Op {
             Self::Resample2d(_) | Self::DeformSample(_) => BILINEAR,
             Self::GridSample(op) => 2.0 * op.mode.taps() as f64,
             Self::DeformConv(op) => 2.0 * count(&inputs[op.weight_index()][1..]),
-            Self::Stage(stage) => stage.flops(inputs[0][1]) as f64 / outputs[0][1] as f64,
+            Self::Builtin(stage) => stage.flops(inputs[0][1]) as f64 / outputs[0][1] as f64,
             Self::Conv(op) => {
                 let gemm = op.geometry(inputs[0], inputs[1], outputs[0]);
                 2.0 * (gemm.group_channels * gemm.taps()) as f64
@@ -237,12 +237,12 @@ impl Op {
             Self::MeanPool(_) | Self::Moments(_) => 2.0 * count(inputs[0]) / count(outputs[0]),
             Self::Lookup(_) => 4.0 * inputs[0][1] as f64,
             Self::ConvexUpsample(_) => 100.0,
-            Self::Part(part) => part.flops_per_output(),
+            Self::ConvPass(part) => part.flops_per_output(),
             Self::Probe(probe) => 2.0 * (Probe::CHAINS * probe.rounds) as f64,
             // Adaptive sampling is taken to be of boxes a few pixels a bin.
             Self::RoiAlign(op) => BILINEAR * if op.ratio > 0 { op.ratio.pow(2) as f64 } else { 9.0 },
             Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
-            Self::General(op) => op.flops_per_output(inputs) as f64,
+            Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),
             Self::Reshape(_) | Self::Repack(_) | Self::Concat | Self::Slice { .. } => 0.0,
         };

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::Limits;
-use super::ladder::{Ladder, Placed};
+use super::fallback::{Fallback, Placed};
 use super::profile::Profile;
 use super::recent::{Recent, Room};
 use super::verify::{Measure, Verification, extra_memory, verify};
@@ -26,13 +26,13 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn new(
-        ladder: &Ladder,
+        fallback: &Fallback,
         graph: Graph,
         first_choice: Arc<dyn Engine>,
         beside: u64,
     ) -> Result<Self> {
-        let placed = Mutex::new(Arc::new(ladder.place(&graph, first_choice, beside)?));
-        Ok(Self { graph, placed, beside, budget: ladder.limits().budget })
+        let placed = Mutex::new(Arc::new(fallback.place(&graph, first_choice, beside)?));
+        Ok(Self { graph, placed, beside, budget: fallback.limits().budget })
     }
 
     fn placed(&self) -> Arc<Placed> {
@@ -91,7 +91,7 @@ impl Job {
 
     pub(crate) fn run(
         &self,
-        ladder: &Ladder,
+        fallback: &Fallback,
         inputs: &[&[f32]],
         accept: impl Fn(&[Vec<f32>]) -> Result<()>,
     ) -> Result<Vec<Vec<f32>>> {
@@ -99,9 +99,9 @@ impl Job {
         let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
         let (mut placed, mut passed_over) = (self.placed(), Vec::new());
         while let Err(error) = placed.plan.run(inputs, &mut outputs).and_then(|()| accept(&outputs)) {
-            ladder.step_down(&placed.engine, error)?;
+            fallback.step_down(&placed.engine, error)?;
             passed_over.push(placed.engine.clone());
-            placed = Arc::new(ladder.place(&self.graph, ladder.best(&passed_over), self.beside)?);
+            placed = Arc::new(fallback.place(&self.graph, fallback.best(&passed_over), self.beside)?);
             *self.placed.lock().unwrap_or_else(PoisonError::into_inner) = placed.clone();
         }
         Ok(outputs)

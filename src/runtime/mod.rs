@@ -1,11 +1,11 @@
 //! Runs graphs as jobs: chooses a device, checks it, falls back from it, and tunes, profiles and verifies on it.
 
 pub(crate) mod case;
-pub(crate) mod draft;
+pub(crate) mod fallback;
 pub(crate) mod job;
-pub(crate) mod ladder;
 pub(crate) mod options;
 pub(crate) mod profile;
+pub(crate) mod random_graph;
 pub(crate) mod recent;
 pub(crate) mod self_check;
 pub(crate) mod survey;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use super::case::Case;
-use super::draft::Draft;
+use super::random_graph::RandomGraph;
 use crate::backend::info::DeviceInfo;
 use crate::backend::{Compile, Engine, Plan};
 use crate::base::error::{Error, Result};
@@ -14,10 +14,10 @@ use crate::base::tensor::{Tensor, nchw};
 use crate::graph::choice::{Choice, pick};
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
+use crate::op::builtin::{BuiltinStep, FEATURES};
 use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
 use crate::op::resize::Resize;
-use crate::op::stage::{FEATURES, Stage};
 
 /// Of a miniature's planes. They span two of the relaxation's tiles, and two workgroups of other kernels.
 const SIZE: [usize; 2] = [5, 37];
@@ -33,7 +33,7 @@ pub(crate) fn checked(engine: Arc<dyn Engine>) -> Result<Arc<dyn Engine>> {
 /// Gathers, workgroup memory and barriers, one kernel reading another's result, and a convolution.
 fn basics(engine: &dyn Engine) -> Result<()> {
     let random = &mut Random::new(0);
-    let mut draft = Draft::new(random);
+    let mut draft = RandomGraph::new(random);
     let [first, second, flow] = [5, 5, 2].map(|channels| draft.input([1, channels, 9, 35], 2.0));
     let warped = draft.g.warp(second, flow)?;
     let volume = draft.g.apply(Op::Correlation(Correlation::new(1)), &[first, warped])?;
@@ -107,7 +107,7 @@ impl Engine for Checked {
 /// parameters need larger operands.
 fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
     let (random, shapes) = (&mut Random::new(0), graph.shapes(&node.inputs));
-    let mut draft = Draft::new(random);
+    let mut draft = RandomGraph::new(random);
     let mut images = |op: Op, operands: &[(usize, f32)]| {
         let image = |&(channels, reach): &(usize, f32)| draft.input([1, channels, SIZE[0], SIZE[1]], reach);
         (op, operands.iter().map(image).collect())
@@ -125,9 +125,9 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         // No new pixel lies halfway between two old ones.
         Op::Resize(op) => images(Op::Resize(Resize { size: [7, 53], ..op }), &[(2, 1.0)]),
         Op::Conv(op) => convolution(&mut draft, op, shapes[1])?,
-        Op::Stage(stage) => {
+        Op::Builtin(stage) => {
             let (stage, inputs) = stage_operands(stage, shapes[0][1], &mut Random::new(0));
-            return Case::new("", Op::Stage(stage), inputs)
+            return Case::new("", Op::Builtin(stage), inputs)
                 .ok()
                 .map(|case| Case { tolerance: TOLERANCE, ..case });
         }
@@ -138,7 +138,7 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
 }
 
 /// With the same window and store, and few channels.
-fn convolution(draft: &mut Draft<'_>, op: Conv, weight: &[usize]) -> Option<(Op, Vec<Value>)> {
+fn convolution(draft: &mut RandomGraph<'_>, op: Conv, weight: &[usize]) -> Option<(Op, Vec<Value>)> {
     let [first, second, kernel @ ..] = nchw(weight);
     let [inputs, outputs] =
         if op.transposed { [first / op.groups, second] } else { [second, first / op.groups] };
@@ -168,10 +168,10 @@ fn convolution(draft: &mut Draft<'_>, op: Conv, weight: &[usize]) -> Option<(Op,
 }
 
 /// Values of the kinds that the estimator gives a stage whose first input has `channels`.
-fn stage_operands(stage: Stage, channels: usize, random: &mut Random) -> (Stage, Vec<Tensor>) {
+fn stage_operands(stage: BuiltinStep, channels: usize, random: &mut Random) -> (BuiltinStep, Vec<Tensor>) {
     let (stage, channels) = match stage {
-        Stage::Double(_) => (Stage::Double(SIZE.map(|side| 2 * side)), channels),
-        Stage::Peak { .. } => (stage, 25),
+        BuiltinStep::Double(_) => (BuiltinStep::Double(SIZE.map(|side| 2 * side)), channels),
+        BuiltinStep::Peak { .. } => (stage, 25),
         _ => (stage, channels),
     };
     let operand = |channels: usize| {
@@ -203,7 +203,7 @@ mod tests {
             let graph = Workload::named(name).unwrap().graph.optimised();
             for node in graph.nodes.iter().filter(|node| seen.insert(format!("{:?}", node.op))) {
                 let case = miniature(&graph, node).unwrap_or_else(|| panic!("{name}: {:?}", node.op));
-                for _ in 0..if matches!(node.op, Op::Stage(_)) { 8 } else { 0 } {
+                for _ in 0..if matches!(node.op, Op::Builtin(_)) { 8 } else { 0 } {
                     let nudge = |input: &Tensor| {
                         let values =
                             input.as_slice().iter().map(|value| value * (1.0 + 1e-5 * random.signed()));

@@ -15,7 +15,7 @@ use crate::base::memory;
 use crate::graph::choice::{Choice, pick};
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
-use crate::op::stage::Stage;
+use crate::op::builtin::BuiltinStep;
 
 /// Of a layer's largest value. Winograd's rounding on trained weights stays an order of magnitude below.
 const TOLERANCE: f32 = 1e-3;
@@ -197,8 +197,10 @@ fn compare(node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f32]) -> Option<
     let mut wrong = got.iter().zip(want).enumerate().filter(|(_, (got, want))| !agrees(**got, **want));
     let (index, (value, expected)) = wrong.next()?;
     let (count, all) = (1 + wrong.count(), want.len());
-    let chooses =
-        matches!(node.op, Op::Stage(Stage::Peak { .. } | Stage::Choose { .. } | Stage::Median { .. }));
+    let chooses = matches!(
+        node.op,
+        Op::Builtin(BuiltinStep::Peak { .. } | BuiltinStep::Choose { .. } | BuiltinStep::Median { .. })
+    );
     (!chooses || count > 2 + (TIPPED * all as f64) as usize)
         .then(|| format!("{count} of {all} values are wrong; value {index} is {value:e}, not {expected:e}"))
 }

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use super::Limits;
 use super::case::Case;
-use super::draft::Draft;
+use super::random_graph::RandomGraph;
 use crate::api::flow::{FlowModel, FlowOptions};
 use crate::backend::cpu::Cpu;
 use crate::backend::{Compile, Engine, Plan};
@@ -13,7 +13,7 @@ use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::graph::Graph;
 use crate::graph::choice::Choice;
-use crate::import::flow::Model;
+use crate::import::flow::Estimator;
 use crate::media::Size;
 use crate::op::Op;
 use crate::op::attention::Operands;
@@ -79,7 +79,7 @@ impl Workload {
     /// The same, but a model has these options, and frames of `size` if there is one.
     pub fn named_with(name: &str, size: Option<[usize; 2]>, options: &FlowOptions) -> Result<Self> {
         if let Some(&(_, network, own_size)) = MODELS.iter().find(|(known, ..)| *known == name) {
-            let model = FlowModel(network.and_then(Model::generated).unwrap_or_else(Model::builtin));
+            let model = FlowModel(network.and_then(Estimator::generated).unwrap_or_else(Estimator::builtin));
             return Ok(Self { name: name.into(), ..Self::flow(&model, size.unwrap_or(own_size), options)? });
         }
         let random = &mut Random::new(1);
@@ -117,7 +117,7 @@ impl Workload {
     /// 3x3, keeping the shape.
     pub(crate) fn convolution(name: &str, shape: [usize; 4]) -> Result<Self> {
         let random = &mut Random::new(1);
-        let mut draft = Draft::new(random);
+        let mut draft = RandomGraph::new(random);
         let input = draft.input(shape, 1.0);
         draft.g.outputs =
             vec![draft.conv(input, Conv { padding: [1, 1], ..Conv::PLAIN }, shape[1], [3, 3])?];

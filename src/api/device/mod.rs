@@ -13,8 +13,8 @@ use crate::graph::Graph;
 use crate::op::Op;
 use crate::runtime::DeviceOptions;
 use crate::runtime::Job;
+use crate::runtime::fallback::Fallback;
 use crate::runtime::job::Cache;
-use crate::runtime::ladder::Ladder;
 use crate::runtime::survey;
 use crate::runtime::verify::{Measure, Verification};
 use crate::runtime::workload::Workload;
@@ -44,7 +44,7 @@ use crate::runtime::workload::Workload;
 pub struct Device(Arc<Shared>);
 
 struct Shared {
-    ladder: Ladder,
+    fallback: Fallback,
     cache: Cache,
 }
 
@@ -67,11 +67,11 @@ impl Device {
     /// [`Device`](crate::ErrorKind::Device) if a backend or device was named and is missing, or fails
     /// its self-check.
     pub fn open(options: &DeviceOptions) -> Result<Self> {
-        Ladder::open(options).map(Self::on)
+        Fallback::open(options).map(Self::on)
     }
 
-    pub(crate) fn on(ladder: Ladder) -> Self {
-        Self(Arc::new(Shared { ladder, cache: Cache::default() }))
+    pub(crate) fn on(fallback: Fallback) -> Self {
+        Self(Arc::new(Shared { fallback, cache: Cache::default() }))
     }
 
     /// Every device on this machine, in order of preference: GPUs, the CPU, then software drivers.
@@ -82,7 +82,7 @@ impl Device {
 
     /// The device that large jobs go to. Under `auto`, asking opens and checks it.
     pub fn info(&self) -> DeviceInfo {
-        self.0.ladder.best(&[]).info().clone()
+        self.0.fallback.best(&[]).info().clone()
     }
 
     /// Compiles a whole network for the best device.
@@ -93,12 +93,12 @@ impl Device {
 
     /// The same for a caller that holds `bytes` besides the graph's inputs and outputs, which count against the budget.
     pub(crate) fn prepare_beside(&self, graph: Graph, bytes: u64) -> Result<Job> {
-        let engine = self.0.ladder.for_network(&graph);
-        Job::new(&self.0.ladder, graph, engine, bytes)
+        let engine = self.0.fallback.for_network(&graph);
+        Job::new(&self.0.fallback, graph, engine, bytes)
     }
 
     pub(crate) fn tune(&self, graph: &Graph, workload: impl Fn() -> Result<Workload>) -> Result<()> {
-        self.0.ladder.tune(graph, workload)
+        self.0.fallback.tune(graph, workload)
     }
 
     /// A device whose outputs `accept` refuses has failed the job.
@@ -108,16 +108,16 @@ impl Device {
         inputs: &[&[f32]],
         accept: impl Fn(&[Vec<f32>]) -> Result<()>,
     ) -> Result<Vec<Vec<f32>>> {
-        job.run(&self.0.ladder, inputs, accept)
+        job.run(&self.0.fallback, inputs, accept)
     }
 
     pub(crate) fn verify(&self, job: &Job, inputs: &[&[f32]], measure: Measure) -> Result<Verification> {
-        job.verify(inputs, measure, self.0.ladder.limits())
+        job.verify(inputs, measure, self.0.fallback.limits())
     }
 
     /// Runs an operator that has one output, as a cached graph of one node.
     pub(crate) fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
-        let Shared { ladder, cache } = &*self.0;
+        let Shared { fallback, cache } = &*self.0;
         let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
         let job = match cache.find(op, &[], &shapes) {
             Some(job) => job,
@@ -126,11 +126,11 @@ impl Device {
                 if graph.words(graph.outputs[0]) == 0 {
                     return Tensor::new(graph.shape(graph.outputs[0]), Vec::new());
                 }
-                let engine = ladder.for_host_data(graph.cost(&graph.nodes[0]));
+                let engine = fallback.for_host_data(graph.cost(&graph.nodes[0]));
                 cache.insert(
                     op,
                     &[],
-                    Job::new(ladder, graph, engine, 0).map_err(|error| error.within(op.name()))?,
+                    Job::new(fallback, graph, engine, 0).map_err(|error| error.within(op.name()))?,
                 )
             }
         };
@@ -141,14 +141,14 @@ impl Device {
 
     /// Runs a [backward pass](Graph::backward), which is cached in the same way.
     fn differentiate(&self, op: Op, inputs: &[TensorView<'_>], wanted: &[usize]) -> Result<Vec<Vec<f32>>> {
-        let Shared { ladder, cache } = &*self.0;
+        let Shared { fallback, cache } = &*self.0;
         let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
         let job = match cache.find(op, wanted, &shapes) {
             Some(job) => job,
             None => cache.insert(
                 op,
                 wanted,
-                Job::new(ladder, Graph::backward(op, &shapes, wanted)?, ladder.best(&[]), 0)?,
+                Job::new(fallback, Graph::backward(op, &shapes, wanted)?, fallback.best(&[]), 0)?,
             ),
         };
         self.run(&job, &inputs.iter().map(TensorView::as_slice).collect::<Vec<_>>(), |_| Ok(()))

@@ -1,11 +1,11 @@
 //! Optical flow as users call it.
 
 mod estimator;
-mod model;
+mod flow_model;
 mod vid2vid;
 
 pub(crate) use estimator::check_motions;
 pub use estimator::{FlowEstimator, FlowOptions};
 pub use estimator::{profile, verify};
-pub use model::{FlowModel, fingerprint};
+pub use flow_model::{FlowModel, fingerprint};
 pub use vid2vid::Vid2Vid;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::resource::Access;
 use super::{Gpu, Resource, Run};
 use crate::api::flow::{FlowEstimator, FlowModel, FlowOptions, check_motions};
-use crate::backend::gpu::wgpu::guest::{Delivery, Watch};
+use crate::backend::gpu::wgpu::shared_device::{Delivery, Watch};
 use crate::base::error::{Error, Result};
 
 /// A [`FlowEstimator`] whose frames and results stay on the GPU. Clones share everything.
@@ -68,7 +68,7 @@ impl Flow {
         second: impl Into<Resource>,
         outputs: &[Output],
     ) -> Result<Run> {
-        let (guest, estimator) = (self.gpu.guest.clone(), self.estimator.clone());
+        let (shared, estimator) = (self.gpu.shared.clone(), self.estimator.clone());
         let size = estimator.size;
         let frame = |name: &str, frame: Resource| {
             let port = frame.unnormalised().and_then(|frame| frame.as_picture(size, 3, 255.0, Access::Read));
@@ -84,14 +84,14 @@ impl Flow {
             let mut port = port.map_err(|error| error.within(name))?;
             // Whatever it becomes, it is read from the flow's two planes.
             port.picture.iter_mut().for_each(|(_, planes)| planes.count = 2);
-            Ok(Delivery { output: 0, port: guest.hold(port)?, wheel: *wheel })
+            Ok(Delivery { output: 0, port: shared.hold(port)?, wheel: *wheel })
         };
         let outputs = outputs.iter().map(delivery).collect::<Result<Vec<_>>>()?;
         let (place, watch) = (self.gpu.worker.admit(&frames)?, Watch::LargestMotion(size));
-        let mut frames = guest.snapshot(&frames, &watch)?;
+        let mut frames = shared.snapshot(&frames, &watch)?;
         Run::start(&self.gpu, place, move |permit| {
             estimator.job.with_plan(|plan| {
-                guest.run(plan, (&mut frames, &outputs), &watch, check_motions, || permit.ask())
+                shared.run(plan, (&mut frames, &outputs), &watch, check_motions, || permit.ask())
             })
         })
     }

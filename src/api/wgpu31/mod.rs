@@ -34,11 +34,11 @@ use std::sync::Arc;
 pub use wgpu;
 
 use super::device::Device;
-use crate::backend::gpu::wgpu::guest::Guest;
+use crate::backend::gpu::wgpu::shared_device::SharedDevice;
 use crate::backend::gpu::wgpu::{STORAGE_BUFFERS, gate, without_panic};
 use crate::base::error::Result;
 use crate::runtime::DeviceOptions;
-use crate::runtime::ladder::Ladder;
+use crate::runtime::fallback::Fallback;
 use crate::runtime::self_check::checked;
 pub use flow::{Flow, Output};
 #[cfg(feature = "onnx")]
@@ -86,7 +86,7 @@ pub fn paused<T>(work: impl FnOnce() -> T) -> T {
 #[derive(Clone)]
 pub struct Gpu {
     device: Device,
-    guest: Arc<Guest>,
+    shared: Arc<SharedDevice>,
     worker: Arc<Worker>,
 }
 
@@ -100,12 +100,12 @@ impl Gpu {
     /// buffers a stage, or fails the check. There is no fallback; a [`Device::auto`] can serve instead.
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue, options: &DeviceOptions) -> Result<Self> {
         gate::refuse_if_pausing()?;
-        let (guest, engine) = without_panic(|| Guest::new(device, queue))?;
-        let ladder = Ladder::of(checked(Arc::new(engine))?, std::iter::empty(), options);
-        guest.warm_up()?;
+        let (shared, engine) = without_panic(|| SharedDevice::new(device, queue))?;
+        let fallback = Fallback::of(checked(Arc::new(engine))?, std::iter::empty(), options);
+        shared.warm_up()?;
         Ok(Self {
-            device: Device::on(ladder),
-            guest: Arc::new(guest),
+            device: Device::on(fallback),
+            shared: Arc::new(shared),
             worker: Arc::new(Worker::start(options.limits().budget)?),
         })
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::resource::Access;
 use super::{Gpu, Resource, Run};
-use crate::backend::gpu::wgpu::guest::{Delivery, Port, Watch};
+use crate::backend::gpu::wgpu::shared_device::{Delivery, Port, Watch};
 use crate::base::array::{Array, Values};
 use crate::base::error::{Error, Result};
 use crate::import::onnx::Lowered;
@@ -106,7 +106,7 @@ impl Model {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a wrong name, and those of [`Flow::submit`](super::Flow::submit).
     pub fn submit(&self, inputs: &[(&str, Resource)], outputs: &[(&str, Resource)]) -> Result<Run> {
-        let (guest, planned) = (self.gpu.guest.clone(), self.planned.clone());
+        let (shared, planned) = (self.gpu.shared.clone(), self.planned.clone());
         inputs.iter().try_for_each(|(name, _)| find(&planned.inputs, "input", name).map(drop))?;
         let input = |tensor: &Tensor| match inputs
             .iter()
@@ -124,17 +124,17 @@ impl Model {
                     "output {name:?} follows from shapes alone, and is not on the GPU"
                 ))
             };
-            let port = guest.hold(tensor.port(resource, Access::Write)?)?;
+            let port = shared.hold(tensor.port(resource, Access::Write)?)?;
             Ok(Delivery { output: tensor.index.ok_or_else(known)?, port, wheel: None })
         };
         let outputs = outputs.iter().map(delivery).collect::<Result<Vec<_>>>()?;
         let (place, count) = (self.gpu.worker.admit(&inputs)?, planned.job.graph.outputs.len());
         let watch = Watch::Outputs(count - planned.lowered.extremes()..count);
-        let mut inputs = guest.snapshot(&inputs, &watch)?;
+        let mut inputs = shared.snapshot(&inputs, &watch)?;
         Run::start(&self.gpu, place, move |permit| {
             let Planned { job, lowered, .. } = &*planned;
             job.with_plan(|plan| {
-                guest.run(plan, (&mut inputs, &outputs), &watch, |seen| lowered.check(seen), || permit.ask())
+                shared.run(plan, (&mut inputs, &outputs), &watch, |seen| lowered.check(seen), || permit.ask())
             })
         })
     }

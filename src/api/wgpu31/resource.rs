@@ -3,7 +3,7 @@
 use wgpu::{BufferUsages, TextureFormat, TextureUsages};
 
 use crate::backend::gpu::kernels::pixels::{Pixels, Planes};
-use crate::backend::gpu::wgpu::guest::{Handle, Port};
+use crate::backend::gpu::wgpu::shared_device::{Handle, Port};
 use crate::base::error::{Error, Result};
 use crate::media::{PixelFormat, Size};
 

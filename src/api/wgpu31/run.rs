@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::Gpu;
 use super::queue::{Place, Room};
-use crate::backend::gpu::wgpu::guest::Port;
+use crate::backend::gpu::wgpu::shared_device::Port;
 use crate::backend::gpu::wgpu::{gate, without_panic};
 use crate::base::error::{Error, ErrorKind, Result};
 

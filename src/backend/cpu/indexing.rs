@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use crate::base::tensor::nchw;
-use crate::op::general::{AXES, Reduction, Strided, offset, place};
+use crate::op::tensor_ops::{AXES, Reduction, Strided, offset, place};
 
 /// A task's elements.
 const RUN: usize = 8192;

@@ -4,6 +4,7 @@
 //! that was dispatched to.
 
 mod attention;
+mod builtin;
 mod conv;
 mod conv_1x1;
 mod correlation;
@@ -27,10 +28,9 @@ mod reduce;
 mod repack;
 mod roi_align;
 mod row;
-mod stage;
 mod stencil;
 mod taps;
-mod team;
+mod thread_pool;
 mod vector;
 mod warp;
 mod winograd;
@@ -45,17 +45,17 @@ use crate::base::error::Result;
 use crate::graph::choice::pick;
 use crate::graph::{Graph, Node};
 use crate::op::Op;
-use crate::op::general::General;
 use crate::op::layout::{Blocks, Layout};
 use crate::op::packing::{Order, Packing};
+use crate::op::tensor_ops::TensorOp;
 use crate::op::winograd::Winograd;
 use kernel::{Machine, Step};
 use plan::CpuPlan;
-use team::Team;
+use thread_pool::ThreadPool;
 
 pub(crate) struct Cpu {
     info: DeviceInfo,
-    team: Arc<Team>,
+    pool: Arc<ThreadPool>,
 }
 
 /// The instruction sets that this processor has, best first.
@@ -94,7 +94,7 @@ impl Cpu {
             let allowed = std::thread::available_parallelism().map_or(1, usize::from);
             allowed.min(sysinfo::System::physical_core_count().unwrap_or(allowed).max(2))
         });
-        Ok(Self { info: Self::describe(), team: Arc::new(Team::new(threads)?) })
+        Ok(Self { info: Self::describe(), pool: Arc::new(ThreadPool::new(threads)?) })
     }
 
     /// A variant is an instruction set, and after a dash the method where a node has several.
@@ -102,7 +102,7 @@ impl Cpu {
         let (set, method) = variant.split_once('-').unwrap_or((variant, ""));
         let sets = instruction_sets();
         let level = sets.iter().find(|(name, _)| *name == set).unwrap_or(&sets[0]).1;
-        (Machine::new(level, self.team.threads()), method)
+        (Machine::new(level, self.pool.threads()), method)
     }
 
     fn names(&self, graph: &Graph, node: &Node, set: &str) -> Vec<String> {
@@ -124,7 +124,7 @@ impl Engine for Cpu {
     }
 
     fn threads(&self) -> Option<usize> {
-        Some(self.team.threads())
+        Some(self.pool.threads())
     }
 
     fn layer_variants(&self, graph: &Graph, node: &Node) -> Vec<String> {
@@ -143,7 +143,7 @@ impl Engine for Cpu {
             layouts(&graph, node, machine, pick(&methods(&graph, node, machine), wanted))
         });
         let steps = graph.nodes.iter().map(|node| step(&graph, node, variants[node.layer].0)).collect();
-        Ok(Box::new(CpuPlan::new(&graph, steps, self.team.clone(), options)?))
+        Ok(Box::new(CpuPlan::new(&graph, steps, self.pool.clone(), options)?))
     }
 }
 
@@ -210,23 +210,23 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         }
         Op::Probe(probe) => probe::step(*probe, output, machine),
         Op::Gradient(op) => gradient::step(*op, &inputs, machine),
-        Op::Part(_) => unreachable!("only GPU kernels are rewritten"),
+        Op::ConvPass(_) => unreachable!("only GPU kernels are rewritten"),
         Op::Pointwise(op) => pointwise::step(*op, &inputs, output, machine),
         Op::Resize(op) => planes::resize(*op, inputs[0], output, machine),
         Op::MeanPool(side) => planes::mean_pool(*side, inputs[0], output, machine),
         Op::RoiAlign(op) => roi_align::step(*op, inputs[0], output, machine),
         Op::DeformAttention => attention::step(&inputs, machine),
-        Op::General(General::Strided(walk)) => indexing::strided(*walk, machine),
-        Op::General(General::Gather) => indexing::gather(&inputs, machine),
-        Op::General(General::Scatter(reduction)) => indexing::scatter(*reduction, &inputs, machine),
-        &Op::General(General::Taps { max, fill }) => taps::step(max, fill, &inputs, machine),
-        Op::General(General::Reduce(reduction)) => reduce::step(*reduction, inputs[0], machine),
-        Op::General(General::MatMul) => matmul::step(&inputs, machine),
+        Op::TensorOp(TensorOp::Strided(walk)) => indexing::strided(*walk, machine),
+        Op::TensorOp(TensorOp::Gather) => indexing::gather(&inputs, machine),
+        Op::TensorOp(TensorOp::Scatter(reduction)) => indexing::scatter(*reduction, &inputs, machine),
+        &Op::TensorOp(TensorOp::Taps { max, fill }) => taps::step(max, fill, &inputs, machine),
+        Op::TensorOp(TensorOp::Reduce(reduction)) => reduce::step(*reduction, inputs[0], machine),
+        Op::TensorOp(TensorOp::MatMul) => matmul::step(&inputs, machine),
         Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0], machine),
         Op::Lookup(op) => raft::lookup(*op, &inputs, machine),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], machine),
         Op::Concat | Op::Slice { .. } | Op::Reshape(_) => unreachable!("they have become views"),
-        Op::Stage(op) => stage::step(*op, inputs[0], output, machine),
+        Op::Builtin(op) => builtin::step(*op, inputs[0], output, machine),
         Op::Repack(layout) => repack::step(*layout, output, machine),
     }
 }

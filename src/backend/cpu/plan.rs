@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use super::kernel::{Output, Step, Task};
 use super::pages::Pages;
-use super::team::Team;
+use super::thread_pool::ThreadPool;
 use super::vector::LINE;
 use crate::backend::{Compile, Plan, Timing, make_room};
 use crate::base::error::{Error, Result};
@@ -23,7 +23,7 @@ const UNWRITTEN: f32 = f32::from_bits(0x7fd5_a3c9);
 const WORK_PER_THREAD: f64 = 2e6;
 
 pub(super) struct CpuPlan {
-    team: Arc<Team>,
+    pool: Arc<ThreadPool>,
     threads: usize,
     nodes: Vec<Bound>,
     constants: Vec<Arc<Pages>>,
@@ -81,7 +81,12 @@ enum Region {
 }
 
 impl CpuPlan {
-    pub fn new(graph: &Graph, steps: Vec<Step>, team: Arc<Team>, options: &Compile<'_>) -> Result<Self> {
+    pub fn new(
+        graph: &Graph,
+        steps: Vec<Step>,
+        pool: Arc<ThreadPool>,
+        options: &Compile<'_>,
+    ) -> Result<Self> {
         let buffers =
             Buffers::plan(graph, |value| graph.inputs.contains(&value) || graph.outputs.contains(&value));
         // The spare line keeps buffers whose size is a power of two out of each other's cache sets.
@@ -104,8 +109,8 @@ impl CpuPlan {
         let words = |values: &[Value]| values.iter().map(|&value| graph.words(value)).collect();
         let mut plan = Self {
             constants: Vec::new(),
-            threads: team.threads().min(most_tasks).min((work / WORK_PER_THREAD) as usize).max(1),
-            team,
+            threads: pool.threads().min(most_tasks).min((work / WORK_PER_THREAD) as usize).max(1),
+            pool,
             tasks: steps.iter().map(|step| step.tasks).collect(),
             input_words: words(&graph.inputs),
             output_words: words(&graph.outputs),
@@ -126,7 +131,7 @@ impl CpuPlan {
         let constants: Vec<_> = constants.iter().map(|value| graph.values[value.0].clone()).collect();
         let outputs: usize = plan.output_words.iter().sum();
         options.afford(plan.workspace_words().saturating_add(outputs) as u64, &constants)?;
-        plan.constants = load(&constants, &plan.team, options.room_beside(&constants))?;
+        plan.constants = load(&constants, &plan.pool, options.room_beside(&constants))?;
         Ok(plan)
     }
 
@@ -195,7 +200,7 @@ impl CpuPlan {
             values: (values.as_mut_ptr(), values.len()),
         };
         let scratches = scratch.chunks_exact_mut(self.scratch_words).take(self.threads);
-        let finished = self.team.run(&self.tasks, scratches, |node, task, scratch, should_stop| {
+        let finished = self.pool.run(&self.tasks, scratches, |node, task, scratch, should_stop| {
             if task == 0 {
                 begin(node);
             }
@@ -218,7 +223,7 @@ impl CpuPlan {
 }
 
 /// Reads and packs constants, on as many threads as `room` bytes beside them allow.
-fn load(constants: &[ValueInfo], team: &Team, room: u64) -> Result<Vec<Arc<Pages>>> {
+fn load(constants: &[ValueInfo], pool: &ThreadPool, room: u64) -> Result<Vec<Arc<Pages>>> {
     let place = |info: &ValueInfo| {
         let mut pages = Pages::new(info.words())?;
         info.fill(&mut pages).map(|()| pages)
@@ -228,8 +233,8 @@ fn load(constants: &[ValueInfo], team: &Team, room: u64) -> Result<Vec<Arc<Pages
     // A thread holds a constant twice while it packs it.
     let largest = 4 * constants.iter().map(ValueInfo::words).max().unwrap_or(0) as u64;
     let affordable = room.checked_div(largest).map_or(1, |threads| threads.try_into().unwrap_or(usize::MAX));
-    let threads = team.threads().min(words >> 18).min(affordable).max(1);
-    team.run(&[constants.len()], (0..threads).map(|_| Default::default()), |_, index, _, _| {
+    let threads = pool.threads().min(words >> 18).min(affordable).max(1);
+    pool.run(&[constants.len()], (0..threads).map(|_| Default::default()), |_, index, _, _| {
         placed[index].get_or_init(|| constants[index].on_device(HOST, || place(&constants[index])));
     })?;
     placed.into_iter().filter_map(OnceLock::into_inner).collect()
@@ -296,7 +301,7 @@ impl Memory<'_> {
         for (position, &place) in node.inputs.iter().enumerate() {
             let (start, words) = self.locate(place);
             // SAFETY: the place is in bounds. It is initialised: the workspace starts as zeros, and `check_places` saw
-            // that a part of an output is written by earlier nodes, which `Team` has waited for. Only this node runs
+            // that a part of an output is written by earlier nodes, which `ThreadPool` has waited for. Only this node runs
             // now, and `check_places` saw that its outputs overlap none of its inputs, so nothing writes here.
             inputs[position] = unsafe { std::slice::from_raw_parts(start, words) };
         }

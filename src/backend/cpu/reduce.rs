@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{greatest, least, load, load_or_zero, splat};
 use crate::base::tensor::nchw;
-use crate::op::general::Reduction;
+use crate::op::tensor_ops::Reduction;
 
 /// A task's inputs, unless one output has more.
 const RUN: usize = 16 << 10;

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use crate::base::tensor::nchw;
-use crate::op::general::place;
+use crate::op::tensor_ops::place;
 
 /// A task's outputs, in whole rows. Each task prepares the columns' taps again.
 const RUN: usize = 16 << 10;

@@ -3,14 +3,15 @@
 //! Sampling positions are computed in `f32`, as in the originals, because their rounding decides
 //! which pixel is nearest.
 
+mod builtin;
+mod conv;
 mod correlation;
 mod deform;
 mod detection;
-mod general;
 mod gradient;
-mod layers;
+mod planes;
 mod raft;
-mod stage;
+mod tensor_ops;
 mod warp;
 
 use crate::base::error::Result;
@@ -52,22 +53,22 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         Op::DeformSample(op) => deform::sample(op, inputs),
         Op::DeformConv(op) => deform::convolve(op, inputs, shape),
         Op::GridSample(op) => warp::grid_sample(op, inputs[0], inputs[1], shape),
-        Op::Conv(op) => layers::conv(op, inputs, shape),
-        Op::Pointwise(op) => layers::pointwise(op, inputs, shape),
-        Op::Resize(op) => layers::resize(op, inputs[0], shape),
-        Op::MeanPool(side) => layers::mean_pool(*side, inputs[0], shape),
+        Op::Conv(op) => conv::conv(op, inputs, shape),
+        Op::Pointwise(op) => tensor_ops::pointwise(op, inputs, shape),
+        Op::Resize(op) => planes::resize(op, inputs[0], shape),
+        Op::MeanPool(side) => planes::mean_pool(*side, inputs[0], shape),
         Op::RoiAlign(op) => detection::roi_align(op, inputs[0], inputs[1], shape),
         Op::DeformAttention => detection::attention(inputs, shape),
-        Op::General(op) => general::evaluate(op, inputs, shape),
-        Op::Moments(epsilon) => return Ok(layers::moments(*epsilon, inputs[0], shape)),
+        Op::TensorOp(op) => tensor_ops::evaluate(op, inputs, shape),
+        Op::Moments(epsilon) => return Ok(planes::moments(*epsilon, inputs[0], shape)),
         Op::Lookup(op) => raft::lookup(op, inputs, shape),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], inputs[1], shape),
-        Op::Concat => layers::channels(inputs, 0, shape),
-        Op::Slice { start, .. } => layers::channels(inputs, *start, shape),
-        Op::Stage(op) => stage::evaluate(*op, inputs, shape),
+        Op::Concat => tensor_ops::channels(inputs, 0, shape),
+        Op::Slice { start, .. } => tensor_ops::channels(inputs, *start, shape),
+        Op::Builtin(op) => builtin::evaluate(*op, inputs, shape),
         Op::Probe(op) => probe(*op, inputs[0]),
         Op::Gradient(op) => return Ok(gradient::evaluate(*op, inputs, &outputs)),
-        Op::Part(_) => unreachable!("graphs are judged as they were built"),
+        Op::ConvPass(_) => unreachable!("graphs are judged as they were built"),
         // Layouts are a backend's affair; the values are the same.
         Op::Repack(_) | Op::Reshape(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
     }])

@@ -2,9 +2,9 @@
 
 use crate::base::error::Result;
 use crate::graph::{Graph, Value};
+use crate::op::builtin::BuiltinStep;
 use crate::op::correlation::Correlation;
 use crate::op::pointwise::{Activation, Function, Pointwise};
-use crate::op::stage::Stage;
 use crate::op::{NORM_EPSILON, Op};
 
 /// Frames are halved until no side is longer than this.
@@ -57,13 +57,13 @@ fn level(g: &mut Graph, frames: [Value; 2], depth: usize) -> Result<[Estimate; 2
     let size @ [height, width] = [g.shape(frames[0])[2], g.shape(frames[0])[3]];
     let mut coarser = None;
     if height.max(width) > TOP_SIDE {
-        let halved = both(|i| stage(g, Stage::Halve, &[frames[i]]))?;
+        let halved = both(|i| stage(g, BuiltinStep::Halve, &[frames[i]]))?;
         coarser = Some(level(g, halved, depth + 1)?);
     }
-    let level = Level { features: both(|i| stage(g, Stage::Features, &[frames[i]]))?, size, depth };
+    let level = Level { features: both(|i| stage(g, BuiltinStep::Features, &[frames[i]]))?, size, depth };
     let mut estimates = both(|i| match coarser {
         Some(small) => {
-            let mut double = |value| stage(g, Stage::Double(size), &[value]);
+            let mut double = |value| stage(g, BuiltinStep::Double(size), &[value]);
             Ok(Estimate { flow: double(small[i].flow)?, trust: double(small[i].trust)? })
         }
         None => level.start(g, i),
@@ -107,21 +107,22 @@ impl Level {
     /// One correlation serves both directions.
     fn search(&self, g: &mut Graph, affordable: usize) -> Result<[Value; 2]> {
         let reach = affordable.min(MAX_REACH).min(self.size[0].max(self.size[1]).div_ceil(3));
-        let patches = both(|i| stage(g, Stage::Describe, &[self.features[i]]))?;
+        let patches = both(|i| stage(g, BuiltinStep::Describe, &[self.features[i]]))?;
         let volume = g.apply(Op::Correlation(Correlation::new(reach)), &patches)?;
-        both(|i| stage(g, Stage::Peak { backward: i == 1 }, &[volume]))
+        both(|i| stage(g, BuiltinStep::Peak { backward: i == 1 }, &[volume]))
     }
 
     fn choose(&self, g: &mut Graph, from: usize, flow: Value, offer: Value, step: usize) -> Result<Value> {
         let (first, second) = (self.features[from], self.features[1 - from]);
-        let mismatch = stage(g, Stage::Mismatch { step }, &[first, second, flow, offer])?;
-        stage(g, Stage::Choose { step }, &[mismatch, first, flow, offer])
+        let mismatch = stage(g, BuiltinStep::Mismatch { step }, &[first, second, flow, offer])?;
+        stage(g, BuiltinStep::Choose { step }, &[mismatch, first, flow, offer])
     }
 
     /// Fills what the opposite flow does not confirm, occlusions above all, and removes outliers.
     fn clean(&self, g: &mut Graph, from: usize, flows: [Value; 2]) -> Result<Estimate> {
         let back = g.warp(flows[1 - from], flows[from])?;
-        let estimate = Estimate { flow: flows[from], trust: stage(g, Stage::Trust, &[flows[from], back])? };
+        let estimate =
+            Estimate { flow: flows[from], trust: stage(g, BuiltinStep::Trust, &[flows[from], back])? };
         let filled = self.medians(g, from, estimate, &[32, 16, 8], true)?;
         self.medians(g, from, filled, &[8, 4, 2], false)
     }
@@ -129,9 +130,9 @@ impl Level {
     fn refine(&self, g: &mut Graph, from: usize, Estimate { mut flow, trust }: Estimate) -> Result<Estimate> {
         for _ in 0..WARPS[self.depth.min(1)] {
             let (start, warped) = (flow, g.warp(self.features[1 - from], flow)?);
-            let system = stage(g, Stage::Linearise, &[self.features[from], warped, start, trust])?;
+            let system = stage(g, BuiltinStep::Linearise, &[self.features[from], warped, start, trust])?;
             for _ in 0..RELAXATIONS {
-                flow = stage(g, Stage::Relax, &[system, start, flow])?;
+                flow = stage(g, BuiltinStep::Relax, &[system, start, flow])?;
             }
         }
         self.medians(
@@ -153,7 +154,7 @@ impl Level {
     ) -> Result<Estimate> {
         let Estimate { mut flow, trust } = start;
         for &step in steps {
-            flow = stage(g, Stage::Median { step, fill }, &[flow, self.features[from], trust])?;
+            flow = stage(g, BuiltinStep::Median { step, fill }, &[flow, self.features[from], trust])?;
         }
         Ok(Estimate { flow, trust })
     }
@@ -163,6 +164,6 @@ fn both<T>(mut make: impl FnMut(usize) -> Result<T>) -> Result<[T; 2]> {
     Ok([make(0)?, make(1)?])
 }
 
-fn stage(g: &mut Graph, stage: Stage, inputs: &[Value]) -> Result<Value> {
-    g.apply(Op::Stage(stage), inputs)
+fn stage(g: &mut Graph, stage: BuiltinStep, inputs: &[Value]) -> Result<Value> {
+    g.apply(Op::Builtin(stage), inputs)
 }

@@ -33,7 +33,7 @@ const MAX_ITERATIONS: usize = 256;
 
 /// An estimator with its weights.
 #[derive(Clone)]
-pub(crate) struct Model {
+pub(crate) struct Estimator {
     network: Network,
     conventions: Conventions,
     weights: Weights,
@@ -55,7 +55,7 @@ pub(crate) struct Settings {
     pub scale: f64,
 }
 
-impl Model {
+impl Estimator {
     pub fn builtin() -> Self {
         Self::without_file(Network::Builtin)
     }
@@ -82,7 +82,7 @@ impl Model {
         Ok(self.network.tensors()?.iter().map(|(_, shape)| shape.iter().product::<usize>()).sum())
     }
 
-    /// The network that [`Model::name`] calls `name`, with generated weights.
+    /// The network that [`Estimator::name`] calls `name`, with generated weights.
     pub fn generated(name: &str) -> Option<Self> {
         let network = Network::all().into_iter().find(|network| network.name() == name)?;
         Some(Self::without_file(network))

@@ -2,7 +2,7 @@
 
 use super::conventions::Library;
 use super::flownet::{MULTIPLE, distance};
-use super::{Model, Network, resize_flow};
+use super::{Estimator, Network, resize_flow};
 use crate::base::error::{Error, Result};
 use crate::graph::Graph;
 use crate::op::pointwise::{Activation, Function};
@@ -13,7 +13,7 @@ pub(crate) const UNIT: f32 = 127.5;
 /// A pixel is confident if its squared distance in that scale is below this.
 pub(crate) const SQUARED_ERROR: f32 = 0.02;
 
-impl Model {
+impl Estimator {
     /// Its outputs are the flow and the confidence.
     pub fn vid2vid_graph(&self, size: [usize; 2]) -> Result<Graph> {
         let Network::FlowNet(flownet) = self.network else {

@@ -11,8 +11,8 @@ use crate::graph::constant::Store;
 use crate::graph::{Graph, Value};
 use crate::op::Op;
 use crate::op::check::MAX_SIDE;
-use crate::op::general::{General, Reduction};
 use crate::op::pointwise::Function;
+use crate::op::tensor_ops::{Reduction, TensorOp};
 
 #[derive(Default)]
 pub(super) struct Builder {
@@ -161,7 +161,7 @@ impl Builder {
         } else {
             // A long axis goes in two steps, which gives threads enough to share.
             let [parts, part] = if length > 1 << 16 { plane(length) } else { [1, length] };
-            let op = Op::General(General::Reduce(reduction));
+            let op = Op::TensorOp(TensorOp::Reduce(reduction));
             let mut reduced = self.node(op, &[(term, &[1, outer * parts, part, inner])])?;
             if parts > 1 {
                 reduced = self.node(op, &[(&reduced, &[1, outer, parts, inner])])?;

@@ -5,8 +5,8 @@ use super::term::{Data, Term, Type};
 use crate::base::error::{Error, Result};
 use crate::op::Op;
 use crate::op::formula::Formula;
-use crate::op::general::offset;
 use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::tensor_ops::offset;
 
 /// The shape that all of these can be repeated to.
 pub(super) fn broadcast(shapes: &[&[usize]]) -> Result<Vec<usize>> {

@@ -6,7 +6,7 @@ use super::term::{Data, Term, Type};
 use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::op::Op;
-use crate::op::general::{AXES, General, Reduction, Strided, offset};
+use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp, offset};
 
 /// Up to this many runs, a join copies each. Beyond, it transposes.
 const FEW_RUNS: usize = 8;
@@ -52,7 +52,7 @@ impl Builder {
             .checked_sub(merged.len())
             .ok_or_else(|| Error::unsupported(format!("it moves more than {AXES} axes")))?;
         walk.axes[spare..].copy_from_slice(&merged);
-        self.node(Op::General(General::Strided(walk)), &[(term, &flat(term.count()))])?.reshaped(shape)
+        self.node(Op::TensorOp(TensorOp::Strided(walk)), &[(term, &flat(term.count()))])?.reshaped(shape)
     }
 
     /// `order` has each axis once.
@@ -128,7 +128,7 @@ impl Builder {
         self.confine(indices, "the index", [-(length as f64), length as f64 - 1.0])
     }
 
-    /// As [`General::Gather`], for data `[O, A, I]` and indices `[O, J, I]` or `[1, J, 1]` that have been checked.
+    /// As [`TensorOp::Gather`], for data `[O, A, I]` and indices `[O, J, I]` or `[1, J, 1]` that have been checked.
     pub fn gather(&mut self, data: &Term, indices: &Term) -> Result<Term> {
         let ([outer, length, inner], picks) = (data.around(1), indices.shape[1]);
         let (shape, wrap) =
@@ -149,10 +149,10 @@ impl Builder {
         }
         let operands =
             [(data, &[1, outer, length, inner][..]), (indices, &[&[1], &indices.shape[..]].concat())];
-        self.node(Op::General(General::Gather), &operands)?.reshaped(shape)
+        self.node(Op::TensorOp(TensorOp::Gather), &operands)?.reshaped(shape)
     }
 
-    /// As [`General::Scatter`], for data `[O, A, I]`, updates `[O, J, I]`, and indices of that shape or `[1, J, 1]`.
+    /// As [`TensorOp::Scatter`], for data `[O, A, I]`, updates `[O, J, I]`, and indices of that shape or `[1, J, 1]`.
     pub fn scatter(
         &mut self,
         [data, indices, updates]: [&Term; 3],
@@ -176,6 +176,6 @@ impl Builder {
         }
         let (indices, moved) = (self.expand(indices, &updates.shape)?, [1, outer, picks, inner]);
         let operands = [(data, &[1, outer, length, inner][..]), (&indices, &moved), (updates, &moved)];
-        self.node(Op::General(General::Scatter(reduction)), &operands)?.reshaped(data.shape.clone())
+        self.node(Op::TensorOp(TensorOp::Scatter(reduction)), &operands)?.reshaped(data.shape.clone())
     }
 }

@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::op::Op;
 use crate::op::formula::greatest;
-use crate::op::general::General;
+use crate::op::tensor_ops::TensorOp;
 
 /// The most taps in one table, counting each output as having as many as the longest.
 const MAX_TAPS: usize = 1 << 23;
@@ -61,7 +61,7 @@ impl Table {
 }
 
 impl Builder {
-    /// Applies a table to each of some distinct axes. See [`General::Taps`].
+    /// Applies a table to each of some distinct axes. See [`TensorOp::Taps`].
     pub fn taps(
         &mut self,
         term: &Term,
@@ -81,7 +81,7 @@ impl Builder {
                 .iter()
                 .try_fold(term.clone(), |term, (axis, table)| table.fold(&term, *axis, max, fill));
         }
-        let (mut term, op) = (term.clone(), Op::General(General::Taps { max, fill: fill as f32 }));
+        let (mut term, op) = (term.clone(), Op::TensorOp(TensorOp::Taps { max, fill: fill as f32 }));
         while let Some((axis, table)) = tables.pop() {
             let mut shape = term.shape.clone();
             shape[axis] = table.0.len();

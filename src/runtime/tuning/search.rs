@@ -11,7 +11,7 @@ use crate::base::random::Random;
 use crate::graph::choice::{Choice, Tuned};
 use crate::graph::{Graph, Node};
 use crate::runtime::Limits;
-use crate::runtime::draft::Draft;
+use crate::runtime::random_graph::RandomGraph;
 use crate::runtime::workload::Workload;
 
 /// A variant must take less than this share of the default's time, which noise rarely does.
@@ -92,7 +92,7 @@ fn time_whole(engine: &dyn Engine, workload: &Workload, choice: Choice<'_>, limi
 /// A layer with random operands.
 fn alone(graph: &Graph, node: &Node) -> Result<Workload> {
     let random = &mut Random::new(1);
-    let mut draft = Draft::new(random);
+    let mut draft = RandomGraph::new(random);
     let operand = |&value| match graph.shape(value) {
         shape if graph.values[value.0].constant.is_none() => draft.input(shape, 1.0),
         shape => draft.constant(shape, (shape[1..].iter().product::<usize>() as f32).sqrt().recip()),

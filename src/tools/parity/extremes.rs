@@ -5,12 +5,12 @@ use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::op::conv::Conv;
 use crate::op::formula::Formula;
-use crate::op::general::{General, Reduction};
 use crate::op::pointwise::{Activation, Function, Pointwise};
 use crate::op::roi_align::{Pooling, RoiAlign};
+use crate::op::tensor_ops::{Reduction, TensorOp};
 use crate::op::{NORM_EPSILON, Op};
 use crate::runtime::case::Case;
-use crate::runtime::draft::Draft;
+use crate::runtime::random_graph::RandomGraph;
 
 const NAN: f32 = f32::NAN;
 const INFINITY: f32 = f32::INFINITY;
@@ -111,11 +111,15 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
     for reduction in [Reduction::Sum, Reduction::Max, Reduction::Min] {
         let name = |form: &str| format!("{reduction:?}-{form}-nan").to_lowercase();
         for (form, size) in [("columns", [7, 30]), ("rows", [45, 1])] {
-            cases.push(Case::new(name(form), Op::General(General::Reduce(reduction)), vec![planted(size)])?);
+            cases.push(Case::new(
+                name(form),
+                Op::TensorOp(TensorOp::Reduce(reduction)),
+                vec![planted(size)],
+            )?);
         }
         let indices = Tensor::from_fn([1, 8, 5, 3], |index| (index % 2) as f32);
         let operands = vec![planted([2, 3]), indices, planted([5, 3])];
-        cases.push(Case::new(name("updates"), Op::General(General::Scatter(Some(reduction))), operands)?);
+        cases.push(Case::new(name("updates"), Op::TensorOp(TensorOp::Scatter(Some(reduction))), operands)?);
     }
     // Windows of two, then a single pixel, and then nothing.
     let table = Tensor::new(
@@ -128,7 +132,7 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
     )?;
     for (name, max, fill) in [("sum-nan", false, 0.0), ("max-nan", true, -INFINITY)] {
         let operands = vec![planted([4, 4]), table.clone(), table.clone()];
-        cases.push(Case::new(name, Op::General(General::Taps { max, fill }), operands)?);
+        cases.push(Case::new(name, Op::TensorOp(TensorOp::Taps { max, fill }), operands)?);
     }
     let mut spoiled = planted([5, 9]);
     // The mean of a plane with an infinity may be that or NaN.
@@ -158,7 +162,7 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
     }
     cases.push(Case::new("nan", Op::ConvexUpsample(1), vec![random.tensor([1, 2, 3, 4], 5.0), logits])?);
 
-    let mut draft = Draft::new(random);
+    let mut draft = RandomGraph::new(random);
     let [first, second, flow] = [4, 4, 2].map(|channels| draft.input([1, channels, 9, 5], 1.0));
     // The last pixel is far from the top rows' windows, which reach outside the image.
     for (input, at, value) in [(1, 44, NAN), (2, 3, NAN), (2, 45 + 7, INFINITY)] {
@@ -172,7 +176,7 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
     for (name, activation) in
         [("relu", Activation::Leaky(0.0)), ("sigmoid", Activation::Sigmoid), ("tanh", Activation::Tanh)]
     {
-        let mut draft = Draft::new(random);
+        let mut draft = RandomGraph::new(random);
         let x = draft.input([1, 5, 3, 19], 1.0);
         draft.inputs[0].as_mut_slice()[..3].copy_from_slice(&[NAN, INFINITY, -INFINITY]);
         let y = draft.conv(x, Conv { activation, ..Conv::PLAIN }, 6, [1, 1])?;

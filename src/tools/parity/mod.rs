@@ -2,11 +2,11 @@
 
 pub(crate) mod deform;
 mod extremes;
-mod general;
 pub(crate) mod gradient;
-mod layers;
+mod networks;
 pub(crate) mod seeded;
 pub(crate) mod stored;
+mod tensor_ops;
 
 use std::sync::Arc;
 

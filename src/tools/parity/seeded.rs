@@ -1,16 +1,16 @@
 //! The built-in cases. Each name says why the case exists.
 
 use super::deform::DeformLayer;
-use super::{extremes, general, layers};
+use super::{extremes, networks, tensor_ops};
 use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::op::Op;
+use crate::op::builtin::{BuiltinStep, CANDIDATES, FEATURES, SYSTEM};
 use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 use crate::op::deform::Deform;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::resample::Resample2d;
-use crate::op::stage::{CANDIDATES, FEATURES, SYSTEM, Stage};
 use crate::runtime::case::{Case, UNSPECIFIED};
 
 /// Cases of every operator.
@@ -23,15 +23,15 @@ pub fn seeded() -> Result<Vec<Case>> {
         deformables,
         wild_positions,
         stages,
-        layers::convolutions,
-        layers::passes,
-        layers::pointwise,
-        layers::planes,
-        layers::raft,
-        general::formulas,
-        general::operators,
-        general::detection,
-        general::passes,
+        networks::convolutions,
+        networks::passes,
+        networks::pointwise,
+        networks::planes,
+        networks::raft,
+        tensor_ops::formulas,
+        tensor_ops::operators,
+        tensor_ops::detection,
+        tensor_ops::passes,
         extremes::pointwise,
         extremes::layers,
     ];
@@ -198,7 +198,7 @@ fn wild_positions(random: &mut Random) -> Result<Vec<Case>> {
         .for_each(|(query, &value)| locations.as_mut_slice()[4 * query + query % 4] = value);
     let operands =
         [random.tensor([1, 15, 1, 5], 1.0), locations, random.tensor([1, WILD.len() + 1, 1, 1, 2], 1.0)];
-    cases.push(general::attention("wild-positions", &[[3, 5]], operands)?);
+    cases.push(tensor_ops::attention("wild-positions", &[[3, 5]], operands)?);
     Ok(cases)
 }
 
@@ -225,25 +225,25 @@ fn stages(random: &mut Random) -> Result<Vec<Case>> {
         let (coarse_trust, coarse_flow) = (planes(1, half, 0.0, 1.0), planes(2, half, -9.0, 9.0));
         let volume = planes(25, [height, width.min(37)], -5e-4, 5e-4);
         let mut rows = vec![
-            ("", Stage::Halve, vec![&rgb]),
-            ("trust-", Stage::Double(size), vec![&coarse_trust]),
-            ("flow-", Stage::Double(size), vec![&coarse_flow]),
-            ("", Stage::Features, vec![&rgb]),
-            ("forward-", Stage::Peak { backward: false }, vec![&volume]),
-            ("backward-", Stage::Peak { backward: true }, vec![&volume]),
-            ("", Stage::Mismatch { step: 4 }, vec![&first, &second, &flow, &other]),
-            ("", Stage::Choose { step: 4 }, vec![&costs, &first, &flow, &far]),
-            ("", Stage::Trust, vec![&flow, &other]),
-            ("filter-", Stage::Median { step: 2, fill: false }, vec![&flow, &first, &trust]),
-            ("fill-", Stage::Median { step: 16, fill: true }, vec![&flow, &first, &trust]),
-            ("", Stage::Linearise, vec![&first, &second, &flow, &trust]),
-            ("", Stage::Relax, vec![&system, &flow, &other]),
+            ("", BuiltinStep::Halve, vec![&rgb]),
+            ("trust-", BuiltinStep::Double(size), vec![&coarse_trust]),
+            ("flow-", BuiltinStep::Double(size), vec![&coarse_flow]),
+            ("", BuiltinStep::Features, vec![&rgb]),
+            ("forward-", BuiltinStep::Peak { backward: false }, vec![&volume]),
+            ("backward-", BuiltinStep::Peak { backward: true }, vec![&volume]),
+            ("", BuiltinStep::Mismatch { step: 4 }, vec![&first, &second, &flow, &other]),
+            ("", BuiltinStep::Choose { step: 4 }, vec![&costs, &first, &flow, &far]),
+            ("", BuiltinStep::Trust, vec![&flow, &other]),
+            ("filter-", BuiltinStep::Median { step: 2, fill: false }, vec![&flow, &first, &trust]),
+            ("fill-", BuiltinStep::Median { step: 16, fill: true }, vec![&flow, &first, &trust]),
+            ("", BuiltinStep::Linearise, vec![&first, &second, &flow, &trust]),
+            ("", BuiltinStep::Relax, vec![&system, &flow, &other]),
         ];
         // Only narrow levels are described.
-        rows.extend((width < 100).then(|| ("", Stage::Describe, vec![&first])));
+        rows.extend((width < 100).then(|| ("", BuiltinStep::Describe, vec![&first])));
         for (prefix, stage, inputs) in rows {
             let inputs = inputs.into_iter().cloned().collect();
-            cases.push(Case::new(format!("{prefix}{size_name}"), Op::Stage(stage), inputs)?);
+            cases.push(Case::new(format!("{prefix}{size_name}"), Op::Builtin(stage), inputs)?);
         }
     }
     Ok(cases)

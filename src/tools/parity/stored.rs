@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use safetensors::{Dtype, SafeTensors};
 
-use super::general::attention;
+use super::tensor_ops::attention;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::tensor::Tensor;
 use crate::graph::Graph;

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::gemm::{Kind, Tile};
 use super::kernel::{Kernel, Launch, Operand, Piece, Port, runs, times};
-use super::layers::activation;
+use super::pointwise::activation;
 use crate::backend::gpu::program::{Program, source};
 use crate::backend::gpu::target::Target;
 use crate::op::conv::{Axis, Conv, Gemm};
+use crate::op::conv_pass::ConvPass;
 use crate::op::layout::Layout;
 use crate::op::packing::Packing;
-use crate::op::part::Part;
 use crate::op::pointwise::Activation;
 use crate::op::winograd::Winograd;
 
@@ -28,9 +28,9 @@ pub(crate) fn kernels(gemm: Gemm, target: &Target) -> Vec<Box<dyn Kernel>> {
     with_packing(gemm, target, |tile| gemm.packing(tile))
 }
 
-/// See [`Part::Products`].
+/// See [`ConvPass::Products`].
 pub(crate) fn products(form: Winograd, target: &Target) -> Vec<Box<dyn Kernel>> {
-    with_packing(Part::products(form), target, |tile| form.packing(tile, 1))
+    with_packing(ConvPass::products(form), target, |tile| form.packing(tile, 1))
 }
 
 fn with_packing(gemm: Gemm, target: &Target, packing: impl Fn(usize) -> Packing) -> Vec<Box<dyn Kernel>> {

@@ -1,7 +1,7 @@
 //! The kernels of RoIAlign and of multi-scale deformable attention.
 
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, times};
-use super::layers::{Elements, Plain, plain};
+use super::plain::{Elements, Plain, plain};
 use crate::backend::gpu::program::source;
 use crate::base::tensor::nchw;
 use crate::op::layout::{Blocks, Layout};

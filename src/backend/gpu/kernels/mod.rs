@@ -1,23 +1,27 @@
 //! The GPU kernels: for each shader, its variants, and what it reads and writes.
 
+mod builtin;
 mod conv;
+mod conv_pass;
 mod correlation;
 mod deform;
 mod detection;
 mod gemm;
-mod general;
 pub(super) mod kernel;
-mod layers;
-mod part;
 pub(crate) mod pixels;
+mod plain;
+mod planes;
+mod pointwise;
+mod probe;
+mod raft;
 mod repack;
-mod stage;
+mod tensor_ops;
 mod warp;
 
 use super::target::Target;
 use crate::graph::{Graph, Node};
 use crate::op::Op;
-use crate::op::part::Part;
+use crate::op::conv_pass::ConvPass;
 use kernel::Kernel;
 
 /// The kernels that can run a node on `target`, best first. The choice depends on shapes, never on layouts.
@@ -34,22 +38,22 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::DeformSample(op) => vec![deform::sample(op.geometry(&inputs))],
         Op::DeformConv(op) => deform::convolutions(op.geometry(&inputs), target),
         Op::Conv(op) => conv::kernels(op.geometry(inputs[0], inputs[1], output), target),
-        Op::Pointwise(op) => vec![layers::pointwise(*op, &inputs, output)],
-        Op::Resize(op) => vec![layers::resize(*op, inputs[0], output)],
-        Op::MeanPool(side) => vec![layers::mean_pool(*side, output)],
+        Op::Pointwise(op) => vec![pointwise::pointwise(*op, &inputs, output)],
+        Op::Resize(op) => vec![planes::resize(*op, inputs[0], output)],
+        Op::MeanPool(side) => vec![planes::mean_pool(*side, output)],
         Op::RoiAlign(op) => vec![detection::roi_align(*op, inputs[0], output)],
         Op::DeformAttention => vec![detection::attention(&inputs, output)],
-        Op::General(op) => general::kernels(*op, &inputs, output, target),
-        Op::Moments(epsilon) => layers::moments(*epsilon, inputs[0]),
-        Op::Lookup(op) => vec![layers::lookup(*op, inputs[0])],
-        Op::ConvexUpsample(factor) => vec![layers::convex_upsample(*factor, inputs[0])],
-        Op::Part(Part::Points(form)) => vec![part::points(*form)],
-        Op::Part(Part::Products(form)) => conv::products(*form, target),
-        Op::Part(Part::Tiles(form)) => vec![part::tiles(*form)],
-        Op::Part(Part::Sum(gemm, slices)) => vec![part::sum(*gemm, *slices)],
-        Op::Probe(op) => vec![layers::probe(*op, output)],
+        Op::TensorOp(op) => tensor_ops::kernels(*op, &inputs, output, target),
+        Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0]),
+        Op::Lookup(op) => vec![raft::lookup(*op, inputs[0])],
+        Op::ConvexUpsample(factor) => vec![raft::convex_upsample(*factor, inputs[0])],
+        Op::ConvPass(ConvPass::Points(form)) => vec![conv_pass::points(*form)],
+        Op::ConvPass(ConvPass::Products(form)) => conv::products(*form, target),
+        Op::ConvPass(ConvPass::Tiles(form)) => vec![conv_pass::tiles(*form)],
+        Op::ConvPass(ConvPass::Sum(gemm, slices)) => vec![conv_pass::sum(*gemm, *slices)],
+        Op::Probe(op) => vec![probe::probe(*op, output)],
         Op::Concat | Op::Slice { .. } | Op::Reshape(_) | Op::Gradient(_) => Vec::new(),
-        Op::Stage(op) => stage::kernels(*op, inputs[0], output),
+        Op::Builtin(op) => builtin::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
     };
     kernels.retain(|kernel| {

@@ -5,8 +5,8 @@ use crate::base::error::Result;
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
 use crate::op::conv::{Conv, Gemm};
+use crate::op::conv_pass::ConvPass;
 use crate::op::deform::Convolution;
-use crate::op::part::Part;
 use crate::op::pointwise::Activation;
 use crate::op::winograd::Winograd;
 
@@ -36,11 +36,13 @@ impl Rewrite {
         }
         let Op::Conv(op @ Conv { groups: 1, .. }) = node.op else { return Vec::new() };
         let gemm = op.geometry(inputs[0], inputs[1], graph.shape(output));
-        let part_fits = |part: Part| fits(part.output_shape().into_iter().fold(1, usize::saturating_mul));
+        let part_fits = |part: ConvPass| fits(part.output_shape().into_iter().fold(1, usize::saturating_mul));
         let winograd = Winograd::of(gemm).filter(|&form| {
             let weights =
                 (form.points() * form.depth()).saturating_mul(gemm.results().next_multiple_of(2 * TILE));
-            part_fits(Part::Points(form)) && part_fits(Part::Products(form)) && weights <= target.buffer_words
+            part_fits(ConvPass::Points(form))
+                && part_fits(ConvPass::Products(form))
+                && weights <= target.buffer_words
         });
         // Enough for 256 workgroups if there is the depth, and otherwise two, for tuning to try.
         let most = (256 / workgroups(&gemm)).min(gemm.group_channels * gemm.taps() / 512).clamp(2, 8);
@@ -91,14 +93,15 @@ impl Rewrite {
     /// Adds the nodes that stand for `node`.
     pub fn apply(self, graph: &mut Graph, node: &Node) -> Result<()> {
         let (first, [input, weight]) = (graph.nodes.len(), [node.inputs[0], node.inputs[1]]);
-        let ending = |part: Part, sums: Value| (Op::Part(part), [&[sums], &node.inputs[2..]].concat());
+        let ending =
+            |part: ConvPass, sums: Value| (Op::ConvPass(part), [&[sums], &node.inputs[2..]].concat());
         let (op, inputs) = match self {
             Self::Winograd(form) => {
-                let points = graph.apply(Op::Part(Part::Points(form)), &[input])?;
+                let points = graph.apply(Op::ConvPass(ConvPass::Points(form)), &[input])?;
                 let zeros = graph.zeros(form.points() * form.gemm.results(), weight);
                 ending(
-                    Part::Tiles(form),
-                    graph.apply(Op::Part(Part::Products(form)), &[points, weight, zeros])?,
+                    ConvPass::Tiles(form),
+                    graph.apply(Op::ConvPass(ConvPass::Products(form)), &[points, weight, zeros])?,
                 )
             }
             Self::Split(gemm, slices) => {
@@ -106,7 +109,7 @@ impl Rewrite {
                 // A transposed weight has its channels first, so it is in groups as it stands.
                 let weight = if op.transposed { weight } else { sliced(graph, weight, slices) };
                 let zeros = graph.zeros(slices * gemm.group_outputs, weight);
-                ending(Part::Sum(gemm, slices), graph.apply(Op::Conv(op), &[input, weight, zeros])?)
+                ending(ConvPass::Sum(gemm, slices), graph.apply(Op::Conv(op), &[input, weight, zeros])?)
             }
             Self::Columns(Convolution { op, groups, group_channels, group_outputs, sampling }) => {
                 let (sampled, rest) = node.inputs.split_at(op.weight_index());

@@ -1,15 +1,15 @@
 //! Runs a [recording](crate::backend::gpu::recording::Recording) on Vulkan, Metal, DX12 or GL.
 
 mod adapter;
-mod commands;
+mod bind;
 pub(crate) mod gate;
 mod guard;
-pub(crate) mod guest;
 mod link;
 mod pipeline;
 mod plan;
 mod proof;
 mod quirks;
+pub(crate) mod shared_device;
 mod stopwatch;
 mod turns;
 #[cfg(any(windows, target_os = "linux"))]

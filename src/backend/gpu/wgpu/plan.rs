@@ -8,7 +8,7 @@ use std::time::Instant;
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::Wgpu;
-use super::commands::{self, Command};
+use super::bind::{self, Command};
 use super::guard::{failed, guarded, never_done};
 use super::link::bytes;
 use super::proof::Proof;
@@ -57,8 +57,7 @@ impl GpuPlan {
 
         let mut proof = Proof::new(gpu, constants.len())?;
         proof.start()?;
-        let commands =
-            commands::bind(gpu, &mut proof, &buffers, recording.steps.iter().map(|(_, step)| step))?;
+        let commands = bind::bind(gpu, &mut proof, &buffers, recording.steps.iter().map(|(_, step)| step))?;
         let witnesses: Vec<_> =
             constants.iter().map(|constant| (&constant.buffer, constant.witness.0)).collect();
         let mapping = proof.send_home(&witnesses, [], || Ok(()))?;

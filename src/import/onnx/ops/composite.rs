@@ -8,8 +8,8 @@ use crate::import::onnx::builder::Builder;
 use crate::import::onnx::call::Call;
 use crate::import::onnx::term::{Term, Type, count};
 use crate::op::formula::Formula;
-use crate::op::general::Reduction;
 use crate::op::pointwise::Function;
+use crate::op::tensor_ops::Reduction;
 
 pub(super) const ALL: &[Op] = &[
     Op::new("Einsum", [1, usize::MAX], "equation", einsum).grows(),

@@ -6,8 +6,8 @@ use crate::import::onnx::builder::Builder;
 use crate::import::onnx::call::Call;
 use crate::import::onnx::term::{EXACT, Term, Type, among};
 use crate::op::formula::Formula;
-use crate::op::general::Reduction;
 use crate::op::pointwise::Function;
+use crate::op::tensor_ops::Reduction;
 
 pub(super) const ALL: &[Op] = &[
     Op::new("Gather", [2, 2], "axis", gather),

@@ -10,9 +10,9 @@ use crate::import::onnx::elementwise::broadcast;
 use crate::import::onnx::term::{Data, Term, Type};
 use crate::op;
 use crate::op::formula::Formula;
-use crate::op::general::General;
-use crate::op::general::Reduction::{self, Max, Min, Product, Sum};
 use crate::op::pointwise::Function;
+use crate::op::tensor_ops::Reduction::{self, Max, Min, Product, Sum};
+use crate::op::tensor_ops::TensorOp;
 
 const REDUCE: &str = "axes keepdims noop_with_empty_axes";
 const ARG: &str = "axis keepdims select_last_index";
@@ -254,7 +254,7 @@ pub(super) fn matmul(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
     products(b, &x, &y)?.reshaped(shape)
 }
 
-/// As [`General::MatMul`].
+/// As [`TensorOp::MatMul`].
 fn products(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
     /// Multiplications that take the host about a second.
     const MOST_FOLDED: usize = 1 << 28;
@@ -262,7 +262,7 @@ fn products(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
     let shape = [x.shape[0].max(y.shape[0]), 1, rows, columns];
     let is_cheap = crate::import::onnx::term::count(&shape)?.saturating_mul(depth) <= MOST_FOLDED;
     if !(x.is_double_constant() && is_cheap && b.folds(&[x, y], &shape)?) {
-        return b.apply(op::Op::General(General::MatMul), &[x, y]);
+        return b.apply(op::Op::TensorOp(TensorOp::MatMul), &[x, y]);
     }
     let (left, right) = (x.values()?, y.values()?);
     Term::computed(&shape, x.ty, |at| {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use crate::base::error::Result;
-use crate::import::flow::Model;
+use crate::import::flow::Estimator;
 
 /// A network with its weights, or the built-in estimator. Give it to a [`FlowEstimator`](crate::FlowEstimator).
 ///
@@ -20,12 +20,12 @@ use crate::import::flow::Model;
 /// # Ok::<(), anywarp::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct FlowModel(pub(crate) Model);
+pub struct FlowModel(pub(crate) Estimator);
 
 impl FlowModel {
     /// The estimator that needs no weights. Its exact numbers may improve between releases.
     pub fn builtin() -> Self {
-        Self(Model::builtin())
+        Self(Estimator::builtin())
     }
 
     /// Opens a PyTorch or safetensors checkpoint of FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), PWC-Net or RAFT, and
@@ -37,7 +37,7 @@ impl FlowModel {
     /// [`Io`](crate::ErrorKind::Io) if the file cannot be read. [`Format`](crate::ErrorKind::Format) if it
     /// is damaged, does not hold exactly one of those networks whole, or stores a setting that cannot be honoured.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Model::open(path.as_ref()).map(Self)
+        Estimator::open(path.as_ref()).map(Self)
     }
 
     /// What it is, such as `FlowNet2C` or `RAFT small`.

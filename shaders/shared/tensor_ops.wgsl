@@ -1,4 +1,4 @@
-// What the general operators share. `op::general` defines them, and `reference::general` is their plain version.
+// What the tensor operators share. `op::tensor_ops` defines them, and `reference::tensor_ops` is their plain version.
 
 @group(0) @binding(1) var<storage, read> src: array<f32>;
 @group(0) @binding(2) var<storage, read_write> dst: array<f32>;

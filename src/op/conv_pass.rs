@@ -5,7 +5,7 @@ use super::winograd::Winograd;
 
 /// Those that end a convolution take `(sums, bias, [residual])`, and apply all that was fused.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Part {
+pub enum ConvPass {
     /// `(input)`: its tiles at every point, with planes by point, remainder and channel.
     Points(Winograd),
     /// `(points, weight, zeros)`: a GEMM at each point, with planes by point and result.
@@ -16,7 +16,7 @@ pub enum Part {
     Sum(Gemm, usize),
 }
 
-impl Part {
+impl ConvPass {
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::Points(_) => "winograd_points",
@@ -48,7 +48,7 @@ impl Part {
         }
     }
 
-    /// [`Part::Products`] as a 1x1 convolution with a group for each point.
+    /// [`ConvPass::Products`] as a 1x1 convolution with a group for each point.
     pub(crate) fn products(form: Winograd) -> Gemm {
         let (input, output) = (Self::Points(form).output_shape(), Self::Products(form).output_shape());
         Conv { groups: form.points(), ..Conv::PLAIN }.geometry(

@@ -9,7 +9,7 @@ use crate::op::probe::Probe;
 use crate::op::resize::{Resize, ResizeMode};
 use crate::op::{NORM_EPSILON, Op};
 use crate::runtime::case::Case;
-use crate::runtime::draft::Draft;
+use crate::runtime::random_graph::RandomGraph;
 
 impl Case {
     /// A convolution of a random input, with a random weight that has these outputs and this kernel.
@@ -21,7 +21,7 @@ impl Case {
         outputs: usize,
         kernel: [usize; 2],
     ) -> Result<Self> {
-        let mut draft = Draft::new(random);
+        let mut draft = RandomGraph::new(random);
         let x = draft.input(input, 1.0);
         let y = draft.conv(x, op, outputs, kernel)?;
         draft.case(name, &[y])
@@ -88,7 +88,7 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
     let relu = Activation::Leaky(0.0);
     let mut cases = Vec::new();
     for (name, batch) in [("", 1), ("-batch", 2)] {
-        let mut d = Draft::new(random);
+        let mut d = RandomGraph::new(random);
         let x = d.input([batch, 6, 7, 13], 1.0);
         let y = d.conv(x, SAME, 6, [3, 3])?;
         let (scale, shift) = (d.constant(&[1, 6, 1, 1], 1.0), d.constant(&[1, 6, 1, 1], 1.0));
@@ -100,7 +100,7 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
         case.op = "fusion";
         cases.push(case);
 
-        let mut d = Draft::new(random);
+        let mut d = RandomGraph::new(random);
         let x = d.input([batch, 20, 7, 13], 1.0);
         let mut y = x;
         for (before, after) in [(Activation::None, relu), (Activation::Tanh, Activation::None)] {
@@ -110,7 +110,7 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
         }
         cases.push(Case { op: "fusion", ..d.case(&format!("one-by-one-residuals{name}"), &[y])? });
 
-        let mut d = Draft::new(random);
+        let mut d = RandomGraph::new(random);
         let x = d.input([batch, 3, 7, 13], 1.0);
         let mut dense = x;
         for outputs in [5, 2, 3] {
@@ -184,7 +184,7 @@ pub(super) fn raft(random: &mut Random) -> Result<Vec<Case>> {
         ("far-outside", [1, 4, 3, 30], 2, 3, 1e12),
         ("one-pixel", [1, 1, 1, 1], 1, 0, 1.0),
     ] {
-        let mut d = Draft::new(random);
+        let mut d = RandomGraph::new(random);
         let (first, second, flow) = (d.input(shape, 1.0), d.input(shape, 1.0), d.input([n, 2, h, w], reach));
         let pyramid = d.g.pyramid(second, levels)?;
         let windows = d.g.lookup(first, &pyramid, flow, radius, true)?;

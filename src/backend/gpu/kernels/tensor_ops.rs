@@ -1,22 +1,22 @@
-//! The kernels of the general operators.
+//! The kernels of the tensor operators.
 
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS};
-use super::layers::{Elements, Plain, per_element, plain};
+use super::plain::{Elements, Plain, per_element, plain};
 use crate::backend::gpu::program::{Program, source};
 use crate::backend::gpu::target::Target;
 use crate::base::tensor::nchw;
-use crate::op::general::{AXES, General, Reduction, Strided};
+use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp};
 
 pub(crate) fn kernels(
-    op: General,
+    op: TensorOp,
     inputs: &[&[usize]],
     output: &[usize],
     target: &Target,
 ) -> Vec<Box<dyn Kernel>> {
     vec![match op {
-        General::Strided(walk) => strided(walk, inputs[0][3], output),
-        General::Taps { max, fill } => per_element(
-            |elements| elements.program(source!("taps", "elements", "general")),
+        TensorOp::Strided(walk) => strided(walk, inputs[0][3], output),
+        TensorOp::Taps { max, fill } => per_element(
+            |elements| elements.program(source!("taps", "elements", "tensor_ops")),
             output,
             vec![("takes_max", max.into()), ("fill", fill.to_bits())],
             (inputs[1][3] / 2 + 1) * (inputs[2][3] / 2 + 2),
@@ -24,18 +24,18 @@ pub(crate) fn kernels(
                 vec![whole("src", 0, piece), Operand::input("rows", 1, piece), whole("columns", 2, piece)]
             },
         ),
-        General::Gather => per_element(
-            |elements| elements.program(source!("gather", "elements", "general")),
+        TensorOp::Gather => per_element(
+            |elements| elements.program(source!("gather", "elements", "tensor_ops")),
             output,
             Vec::new(),
             0,
             |piece| vec![whole("src", 0, piece), Operand::input("indices", 1, piece)],
         ),
         // One invocation takes a whole column, which must end well before the watchdog.
-        General::Scatter(_) if inputs[0][2] + inputs[1][2] > 1 << 18 => return Vec::new(),
-        General::Scatter(reduction) => scatter(reduction, inputs),
-        General::Reduce(reduction) => reduce(reduction, inputs[0]),
-        General::MatMul => {
+        TensorOp::Scatter(_) if inputs[0][2] + inputs[1][2] > 1 << 18 => return Vec::new(),
+        TensorOp::Scatter(reduction) => scatter(reduction, inputs),
+        TensorOp::Reduce(reduction) => reduce(reduction, inputs[0]),
+        TensorOp::MatMul => {
             let order = if target.software { [false, true] } else { [true, false] };
             return order.map(|staged| matmul(staged, inputs, output)).into();
         }
@@ -59,8 +59,9 @@ fn strided(walk: Strided, input_width: usize, output: &[usize]) -> Box<dyn Kerne
     let numbers = walk.axes.into_iter().rev().flat_map(|(length, step)| [length as u32, step as u32]);
     let scalars = NAMES.into_iter().flatten().zip(numbers).chain([("start", walk.start as u32)]).collect();
     let rank = AXES - walk.axes[..AXES - 1].iter().take_while(|(length, _)| *length == 1).count();
-    let program =
-        |elements: Elements| elements.program(source!("strided", "elements", "general")).with("RANK", rank);
+    let program = |elements: Elements| {
+        elements.program(source!("strided", "elements", "tensor_ops")).with("RANK", rank)
+    };
     per_element(program, output, scalars, 0, move |piece| {
         let reach = walk.reach(piece.rows.start * walk.size[1], piece.rows.end * walk.size[1] - 1);
         let [first, last] = reach.map(|index| index as usize / input_width);
@@ -81,7 +82,7 @@ fn scatter(reduction: Option<Reduction>, inputs: &[&[usize]]) -> Box<dyn Kernel>
         workgroups: Elements(1, inner).workgroups(piece),
         loops: length + picks + 2,
     };
-    plain(Elements(1, inner).program(source!("scatter", "elements", "general")), [1, outer, 1, 1], launch)
+    plain(Elements(1, inner).program(source!("scatter", "elements", "tensor_ops")), [1, outer, 1, 1], launch)
 }
 
 fn reduce(reduction: Reduction, input: &[usize]) -> Box<dyn Kernel> {
@@ -98,7 +99,7 @@ fn reduce(reduction: Reduction, input: &[usize]) -> Box<dyn Kernel> {
         workgroups: (piece.channels.len() * inner).div_ceil(THREADS / team),
         loops: length / team + 12,
     };
-    plain(Program::new(source!("reduce", "general"), THREADS).with("TEAM", team), [1, outer, 1, 1], launch)
+    plain(Program::new(source!("reduce", "tensor_ops"), THREADS).with("TEAM", team), [1, outer, 1, 1], launch)
 }
 
 fn matmul(staged: bool, inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel> {
@@ -112,6 +113,6 @@ fn matmul(staged: bool, inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel
         workgroups: piece.batch.len() * piece.rows.len().div_ceil(threads / 4) * columns.div_ceil(64),
         loops: depth + depth / 8 + 48,
     };
-    let program = Program::new(source!("matmul", "general"), threads).with("STAGED", staged);
+    let program = Program::new(source!("matmul", "tensor_ops"), threads).with("STAGED", staged);
     Box::new(Plain { variant, program, domain: [n, 1, rows, 1], layouts: Vec::new(), launch })
 }

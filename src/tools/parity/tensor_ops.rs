@@ -8,11 +8,11 @@ use crate::op::attention::Operands;
 use crate::op::conv::Conv;
 use crate::op::deform::{Deform, DeformConv};
 use crate::op::formula::Formula;
-use crate::op::general::{AXES, General, Reduction, Strided};
 use crate::op::pointwise::{Activation, Function, Pointwise};
 use crate::op::roi_align::{Pooling, RoiAlign};
+use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp};
 use crate::runtime::case::Case;
-use crate::runtime::draft::Draft;
+use crate::runtime::random_graph::RandomGraph;
 
 fn whole_numbers(random: &mut Random, shape: [usize; 4], reach: f32) -> Tensor {
     Tensor::from_fn(shape, |_| (reach * random.signed()).floor())
@@ -47,7 +47,7 @@ pub(super) fn formulas(random: &mut Random) -> Result<Vec<Case>> {
 }
 
 pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
-    let mut rows: Vec<(String, General, Vec<Tensor>)> = Vec::new();
+    let mut rows: Vec<(String, TensorOp, Vec<Tensor>)> = Vec::new();
     let walks: [(_, _, &[_], _); 5] = [
         ("transposed", 0, &[(70, 1), (60, 70)], [42, 100]),
         ("sliced-rows", 73, &[(50, 70), (40, 1)], [1, 2000]),
@@ -60,7 +60,7 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
         axes[AXES - own.len()..].copy_from_slice(own);
         rows.push((
             name.into(),
-            General::Strided(Strided { start, axes, size }),
+            TensorOp::Strided(Strided { start, axes, size }),
             vec![random.tensor([1, 1, 60, 70], 1.0)],
         ));
     }
@@ -80,7 +80,7 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
         let tables = [table(height, input[2]), table(width, input[3])];
         rows.push((
             name.into(),
-            General::Taps { max, fill: -0.25 },
+            TensorOp::Taps { max, fill: -0.25 },
             [vec![random.tensor(input, 1.0)], tables.into()].concat(),
         ));
     }
@@ -90,7 +90,7 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
     {
         rows.push((
             name.into(),
-            General::Gather,
+            TensorOp::Gather,
             vec![random.tensor(data, 1.0), whole_numbers(random, indices, 11.0)],
         ));
     }
@@ -103,7 +103,7 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
         ];
         rows.push((
             reduction.map_or("replace".into(), |reduction| format!("{reduction:?}")),
-            General::Scatter(reduction),
+            TensorOp::Scatter(reduction),
             operands,
         ));
     }
@@ -111,7 +111,7 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
         for (name, shape) in [("columns", [1, 2, 7, 300]), ("rows", [1, 9, 45, 1]), ("long", [1, 2, 2100, 1])]
         {
             let input = Tensor::from_fn(shape, |_| 1.0 + 0.05 * random.signed());
-            rows.push((format!("{reduction:?}-{name}"), General::Reduce(reduction), vec![input]));
+            rows.push((format!("{reduction:?}-{name}"), TensorOp::Reduce(reduction), vec![input]));
         }
     }
     for (name, a, b) in [
@@ -119,10 +119,10 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
         ("wide-batch", [3, 1, 5, 33], [3, 1, 33, 135]),
         ("shared-first", [1, 1, 1, 1], [2, 1, 1, 3]),
     ] {
-        rows.push((name.into(), General::MatMul, vec![random.tensor(a, 1.0), random.tensor(b, 1.0)]));
+        rows.push((name.into(), TensorOp::MatMul, vec![random.tensor(a, 1.0), random.tensor(b, 1.0)]));
     }
     rows.into_iter()
-        .map(|(name, op, inputs)| Case::new(name.to_lowercase(), Op::General(op), inputs))
+        .map(|(name, op, inputs)| Case::new(name.to_lowercase(), Op::TensorOp(op), inputs))
         .collect()
 }
 
@@ -197,7 +197,7 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
         )?,
     ];
 
-    let mut draft = Draft::new(random);
+    let mut draft = RandomGraph::new(random);
     let (x, offset) = (draft.input([1, 6, 5, 7], 1.0), draft.input([1, 18, 5, 7], 2.0));
     let [weight, bias, scale, shift] =
         [&[10, 6, 3, 3][..], &[10], &[1, 10, 1, 1], &[1, 10, 1, 1]].map(|shape| draft.constant(shape, 1.0));
@@ -208,7 +208,7 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
     let joined = draft.g.concat(&[flat, flat])?;
     cases.push(draft.case("constant-weights-normalised-and-reshaped", &[joined])?);
 
-    let mut draft = Draft::new(random);
+    let mut draft = RandomGraph::new(random);
     let mut inputs =
         [[2, 8, 9, 7], [2, 72, 4, 5], [2, 36, 4, 5]].map(|shape| draft.input(shape, 2.0)).to_vec();
     inputs.push(draft.constant(&[40, 4, 3, 3], 1.0));

@@ -2,7 +2,7 @@
 
 use super::conv::{axes, epilogue, input_rows, output_rows};
 use super::kernel::{Kernel, Launch, Operand, Piece, THREADS, times};
-use super::layers::plain;
+use super::plain::plain;
 use crate::backend::gpu::program::{Program, Source, source};
 use crate::op::conv::Gemm;
 use crate::op::winograd::Winograd;

@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::{HERE, Rule, Site, likeness, tap_offset};
-use crate::op::stage::{
+use crate::op::builtin::{
     COLOUR_WEIGHT, DAMPING, DATA_SOFTNESS, LIKENESS_FLOOR, MEDIAN_FLOOR, MISS_PIXELS, MISS_SHARE, NOISE,
     OVERSHOOT, SMOOTH_SOFTNESS, SMOOTHNESS, UNTRUSTED_WEIGHT,
 };

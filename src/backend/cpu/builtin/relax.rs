@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 
 use crate::backend::cpu::kernel::{Kernel, Machine, Step, Task, part_of};
 use crate::backend::cpu::vector::{MAX_LANES, iota, load, load_or_zero, prefetch_run, splat, store};
-use crate::op::stage::{OVERSHOOT, SWEEPS, SYSTEM};
+use crate::op::builtin::{OVERSHOOT, SWEEPS, SYSTEM};
 
 const HALO: usize = 2 * SWEEPS;
 /// The most columns of one colour in a tile, halo included.

@@ -18,12 +18,12 @@ use crate::graph::{Graph, Value};
 use crate::op::Cost;
 
 /// A device, and how to open it.
-pub(crate) type Rung = (DeviceInfo, Box<dyn FnOnce() -> Result<Arc<dyn Engine>> + Send>);
+pub(crate) type Candidate = (DeviceInfo, Box<dyn FnOnce() -> Result<Arc<dyn Engine>> + Send>);
 
-pub(crate) struct Ladder {
-    /// The bottom rung, whose errors are the caller's: the CPU, or the device that the caller named.
-    floor: Arc<dyn Engine>,
-    above: Mutex<Gpus>,
+pub(crate) struct Fallback {
+    /// The last resort, whose errors are the caller's: the CPU, or the device that the caller named.
+    last_resort: Arc<dyn Engine>,
+    gpus: Mutex<Gpus>,
     limits: Limits,
     tuning: Cache,
 }
@@ -31,7 +31,7 @@ pub(crate) struct Ladder {
 struct Gpus {
     trusted: Vec<Arc<dyn Engine>>,
     /// Looking for them takes long, so this does it only when one is needed.
-    untried: Box<dyn Iterator<Item = Rung> + Send>,
+    untried: Box<dyn Iterator<Item = Candidate> + Send>,
 }
 
 /// A plan and the device that it runs on.
@@ -43,21 +43,21 @@ pub(crate) struct Placed {
     pub needs: u64,
 }
 
-impl Ladder {
+impl Fallback {
     pub fn open(options: &DeviceOptions) -> Result<Self> {
         let cpu = Cpu::open(options.threads)?;
         if options.is_automatic() {
-            let rung = |found: survey::Found| -> Rung {
+            let candidate = |found: survey::Found| -> Candidate {
                 (found.info.clone(), Box::new(move || found.open(&DeviceOptions::new())))
             };
-            return Ok(Self::of(Arc::new(cpu), survey::gpus().map(rung), options));
+            return Ok(Self::of(Arc::new(cpu), survey::gpus().map(candidate), options));
         }
         let found = survey::matching(options)?.swap_remove(0);
-        let floor = match found.adapter {
+        let last_resort = match found.adapter {
             Some(_) => found.open(options).and_then(checked).map_err(|error| error.within(&found.info))?,
             None => Arc::new(cpu),
         };
-        Ok(Self::of(floor, std::iter::empty(), options))
+        Ok(Self::of(last_resort, std::iter::empty(), options))
     }
 
     /// The first choice of `options` alone, and unchecked.
@@ -70,14 +70,14 @@ impl Ladder {
         Ok(Self::of(engine, std::iter::empty(), options))
     }
 
-    /// A ladder of given devices.
+    /// An order of given devices.
     pub fn of(
-        floor: Arc<dyn Engine>,
-        above: impl Iterator<Item = Rung> + Send + 'static,
+        last_resort: Arc<dyn Engine>,
+        gpus: impl Iterator<Item = Candidate> + Send + 'static,
         options: &DeviceOptions,
     ) -> Self {
-        let above = Mutex::new(Gpus { trusted: Vec::new(), untried: Box::new(above.fuse()) });
-        Self { floor, above, limits: options.limits(), tuning: Cache::new(options.cache_folder()) }
+        let gpus = Mutex::new(Gpus { trusted: Vec::new(), untried: Box::new(gpus.fuse()) });
+        Self { last_resort, gpus, limits: options.limits(), tuning: Cache::new(options.cache_folder()) }
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -86,14 +86,14 @@ impl Ladder {
 
     /// The best device that passes its self-check and is not among `passed_over`.
     pub fn best(&self, passed_over: &[Arc<dyn Engine>]) -> Arc<dyn Engine> {
-        let mut gpus = self.above.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut gpus = self.gpus.lock().unwrap_or_else(PoisonError::into_inner);
         loop {
             let is_fresh =
                 |engine: &&Arc<dyn Engine>| !passed_over.iter().any(|other| Arc::ptr_eq(engine, other));
             if let Some(engine) = gpus.trusted.iter().find(is_fresh) {
                 return engine.clone();
             }
-            let Some((info, open)) = gpus.untried.next() else { return self.floor.clone() };
+            let Some((info, open)) = gpus.untried.next() else { return self.last_resort.clone() };
             match open().and_then(checked) {
                 Ok(engine) => gpus.trusted.push(engine),
                 Err(error) => log::warn!("not using {info}: {}", error.cause()),
@@ -113,7 +113,7 @@ impl Ladder {
                     best.info()
                 );
             }
-            if Arc::ptr_eq(&best, &self.floor) {
+            if Arc::ptr_eq(&best, &self.last_resort) {
                 return best;
             }
             if !has_failed {
@@ -122,17 +122,18 @@ impl Ladder {
             passed_over.push(best);
             best = self.best(&passed_over);
         };
-        let both = entry.and_then(|gpu| Some((gpu, self.tuning.find(self.floor.as_ref(), graph)?)));
+        let both = entry.and_then(|gpu| Some((gpu, self.tuning.find(self.last_resort.as_ref(), graph)?)));
         if !both.is_some_and(|(gpu, cpu)| cpu.flops_per_second > gpu.flops_per_second) {
             return best;
         }
         log::info!("passing over {}: tuning found the CPU faster", best.info());
-        self.floor.clone()
+        self.last_resort.clone()
     }
 
     /// Tunes the best device and the bottom one, where the cache has nothing for them.
     pub(crate) fn tune(&self, graph: &Graph, workload: impl Fn() -> Result<Workload>) -> Result<()> {
-        let (mut engines, workload) = (vec![self.best(&[]), self.floor.clone()], LazyCell::new(workload));
+        let (mut engines, workload) =
+            (vec![self.best(&[]), self.last_resort.clone()], LazyCell::new(workload));
         engines.dedup_by(|a, b| Arc::ptr_eq(a, b));
         for engine in engines.iter().filter(|engine| self.tuning.find(engine.as_ref(), graph).is_none()) {
             let workload = workload.as_ref().map_err(Error::clone)?;
@@ -151,10 +152,10 @@ impl Ladder {
 
     /// The device for one operator whose operands are in host memory.
     pub(crate) fn for_host_data(&self, cost: Cost) -> Arc<dyn Engine> {
-        let threads = self.floor.threads().unwrap_or(1);
+        let threads = self.last_resort.threads().unwrap_or(1);
         let best = gpu_pays(cost, DeviceKind::Discrete, threads).then(|| self.best(&[]));
         best.filter(|engine| gpu_pays(cost, engine.info().kind, threads))
-            .unwrap_or_else(|| self.floor.clone())
+            .unwrap_or_else(|| self.last_resort.clone())
     }
 
     /// Compiles for `engine` or, if that declines, for the next that accepts. The caller will hold `beside` bytes
@@ -185,7 +186,7 @@ impl Ladder {
         if matches!(error.kind(), ErrorKind::Io | ErrorKind::Format | ErrorKind::Cancelled) {
             return Err(error);
         }
-        if Arc::ptr_eq(engine, &self.floor) {
+        if Arc::ptr_eq(engine, &self.last_resort) {
             return Err(match error.kind() {
                 ErrorKind::Unsupported => {
                     error.within(engine.info()).with_help("use the `cpu` or `auto` backend")
@@ -193,7 +194,7 @@ impl Ladder {
                 _ => error.within(engine.info()),
             });
         }
-        let mut gpus = self.above.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut gpus = self.gpus.lock().unwrap_or_else(PoisonError::into_inner);
         // Other jobs that were on a dropped device follow without another word.
         if let Some(position) = gpus.trusted.iter().position(|other| Arc::ptr_eq(engine, other)) {
             log::warn!("moving on from {}: {}", engine.info(), error.cause());

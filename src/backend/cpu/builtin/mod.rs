@@ -11,23 +11,27 @@ use fearless_simd::prelude::*;
 use super::kernel::{Kernel, Machine, Output, Step, Task, run_of};
 use super::vector::{MAX_LANES, iota, load, splat};
 use crate::base::tensor::nchw;
-use crate::op::stage::{COLOUR_RANGE, Stage};
+use crate::op::builtin::{BuiltinStep, COLOUR_RANGE};
 
-pub(super) fn step(stage: Stage, input: &[usize], output: &[usize], machine: Machine) -> Step {
+pub(super) fn step(stage: BuiltinStep, input: &[usize], output: &[usize], machine: Machine) -> Step {
     let ([_, channels, height, width], [_, _, out_height, out_width]) = (nchw(input), nchw(output));
     let grid = Grid { input: [height, width], output: [out_height, out_width] };
     match stage {
-        Stage::Halve => grid.step(pyramid::Halve, machine),
-        Stage::Double(_) => grid.step(pyramid::Double { channels }, machine),
-        Stage::Features => grid.step(pyramid::Features, machine),
-        Stage::Describe => grid.step(matching::Describe, machine),
-        Stage::Peak { backward } => grid.step(matching::Peak { side: channels.isqrt(), backward }, machine),
-        Stage::Mismatch { step } => grid.step(matching::Mismatch { step: step as isize }, machine),
-        Stage::Choose { step } => grid.step(matching::Choose { step: step as isize }, machine),
-        Stage::Trust => grid.step(refine::Trust, machine),
-        Stage::Median { step, fill } => grid.step(refine::Median { step: step as isize, fill }, machine),
-        Stage::Linearise => grid.step(refine::Linearise, machine),
-        Stage::Relax => relax::step(height, width, machine),
+        BuiltinStep::Halve => grid.step(pyramid::Halve, machine),
+        BuiltinStep::Double(_) => grid.step(pyramid::Double { channels }, machine),
+        BuiltinStep::Features => grid.step(pyramid::Features, machine),
+        BuiltinStep::Describe => grid.step(matching::Describe, machine),
+        BuiltinStep::Peak { backward } => {
+            grid.step(matching::Peak { side: channels.isqrt(), backward }, machine)
+        }
+        BuiltinStep::Mismatch { step } => grid.step(matching::Mismatch { step: step as isize }, machine),
+        BuiltinStep::Choose { step } => grid.step(matching::Choose { step: step as isize }, machine),
+        BuiltinStep::Trust => grid.step(refine::Trust, machine),
+        BuiltinStep::Median { step, fill } => {
+            grid.step(refine::Median { step: step as isize, fill }, machine)
+        }
+        BuiltinStep::Linearise => grid.step(refine::Linearise, machine),
+        BuiltinStep::Relax => relax::step(height, width, machine),
     }
 }
 

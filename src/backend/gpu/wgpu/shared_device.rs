@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
 
-use super::commands;
+use super::bind;
 use super::guard::{guarded, guarded_or, one_line};
 use super::link::{Link, STORAGE, bytes};
 use super::plan::GpuPlan;
@@ -23,7 +23,7 @@ use crate::backend::gpu::target::Target;
 use crate::base::error::{Error, Result};
 use crate::media::Size;
 
-pub(crate) struct Guest {
+pub(crate) struct SharedDevice {
     gpu: Arc<Wgpu>,
     target: Target,
 }
@@ -72,7 +72,7 @@ impl Watch {
     }
 }
 
-impl Guest {
+impl SharedDevice {
     /// Also gives the engine that makes its plans.
     pub fn new(device: &wgpu::Device, queue: &wgpu::Queue) -> Result<(Self, Gpu)> {
         let (about, limits) = (device.adapter_info(), device.limits());
@@ -232,7 +232,7 @@ impl Guest {
         steps: impl FnOnce(usize) -> Result<Vec<Step>>,
     ) -> Result<()> {
         let buffers = [&plan.buffers[..], std::slice::from_ref(buffer)].concat();
-        let commands = commands::bind(&self.gpu, proof, &buffers, steps(plan.buffers.len())?.iter())?;
+        let commands = bind::bind(&self.gpu, proof, &buffers, steps(plan.buffers.len())?.iter())?;
         proof.encode(&commands, None);
         Ok(())
     }

@@ -10,14 +10,14 @@ use crate::op::Op;
 use crate::op::conv::Conv;
 
 /// A graph under construction, with random inputs and constants.
-pub(crate) struct Draft<'a> {
+pub(crate) struct RandomGraph<'a> {
     pub g: Graph,
     pub inputs: Vec<Tensor>,
     random: &'a mut Random,
     store: Store,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> RandomGraph<'a> {
     pub fn new(random: &'a mut Random) -> Self {
         Self { g: Graph::default(), inputs: Vec::new(), random, store: Store::default() }
     }

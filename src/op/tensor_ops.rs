@@ -1,4 +1,4 @@
-//! The few general operators that most of ONNX comes down to. Their operands have four axes, like all others.
+//! The few tensor operators that most of ONNX comes down to. Their operands have four axes, like all others.
 
 use super::check;
 use super::formula::{greatest, least};
@@ -10,7 +10,7 @@ pub(crate) const AXES: usize = 6;
 
 /// An index is a whole number that counts from the end if it is negative. Kernels clamp what is out of range.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum General {
+pub enum TensorOp {
     /// `(input [1, 1, H, W])`
     Strided(Strided),
     /// `(input, rows [1, 1, Ho, 2 * taps], columns [1, 1, Wo, 2 * taps])`: resizing, pooling and padding. A tap is an
@@ -28,7 +28,7 @@ pub enum General {
     MatMul,
 }
 
-/// `general.wgsl` has them in this order.
+/// `tensor_ops.wgsl` has them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
     Sum,
@@ -97,7 +97,7 @@ impl Strided {
     }
 }
 
-impl General {
+impl TensorOp {
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::Strided(_) => "strided",

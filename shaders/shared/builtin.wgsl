@@ -1,7 +1,7 @@
-// What the built-in estimator's stages share. `reference::stage` defines each of them.
+// What the built-in estimator's stages share. `reference::builtin` defines each of them.
 //
 // Work:      unless a stage says otherwise, one invocation per pixel of one image.
-// Constants: those of `op::stage`.
+// Constants: those of `op::builtin`.
 
 @group(0) @binding(1) var<storage, read_write> dst: array<f32>;
 

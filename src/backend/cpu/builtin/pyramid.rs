@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use super::{Rule, Site};
-use crate::op::stage::{BLUR, FEATURES};
+use crate::op::builtin::{BLUR, FEATURES};
 
 pub(super) struct Halve;
 

@@ -34,12 +34,12 @@ const CALLERS_NAP: Duration = Duration::from_millis(50);
 /// `work(node, task, scratch, should_stop)`.
 type Work<'a> = dyn Fn(usize, usize, &mut [f32], &dyn Fn() -> bool) + Sync + 'a;
 
-pub(super) struct Team {
+pub(super) struct ThreadPool {
     threads: usize,
     pool: Arc<Pool>,
 }
 
-impl Team {
+impl ThreadPool {
     pub fn new(threads: usize) -> Result<Self> {
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::invalid(format!("threads must be from 1 to {MAX_THREADS}, but is {threads}")));
@@ -99,7 +99,7 @@ fn alone(
     if is_stopped.get() { Err(interrupt::interrupted()) } else { Ok(()) }
 }
 
-impl Drop for Team {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
         lock(&self.pool.board).is_closed = true;
         self.pool.wake(usize::MAX);
@@ -372,18 +372,18 @@ mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind};
     use std::sync::{Barrier, Mutex};
 
-    use super::Team;
+    use super::ThreadPool;
 
     #[test]
     fn every_task_runs_once_and_after_all_of_earlier_nodes() {
-        let team = Team::new(5).unwrap();
+        let pool = ThreadPool::new(5).unwrap();
         let run = || {
             let seen = Mutex::new(Vec::new());
             let note = |node, task, _: &mut [f32], _: &dyn Fn() -> bool| {
                 std::thread::yield_now();
                 seen.lock().unwrap().push((node, task));
             };
-            team.run(&[40, 0, 1, 59], [0.0; 5].chunks_mut(1), note).unwrap();
+            pool.run(&[40, 0, 1, 59], [0.0; 5].chunks_mut(1), note).unwrap();
             let mut seen = seen.into_inner().unwrap();
             assert!(seen.is_sorted_by_key(|(node, _)| node));
             seen.sort_unstable();
@@ -396,28 +396,28 @@ mod tests {
 
     #[test]
     fn a_panic_does_not_leave_the_others_waiting() {
-        let team = Team::new(3).unwrap();
-        let run = || team.run(&[8, 8], [0.0; 3].chunks_mut(1), |_, task, _, _| assert_ne!(task, 5));
+        let pool = ThreadPool::new(3).unwrap();
+        let run = || pool.run(&[8, 8], [0.0; 3].chunks_mut(1), |_, task, _, _| assert_ne!(task, 5));
         assert!(catch_unwind(AssertUnwindSafe(run)).is_err());
     }
 
     #[test]
     fn threads_that_fell_asleep_come_back() {
-        let (team, all) = (Team::new(4).unwrap(), Barrier::new(4));
+        let (pool, all) = (ThreadPool::new(4).unwrap(), Barrier::new(4));
         let work = |node, _, _: &mut [f32], _: &dyn Fn() -> bool| match node % 2 {
             0 => _ = all.wait(),
             _ => std::thread::sleep(std::time::Duration::from_millis(5)),
         };
-        (0..3).for_each(|_| team.run(&[4, 1, 4, 1, 4], [0.0; 4].chunks_mut(1), work).unwrap());
+        (0..3).for_each(|_| pool.run(&[4, 1, 4, 1, 4], [0.0; 4].chunks_mut(1), work).unwrap());
     }
 
     #[test]
     fn a_run_does_not_wait_for_a_thread_that_is_held_up_elsewhere() {
-        let (team, all) = (Team::new(2).unwrap(), Barrier::new(3));
+        let (pool, all) = (ThreadPool::new(2).unwrap(), Barrier::new(3));
         std::thread::scope(|scope| {
-            scope.spawn(|| team.run(&[2], [0.0; 2].chunks_mut(1), |_, _, _, _| _ = (all.wait(), all.wait())));
+            scope.spawn(|| pool.run(&[2], [0.0; 2].chunks_mut(1), |_, _, _, _| _ = (all.wait(), all.wait())));
             all.wait();
-            team.run(&[8, 8], [0.0; 2].chunks_mut(1), |_, _, _, _| ()).unwrap();
+            pool.run(&[8, 8], [0.0; 2].chunks_mut(1), |_, _, _, _| ()).unwrap();
             all.wait();
         });
     }

@@ -5,7 +5,7 @@ use fearless_simd::prelude::*;
 use super::{HERE, Rule, Site, likeness, tap_offset};
 use crate::backend::cpu::stencil::{Bilinear, Extent, Stencil};
 use crate::backend::cpu::vector::{LINE, bound, iota, prefetch};
-use crate::op::stage::{
+use crate::op::builtin::{
     CANDIDATES, COLOUR_RANGE, FEATURES, FLAT_ENERGY, GOOD_FIT, KEEP_MARGIN, KEEP_SHARE, LIKENESS_FLOOR,
     NOISE, OUTSIDE_MISMATCH, PATCH, SHIFT_PENALTY,
 };
