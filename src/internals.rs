@@ -19,8 +19,6 @@ pub use crate::backend::gpu::hosted::{Launch, Runner};
 pub use crate::backend::gpu::target::Target;
 pub use crate::base::interrupt::interruptible;
 pub use crate::base::random::Random;
-#[cfg(feature = "cli")]
-pub use crate::cli::command;
 pub use crate::import::flow::{networks, plausible_range};
 #[cfg(feature = "onnx")]
 pub use crate::import::onnx::{Port, Side, operator_table};
@@ -34,9 +32,9 @@ pub use crate::op::Op;
 pub use crate::op::conv::Conv;
 pub use crate::runtime::case::Case;
 pub use crate::runtime::profile::{Layer, Profile};
-pub use crate::runtime::tuning::{Change, Tuning, devices_to_tune, tune};
+pub use crate::runtime::tuning::{Change, Tuning};
 pub use crate::runtime::verify::{Difference, Verification, Whole};
-pub use crate::runtime::workload::{MODELS, OPERATORS, Workload};
+pub use crate::runtime::workload::Workload;
 pub use crate::tools::bench::compare::{Comparisons, compare};
 pub use crate::tools::bench::page::Page;
 pub use crate::tools::bench::report::{DeviceReport, Measurement, Report, figure};
@@ -54,6 +52,8 @@ pub use crate::tools::parity::seeded::seeded;
 pub use crate::tools::parity::stored::{Stored, stored};
 pub use crate::tools::parity::{Outcome, Status, Subject};
 pub use crate::tools::sequence::{Method, Sequence, SequenceOptions, Summary};
+pub use crate::tools::tune::{devices_to_tune, tune};
+pub use crate::tools::workloads::{MODELS, OPERATORS};
 
 /// Allocations that fail with an error, and the command's allocator.
 pub mod memory {

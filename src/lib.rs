@@ -56,6 +56,9 @@ pub use backend::info::{Backend, DeviceInfo, DeviceKind};
 pub use base::array::Array;
 pub use base::error::{Error, ErrorKind, Result};
 pub use base::tensor::{Tensor, TensorView};
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use cli::command;
 pub use media::{FlowField, FlowScore, Frame, Mask, PixelFormat};
 pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 pub use op::deform::Deform;

@@ -6,5 +6,5 @@ use anywarp::internals::memory::Allocator;
 static ALLOCATOR: Allocator = Allocator;
 
 fn main() -> std::process::ExitCode {
-    anywarp::internals::command(std::env::args_os()).into()
+    anywarp::command(std::env::args_os()).into()
 }

@@ -125,3 +125,14 @@ pub(crate) fn check_length(shape: &[usize], length: usize) -> Result<()> {
         None => Err(Error::invalid(format!("shape {shape:?} has more elements than can be counted"))),
     }
 }
+
+/// Where point `index` of a walk lies, from its start.
+#[inline(always)]
+pub(crate) fn offset(axes: &[(usize, isize)], mut index: usize) -> isize {
+    let mut offset = 0;
+    for &(length, step) in axes.iter().rev().filter(|(length, _)| *length > 1) {
+        offset += (index % length) as isize * step;
+        index /= length;
+    }
+    offset
+}

@@ -9,7 +9,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 
 use super::estimator::Model;
-use super::onnx::InputFlags;
+use crate::internals::{Inputs, Levels};
 
 /// Optical flow and ONNX models on any GPU or CPU.
 #[derive(Parser)]
@@ -357,6 +357,52 @@ fn bytes(text: &str) -> Result<u64, &'static str> {
         .zip(power)
         .map(|(number, power)| number * 1024_f64.powi(power as i32));
     size.filter(|&size| size >= 1.0).map(|size| size as u64).ok_or("give a size such as 512M, 1.5G or 2GiB")
+}
+
+/// The flags that give an ONNX model its inputs.
+#[derive(Args)]
+#[command(next_help_heading = "An ONNX model's inputs")]
+pub struct InputFlags {
+    /// A .npy file or a picture, or a .safetensors file that has inputs by name. May be repeated; several pictures for one
+    /// name are stacked. NAME= may be left out if there is one input
+    #[arg(short, long = "input", value_name = "NAME=FILE")]
+    inputs: Vec<PathBuf>,
+    /// What a picture's white becomes, before --mean and --std, such as 255
+    #[arg(long, value_name = "N", default_value = "1", value_parser = positive)]
+    range: f64,
+    /// Subtracted from a picture: one number, or one for each channel
+    #[arg(long, value_name = "R,G,B", default_value = "0", value_parser = channels, allow_hyphen_values = true)]
+    mean: [f32; 3],
+    /// What a picture is then divided by
+    #[arg(long, value_name = "R,G,B", default_value = "1", value_parser = divisors)]
+    std: [f32; 3],
+    /// Give a picture's channels as blue, green, red. --mean and --std are then in that order too
+    #[arg(long)]
+    bgr: bool,
+}
+
+impl InputFlags {
+    pub fn inputs(&self) -> Inputs {
+        let levels = Levels { range: self.range as f32, mean: self.mean, std: self.std, bgr: self.bgr };
+        Inputs { files: self.inputs.clone(), levels }
+    }
+}
+
+/// Also as Python prints a list or a tuple.
+fn channels(text: &str) -> Result<[f32; 3], &'static str> {
+    let parts =
+        text.trim().trim_matches(['[', ']', '(', ')']).split([',', ' ']).filter(|part| !part.is_empty());
+    match parts.map(|part| part.parse().ok().filter(|number: &f32| number.is_finite())).collect::<Vec<_>>()[..]
+    {
+        [Some(all)] => Ok([all; 3]),
+        [Some(r), Some(g), Some(b)] => Ok([r, g, b]),
+        _ => Err("give one number or three, such as 0.485,0.456,0.406"),
+    }
+}
+
+fn divisors(text: &str) -> Result<[f32; 3], &'static str> {
+    channels(text)
+        .and_then(|all| all.iter().all(|&one| one > 0.0).then_some(all).ok_or("give numbers above 0"))
 }
 
 #[cfg(test)]

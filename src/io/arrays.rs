@@ -15,7 +15,7 @@ use crate::base::array::{Array, Values};
 use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::base::tensor::element_count;
-use crate::op::tensor_ops::offset;
+use crate::base::tensor::offset;
 
 pub(crate) type Named = Vec<(String, Array<'static>)>;
 

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use super::order::stem;
 use super::order::{self, whole_number};
 use super::source::unreadable;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -52,13 +53,6 @@ pub fn frames(folder: &Path) -> Result<Vec<PathBuf>> {
             .with_help("rename or move one: order and outputs go by the name without its ending"));
     }
     order::sort(frames)
-}
-
-/// In lower case. Bytes that are not UTF-8 are read as Latin-1, so that they still tell names apart.
-pub(super) fn stem(path: &Path) -> String {
-    let bytes = path.file_stem().unwrap_or_default().as_encoded_bytes();
-    str::from_utf8(bytes)
-        .map_or_else(|_| bytes.to_ascii_lowercase().into_iter().map(char::from).collect(), str::to_lowercase)
 }
 
 /// A key by which runs of digits, of any length, sort as numbers.

@@ -10,6 +10,7 @@ pub(crate) mod dtype;
 mod flow;
 pub(crate) mod folder;
 mod header;
+pub(crate) mod identity;
 mod media;
 mod netpbm;
 mod npy;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 
 use crate::base::error::{Error, Result};
+use std::path::Path;
 
 /// The longest step between times, over the shortest, that is still a steady rate: a dropped frame and jitter.
 const STEADY: f64 = 2.2;
@@ -36,7 +37,7 @@ type Column = (usize, String);
 
 /// Sorts frames by their names, without letter case and endings.
 pub(super) fn sort(frames: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-    let mut names: Vec<_> = frames.iter().map(|frame| fields(&super::folder::stem(frame))).collect();
+    let mut names: Vec<_> = frames.iter().map(|frame| fields(&stem(frame))).collect();
     find_signs(&mut names);
     let fractions: HashMap<_, _> =
         columns(&names).into_iter().map(|(column, fields)| (column, find_fraction(&fields))).collect();
@@ -202,4 +203,11 @@ fn steps_like_times(fields: &[&Field], last: usize) -> Option<bool> {
     let (shortest, longest, several) = steps(times);
     let are_times = several && longest <= STEADY * shortest;
     (are_counts != are_times).then_some(are_times)
+}
+
+/// In lower case. Bytes that are not UTF-8 are read as Latin-1, so that they still tell names apart.
+pub(super) fn stem(path: &Path) -> String {
+    let bytes = path.file_stem().unwrap_or_default().as_encoded_bytes();
+    str::from_utf8(bytes)
+        .map_or_else(|_| bytes.to_ascii_lowercase().into_iter().map(char::from).collect(), str::to_lowercase)
 }

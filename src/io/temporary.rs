@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::target::InputFiles;
+use super::identity::InputFiles;
 
 const PREFIX: &str = ".anywarp-";
 const SUFFIX: &str = ".part";

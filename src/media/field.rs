@@ -109,14 +109,6 @@ impl FlowField {
         inside.then(|| self.motions()[y * self.width() + x]).filter(|&motion| is_known(motion))
     }
 
-    /// Pictures the flow with the Middlebury colour wheel, as `[height][width][3]` RGB bytes.
-    ///
-    /// Hue is direction. Saturation is magnitude, relative to the largest known motion in this
-    /// field. Still pixels are white and unknown ones black.
-    pub fn to_rgb8(&self) -> Vec<u8> {
-        super::wheel::paint(self.motions(), None)
-    }
-
     /// Measures this estimate against the truth, over the pixels whose true motion is known.
     ///
     /// ```

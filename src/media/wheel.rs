@@ -2,6 +2,7 @@
 
 use std::f64::consts::PI;
 
+use super::FlowField;
 use super::field::{is_known, magnitude};
 
 /// The corners of the wheel, each with the steps to the next. They are uneven because the eye
@@ -42,4 +43,14 @@ pub(crate) fn paint(motions: &[[f32; 2]], max_flow: Option<f64>) -> Vec<u8> {
         })
     };
     motions.iter().map(colour).collect::<Vec<_>>().into_flattened()
+}
+
+impl FlowField {
+    /// Pictures the flow with the Middlebury colour wheel, as `[height][width][3]` RGB bytes.
+    ///
+    /// Hue is direction. Saturation is magnitude, relative to the largest known motion in this
+    /// field. Still pixels are white and unknown ones black.
+    pub fn to_rgb8(&self) -> Vec<u8> {
+        paint(self.motions(), None)
+    }
 }

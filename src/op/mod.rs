@@ -22,6 +22,7 @@ pub(crate) mod roi_align;
 pub(crate) mod samples;
 pub(crate) mod tensor_ops;
 pub(crate) mod winograd;
+pub(crate) mod winograd_line;
 
 use crate::base::error::{Error, Result};
 use crate::base::tensor::element_count;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::winograd::{Line, POINTS};
+use super::winograd_line::{Line, POINTS};
 use crate::base::tensor::nchw;
 
 /// A weight as `[group][point][tile][depth][result in tile]`, in the terms of [`Gemm`](super::conv::Gemm).

@@ -63,17 +63,6 @@ impl Reduction {
     }
 }
 
-/// Where point `index` of a walk lies, from its start.
-#[inline(always)]
-pub(crate) fn offset(axes: &[(usize, isize)], mut index: usize) -> isize {
-    let mut offset = 0;
-    for &(length, step) in axes.iter().rev().filter(|(length, _)| *length > 1) {
-        offset += (index % length) as isize * step;
-        index /= length;
-    }
-    offset
-}
-
 /// The place in `0..length` that an index means.
 #[inline(always)]
 pub(crate) fn place(index: f32, length: usize) -> usize {

@@ -193,7 +193,8 @@ fn stage_operands(stage: BuiltinStep, channels: usize, random: &mut Random) -> (
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::workload::{MODELS, Workload};
+    use crate::runtime::workload::Workload;
+    use crate::tools::workloads::MODELS;
 
     /// Some stages choose among candidates, and a near tie would fail a sound driver.
     #[test]

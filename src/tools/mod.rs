@@ -7,3 +7,5 @@ pub(crate) mod emit;
 pub(crate) mod pair;
 pub(crate) mod parity;
 pub(crate) mod sequence;
+pub(crate) mod tune;
+pub(crate) mod workloads;

@@ -93,6 +93,6 @@ mod native {
     /// The `anywarp` command, which may end the process.
     #[pyfunction]
     fn command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {
-        guarded(|| Ok(py.detach(|| anywarp::internals::command(arguments))))
+        guarded(|| Ok(py.detach(|| anywarp::command(arguments))))
     }
 }

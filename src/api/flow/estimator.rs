@@ -207,3 +207,14 @@ impl fmt::Debug for FlowEstimator {
             .finish_non_exhaustive()
     }
 }
+
+impl Workload {
+    /// An estimator, on a generated texture that moves smoothly.
+    pub fn flow(model: &FlowModel, [width, height]: [usize; 2], options: &FlowOptions) -> Result<Self> {
+        let size = Size::new(width, height)?;
+        let graph = model.0.graph([height, width], &options.settings)?;
+        let work = format!("{size}{}", model.0.describe(&options.settings));
+        // The built-in estimator chooses among candidates, so rounding can tip a pixel far.
+        Ok(Self::estimator(model.name(), work, graph, if model.0.is_builtin() { 1e-2 } else { 1e-3 }))
+    }
+}

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::workload::generated;
 use crate::api::flow::FlowModel;
+use crate::api::flow::FlowOptions;
 use crate::base::error::{ErrorKind, Result};
 use crate::graph::Graph;
 use crate::import::onnx::{Network, Port, Side};
@@ -94,7 +95,7 @@ fn checkpoint(path: &Path) -> Result<Inspection> {
         model => model?,
     };
     let (graph, mut operators): (Graph, _) =
-        (model.0.graph([256, 256], &crate::FlowOptions::new().settings)?, BTreeMap::new());
+        (model.0.graph([256, 256], &FlowOptions::new().settings)?, BTreeMap::new());
     graph.optimised().nodes.iter().for_each(|node| *operators.entry(node.op.name().into()).or_default() += 1);
     Ok(Inspection {
         about: model.name(),

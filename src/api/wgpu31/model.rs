@@ -58,7 +58,7 @@ impl Model {
     ///
     /// Those of [`Model::run`](crate::Model::run). [`Unsupported`](crate::ErrorKind::Unsupported) if an input does not
     /// take floats, or its values decide a shape.
-    pub fn new(gpu: &Gpu, model: &crate::Model, shapes: &[(&str, &[usize])]) -> Result<Self> {
+    pub fn new(gpu: &Gpu, model: &crate::api::onnx::Model, shapes: &[(&str, &[usize])]) -> Result<Self> {
         let network = &model.network;
         let on_the_host =
             |cause: String| Error::unsupported(cause).with_help("run this model with `anywarp::Model::run`");

@@ -4,7 +4,8 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use crate::base::tensor::nchw;
-use crate::op::tensor_ops::{AXES, Reduction, Strided, offset, place};
+use crate::base::tensor::offset;
+use crate::op::tensor_ops::{AXES, Reduction, Strided, place};
 
 /// A task's elements.
 const RUN: usize = 8192;

@@ -2,10 +2,11 @@
 
 use super::{at, generate};
 use crate::base::tensor::nchw;
+use crate::base::tensor::offset;
 use crate::base::tensor::{Tensor, TensorView};
 use crate::op::formula::greatest;
 use crate::op::pointwise::Pointwise;
-use crate::op::tensor_ops::{TensorOp, offset, place};
+use crate::op::tensor_ops::{TensorOp, place};
 
 pub(super) fn evaluate(op: &TensorOp, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
     // An axis of length 1 is repeated.

@@ -1,18 +1,15 @@
 //! The FlowNet2 family (Ilg et al. 2017), with the keys of NVIDIA's flownet2-pytorch.
 
 use super::conventions::{Conventions, Library};
+use super::net::{LEAKY, MULTIPLE};
 use super::net::{Layer, Net};
 use super::{padded, pwcnet, stretched};
 use crate::base::error::Result;
 use crate::graph::{Graph, Value};
 use crate::op::correlation::Correlation;
-use crate::op::pointwise::{Activation, Function};
+use crate::op::pointwise::Function;
 use crate::op::resize::ResizeMode;
 use crate::op::{NORM_EPSILON, Op};
-
-pub(super) const LEAKY: Activation = Activation::Leaky(0.1);
-/// Six halvings.
-pub(super) const MULTIPLE: usize = 64;
 
 /// Which sub-networks are stacked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,6 +5,7 @@
 mod builtin;
 mod conventions;
 mod flownet;
+mod metadata;
 mod net;
 mod pwcnet;
 mod raft;

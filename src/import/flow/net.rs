@@ -5,8 +5,14 @@ use super::weights::Weights;
 use crate::base::error::Result;
 use crate::graph::{Graph, Value};
 use crate::op::conv::Conv;
+use crate::op::pointwise::Activation;
 use crate::op::pointwise::Function;
 use crate::op::{NORM_EPSILON, Op};
+
+pub(super) const LEAKY: Activation = Activation::Leaky(0.1);
+
+/// Six halvings.
+pub(super) const MULTIPLE: usize = 64;
 
 /// A convolution's shape. Padding keeps the size, or halves it at stride 2.
 #[derive(Clone, Copy)]

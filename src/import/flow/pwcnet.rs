@@ -1,7 +1,7 @@
 //! PWC-Net (Sun et al. 2018), with the keys of NVlabs' `PWCDCNet`.
 
 use super::conventions::{Conventions, FLOW_UNIT, Library};
-use super::flownet::{LEAKY, MULTIPLE};
+use super::net::{LEAKY, MULTIPLE};
 use super::net::{Layer, Net};
 use super::{padded, resize_flow, stretched};
 use crate::base::error::Result;

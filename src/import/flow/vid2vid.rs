@@ -1,7 +1,8 @@
 //! How NVIDIA's vid2vid calls FlowNet2, oddities included.
 
 use super::conventions::Library;
-use super::flownet::{MULTIPLE, distance};
+use super::flownet::distance;
+use super::net::MULTIPLE;
 use super::{Estimator, Network, resize_flow};
 use crate::base::error::{Error, Result};
 use crate::graph::Graph;

@@ -3,10 +3,10 @@
 use super::builder::{Builder, plane};
 use super::term::{Data, Term, Type};
 use crate::base::error::{Error, Result};
+use crate::base::tensor::offset;
 use crate::op::Op;
 use crate::op::formula::Formula;
 use crate::op::pointwise::{Activation, Function, Pointwise};
-use crate::op::tensor_ops::offset;
 
 /// The shape that all of these can be repeated to.
 pub(super) fn broadcast(shapes: &[&[usize]]) -> Result<Vec<usize>> {

@@ -5,8 +5,9 @@ use super::elementwise::broadcast;
 use super::term::{Data, Term, Type};
 use crate::base::error::{Error, Result};
 use crate::base::memory;
+use crate::base::tensor::offset;
 use crate::op::Op;
-use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp, offset};
+use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp};
 
 /// Up to this many runs, a join copies each. Beyond, it transposes.
 const FEW_RUNS: usize = 8;

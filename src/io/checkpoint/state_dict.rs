@@ -5,7 +5,6 @@ use std::rc::Rc;
 
 use super::object::{Budget, Id, Objects};
 use super::pickle::{MAX_TEXT, bad};
-use super::torch::is_tensor;
 use super::view::{MAX_RANK, View};
 use super::{Set, shortened};
 use crate::base::error::Result;
@@ -133,4 +132,17 @@ impl<'a> Search<'a> {
 
 fn field(entries: &[(&str, Id)], name: &str) -> Option<Id> {
     entries.iter().find(|(key, _)| *key == name).map(|&(_, value)| value)
+}
+
+/// How the names of the functions that make tensors start.
+const TENSOR_MAKERS: [&str; 4] = [
+    "torch._utils._rebuild_",
+    "torch._tensor._rebuild_",
+    "torch.tensor._rebuild_",
+    "torch.nn.parameter.Parameter",
+];
+
+/// Includes kinds that cannot be read, so that they are refused by name and not left out.
+fn is_tensor(objects: &Objects, id: Id) -> bool {
+    objects.call(id).is_some_and(|(name, _)| TENSOR_MAKERS.iter().any(|start| name.starts_with(start)))
 }

@@ -9,13 +9,6 @@ use super::{Contents, Notes, Set, state_dict};
 use crate::base::error::Result;
 use crate::io::dtype::Dtype;
 
-/// How the names of the functions that make tensors start.
-const TENSOR_MAKERS: [&str; 4] = [
-    "torch._utils._rebuild_",
-    "torch._tensor._rebuild_",
-    "torch.tensor._rebuild_",
-    "torch.nn.parameter.Parameter",
-];
 /// A parameter of a tensor subclass has two. The limit ends cycles.
 const MAX_WRAPPERS: usize = 4;
 
@@ -86,11 +79,6 @@ pub(super) fn tensors(objects: &Objects, locate: impl Fn(&str) -> Option<Extent>
         sets: state_dict::find(objects)?.into_iter().map(resolve).collect(),
         notes: Notes::of(objects)?,
     })
-}
-
-/// Includes kinds that cannot be read, so that they are refused by name and not left out.
-pub(super) fn is_tensor(objects: &Objects, id: Id) -> bool {
-    objects.call(id).is_some_and(|(name, _)| TENSOR_MAKERS.iter().any(|start| name.starts_with(start)))
 }
 
 fn view(objects: &Objects, id: Id, locate: impl Fn(&str) -> Option<Extent>) -> Result<View> {

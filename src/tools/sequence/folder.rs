@@ -10,7 +10,8 @@ use super::record::Record;
 use super::settings::Settings;
 use crate::base::error::Result;
 use crate::io::digest::Digest;
-use crate::io::target::{InputFiles, Target, is_same_file};
+use crate::io::identity::{InputFiles, is_same_file};
+use crate::io::target::Target;
 use crate::io::{Format, folder};
 
 /// Before there were records, a backward run left this empty file.

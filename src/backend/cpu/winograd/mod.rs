@@ -19,7 +19,8 @@ use super::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
 use super::row::Row;
 use super::vector::{LINE, MAX_LANES, load, odd_lines, prefetch_run, splat, store, transpose};
 use crate::op::conv::Gemm;
-use crate::op::winograd::{POINTS, Winograd};
+use crate::op::winograd::Winograd;
+use crate::op::winograd_line::POINTS;
 use product::{Product, VECTORS};
 use transform::{Strided, evaluate, interpolate};
 

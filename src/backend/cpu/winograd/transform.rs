@@ -3,7 +3,7 @@
 use fearless_simd::prelude::*;
 
 use crate::backend::cpu::vector::{load, splat, store};
-use crate::op::winograd::{FAR, NEAR, POINTS};
+use crate::op::winograd_line::{FAR, NEAR, POINTS};
 
 /// From six pixels to the six points.
 #[inline(always)]

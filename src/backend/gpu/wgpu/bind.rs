@@ -1,14 +1,13 @@
-//! Steps with their pipelines and bind groups, ready to be encoded again and again.
+//! Gives a recording's steps their pipelines and bind groups.
 
 use std::num::NonZeroU64;
-use std::sync::Arc;
 
 use wgpu::BufferUsages as Usage;
 
 use super::Wgpu;
+use super::command::Command;
 use super::guard::failed;
 use super::link::bytes;
-use super::pipeline::Pipeline;
 use super::proof::Proof;
 use crate::backend::gpu::program::named;
 use crate::backend::gpu::recording::{Dispatch, Slice, Step};
@@ -16,17 +15,6 @@ use crate::base::error::Result;
 
 /// The room for one dispatch's uniforms, and a multiple of every driver's alignment.
 const UNIFORM_WORDS: usize = 128;
-
-pub(super) enum Command {
-    Dispatch { pipeline: Arc<Pipeline>, bindings: wgpu::BindGroup, grid: [u32; 2] },
-    Copy { from: (wgpu::Buffer, u64), to: (wgpu::Buffer, u64), size: u64 },
-}
-
-impl Command {
-    pub fn is_dispatch(&self) -> bool {
-        matches!(self, Self::Dispatch { .. })
-    }
-}
 
 /// One command for each step, whose slices count among `buffers`. The upload of their uniforms goes into `proof`.
 pub(super) fn bind<'a>(

@@ -2,6 +2,7 @@
 
 mod adapter;
 mod bind;
+mod command;
 pub(crate) mod gate;
 mod guard;
 mod link;

@@ -8,7 +8,8 @@ use std::time::Instant;
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::Wgpu;
-use super::bind::{self, Command};
+use super::bind;
+use super::command::Command;
 use super::guard::{failed, guarded, never_done};
 use super::link::bytes;
 use super::proof::Proof;

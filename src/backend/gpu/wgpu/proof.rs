@@ -12,7 +12,7 @@ use std::sync::mpsc::{self, Receiver};
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::Wgpu;
-use super::bind::Command;
+use super::command::Command;
 use super::guard::{failed, never_done};
 use super::link::{Link, STORAGE, bytes};
 use super::pipeline::Pipeline;

@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 
-use super::listing;
+/// The kernel's one parameter.
+pub(super) const ARGUMENTS: &str = "arguments";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Kind {
@@ -180,7 +181,7 @@ impl Code {
 
     /// A scalar of the kernel's block of arguments.
     pub fn parameter(&mut self, kind: Kind, offset: u32) -> Scalar {
-        let address = Address { space: Space::Parameter, base: Scalar::symbol(listing::ARGUMENTS), offset };
+        let address = Address { space: Space::Parameter, base: Scalar::symbol(ARGUMENTS), offset };
         let key = ("parameter".into(), vec![Scalar::unsigned(offset)]);
         self.once(key, kind, |_, result| Line::Load { results: vec![result], address })
     }

@@ -2,10 +2,9 @@
 
 use std::collections::HashMap;
 
+use super::code::ARGUMENTS;
 use super::code::{Address, Kind, Line, Place, Scalar, Space};
 
-/// The kernel's one parameter.
-pub(super) const ARGUMENTS: &str = "arguments";
 /// The block that holds all workgroup variables.
 pub(super) const SHARED: &str = "workgroup";
 

@@ -196,7 +196,7 @@ impl<'a> Translator<'a> {
                 }
                 (AddressSpace::WorkGroup, _) => take(&mut used.shared_bytes, Space::Shared, listing::SHARED),
                 (AddressSpace::Uniform, _) if used.argument_bytes == uniforms => {
-                    take(&mut used.argument_bytes, Space::Parameter, listing::ARGUMENTS)
+                    take(&mut used.argument_bytes, Space::Parameter, code::ARGUMENTS)
                 }
                 (AddressSpace::Uniform, _) => return Err(refuse("a second uniform block")),
                 (
