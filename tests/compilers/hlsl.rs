@@ -15,7 +15,7 @@ use crate::{hold_to_parity, run_tool};
 /// wgpu closes the gaps between a layout's bindings, so every shader gets all of them.
 const BINDINGS: u32 = 8;
 
-/// Rewrites the four things that glslang gets wrong. FXC takes them as they are, which `.ci/windows` shows.
+/// Rewrites the five things that glslang gets wrong. FXC takes them as they are, which `.ci/windows` shows.
 fn for_glslang(hlsl: &str) -> String {
     let line = |(number, line): (usize, &str)| {
         let array_of_zeros = line.find("])0").and_then(|end| Some((line[..end].rfind('(')?, end)));
@@ -46,7 +46,9 @@ fn for_glslang(hlsl: &str) -> String {
             _ => line.replace("buffer.GetDimensions(ret);", "buffer.GetDimensions(ret); ret *= 4;") + "\n",
         }
     };
-    hlsl.lines().enumerate().map(line).collect()
+    // Casting 0 to a matrix reads past the end of a constant, and so gives whatever was in memory.
+    let matrix = "float4x4((float4)0, (float4)0, (float4)0, (float4)0)";
+    hlsl.lines().enumerate().map(line).collect::<String>().replace("(float4x4)0", matrix)
 }
 
 fn spirv(wgsl: &str) -> Outcome<Vec<u32>> {
