@@ -4,7 +4,9 @@ use std::any::Any;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
 
 use super::{Graph, Value, ValueInfo};
 use crate::base::error::Result;
@@ -61,7 +63,7 @@ impl Residence {
         place: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
         let store = Arc::downgrade(&constant.recipe().store.0);
-        let mut stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut stores = self.stores.lock();
         stores.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&store));
         stores.push(store);
         drop(stores);
@@ -70,9 +72,9 @@ impl Residence {
 
     /// Plans keep what they have, and later ones place their constants anew.
     pub fn evict(&self) {
-        let stores = self.stores.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let stores = self.stores.lock().clone();
         for store in stores.iter().filter_map(Weak::upgrade) {
-            let mut slots = store.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut slots = store.lock();
             let evicted: Vec<_> = slots.extract_if(|(.., device), _| *device == self.number).collect();
             // Freeing may wait for the device, so it is done outside the lock.
             drop(slots);
@@ -174,8 +176,8 @@ impl ValueInfo {
     ) -> Result<Arc<T>> {
         let Constant { name, store, .. } = self.recipe();
         let key = (name.clone(), self.layout, device);
-        let slot = store.0.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
-        let mut held = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = store.0.lock().entry(key).or_default().clone();
+        let mut held = slot.lock();
         if let Some(Ok(placed)) = held.clone().map(Arc::downcast) {
             return Ok(placed);
         }

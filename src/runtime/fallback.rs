@@ -1,7 +1,9 @@
 //! The devices that a job may run on, best first, and the way down when one fails.
 
 use std::cell::LazyCell;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::self_check::checked;
 use super::tuning::cache::{Cache, Entry};
@@ -86,7 +88,7 @@ impl Fallback {
 
     /// The best device that passes its self-check and is not among `passed_over`.
     pub fn best(&self, passed_over: &[Arc<dyn Engine>]) -> Arc<dyn Engine> {
-        let mut gpus = self.gpus.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut gpus = self.gpus.lock();
         loop {
             let is_fresh =
                 |engine: &&Arc<dyn Engine>| !passed_over.iter().any(|other| Arc::ptr_eq(engine, other));
@@ -194,7 +196,7 @@ impl Fallback {
                 _ => error.within(engine.info()),
             });
         }
-        let mut gpus = self.gpus.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut gpus = self.gpus.lock();
         // Other jobs that were on a dropped device follow without another word.
         if let Some(position) = gpus.trusted.iter().position(|other| Arc::ptr_eq(engine, other)) {
             log::warn!("moving on from {}: {}", engine.info(), error.cause());

@@ -1,6 +1,8 @@
 //! A compiled graph that moves to another device when its own fails, and a cache of them.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::Limits;
 use super::fallback::{Fallback, Placed};
@@ -36,7 +38,7 @@ impl Job {
     }
 
     fn placed(&self) -> Arc<Placed> {
-        self.placed.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.placed.lock().clone()
     }
 
     pub fn with_plan<T>(&self, work: impl FnOnce(&dyn Plan) -> T) -> T {
@@ -102,7 +104,7 @@ impl Job {
             fallback.step_down(&placed.engine, error)?;
             passed_over.push(placed.engine.clone());
             placed = Arc::new(fallback.place(&self.graph, fallback.best(&passed_over), self.beside)?);
-            *self.placed.lock().unwrap_or_else(PoisonError::into_inner) = placed.clone();
+            *self.placed.lock() = placed.clone();
         }
         Ok(outputs)
     }
@@ -129,13 +131,13 @@ impl Cache {
             (entry.op, &entry.wanted[..]) == (op, wanted)
                 && graph.inputs.iter().map(|&input| graph.shape(input)).eq(shapes.iter().copied())
         };
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).find(same).map(|entry| entry.job.clone())
+        self.0.lock().find(same).map(|entry| entry.job.clone())
     }
 
     pub fn insert(&self, op: Op, wanted: &[usize], job: Job) -> Arc<Job> {
         let job = Arc::new(job);
         let entry = Entry { op, wanted: wanted.into(), job: job.clone() };
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(entry, Some(&job), Self::ROOM);
+        self.0.lock().insert(entry, Some(&job), Self::ROOM);
         job
     }
 }

@@ -1,7 +1,9 @@
 //! Checks a GPU before it is trusted: a few kernels when it is opened, and each other kind before the first job that has it.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::case::Case;
 use super::random_graph::RandomGraph;
@@ -63,7 +65,7 @@ impl Checked {
     /// Sizes are uniforms, so most miniatures run the very pipeline that the job is about to need.
     fn check_layers(&self, graph: &Graph, choice: Choice<'_>) -> Result<()> {
         let graph = graph.optimised();
-        let passed = || self.passed.lock().unwrap_or_else(PoisonError::into_inner);
+        let passed = || self.passed.lock();
         for (node, wanted) in graph.nodes.iter().zip(choice.by_layer(&graph)) {
             let kernel = (node.op.name(), pick(&self.engine.layer_variants(&graph, node), wanted).to_owned());
             if kernel.1.is_empty() || passed().contains(&kernel) {

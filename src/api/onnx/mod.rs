@@ -7,7 +7,9 @@ mod workload;
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::device::Device;
 use crate::backend::info::DeviceInfo;
@@ -109,7 +111,7 @@ impl Model {
             Ok((array.shape.clone(), port.is_key(array).then(|| array.values.try_doubles()).transpose()?))
         };
         let key = ports.map(key).collect::<Result<Key>>()?;
-        let plans = || self.plans.lock().unwrap_or_else(PoisonError::into_inner);
+        let plans = || self.plans.lock();
         if let Some(plan) = plans().find(|plan| plan.key == key) {
             return Ok(plan.clone());
         }
@@ -173,7 +175,7 @@ impl Session<'_> {
 
     /// The plans that are kept.
     pub fn plans(&self) -> usize {
-        self.0.plans.lock().unwrap_or_else(PoisonError::into_inner).len()
+        self.0.plans.lock().len()
     }
 }
 

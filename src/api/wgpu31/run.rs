@@ -5,10 +5,12 @@ use std::fmt;
 use std::future::Future;
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use super::Gpu;
 use super::queue::{Place, Room};
@@ -88,7 +90,7 @@ impl Run {
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_finished(&self) -> bool {
-        lock(&self.shared.state).result.is_some()
+        self.shared.state.lock().result.is_some()
     }
 
     /// Blocks until it has finished.
@@ -123,7 +125,7 @@ impl Future for Run {
     type Output = Result<Done>;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut state = lock(&self.shared.state);
+        let mut state = self.shared.state.lock();
         state.result.clone().map(Poll::Ready).unwrap_or_else(|| {
             state.waker = Some(context.waker().clone());
             Poll::Pending
@@ -145,11 +147,11 @@ impl fmt::Debug for Run {
 
 impl Shared {
     fn take_task(&self) -> Option<Task> {
-        lock(&self.state).task.take()
+        self.state.lock().task.take()
     }
 
     fn end(&self, result: Result<Done>) {
-        let mut state = lock(&self.state);
+        let mut state = self.state.lock();
         state.result = Some(result);
         let waker = state.waker.take();
         drop(state);
@@ -207,8 +209,4 @@ impl Drop for Worker {
 
 fn cancelled() -> Error {
     Error::new(ErrorKind::Cancelled, "the run was cancelled")
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,8 +1,10 @@
 //! A graph's steps with their memory laid out.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::kernel::{Output, Step, Task};
 use super::pages::Pages;
@@ -176,7 +178,7 @@ impl CpuPlan {
         outputs: &mut [Vec<f32>],
         begin: &(dyn Fn(usize) + Sync),
     ) -> Result<()> {
-        let idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = || self.idle.lock();
         let spare = idle().pop();
         let mut workspace = spare.map_or_else(|| Pages::new(self.workspace_words()), Ok)?;
         assert!(inputs.iter().map(|input| input.len()).eq(self.input_words.iter().copied()));

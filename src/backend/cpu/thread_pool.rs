@@ -11,11 +11,13 @@
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 use crate::base::error::{Error, Result};
 use crate::base::{interrupt, memory};
@@ -68,13 +70,13 @@ impl ThreadPool {
         // SAFETY: only the lifetime changes, and `Run::work` says how long it is used.
         let work = unsafe { std::mem::transmute::<*const Work<'_>, *const Work<'static>>(&work) };
         let run = Arc::new(Run::new(tasks, scratches.map(|scratch| Seat(scratch)).collect(), work));
-        lock(&self.pool.board).runs.push(run.clone());
+        self.pool.board.lock().runs.push(run.clone());
         // Nothing may unwind from here until the run is over, since helpers use what this call has borrowed.
         run.open(0, &self.pool);
         self.pool.posted.fetch_add(1, Relaxed);
         run.lead(&Seat(own), &self.pool);
-        lock(&self.pool.board).runs.retain(|other| !Arc::ptr_eq(other, &run));
-        let panicked = lock(&run.panic).take();
+        self.pool.board.lock().runs.retain(|other| !Arc::ptr_eq(other, &run));
+        let panicked = run.panic.lock().take();
         match panicked {
             Some(payload) => panic::resume_unwind(payload),
             None if run.is_stopped.load(Relaxed) => Err(interrupt::interrupted()),
@@ -101,7 +103,7 @@ fn alone(
 
 impl Drop for ThreadPool {
     fn drop(&mut self) {
-        lock(&self.pool.board).is_closed = true;
+        self.pool.board.lock().is_closed = true;
         self.pool.wake(usize::MAX);
     }
 }
@@ -123,10 +125,6 @@ struct Board {
     is_closed: bool,
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Pool {
     fn grow(self: &Arc<Self>, size: usize) {
         for index in self.size.fetch_max(size, Relaxed)..size {
@@ -140,7 +138,7 @@ impl Pool {
     fn serve(&self) {
         let me = thread::current();
         loop {
-            let (posted, mut board) = (self.posted.load(Relaxed), lock(&self.board));
+            let (posted, mut board) = (self.posted.load(Relaxed), self.board.lock());
             board.asleep.retain(|other| other.id() != me.id());
             if board.is_closed {
                 return;
@@ -163,7 +161,7 @@ impl Pool {
 
     fn wake(&self, count: usize) {
         for _ in 0..count {
-            let Some(thread) = lock(&self.board).asleep.pop() else { return };
+            let Some(thread) = self.board.lock().asleep.pop() else { return };
             thread.unpark();
         }
     }
@@ -279,7 +277,7 @@ impl Run {
 
     fn catching<T>(&self, work: impl FnOnce() -> T) {
         if let Err(payload) = panic::catch_unwind(AssertUnwindSafe(work)) {
-            lock(&self.panic).get_or_insert(payload);
+            self.panic.lock().get_or_insert(payload);
             self.is_stopped.store(true, Relaxed);
         }
     }
@@ -310,7 +308,7 @@ impl Run {
 
     /// A seat for a helper, if there is one and a task for it.
     fn sit(&self) -> Option<Seat> {
-        let seat = self.has_task().then(|| lock(&self.free_seats).pop())??;
+        let seat = self.has_task().then(|| self.free_seats.lock().pop())??;
         self.seated.fetch_add(1, SeqCst);
         Some(seat)
     }
@@ -323,7 +321,7 @@ impl Run {
                 break;
             }
         }
-        lock(&self.free_seats).push(seat);
+        self.free_seats.lock().push(seat);
         self.seated.fetch_sub(1, SeqCst);
     }
 }
@@ -381,10 +379,10 @@ mod tests {
             let seen = Mutex::new(Vec::new());
             let note = |node, task, _: &mut [f32], _: &dyn Fn() -> bool| {
                 std::thread::yield_now();
-                seen.lock().unwrap().push((node, task));
+                seen.lock().push((node, task));
             };
             pool.run(&[40, 0, 1, 59], [0.0; 5].chunks_mut(1), note).unwrap();
-            let mut seen = seen.into_inner().unwrap();
+            let mut seen = seen.into_inner();
             assert!(seen.is_sorted_by_key(|(node, _)| node));
             seen.sort_unstable();
             let expected =

@@ -7,8 +7,8 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{Read, Write};
 use std::path::PathBuf;
-use std::sync::{Mutex, PoisonError};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::Engine;
@@ -59,7 +59,7 @@ impl Cache {
     }
 
     pub fn find(&self, engine: &dyn Engine, graph: &Graph) -> Option<Entry> {
-        let fresh = self.fresh.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let fresh = self.fresh.lock().clone();
         if fresh.is_empty() && !self.folder.as_ref()?.is_dir() {
             return None;
         }
@@ -109,7 +109,7 @@ impl Cache {
 
     pub fn store(&self, engine: &dyn Engine, graph: &Graph, entry: Entry) -> Result<()> {
         let stored = Stored { key: key(engine, graph), shaders: shaders(engine, graph, &entry)?, entry };
-        self.fresh.lock().unwrap_or_else(PoisonError::into_inner).insert(stored.key, stored.clone());
+        self.fresh.lock().insert(stored.key, stored.clone());
         let Some(path) = self.path(stored.key) else { return Ok(()) };
         self.prepare()?;
         Target::check(&path, &[], []).map_err(|error| error.with_help("delete it"))?.write(|file| {

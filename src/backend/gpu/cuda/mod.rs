@@ -8,7 +8,9 @@ pub(crate) mod ptx;
 mod stream;
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::program::{Interface, Program};
 use super::recording::Recording;
@@ -53,7 +55,7 @@ impl Cuda {
         // PTX is the same whether or not inputs are declared writable.
         let mut program = program.clone();
         program.all_writable = false;
-        let mut known = self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.pipelines.lock();
         if let Some(pipeline) = known.get(&program) {
             return Ok(pipeline.clone());
         }

@@ -1,7 +1,9 @@
 //! A recording with its memory and its kernels' arguments.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
+
+use parking_lot::Mutex;
 
 use super::context::{Memory, Span};
 use super::stream::{Queue, Stream};
@@ -94,13 +96,13 @@ impl CudaPlan {
 
 impl Plan for CudaPlan {
     fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
-        let stream = self.stream.lock().unwrap_or_else(PoisonError::into_inner);
+        let stream = self.stream.lock();
         stream.run(|queue| self.upload(queue, inputs).and_then(|()| Self::submit(queue, &self.commands)))?;
         self.download(&stream, outputs)
     }
 
     fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
-        let stream = self.stream.lock().unwrap_or_else(PoisonError::into_inner);
+        let stream = self.stream.lock();
         let start = Instant::now();
         stream.run(|queue| self.upload(queue, inputs))?;
         let (there, mut timing) = (start.elapsed(), Timing { timestamps: true, ..Timing::default() });

@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
 
 use super::guard::guarded;
 use crate::backend::gpu::program::{Interface, Program};
@@ -19,7 +21,7 @@ pub(super) struct Pipelines(Mutex<HashMap<Program, Arc<Pipeline>>>);
 
 impl Pipelines {
     pub fn get(&self, device: &wgpu::Device, program: &Program) -> Result<Arc<Pipeline>> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.0.lock();
         if let Some(pipeline) = known.get(program) {
             return Ok(pipeline.clone());
         }

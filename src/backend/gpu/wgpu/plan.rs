@@ -2,9 +2,10 @@
 
 use std::iter::repeat;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Instant;
 
+use parking_lot::{Mutex, MutexGuard};
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::Wgpu;
@@ -112,7 +113,7 @@ impl GpuPlan {
 
     /// Waits until no other run has the buffers.
     pub fn begin(&self) -> MutexGuard<'_, Option<Staging>> {
-        self.staging.lock().unwrap_or_else(PoisonError::into_inner)
+        self.staging.lock()
     }
 
     fn upload(&self, Staging { inputs: mapped, proof, .. }: &mut Staging, inputs: &[&[f32]]) -> Result<()> {
