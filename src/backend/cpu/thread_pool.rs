@@ -368,7 +368,7 @@ fn spin(limit: Duration, is_ready: impl Fn() -> bool) -> bool {
 #[cfg(test)]
 mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind};
-    use std::sync::{Barrier, Mutex};
+    use std::sync::Barrier;
 
     use super::ThreadPool;
 
