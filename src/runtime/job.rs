@@ -1,5 +1,6 @@
 //! A compiled graph that moves to another device when its own fails, and a cache of them.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -112,13 +113,23 @@ impl Job {
 
 /// The jobs of single operators.
 #[derive(Default)]
-pub(crate) struct Cache(Mutex<Recent<Entry>>);
+pub(crate) struct Cache(Mutex<Recent<Key, Arc<Job>>>);
 
-struct Entry {
+#[derive(PartialEq)]
+struct Key {
     op: Op,
     /// For a backward pass, the inputs whose gradients it gives.
     wanted: Vec<usize>,
-    job: Arc<Job>,
+    shapes: Vec<Vec<usize>>,
+}
+
+/// [`Cache::insert`] keeps out an operator with a NaN among its parameters.
+impl Eq for Key {}
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (std::mem::discriminant(&self.op), &self.shapes).hash(state);
+    }
 }
 
 impl Cache {
@@ -126,18 +137,16 @@ impl Cache {
     const ROOM: Room = Room { items: 64, bytes: 1 << 29 };
 
     pub fn find(&self, op: Op, wanted: &[usize], shapes: &[&[usize]]) -> Option<Arc<Job>> {
-        let same = |entry: &Entry| {
-            let graph = &entry.job.graph;
-            (entry.op, &entry.wanted[..]) == (op, wanted)
-                && graph.inputs.iter().map(|&input| graph.shape(input)).eq(shapes.iter().copied())
-        };
-        self.0.lock().find(same).map(|entry| entry.job.clone())
+        let shapes = shapes.iter().map(|shape| shape.to_vec()).collect();
+        self.0.lock().get(&Key { op, wanted: wanted.into(), shapes })
     }
 
     pub fn insert(&self, op: Op, wanted: &[usize], job: Job) -> Arc<Job> {
-        let job = Arc::new(job);
-        let entry = Entry { op, wanted: wanted.into(), job: job.clone() };
-        self.0.lock().insert(entry, Some(&job), Self::ROOM);
+        let shapes = job.graph.inputs.iter().map(|&input| job.graph.shape(input).to_vec()).collect();
+        let (key, job) = (Key { op, wanted: wanted.into(), shapes }, Arc::new(job));
+        if key.op == op {
+            self.0.lock().insert(key, job.clone(), Some(&job), Self::ROOM);
+        }
         job
     }
 }

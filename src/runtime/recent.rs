@@ -1,5 +1,9 @@
 //! A cache of jobs, which gives way when the one in use needs the memory.
 
+use std::hash::Hash;
+
+use lru::LruCache;
+
 use super::Job;
 
 /// What a cache may hold. The item in use is kept even if it alone holds more.
@@ -9,37 +13,37 @@ pub(crate) struct Room {
     pub bytes: u64,
 }
 
-/// The most recently used is last.
-pub(crate) struct Recent<T>(Vec<Kept<T>>);
+pub(crate) struct Recent<K, V>(LruCache<K, Kept<V>>);
 
-struct Kept<T> {
-    item: T,
+struct Kept<V> {
+    item: V,
     /// What it holds between runs.
     bytes: u64,
     /// What the others may hold while it runs.
     spare: u64,
 }
 
-impl<T> Default for Recent<T> {
+impl<K: Hash + Eq, V> Default for Recent<K, V> {
     fn default() -> Self {
-        Self(Vec::new())
+        Self(LruCache::unbounded())
     }
 }
 
-impl<T> Recent<T> {
+impl<K: Hash + Eq, V: Clone> Recent<K, V> {
     /// An item that is about to be used.
-    pub fn find(&mut self, is_wanted: impl Fn(&T) -> bool) -> Option<&T> {
-        let position = self.0.iter().rposition(|kept| is_wanted(&kept.item))?;
-        self.0[position..].rotate_left(1);
-        self.trim(usize::MAX);
-        self.0.last().map(|kept| &kept.item)
+    pub fn get(&mut self, key: &K) -> Option<V> {
+        let Kept { ref item, spare, .. } = *self.0.get(key)?;
+        let item = item.clone();
+        self.trim(usize::MAX, spare);
+        Some(item)
     }
 
     /// Adds an item that is about to be used, with the job that it holds.
-    pub fn insert(&mut self, item: T, job: Option<&Job>, room: Room) {
+    pub fn insert(&mut self, key: K, item: V, job: Option<&Job>, room: Room) {
         let (bytes, spare) = job.map_or((0, u64::MAX), |job| (job.memory(), job.spare()));
-        self.0.push(Kept { item, bytes, spare: spare.min(room.bytes.saturating_sub(bytes)) });
-        self.trim(room.items);
+        let spare = spare.min(room.bytes.saturating_sub(bytes));
+        self.0.put(key, Kept { item, bytes, spare });
+        self.trim(room.items, spare);
     }
 
     #[cfg(feature = "onnx")]
@@ -47,11 +51,9 @@ impl<T> Recent<T> {
         self.0.len()
     }
 
-    fn trim(&mut self, items: usize) {
-        while let Some((latest, others)) = self.0.split_last()
-            && (others.len() >= items || others.iter().map(|kept| kept.bytes).sum::<u64>() > latest.spare)
-        {
-            self.0.remove(0);
+    fn trim(&mut self, items: usize, spare: u64) {
+        while self.0.len() > items || self.0.iter().skip(1).map(|(_, kept)| kept.bytes).sum::<u64>() > spare {
+            self.0.pop_lru();
         }
     }
 }

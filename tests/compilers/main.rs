@@ -10,10 +10,11 @@ mod writers;
 
 use std::collections::{HashMap, HashSet};
 use std::process::Command;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anywarp::Backend;
 use anywarp::internals::{Launch, Shader, Subject, Target, Workload, seeded, shaders, shaders_of, stored};
+use parking_lot::Mutex;
 use support::{assert_all_ok, in_repository};
 use writers::Outcome;
 
@@ -90,7 +91,7 @@ fn hold_to_parity<T: Send + 'static>(
     let compiled = Arc::new(Mutex::new(HashMap::new()));
     let known = compiled.clone();
     let runner = move |launch: Launch<'_>| {
-        let mut known = known.lock().unwrap();
+        let mut known = known.lock();
         let kernel = known
             .entry(launch.wgsl.to_owned())
             .or_insert_with(|| compile(launch.wgsl).map_err(|error| error.to_string()));
@@ -103,7 +104,7 @@ fn hold_to_parity<T: Send + 'static>(
         stored(&in_repository("tests/ops")).unwrap().iter().flat_map(|case| subject.check_stored(case)),
     );
 
-    let (emitted, compiled) = (shaders().unwrap(), compiled.lock().unwrap());
+    let (emitted, compiled) = (shaders().unwrap(), compiled.lock());
     let others = emitted.iter().filter(|shader| !compiled.contains_key(&shader.wgsl()));
     let refused: String = others
         .filter_map(|shader| Some(format!("{}: {}\n", shader.name, accepts(&shader.wgsl()).err()?)))

@@ -118,7 +118,7 @@ fn the_app_keeps_its_handlers_and_a_loss_is_an_error() {
         let (flow, size) = slow(&gpu);
         let still = app.frame(&frame(size, 0.0));
         let runs = [(); 2].map(|()| flow.submit(&still, &still, &[]).unwrap());
-        let heard = || std::mem::take(&mut *app.heard.lock().unwrap());
+        let heard = || std::mem::take(&mut *app.heard.lock());
 
         app.empty(4, wgpu::BufferUsages::empty());
         assert!(matches!(&heard()[..], [mistake] if mistake.contains("create_buffer")));

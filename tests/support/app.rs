@@ -1,10 +1,11 @@
 //! An app with a wgpu device of its own.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anywarp::internals::Subject;
 use anywarp::wgpu31::{Gpu, wgpu};
 use anywarp::{Backend, DeviceOptions, Frame};
+use parking_lot::Mutex;
 use wgpu::{BufferUsages, TextureFormat, TextureUsages};
 
 pub struct App {
@@ -40,8 +41,8 @@ impl App {
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
         let heard = Arc::new(Mutex::new(Vec::new()));
         let [errors, losses] = [heard.clone(), heard.clone()];
-        device.on_uncaptured_error(Arc::new(move |error| errors.lock().unwrap().push(error.to_string())));
-        device.set_device_lost_callback(move |_, _| losses.lock().unwrap().push("lost".into()));
+        device.on_uncaptured_error(Arc::new(move |error| errors.lock().push(error.to_string())));
+        device.set_device_lost_callback(move |_, _| losses.lock().push("lost".into()));
         Self { adapter, device, queue, heard }
     }
 
@@ -152,7 +153,7 @@ impl App {
 
 impl Drop for App {
     fn drop(&mut self) {
-        let heard = std::mem::take(&mut *self.heard.lock().unwrap());
+        let heard = std::mem::take(&mut *self.heard.lock());
         assert!(heard.is_empty() || std::thread::panicking(), "the app's handlers heard {heard:?}");
     }
 }

@@ -3,9 +3,9 @@
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{PoisonError, RwLock};
 
 use anywarp::ErrorKind;
+use parking_lot::RwLock;
 
 /// ANYWARP_OK, or the kind of a failure. Later versions may add kinds.
 pub type anywarp_status = i32;
@@ -97,7 +97,7 @@ impl log::Log for Warnings {
     }
 
     fn log(&self, record: &log::Record<'_>) {
-        let current = self.0.read().unwrap_or_else(PoisonError::into_inner);
+        let current = self.0.read();
         if let ((Some(handler), context), true) = (*current, self.enabled(record.metadata())) {
             // SAFETY: the caller gave both to be used like this, and the lock keeps them from being replaced meanwhile.
             unsafe { handler(c_string(&record.args().to_string()).as_ptr(), context as *mut c_void) }
@@ -111,7 +111,7 @@ impl log::Log for Warnings {
 /// The earlier handler is not called after this returns.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anywarp_set_warning_handler(handler: anywarp_warning_handler, context: *mut c_void) {
-    *WARNINGS.0.write().unwrap_or_else(PoisonError::into_inner) = (handler, context as usize);
+    *WARNINGS.0.write() = (handler, context as usize);
     if log::set_logger(&WARNINGS).is_ok() {
         log::set_max_level(log::LevelFilter::Warn);
     }

@@ -1,11 +1,14 @@
 //! Estimating, reading, writing and colouring flow.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use anywarp::internals::{Samples, fingerprint, memory};
 use anywarp::{FlowEstimator, FlowField, FlowModel, FlowOptions, Frame};
+use lru::LruCache;
 use numpy::{PyReadonlyArrayDyn, PyUntypedArrayMethods};
+use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
@@ -13,15 +16,14 @@ use crate::Device;
 use crate::convert::{Given, Made, array, detached, exception, reading, values, view};
 
 /// The frame sizes whose estimators are kept: enough for upright and lying pictures.
-const SIZES: usize = 2;
+const SIZES: NonZeroUsize = NonZeroUsize::new(2).unwrap();
 
 #[pyclass(frozen, module = "anywarp._native")]
 pub struct Flow {
     device: anywarp::Device,
     model: FlowModel,
     options: FlowOptions,
-    /// The most recently used is last.
-    estimators: Mutex<Vec<([usize; 2], Arc<FlowEstimator>)>>,
+    estimators: Mutex<LruCache<[usize; 2], Arc<FlowEstimator>>>,
 }
 
 #[derive(FromPyObject)]
@@ -48,16 +50,9 @@ impl Picture<'_> {
 
 impl Flow {
     fn estimator(&self, size: [usize; 2]) -> anywarp::Result<Arc<FlowEstimator>> {
-        let mut known = self.estimators.lock().unwrap_or_else(PoisonError::into_inner);
-        let estimator = match known.iter().position(|(own, _)| *own == size) {
-            Some(position) => known.remove(position).1,
-            None => Arc::new(FlowEstimator::new(&self.device, &self.model, size[0], size[1], &self.options)?),
-        };
-        known.push((size, estimator.clone()));
-        if known.len() > SIZES {
-            known.remove(0);
-        }
-        Ok(estimator)
+        let new =
+            || FlowEstimator::new(&self.device, &self.model, size[0], size[1], &self.options).map(Arc::new);
+        self.estimators.lock().try_get_or_insert(size, new).cloned()
     }
 }
 
@@ -73,7 +68,7 @@ impl Flow {
         let model =
             weights.map_or(Ok(FlowModel::builtin()), |path| reading(py, &path, || FlowModel::open(&path)))?;
         let options = iterations.into_iter().fold(FlowOptions::new(), FlowOptions::iterations);
-        Ok(Self { device: device.0.clone(), model, options, estimators: Mutex::default() })
+        Ok(Self { device: device.0.clone(), model, options, estimators: Mutex::new(LruCache::new(SIZES)) })
     }
 
     fn fingerprint(&self) -> String {

@@ -2,8 +2,10 @@
 
 use std::future::Future;
 use std::pin::Pin;
-use std::sync::{Arc, PoisonError, RwLock};
+use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
+
+use parking_lot::RwLock;
 
 use crate::Result;
 
@@ -13,7 +15,7 @@ static WORKING: RwLock<()> = RwLock::new(());
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let (sender, result) = futures_channel::oneshot::channel();
     std::thread::Builder::new().spawn(move || {
-        let _working = WORKING.read().unwrap_or_else(PoisonError::into_inner);
+        let _working = WORKING.read();
         drop(sender.send(work()));
     })?;
     result.await?

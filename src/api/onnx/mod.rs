@@ -40,14 +40,13 @@ pub struct Model {
     pub(crate) network: Network,
     /// The size of its file, which stays in memory for the weights that later plans need.
     file_bytes: u64,
-    plans: Mutex<Recent<Arc<Plan>>>,
+    plans: Mutex<Recent<Key, Arc<Plan>>>,
 }
 
-/// Each input's shape, and its values if those decide a shape.
-type Key = Vec<(Vec<usize>, Option<Vec<f64>>)>;
+/// Each input's shape, and the bits of its values if those decide a shape.
+type Key = Vec<(Vec<usize>, Option<Vec<u64>>)>;
 
 struct Plan {
-    key: Key,
     lowered: Lowered,
     /// `None` if all outputs were known beforehand.
     job: Option<Job>,
@@ -108,20 +107,21 @@ impl Model {
     fn plan(&self, arrays: &[&Array<'_>]) -> Result<Arc<Plan>> {
         let ports = self.network.inputs.iter().zip(arrays);
         let key = |(port, array): (&Port, &&Array<'_>)| {
-            Ok((array.shape.clone(), port.is_key(array).then(|| array.values.try_doubles()).transpose()?))
+            let values = port.is_key(array).then(|| array.values.try_doubles()).transpose()?;
+            Ok((array.shape.clone(), values.map(bytemuck::cast_vec)))
         };
         let key = ports.map(key).collect::<Result<Key>>()?;
         let plans = || self.plans.lock();
-        if let Some(plan) = plans().find(|plan| plan.key == key) {
-            return Ok(plan.clone());
+        if let Some(plan) = plans().get(&key) {
+            return Ok(plan);
         }
 
         let (graph, lowered) = self.network.lower(arrays)?;
         let beside = self.file_bytes + self.host_bytes(arrays, &lowered);
         let job =
             (!graph.outputs.is_empty()).then(|| self.device.prepare_beside(graph, beside)).transpose()?;
-        let plan = Arc::new(Plan { key, lowered, job });
-        plans().insert(plan.clone(), plan.job.as_ref(), Self::PLANS);
+        let plan = Arc::new(Plan { lowered, job });
+        plans().insert(key, plan.clone(), plan.job.as_ref(), Self::PLANS);
         Ok(plan)
     }
 
