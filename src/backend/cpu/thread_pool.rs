@@ -370,6 +370,8 @@ mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind};
     use std::sync::Barrier;
 
+    use parking_lot::Mutex;
+
     use super::ThreadPool;
 
     #[test]
