@@ -60,6 +60,13 @@ pub mod memory {
     pub use crate::base::memory::{Allocator, collect, copy, probe, reserve, with_capacity, zeroed};
 }
 
+/// Other libraries' CUDA memory and streams.
+#[cfg(feature = "cuda")]
+pub mod cuda {
+    pub use crate::api::cuda::Card;
+    pub use crate::backend::gpu::cuda::{Buffer, Event, Pool, Span, StreamHandle};
+}
+
 /// What `auto` would be if `subject` were the best GPU, and a function that loses that GPU as a driver
 /// reset would. `None` for the CPU.
 pub fn auto_with(subject: &Subject, options: &DeviceOptions) -> Result<Option<(Device, impl Fn() + use<>)>> {

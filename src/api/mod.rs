@@ -1,5 +1,7 @@
 //! What users call. `lib.rs` exports it.
 
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
 pub(crate) mod device;
 pub(crate) mod flow;
 #[cfg(feature = "onnx")]

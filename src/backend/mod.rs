@@ -5,13 +5,19 @@ pub(crate) mod gpu;
 pub(crate) mod info;
 pub(crate) mod reference;
 
-use std::any::Any;
+use std::mem::take;
 use std::time::Duration;
 
-use crate::base::error::Result;
-use crate::base::memory;
+use bytemuck::{Pod, cast_slice, cast_vec};
+
+use crate::base::error::{Error, Result};
+use crate::base::{interrupt, memory};
 use crate::graph::choice::Choice;
 use crate::graph::{Graph, Node, ValueInfo};
+use crate::media::Size;
+#[cfg(feature = "cuda")]
+use gpu::cuda;
+use gpu::wgpu::port::{Picture, Port};
 use info::DeviceInfo;
 
 /// An opened device.
@@ -51,15 +57,106 @@ pub(crate) trait Engine: Send + Sync {
 }
 
 /// A graph with its memory laid out and its kernels built.
-pub(crate) trait Plan: Any + Send + Sync {
-    /// Replaces the content of each output, reusing its capacity. Inputs have the graph's lengths.
-    fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()>;
-
-    /// A run that is timed. On a GPU it takes longer than a plain one, the more so `by_layer`.
-    fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing>;
+pub(crate) trait Plan: Send + Sync {
+    /// Replaces each of `results` with what comes to the host of that output, reusing its capacity.
+    fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing>;
 
     /// The bytes that it holds between runs, its weights included.
     fn memory(&self) -> u64;
+}
+
+/// One run of a plan. Its operands are 32-bit words, whose shapes and types are the graph's.
+///
+/// Any plan takes host memory, and a GPU's also takes that GPU's memory. What one run leaves there, another can take.
+#[derive(Clone, Copy)]
+pub(crate) struct Run<'a> {
+    pub inputs: &'a [Input<'a>],
+    pub outputs: &'a [Output],
+    /// Judges what has come to the host. If it refuses, the run fails, and has written to no [`Port`].
+    pub accept: &'a dyn Fn(&[Vec<u32>]) -> Result<()>,
+    /// Asked before each submission to wgpu, which is how a run is cancelled from another thread.
+    pub permit: &'a dyn Fn() -> Result<()>,
+    /// The caller's stream. A run on it that brings nothing to the host returns as soon as its work is queued.
+    #[cfg(feature = "cuda")]
+    pub stream: Option<cuda::StreamHandle>,
+    /// Whether it is timed, and if so, whether by layer. On a GPU, each makes it slower.
+    pub timed: Option<bool>,
+}
+
+/// Where a run finds an input.
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    Host(&'a [u32]),
+    /// From the buffer's start: the words themselves, or a picture to convert.
+    Wgpu(&'a wgpu::Buffer, Option<Picture>),
+    #[cfg(feature = "cuda")]
+    Cuda(cuda::Span),
+}
+
+/// Where a run leaves an output.
+#[derive(Clone)]
+pub(crate) enum Output {
+    Host,
+    /// In each of the ports. Of `flow`, which has that size, the largest motion also comes to the host.
+    Wgpu {
+        ports: Vec<Port>,
+        flow: Option<Size>,
+    },
+    /// It overlaps no other operand.
+    #[cfg(feature = "cuda")]
+    Cuda(cuda::Span),
+}
+
+impl<'a> Run<'a> {
+    pub fn new(inputs: &'a [Input<'a>], outputs: &'a [Output]) -> Self {
+        Self {
+            inputs,
+            outputs,
+            accept: &|_| Ok(()),
+            permit: &interrupt::check,
+            #[cfg(feature = "cuda")]
+            stream: None,
+            timed: None,
+        }
+    }
+
+    /// For a plan that has only host memory.
+    fn host_inputs(&self) -> Result<Vec<&'a [u32]>> {
+        let on_host = |input: &Input<'a>| if let Input::Host(words) = *input { Some(words) } else { None };
+        let inputs: Option<_> = self.inputs.iter().map(on_host).collect();
+        inputs
+            .filter(|_| self.outputs.iter().all(|output| matches!(output, Output::Host)))
+            .ok_or_else(elsewhere)
+    }
+}
+
+fn elsewhere() -> Error {
+    Error::invalid("an operand is in another device's memory")
+}
+
+/// Runs from host memory to host memory, where `T` is any type of the size of a word.
+impl dyn Plan + '_ {
+    pub fn run_on_host<T: Pod>(&self, inputs: &[&[T]], outputs: &mut [Vec<T>]) -> Result<()> {
+        self.on_host(inputs, outputs, None).map(drop)
+    }
+
+    pub fn measure<T: Pod>(&self, inputs: &[&[T]], outputs: &mut [Vec<T>], by_layer: bool) -> Result<Timing> {
+        self.on_host(inputs, outputs, Some(by_layer))
+    }
+
+    fn on_host<T: Pod>(
+        &self,
+        inputs: &[&[T]],
+        outputs: &mut [Vec<T>],
+        timed: Option<bool>,
+    ) -> Result<Timing> {
+        let inputs: Vec<_> = inputs.iter().map(|input| Input::Host(cast_slice(input))).collect();
+        let mut results: Vec<_> = outputs.iter_mut().map(|output| cast_vec(take(output))).collect();
+        let timing =
+            self.run(&Run { timed, ..Run::new(&inputs, &vec![Output::Host; outputs.len()]) }, &mut results);
+        outputs.iter_mut().zip(results).for_each(|(output, words)| *output = cast_vec(words));
+        timing
+    }
 }
 
 /// Where one run's time went.
@@ -126,7 +223,7 @@ impl<'a> Compile<'a> {
 }
 
 /// Empties `output` and makes room for `words`.
-fn make_room(output: &mut Vec<f32>, words: usize) -> Result<()> {
+fn make_room(output: &mut Vec<u32>, words: usize) -> Result<()> {
     output.clear();
     memory::reserve(output, words)
 }

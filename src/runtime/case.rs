@@ -97,7 +97,7 @@ impl Case {
             },
         )?;
         let mut outputs = vec![Vec::new(); self.expected.len()];
-        plan.run(&self.inputs.iter().map(Tensor::as_slice).collect::<Vec<_>>(), &mut outputs)?;
+        plan.run_on_host(&self.inputs.iter().map(Tensor::as_slice).collect::<Vec<_>>(), &mut outputs)?;
         Ok(self.judge(&outputs))
     }
 

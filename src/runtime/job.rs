@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use bytemuck::Pod;
 use parking_lot::Mutex;
 
 use super::Limits;
@@ -11,7 +12,7 @@ use super::profile::Profile;
 use super::recent::{Recent, Room};
 use super::verify::{Measure, Verification, extra_memory, verify};
 use crate::backend::info::DeviceInfo;
-use crate::backend::{Engine, Plan};
+use crate::backend::{Engine, Run};
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::memory;
@@ -40,10 +41,6 @@ impl Job {
 
     fn placed(&self) -> Arc<Placed> {
         self.placed.lock().clone()
-    }
-
-    pub fn with_plan<T>(&self, work: impl FnOnce(&dyn Plan) -> T) -> T {
-        work(self.placed().plan.as_ref())
     }
 
     /// The device that it is on now.
@@ -92,16 +89,23 @@ impl Job {
         verified.map_err(|error| error.within(format_args!("verifying {}", engine.info())))
     }
 
-    pub(crate) fn run(
+    /// Gives what came to the host of each output. It stays on its device, where the operands may be.
+    pub(crate) fn run(&self, run: &Run<'_>) -> Result<Vec<Vec<u32>>> {
+        let mut results = vec![Vec::new(); self.graph.outputs.len()];
+        self.placed().plan.run(run, &mut results).map(|_| results)
+    }
+
+    /// Moves to the next device if its own fails, or gives what `accept` refuses.
+    pub(crate) fn run_on_host<T: Pod>(
         &self,
         fallback: &Fallback,
-        inputs: &[&[f32]],
-        accept: impl Fn(&[Vec<f32>]) -> Result<()>,
-    ) -> Result<Vec<Vec<f32>>> {
+        inputs: &[&[T]],
+        accept: impl Fn(&[Vec<T>]) -> Result<()>,
+    ) -> Result<Vec<Vec<T>>> {
         interrupt::check()?;
         let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
         let (mut placed, mut passed_over) = (self.placed(), Vec::new());
-        while let Err(error) = placed.plan.run(inputs, &mut outputs).and_then(|()| accept(&outputs)) {
+        while let Err(error) = placed.plan.run_on_host(inputs, &mut outputs).and_then(|()| accept(&outputs)) {
             fallback.step_down(&placed.engine, error)?;
             passed_over.push(placed.engine.clone());
             placed = Arc::new(fallback.place(&self.graph, fallback.best(&passed_over), self.beside)?);

@@ -113,7 +113,7 @@ pub(crate) fn verify(
         let run = |engine: &dyn Engine, variant| {
             let mut outputs = vec![Vec::new(); node.outputs.len()];
             let plan = engine.compile(&layer, &Compile::new(Choice::Named(variant), limits.budget))?;
-            plan.run(&operands, &mut outputs).map(|()| outputs)
+            plan.run_on_host(&operands, &mut outputs).map(|()| outputs)
         };
         let within = |error: Error| error.within(graph.label(node));
         let expected = run(&cpu, &plain).map_err(within)?;
@@ -134,7 +134,7 @@ pub(crate) fn verify(
     }
 
     let mut outputs = vec![Vec::new(); graph.outputs.len()];
-    plan.run(inputs, &mut outputs)?;
+    plan.run_on_host(inputs, &mut outputs)?;
     let expected = graph.outputs.iter().map(|&value| values.read(value)).collect::<Result<Vec<_>>>()?;
     let (whole, is_close) = match measure {
         Measure::Flow => compare_flow(&outputs[0], &expected[0]),

@@ -107,7 +107,7 @@ impl Workload {
     /// From host memory into new host memory, as the public operators do.
     pub(crate) fn run(&self, plan: &dyn Plan) -> Result<Vec<Vec<f32>>> {
         let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
-        plan.run(&self.inputs(), &mut outputs).map(|()| outputs)
+        plan.run_on_host(&self.inputs(), &mut outputs).map(|()| outputs)
     }
 
     /// The same as a parity case, judged by the reference. That takes seconds at these sizes.

@@ -129,3 +129,21 @@ fn an_index_out_of_range_fails_the_run() {
         assert_refused(plan(&gpu, &labels, &[("x", &[2])]), ErrorKind::Unsupported, "must be floats");
     }
 }
+
+#[test]
+fn what_one_run_leaves_on_the_gpu_feeds_another() {
+    let negation = [input("x", FLOAT, "3"), node("y = Neg x"), output("y")];
+    let product = [input("a", FLOAT, "3"), input("b", FLOAT, "3"), node("c = Mul a b"), output("c")];
+    for app in apps("chained runs") {
+        let (gpu, start) = (app.gpu(), app.buffer(bytemuck::cast_slice(&[1.0_f32, -2.0, 3.0])));
+        let negation = plan(&gpu, &negation, &[("x", &[3])]).unwrap();
+        let product = plan(&gpu, &product, &[("a", &[3]), ("b", &[3])]).unwrap();
+        let (state, between) = (Resource::floats(&start), Resource::floats(&app.buffer(&[0; 12])));
+        for _ in 0..2 {
+            negation.submit(&[("x", state.clone())], &[("y", between.clone())]).unwrap().wait().unwrap();
+            let inputs = [("a", between.clone()), ("b", state.clone())];
+            product.submit(&inputs, &[("c", state.clone())]).unwrap().wait().unwrap();
+        }
+        assert_eq!(floats(&app.read_buffer(&start)), [-1.0, -16.0, -81.0]);
+    }
+}

@@ -1,10 +1,11 @@
 //! Submitting, awaiting, cancelling, pausing, and losing the device.
 
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anywarp::Tensor;
 use anywarp::wgpu31::{Run, paused};
+use parking_lot::Mutex;
 
 use super::*;
 
@@ -143,11 +144,11 @@ fn the_apps_callbacks_may_lock_pause_and_submit() {
         let [large, still] = [size, SIZE].map(|size| app.frame(&frame(size, 0.0)));
         let state = Arc::new(Mutex::new(Some(flow.submit(&large, &large, &[]).unwrap())));
         let (mut held, (entered, has_entered), (sender, next)) =
-            (state.lock().unwrap(), mpsc::channel(), mpsc::channel());
+            (state.lock(), mpsc::channel(), mpsc::channel());
         let shared = state.clone();
         app.queue.on_submitted_work_done(move || {
             entered.send(()).unwrap();
-            assert!(paused(|| shared.lock().unwrap().is_none()));
+            assert!(paused(|| shared.lock().is_none()));
             sender.send(small.submit(&still, &still, &[])).unwrap();
         });
         has_entered.recv().unwrap();

@@ -102,37 +102,39 @@ impl Device {
     }
 
     /// A device whose outputs `accept` refuses has failed the job.
-    pub(crate) fn run(
+    pub(crate) fn run<T: bytemuck::Pod>(
         &self,
         job: &Job,
-        inputs: &[&[f32]],
-        accept: impl Fn(&[Vec<f32>]) -> Result<()>,
-    ) -> Result<Vec<Vec<f32>>> {
-        job.run(&self.0.fallback, inputs, accept)
+        inputs: &[&[T]],
+        accept: impl Fn(&[Vec<T>]) -> Result<()>,
+    ) -> Result<Vec<Vec<T>>> {
+        job.run_on_host(&self.0.fallback, inputs, accept)
     }
 
     pub(crate) fn verify(&self, job: &Job, inputs: &[&[f32]], measure: Measure) -> Result<Verification> {
         job.verify(inputs, measure, self.0.fallback.limits())
     }
 
-    /// Runs an operator that has one output, as a cached graph of one node.
-    pub(crate) fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
+    /// The cached job of an operator that has one output. `None` if that is empty.
+    pub(crate) fn job(&self, op: Op, shapes: &[&[usize]]) -> Result<Option<Arc<Job>>> {
         let Shared { fallback, cache } = &*self.0;
+        if let Some(job) = cache.find(op, &[], shapes) {
+            return Ok(Some(job));
+        }
+        let graph = Graph::single(op, shapes)?;
+        if graph.words(graph.outputs[0]) == 0 {
+            return Ok(None);
+        }
+        let engine = fallback.for_host_data(graph.cost(&graph.nodes[0]));
+        let job = Job::new(fallback, graph, engine, 0).map_err(|error| error.within(op.name()))?;
+        Ok(Some(cache.insert(op, &[], job)))
+    }
+
+    /// Runs an operator that has one output.
+    pub(crate) fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
         let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
-        let job = match cache.find(op, &[], &shapes) {
-            Some(job) => job,
-            None => {
-                let graph = Graph::single(op, &shapes)?;
-                if graph.words(graph.outputs[0]) == 0 {
-                    return Tensor::new(graph.shape(graph.outputs[0]), Vec::new());
-                }
-                let engine = fallback.for_host_data(graph.cost(&graph.nodes[0]));
-                cache.insert(
-                    op,
-                    &[],
-                    Job::new(fallback, graph, engine, 0).map_err(|error| error.within(op.name()))?,
-                )
-            }
+        let Some(job) = self.job(op, &shapes)? else {
+            return Tensor::new(op.output_shapes(&shapes)?.swap_remove(0), Vec::new());
         };
         let values: Vec<&[f32]> = inputs.iter().map(TensorView::as_slice).collect();
         let mut outputs = self.run(&job, &values, |_| Ok(())).map_err(|error| error.within(op.name()))?;

@@ -1,6 +1,7 @@
 //! Optical flow between two frames.
 
 use std::fmt;
+use std::sync::Arc;
 
 use super::FlowModel;
 use crate::api::device::Device;
@@ -74,7 +75,7 @@ impl Default for FlowOptions {
 /// ```
 pub struct FlowEstimator {
     device: Device,
-    pub(crate) job: Job,
+    pub(crate) job: Arc<Job>,
     pub(crate) size: Size,
 }
 
@@ -135,7 +136,7 @@ impl FlowEstimator {
                     _ => error.within(format_args!("flow at {size}")),
                 }
             })?;
-        Ok(Self { device: device.clone(), job, size })
+        Ok(Self { device: device.clone(), job: Arc::new(job), size })
     }
 
     /// The device that it computes on. Under `auto`, that changes if the device fails.

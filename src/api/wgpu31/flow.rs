@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::resource::Access;
 use super::{Gpu, Resource, Run};
 use crate::api::flow::{FlowEstimator, FlowModel, FlowOptions, check_motions};
-use crate::backend::gpu::wgpu::shared_device::{Delivery, Watch};
+use crate::backend;
+use crate::backend::gpu::wgpu::port::Port;
 use crate::base::error::{Error, Result};
 
 /// A [`FlowEstimator`] whose frames and results stay on the GPU. Clones share everything.
@@ -68,14 +69,13 @@ impl Flow {
         second: impl Into<Resource>,
         outputs: &[Output],
     ) -> Result<Run> {
-        let (shared, estimator) = (self.gpu.shared.clone(), self.estimator.clone());
-        let size = estimator.size;
+        let size = self.estimator.size;
         let frame = |name: &str, frame: Resource| {
             let port = frame.unnormalised().and_then(|frame| frame.as_picture(size, 3, 255.0, Access::Read));
             port.map_err(|error| error.within(format_args!("the {name} frame")))
         };
         let frames = [frame("first", first.into())?, frame("second", second.into())?];
-        let delivery = |Output { to, wheel }: &Output| {
+        let port = |Output { to, wheel }: &Output| {
             if let Some(full) = wheel.flatten().filter(|full| !(full.is_normal() && *full > 0.0)) {
                 return Err(Error::invalid(format!("max_flow must be above 0, but is {full}")));
             }
@@ -84,15 +84,13 @@ impl Flow {
             let mut port = port.map_err(|error| error.within(name))?;
             // Whatever it becomes, it is read from the flow's two planes.
             port.picture.iter_mut().for_each(|(_, planes)| planes.count = 2);
-            Ok(Delivery { output: 0, port: shared.hold(port)?, wheel: *wheel })
+            Ok(Port { wheel: *wheel, ..port })
         };
-        let outputs = outputs.iter().map(delivery).collect::<Result<Vec<_>>>()?;
-        let (place, watch) = (self.gpu.worker.admit(&frames)?, Watch::LargestMotion(size));
-        let mut frames = shared.snapshot(&frames, &watch)?;
-        Run::start(&self.gpu, place, move |permit| {
-            estimator.job.with_plan(|plan| {
-                shared.run(plan, (&mut frames, &outputs), &watch, check_motions, || permit.ask())
-            })
-        })
+        let flow = backend::Output::Wgpu {
+            ports: outputs.iter().map(port).collect::<Result<_>>()?,
+            flow: Some(size),
+        };
+        let accept = |largest: &[Vec<u32>]| check_motions(bytemuck::cast_slice(&largest[0]));
+        Run::start(&self.gpu, self.estimator.job.clone(), &frames, vec![flow], accept)
     }
 }

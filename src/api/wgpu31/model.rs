@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::resource::Access;
 use super::{Gpu, Resource, Run};
-use crate::backend::gpu::wgpu::shared_device::{Delivery, Port, Watch};
+use crate::backend::Output;
+use crate::backend::gpu::wgpu::port::Port;
 use crate::base::array::{Array, Values};
 use crate::base::error::{Error, Result};
 use crate::import::onnx::Lowered;
@@ -33,21 +34,10 @@ use crate::runtime::Job;
 #[derive(Clone)]
 pub struct Model {
     gpu: Gpu,
-    planned: Arc<Planned>,
-}
-
-struct Planned {
-    job: Job,
-    lowered: Lowered,
-    inputs: Vec<Tensor>,
-    outputs: Vec<Tensor>,
-}
-
-struct Tensor {
-    name: String,
-    shape: Vec<usize>,
-    /// Among the graph's inputs or outputs.
-    index: Option<usize>,
+    job: Arc<Job>,
+    lowered: Arc<Lowered>,
+    inputs: Arc<[String]>,
+    outputs: Arc<[String]>,
 }
 
 impl Model {
@@ -82,21 +72,27 @@ impl Model {
         if graph.outputs.is_empty() {
             return Err(on_the_host("the model computes nothing on a device".into()));
         }
-        let tensor = |(name, (shape, index)): (&str, (&[usize], _))| Tensor {
-            name: name.into(),
-            shape: shape.into(),
-            index,
-        };
-        let given = arrays.iter().enumerate().map(|(index, array)| (array.shape(), Some(index)));
-        let inputs = model.inputs().zip(given).map(tensor).collect();
-        let outputs = model.outputs().zip(lowered.places()).map(tensor).collect();
-        let planned = Planned { job: gpu.device.prepare(graph)?, lowered, inputs, outputs };
-        Ok(Self { gpu: gpu.clone(), planned: Arc::new(planned) })
+        Ok(Self {
+            gpu: gpu.clone(),
+            job: Arc::new(gpu.device.prepare(graph)?),
+            lowered: Arc::new(lowered),
+            inputs: model.inputs().map(String::from).collect(),
+            outputs: model.outputs().map(String::from).collect(),
+        })
     }
 
     /// `None` if the model has no such output.
     pub fn output_shape(&self, name: &str) -> Option<&[usize]> {
-        find(&self.planned.outputs, "output", name).ok().map(|tensor| &tensor.shape[..])
+        self.output(name).ok().map(|(shape, _)| shape)
+    }
+
+    /// Its shape, and which of the graph's outputs it is.
+    fn output(&self, name: &str) -> Result<(&[usize], Option<usize>)> {
+        let mut places = self.outputs.iter().zip(self.lowered.places());
+        places
+            .find(|(own, _)| *own == name)
+            .map(|(_, place)| place)
+            .ok_or_else(|| unknown("output", name, &self.outputs))
     }
 
     /// As [`Flow::submit`](super::Flow::submit), with every input and any of the outputs. Integers and booleans are
@@ -106,59 +102,51 @@ impl Model {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a wrong name, and those of [`Flow::submit`](super::Flow::submit).
     pub fn submit(&self, inputs: &[(&str, Resource)], outputs: &[(&str, Resource)]) -> Result<Run> {
-        let (shared, planned) = (self.gpu.shared.clone(), self.planned.clone());
-        inputs.iter().try_for_each(|(name, _)| find(&planned.inputs, "input", name).map(drop))?;
-        let input = |tensor: &Tensor| match inputs
+        let (graph, lowered) = (&self.job.graph, self.lowered.clone());
+        if let Some((name, _)) = inputs.iter().find(|(name, _)| !self.inputs.iter().any(|own| own == name)) {
+            return Err(unknown("input", name, &self.inputs));
+        }
+        let input = |(name, &value): (&String, _)| match inputs
             .iter()
-            .filter(|(name, _)| *name == tensor.name)
+            .filter(|(given, _)| given == name)
             .collect::<Vec<_>>()[..]
         {
-            [(_, resource)] => tensor.port(resource, Access::Read),
-            _ => Err(Error::invalid(format!("input {:?} must be given once", tensor.name))),
+            [(_, resource)] => port(name, graph.shape(value), resource, Access::Read),
+            _ => Err(Error::invalid(format!("input {name:?} must be given once"))),
         };
-        let inputs = planned.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
-        let delivery = |(name, resource): &(&str, Resource)| {
-            let tensor = find(&planned.outputs, "output", name)?;
+        let inputs = self.inputs.iter().zip(&graph.inputs).map(input).collect::<Result<Vec<_>>>()?;
+        let mut ports = vec![Vec::new(); graph.outputs.len() - lowered.extremes()];
+        for (name, resource) in outputs {
+            let (shape, index) = self.output(name)?;
+            let port = port(name, shape, resource, Access::Write)?;
             let known = || {
                 Error::unsupported(format!(
                     "output {name:?} follows from shapes alone, and is not on the GPU"
                 ))
             };
-            let port = shared.hold(tensor.port(resource, Access::Write)?)?;
-            Ok(Delivery { output: tensor.index.ok_or_else(known)?, port, wheel: None })
-        };
-        let outputs = outputs.iter().map(delivery).collect::<Result<Vec<_>>>()?;
-        let (place, count) = (self.gpu.worker.admit(&inputs)?, planned.job.graph.outputs.len());
-        let watch = Watch::Outputs(count - planned.lowered.extremes()..count);
-        let mut inputs = shared.snapshot(&inputs, &watch)?;
-        Run::start(&self.gpu, place, move |permit| {
-            let Planned { job, lowered, .. } = &*planned;
-            job.with_plan(|plan| {
-                shared.run(plan, (&mut inputs, &outputs), &watch, |seen| lowered.check(seen), || permit.ask())
-            })
-        })
+            ports[index.ok_or_else(known)?].push(port);
+        }
+        let mut outputs: Vec<_> = ports.into_iter().map(|ports| Output::Wgpu { ports, flow: None }).collect();
+        outputs.resize(graph.outputs.len(), Output::Host);
+        let accept = move |results: &[Vec<u32>]| lowered.check(bytemuck::cast_slice(&results.concat()));
+        Run::start(&self.gpu, self.job.clone(), &inputs, outputs, accept)
     }
 }
 
-impl Tensor {
-    fn port(&self, resource: &Resource, access: Access) -> Result<Port> {
-        let port = match self.shape[..] {
-            _ if resource.is_floats() => resource.as_floats(self.shape.iter().product(), access),
-            [1, count @ 1..=3, height, width] => {
-                Size::new(width, height).and_then(|size| resource.as_picture(size, count, 1.0, access))
-            }
-            _ => Err(Error::invalid(format!("shape {:?} is not that of one picture", self.shape))
-                .with_help("give a buffer, as `Resource::floats`")),
-        };
-        port.map_err(|error| error.within(format_args!("{:?}", self.name)))
-    }
+fn port(name: &str, shape: &[usize], resource: &Resource, access: Access) -> Result<Port> {
+    let port = match *shape {
+        _ if resource.is_floats() => resource.as_floats(shape.iter().product(), access),
+        [1, count @ 1..=3, height, width] => {
+            Size::new(width, height).and_then(|size| resource.as_picture(size, count, 1.0, access))
+        }
+        _ => Err(Error::invalid(format!("shape {shape:?} is not that of one picture"))
+            .with_help("give a buffer, as `Resource::floats`")),
+    };
+    port.map_err(|error| error.within(format_args!("{name:?}")))
 }
 
-fn find<'a>(tensors: &'a [Tensor], side: &str, name: &str) -> Result<&'a Tensor> {
-    tensors.iter().find(|tensor| tensor.name == name).ok_or_else(|| {
-        let names: Vec<_> = tensors.iter().map(|tensor| &tensor.name).collect();
-        Error::invalid(format!("the model has no {side} {name:?}")).with_help(format!("it has {names:?}"))
-    })
+fn unknown(side: &str, name: &str, names: &[String]) -> Error {
+    Error::invalid(format!("the model has no {side} {name:?}")).with_help(format!("it has {names:?}"))
 }
 
 impl fmt::Debug for Model {

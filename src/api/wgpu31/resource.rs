@@ -3,7 +3,7 @@
 use wgpu::{BufferUsages, TextureFormat, TextureUsages};
 
 use crate::backend::gpu::kernels::pixels::{Pixels, Planes};
-use crate::backend::gpu::wgpu::shared_device::{Handle, Port};
+use crate::backend::gpu::wgpu::port::{Handle, Picture, Port};
 use crate::base::error::{Error, Result};
 use crate::media::{PixelFormat, Size};
 
@@ -121,7 +121,7 @@ impl Resource {
         self.port(pixels.words(), Some((pixels, planes)), access)
     }
 
-    fn port(&self, words: usize, picture: Option<(Pixels, Planes)>, access: Access) -> Result<Port> {
+    fn port(&self, words: usize, picture: Option<Picture>, access: Access) -> Result<Port> {
         let (name, buffers, textures) = match access {
             Access::Read => ("COPY_SRC", BufferUsages::COPY_SRC, TextureUsages::COPY_SRC),
             Access::Write => ("COPY_DST", BufferUsages::COPY_DST, TextureUsages::COPY_DST),
@@ -138,7 +138,7 @@ impl Resource {
             Handle::Buffer(buffer) => buffer.usage().contains(buffers),
         };
         match is_usable {
-            true => Ok(Port { handle: self.handle.clone(), words, picture }),
+            true => Ok(Port { handle: self.handle.clone(), words, picture, wheel: None }),
             false => Err(Error::invalid(format!("it lacks the usage {name}"))
                 .with_help("add that where it is created")),
         }

@@ -13,10 +13,12 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::Gpu;
-use super::queue::{Place, Room};
-use crate::backend::gpu::wgpu::shared_device::Port;
+use super::queue::Room;
+use crate::backend::gpu::wgpu::port::Port;
 use crate::backend::gpu::wgpu::{gate, without_panic};
+use crate::backend::{self, Output};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::runtime::Job;
 
 thread_local! {
     /// The app's callbacks and wakers can run on the worker, where they must not wait for it.
@@ -45,11 +47,12 @@ pub struct Done {
     pub time: Duration,
 }
 
-type Task = Box<dyn FnOnce(&Permit) -> Result<()> + Send>;
+/// It is given the question whether it may still submit.
+type Task = Box<dyn FnOnce(&dyn Fn() -> Result<()>) -> Result<()> + Send>;
 
 struct Shared {
     state: Mutex<State>,
-    permit: Permit,
+    is_cancelled: AtomicBool,
 }
 
 struct State {
@@ -59,30 +62,30 @@ struct State {
     waker: Option<Waker>,
 }
 
-/// Whether a run may submit.
-#[derive(Default)]
-pub(super) struct Permit {
-    is_withdrawn: AtomicBool,
-}
-
-impl Permit {
-    pub fn ask(&self) -> Result<()> {
-        if self.is_withdrawn.load(Ordering::SeqCst) { Err(cancelled()) } else { Ok(()) }
-    }
-}
-
 impl Run {
+    /// Copies the inputs now, and leaves the job's blocking run to the worker.
     pub(super) fn start(
         gpu: &Gpu,
-        place: Place,
-        task: impl FnOnce(&Permit) -> Result<()> + Send + 'static,
+        job: Arc<Job>,
+        inputs: &[Port],
+        outputs: Vec<Output>,
+        accept: impl Fn(&[Vec<u32>]) -> Result<()> + Send + 'static,
     ) -> Result<Self> {
-        let task = move |permit: &Permit| {
+        for output in &outputs {
+            if let Output::Wgpu { ports, .. } = output {
+                ports.iter().try_for_each(|port| gpu.shared.check_size(port))?;
+            }
+        }
+        let place = gpu.worker.room.admit(inputs.iter().map(|port| 4 * port.words as u64).sum())?;
+        let (snapshot, outputs) = (gpu.shared.snapshot(inputs)?, gpu.shared.hold(outputs));
+        let task = move |permit: &dyn Fn() -> Result<()>| {
             let _until_it_ends = place;
-            task(permit)
+            let accept = &|results: &[Vec<u32>]| snapshot.confirm().and_then(|()| accept(results));
+            job.run(&backend::Run { accept, permit, ..backend::Run::new(&snapshot.inputs(), &outputs) })
+                .map(drop)
         };
         let state = Mutex::new(State { task: Some(Box::new(task)), result: None, waker: None });
-        let shared = Arc::new(Shared { state, permit: Permit::default() });
+        let shared = Arc::new(Shared { state, is_cancelled: AtomicBool::new(false) });
         let sent = gpu.worker.queue.as_ref().and_then(|queue| queue.send(Arc::downgrade(&shared)).ok());
         sent.ok_or_else(|| Error::device("the thread that submits has ended"))?;
         Ok(Self { shared, _worker: gpu.worker.clone() })
@@ -114,7 +117,7 @@ impl Run {
     /// Stops the run before its next submission, and does not wait for that. It ends as
     /// [`Cancelled`](ErrorKind::Cancelled), unless its last submission has begun.
     pub fn cancel(&self) {
-        self.shared.permit.is_withdrawn.store(true, Ordering::SeqCst);
+        self.shared.is_cancelled.store(true, Ordering::SeqCst);
         if self.shared.take_task().is_some() {
             self.shared.end(Err(cancelled()));
         }
@@ -174,7 +177,9 @@ impl Worker {
             for run in runs.iter().filter_map(|run| run.upgrade()) {
                 if let Some(task) = run.take_task() {
                     let start = Instant::now();
-                    let result = without_panic(|| task(&run.permit)).map(|()| Done { time: start.elapsed() });
+                    let permit =
+                        || if run.is_cancelled.load(Ordering::SeqCst) { Err(cancelled()) } else { Ok(()) };
+                    let result = without_panic(|| task(&permit)).map(|()| Done { time: start.elapsed() });
                     // A waker that panics must not strand the runs behind it.
                     drop(without_panic(|| {
                         run.end(result);
@@ -187,11 +192,6 @@ impl Worker {
         let thread = thread
             .map_err(|error| Error::new(ErrorKind::OutOfMemory, format!("cannot start a thread: {error}")))?;
         Ok(Self { queue: Some(queue), room: Room::new(budget), thread })
-    }
-
-    /// A place in the queue for a run with these inputs.
-    pub fn admit(&self, inputs: &[Port]) -> Result<Place> {
-        self.room.admit(inputs.iter().map(|port| 4 * port.words as u64).sum())
     }
 }
 

@@ -10,7 +10,7 @@ use super::kernel::{Output, Step, Task};
 use super::pages::Pages;
 use super::thread_pool::ThreadPool;
 use super::vector::LINE;
-use crate::backend::{Compile, Plan, Timing, make_room};
+use crate::backend::{Compile, Plan, Run, Timing, make_room};
 use crate::base::error::{Error, Result};
 use crate::graph::memory::Buffers;
 use crate::graph::{Graph, Value, ValueInfo};
@@ -20,7 +20,7 @@ const HOST: u64 = 0;
 /// The most inputs, and the most outputs, of any node.
 const MAX_OPERANDS: usize = 6;
 /// A NaN that no arithmetic gives. Parity and debug builds fill outputs with it, to hold kernels to their contract.
-const UNWRITTEN: f32 = f32::from_bits(0x7fd5_a3c9);
+const UNWRITTEN: u32 = 0x7fd5_a3c9;
 /// [Work](crate::op::Cost::work) that takes about as long as waking a thread.
 const WORK_PER_THREAD: f64 = 2e6;
 
@@ -174,8 +174,8 @@ impl CpuPlan {
     /// `begin` is told when each node's first task does.
     fn execute(
         &self,
-        inputs: &[&[f32]],
-        outputs: &mut [Vec<f32>],
+        inputs: &[&[u32]],
+        outputs: &mut [Vec<u32>],
         begin: &(dyn Fn(usize) + Sync),
     ) -> Result<()> {
         let idle = || self.idle.lock();
@@ -198,7 +198,9 @@ impl CpuPlan {
         let memory = Memory {
             inputs,
             constants: &self.constants,
-            outputs: outputs.iter_mut().map(Vec::as_mut_ptr).zip(self.output_words.iter().copied()).collect(),
+            outputs: (outputs.iter_mut().zip(&self.output_words))
+                .map(|(output, &words)| (output.as_mut_ptr().cast(), words))
+                .collect(),
             values: (values.as_mut_ptr(), values.len()),
         };
         let scratches = scratch.chunks_exact_mut(self.scratch_words).take(self.threads);
@@ -214,11 +216,7 @@ impl CpuPlan {
             // SAFETY: the capacity was reserved above. `check_places` saw that the nodes' outputs cover it, all of
             // their tasks have run and none was told to stop, so by `Kernel`'s contract they wrote every element.
             unsafe { output.set_len(words) };
-            let is_unwritten = |value: &f32| value.to_bits() == UNWRITTEN.to_bits();
-            debug_assert!(
-                self.poison || !output.iter().any(is_unwritten),
-                "a kernel left an element unwritten"
-            );
+            debug_assert!(self.poison || !output.contains(&UNWRITTEN), "a kernel left an element unwritten");
         }
         Ok(())
     }
@@ -252,20 +250,17 @@ fn running_totals(items: impl Iterator<Item = usize>) -> Vec<usize> {
 }
 
 impl Plan for CpuPlan {
-    fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
-        self.execute(inputs, outputs, &|_| ())
-    }
-
-    fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
-        let begun: Vec<OnceLock<Instant>> = self.nodes.iter().map(|_| OnceLock::new()).collect();
-        self.execute(inputs, outputs, &|node| _ = begun[node].set(Instant::now()))?;
-        let (mut timing, mut end) = (Timing::default(), Instant::now());
+    fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
+        let begun = vec![OnceLock::new(); run.timed.map_or(0, |_| self.nodes.len())];
+        let begin = |node: usize| _ = begun.get(node).map(|start| start.set(Instant::now()));
+        self.execute(&run.host_inputs()?, results, &begin)?;
+        let (mut timing, mut end, by_layer) = (Timing::default(), Instant::now(), run.timed == Some(true));
         for (node, start) in self.nodes.iter().zip(begun).rev() {
             let start = start.into_inner().unwrap_or(end);
             timing.add(by_layer.then_some(node.layer), end - start);
             end = start;
         }
-        Ok(timing)
+        (run.accept)(results).map(|()| timing)
     }
 
     fn memory(&self) -> u64 {
@@ -275,7 +270,7 @@ impl Plan for CpuPlan {
 
 /// One run's memory, shared by its threads.
 struct Memory<'a> {
-    inputs: &'a [&'a [f32]],
+    inputs: &'a [&'a [u32]],
     outputs: Vec<(*mut f32, usize)>,
     constants: &'a [Arc<Pages>],
     values: (*mut f32, usize),
@@ -289,7 +284,7 @@ impl Memory<'_> {
     fn locate(&self, place: Place) -> (*mut f32, usize) {
         let read_only = |values: &[f32]| (values.as_ptr().cast_mut(), values.len());
         let (base, length) = match place.region {
-            Region::Input(index) => read_only(self.inputs[index]),
+            Region::Input(index) => read_only(bytemuck::cast_slice(self.inputs[index])),
             Region::Constant(index) => read_only(&self.constants[index]),
             Region::Output(index) => self.outputs[index],
             Region::Workspace => self.values,

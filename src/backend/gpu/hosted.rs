@@ -7,7 +7,7 @@ use super::program::named;
 use super::recording::{Recording, Slice, Step};
 use super::target::Target;
 use super::{Driver, values_of};
-use crate::backend::{Plan, Timing};
+use crate::backend::{Plan, Run, Timing};
 use crate::base::error::{Error, Result};
 
 /// One dispatch.
@@ -71,11 +71,14 @@ impl Driver for Hosted {
 }
 
 impl Plan for HostedPlan {
-    fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
+    fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
+        if run.timed.is_some() {
+            return Err(Error::unsupported("a hosted driver is not timed"));
+        }
         let mut buffers = self.buffers.clone();
         let read = |buffers: &[Vec<u32>], slice: &Slice| buffers[slice.buffer][slice.words.clone()].to_vec();
-        for (to, values) in self.inputs.iter().zip(inputs) {
-            buffers[to.buffer][to.words.clone()].copy_from_slice(bytemuck::cast_slice(values));
+        for (to, values) in self.inputs.iter().zip(run.host_inputs()?) {
+            buffers[to.buffer][to.words.clone()].copy_from_slice(values);
         }
         for command in &self.commands {
             match command {
@@ -100,14 +103,8 @@ impl Plan for HostedPlan {
                 }
             }
         }
-        for (output, from) in outputs.iter_mut().zip(&self.outputs) {
-            *output = bytemuck::cast_vec(read(&buffers, from));
-        }
-        Ok(())
-    }
-
-    fn measure(&self, _: &[&[f32]], _: &mut [Vec<f32>], _: bool) -> Result<Timing> {
-        Err(Error::unsupported("a hosted driver is not timed"))
+        results.iter_mut().zip(&self.outputs).for_each(|(result, from)| *result = read(&buffers, from));
+        (run.accept)(results).map(|()| Timing::default())
     }
 
     fn memory(&self) -> u64 {

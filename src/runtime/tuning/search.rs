@@ -191,13 +191,10 @@ mod tests {
     }
 
     impl Plan for Claim {
-        fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
-            self.0.run(inputs, outputs).map(|()| outputs[0][3] += 0.01 * (self.1 % 2) as f32)
-        }
-
-        fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], _: bool) -> Result<Timing> {
-            self.run(inputs, outputs)
-                .map(|()| Timing { compute: Duration::from_micros(self.1), ..Timing::default() })
+        fn run(&self, run: &crate::backend::Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
+            self.0.run(run, results)?;
+            results[0][3] = (f32::from_bits(results[0][3]) + 0.01 * (self.1 % 2) as f32).to_bits();
+            Ok(Timing { compute: Duration::from_micros(self.1), ..Timing::default() })
         }
 
         fn memory(&self) -> u64 {

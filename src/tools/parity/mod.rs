@@ -135,10 +135,8 @@ impl Subject {
         };
         Some(self.reopen()?.and_then(|gpu| {
             let mut outputs = [Vec::new()];
-            gpu.driver
-                .plan(&recording, &gpu.target, true)?
-                .run(&[bytemuck::cast_slice(src)], &mut outputs)?;
-            Ok(bytemuck::cast_slice(&outputs[0]).to_vec())
+            gpu.driver.plan(&recording, &gpu.target, true)?.run_on_host(&[src], &mut outputs)?;
+            Ok(outputs.concat())
         }))
     }
 

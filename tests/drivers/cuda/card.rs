@@ -1,13 +1,14 @@
 //! A card's context, the objects in it, and its streams of work.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Instant;
 
 use cudarc::driver::sys::CUresult::{self, *};
+use parking_lot::Mutex;
 
 use crate::execute::Launch;
 use crate::parse::Kernel;
@@ -34,6 +35,8 @@ pub struct Card {
     pub architecture: u32,
     holders: AtomicUsize,
     objects: Mutex<HashMap<usize, Object>>,
+    /// What the handles 0 and 1 stand for.
+    default_stream: Arc<Stream>,
     /// A kernel's fault, which every later call returns.
     fault: OnceLock<CUresult>,
     is_hung: AtomicBool,
@@ -54,7 +57,10 @@ pub enum Object {
 type Work = Box<dyn FnOnce(&Card) -> Outcome + Send>;
 
 #[derive(Default)]
-pub struct Stream(Mutex<Vec<Work>>);
+pub struct Stream {
+    work: Mutex<VecDeque<Work>>,
+    pub is_capturing: AtomicBool,
+}
 
 /// Its stream, and when that reached it.
 type Mark = (Arc<Stream>, Arc<OnceLock<Instant>>);
@@ -66,7 +72,7 @@ pub struct Event(Mutex<Option<Mark>>);
 macro_rules! finder {
     ($name:ident, $variant:ident, $type:ty) => {
         pub fn $name(&self, handle: usize) -> Outcome<$type> {
-            match self.objects.lock().unwrap().get(&handle) {
+            match self.objects.lock().get(&handle) {
                 Some(Object::$variant(found)) => Ok(found.clone()),
                 _ => Err(object(
                     CUDA_ERROR_INVALID_HANDLE,
@@ -79,15 +85,24 @@ macro_rules! finder {
 
 impl Card {
     finder!(module, Module, Vec<Arc<Kernel>>);
-    finder!(stream, Stream, Arc<Stream>);
+    finder!(created_stream, Stream, Arc<Stream>);
     finder!(event, Event, Arc<Event>);
 
+    pub fn stream(&self, handle: usize) -> Outcome<Arc<Stream>> {
+        if handle <= 1 { Ok(self.default_stream.clone()) } else { self.created_stream(handle) }
+    }
+
+    pub fn synchronize(&self) -> Outcome {
+        self.may_block("synchronizing");
+        let stream =
+            |held: &Object| if let Object::Stream(stream) = held { Some(stream.clone()) } else { None };
+        let streams: Vec<_> = self.objects.lock().values().filter_map(stream).collect();
+        streams.iter().chain([&self.default_stream]).for_each(|stream| stream.finish(self));
+        self.health()
+    }
+
     pub fn memory(&self, number: usize) -> Option<Arc<[AtomicU32]>> {
-        if let Object::Memory(words) = self.objects.lock().unwrap().get(&number)? {
-            Some(words.clone())
-        } else {
-            None
-        }
+        if let Object::Memory(words) = self.objects.lock().get(&number)? { Some(words.clone()) } else { None }
     }
 
     pub fn retain(&self) {
@@ -95,7 +110,7 @@ impl Card {
     }
 
     pub fn release(&self) {
-        let objects = self.objects.lock().unwrap();
+        let objects = self.objects.lock();
         if self.holders.fetch_sub(1, Relaxed) == 1 && !objects.is_empty() {
             object(CUDA_SUCCESS, format!("{} objects were never freed", objects.len()));
         }
@@ -134,23 +149,24 @@ impl Card {
     }
 
     pub fn add(&self, new: Object) -> usize {
-        static HANDLES: AtomicUsize = AtomicUsize::new(1);
+        // The lower ones are the default streams'.
+        static HANDLES: AtomicUsize = AtomicUsize::new(3);
         let handle = HANDLES.fetch_add(1, Relaxed);
-        self.objects.lock().unwrap().insert(handle, new);
+        self.objects.lock().insert(handle, new);
         handle
     }
 
     pub fn free(handle: usize) -> Outcome {
         let card = Self::top()?;
         card.may_block("freeing");
-        let freed = card.objects.lock().unwrap().remove(&handle);
+        let freed = card.objects.lock().remove(&handle);
         freed.ok_or_else(|| object(CUDA_ERROR_INVALID_HANDLE, "this card has no such object to free"))?;
         card.health()
     }
 
     pub fn allocate(&self, bytes: usize) -> Outcome<u64> {
         let size = |held: &Object| if let Object::Memory(words) = held { 4 * words.len() } else { 0 };
-        let used: usize = self.objects.lock().unwrap().values().map(size).sum();
+        let used: usize = self.objects.lock().values().map(size).sum();
         match bytes {
             0 => Err(object(CUDA_ERROR_INVALID_VALUE, "an allocation is empty")),
             _ if used + bytes > SETTINGS.free => Err(CUDA_ERROR_OUT_OF_MEMORY),
@@ -190,13 +206,23 @@ impl Card {
 
 impl Stream {
     pub fn queue(&self, work: impl FnOnce(&Card) -> Outcome + Send + 'static) {
-        let mut queue = self.0.lock().unwrap();
-        queue.push(Box::new(work));
+        let mut queue = self.work.lock();
+        queue.push_back(Box::new(work));
         assert!(queue.len() <= QUEUE, "stand-in driver: a full queue would block for ever if the card hung");
     }
 
     pub fn finish(&self, card: &Card) {
-        for work in self.0.lock().unwrap().drain(..).filter(|_| card.health().is_ok()) {
+        self.run_until(card, || false);
+    }
+
+    pub fn queued(&self) -> usize {
+        self.work.lock().len()
+    }
+
+    fn run_until(&self, card: &Card, is_done: impl Fn() -> bool) {
+        while !is_done() && card.health().is_ok() {
+            let mut queue = self.work.lock();
+            let Some(work) = queue.pop_front() else { return };
             if let Err(fault) = work(card) {
                 card.fault.get_or_init(|| fault);
             }
@@ -207,16 +233,27 @@ impl Stream {
 impl Event {
     pub fn record(&self, stream: Arc<Stream>) {
         let reached = Arc::new(OnceLock::new());
-        *self.0.lock().unwrap() = Some((stream.clone(), reached.clone()));
+        *self.0.lock() = Some((stream.clone(), reached.clone()));
         stream.queue(move |_| {
             reached.get_or_init(Instant::now);
             Ok(())
         });
     }
 
+    /// `waiter` goes on only when the stream has reached what is recorded now.
+    pub fn hold_up(&self, waiter: &Stream) {
+        if let Some((stream, reached)) = self.0.lock().clone() {
+            waiter.queue(move |card| {
+                stream.run_until(card, || reached.get().is_some());
+                Ok(())
+            });
+        }
+    }
+
     /// The first time, the work is done but reported as not ready.
     pub fn poll(&self, card: &Card) -> Outcome {
-        match &*self.0.lock().unwrap() {
+        let mark = self.0.lock().clone();
+        match mark {
             Some((stream, reached)) if reached.get().is_none() => {
                 if !card.is_hung.load(Relaxed) {
                     stream.finish(card);
@@ -228,7 +265,7 @@ impl Event {
     }
 
     pub fn time(&self) -> Outcome<Instant> {
-        let reached = self.0.lock().unwrap().as_ref().and_then(|(_, reached)| reached.get().copied());
+        let reached = self.0.lock().as_ref().and_then(|(_, reached)| reached.get().copied());
         reached.ok_or_else(|| object(CUDA_ERROR_NOT_READY, "an event is timed before it was reached"))
     }
 }

@@ -1,11 +1,12 @@
 //! Runs a launch: blocks side by side, a block's warps in turn from barrier to barrier, and a warp's threads in step.
 
 use std::array::from_fn;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
 
 use cudarc::driver::sys::CUresult::CUDA_ERROR_ILLEGAL_ADDRESS;
+use parking_lot::Mutex;
 
 use crate::arithmetic::{LANES, Lane, Row};
 use crate::card::Card;
@@ -73,7 +74,7 @@ impl Launch {
                 std::iter::repeat_with(|| next.fetch_add(1, Relaxed)).take_while(|&taken| taken < blocks);
             // Backwards, since a card promises no order.
             let done = own.try_for_each(|taken| worker.block(blocks - 1 - taken));
-            SPARE.lock().unwrap().append(&mut worker.idle);
+            SPARE.lock().append(&mut worker.idle);
             done
         };
         let workers = std::thread::available_parallelism().map_or(1, usize::from).min(blocks as usize / 2);
@@ -109,7 +110,7 @@ impl Worker<'_> {
     fn warp(&mut self, block: u32, first_thread: u32) -> Warp {
         let Launch { ref kernel, grid: [x, y], threads, .. } = *self.launch;
         let mut rows = self.idle.pop().unwrap_or_else(|| {
-            let mut rows = SPARE.lock().unwrap().pop().unwrap_or_default();
+            let mut rows = SPARE.lock().pop().unwrap_or_default();
             rows.resize(rows.len().max(kernel.rows), [u32::MAX; LANES]);
             kernel.constants.iter().for_each(|&(row, bits)| rows[row] = [bits; LANES]);
             rows

@@ -12,14 +12,16 @@ mod memory;
 mod parse;
 mod settings;
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::{
     self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUjit_option, CUmodule,
-    CUresult, CUstream,
+    CUresult, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
 };
+use parking_lot::Mutex;
 
 use CUresult::*;
 use card::{Card, Event, Object, Stream};
@@ -28,6 +30,22 @@ use settings::SETTINGS;
 type Outcome<T = ()> = Result<T, CUresult>;
 
 static INITIALISED: AtomicBool = AtomicBool::new(false);
+
+/// How often each function has been called.
+static CALLS: Mutex<BTreeMap<&str, usize>> = Mutex::new(BTreeMap::new());
+
+/// For tests: how often the function of this name has been called.
+#[unsafe(no_mangle)]
+pub unsafe extern "system" fn stand_in_calls(name: *const c_char) -> usize {
+    // SAFETY: the name ends in a zero.
+    CALLS.lock().get(&*unsafe { CStr::from_ptr(name) }.to_string_lossy()).copied().unwrap_or(0)
+}
+
+/// For tests: the commands on a stream of the current card that have not run.
+#[unsafe(no_mangle)]
+pub extern "system" fn stand_in_queued(stream: CUstream) -> usize {
+    Card::current().and_then(|card| card.stream(stream.addr())).unwrap().queued()
+}
 
 /// Reports a mistake of the caller's.
 fn object(status: CUresult, why: impl std::fmt::Display) -> CUresult {
@@ -43,6 +61,7 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe, clippy::redundant_closure_call)]
         pub unsafe extern "system" fn $name($($argument: $type),*) -> CUresult {
+            *CALLS.lock().entry(stringify!($name)).or_default() += 1;
             // SAFETY: a body follows only the pointers that NVIDIA's contract for its function makes valid.
             (|| -> Outcome { unsafe { $body }; Ok(()) })().err().unwrap_or(CUDA_SUCCESS)
         }
@@ -133,6 +152,10 @@ export! {
         *context = handle(Card::pop()?.number + 1);
     }
 
+    fn cuCtxSynchronize() {
+        Card::current()?.synchronize()?;
+    }
+
     fn cuModuleLoadDataEx(
         module: *mut CUmodule,
         image: *const c_void,
@@ -201,6 +224,20 @@ export! {
 
     fn cuStreamCreate(stream: *mut CUstream, _flags: c_uint) {
         *stream = handle(Card::current()?.add(Object::Stream(Arc::new(Stream::default()))));
+    }
+
+    fn cuStreamWaitEvent(stream: CUstream, event: CUevent, _flags: c_uint) {
+        let card = Card::current()?;
+        card.event(event.addr())?.hold_up(&*card.stream(stream.addr())?);
+    }
+
+    // It only sets what `cuStreamIsCapturing` says.
+    fn cuStreamBeginCapture_v2(stream: CUstream, _mode: CUstreamCaptureMode) {
+        Card::current()?.stream(stream.addr())?.is_capturing.store(true, Ordering::Relaxed);
+    }
+
+    fn cuStreamIsCapturing(stream: CUstream, status: *mut CUstreamCaptureStatus) {
+        *status.cast::<c_uint>() = Card::current()?.stream(stream.addr())?.is_capturing.load(Ordering::Relaxed).into();
     }
 
     fn cuStreamDestroy_v2(stream: CUstream) {

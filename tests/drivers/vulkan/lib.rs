@@ -24,11 +24,12 @@ mod card;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CStr, c_char};
 use std::mem::transmute_copy;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{LazyLock, Mutex};
 
 use ash::vk::{self, Handle};
 use libloading::Library;
+use parking_lot::Mutex;
 
 static DRIVER: LazyLock<Library> = LazyLock::new(|| {
     // SAFETY: it is a Vulkan driver, which the loader would have loaded too.
@@ -58,7 +59,7 @@ pub extern "C" fn abort_command_buffer(nth: usize) -> usize {
 fn is_aborted(commands: vk::CommandBuffer) -> bool {
     let count_down =
         || UNTIL_ABORT.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
-    WORKING.lock().unwrap().remove(&commands.as_raw()) && count_down() == Ok(1)
+    WORKING.lock().remove(&commands.as_raw()) && count_down() == Ok(1)
 }
 
 fn is_set(fault: &str) -> bool {
@@ -84,14 +85,14 @@ macro_rules! replace {
             $(if name == stringify!($name) {
                 type Function = unsafe extern "system" fn($($type),*) $(-> $result)?;
                 unsafe extern "system" fn ours($($argument: $type),*) $(-> $result)? {
-                    let stored = REAL.lock().unwrap()[stringify!($name)];
+                    let stored = REAL.lock()[stringify!($name)];
                     // SAFETY: it was stored under this name, and the caller's pointers are valid, as Vulkan demands.
                     unsafe {
                         let $real: Function = transmute_copy(&stored);
                         $body
                     }
                 }
-                REAL.lock().unwrap().insert(name.into(), real?);
+                REAL.lock().insert(name.into(), real?);
                 // SAFETY: the loader casts it back to the type that its name stands for.
                 return unsafe { transmute_copy(&(ours as Function)) };
             })*
@@ -175,12 +176,12 @@ replace! {
 
     fn vkCmdDispatch(commands: vk::CommandBuffer, x: u32, y: u32, z: u32) {
         DISPATCHES.fetch_add(1, Ordering::Relaxed);
-        WORKING.lock().unwrap().insert(commands.as_raw());
+        WORKING.lock().insert(commands.as_raw());
         real(commands, x, y, z);
     }
 
     fn vkCmdCopyBuffer(commands: vk::CommandBuffer, from: vk::Buffer, to: vk::Buffer, count: u32, regions: *const vk::BufferCopy) {
-        WORKING.lock().unwrap().insert(commands.as_raw());
+        WORKING.lock().insert(commands.as_raw());
         real(commands, from, to, count, regions);
     }
 

@@ -32,6 +32,8 @@ macro_rules! functions {
             pub cuDevicePrimaryCtxRelease: unsafe extern "system" fn(CUdevice) -> Status,
             /// Takes a `Status`, where cudarc's takes its enum.
             cuGetErrorName: unsafe extern "system" fn(Status, *mut *const c_char) -> Status,
+            /// It came with CUDA 10, as capturing did. It writes a number, where cudarc's writes its enum.
+            pub cuStreamIsCapturing: Option<unsafe extern "system" fn(CUstream, *mut c_uint) -> Status>,
             $(pub $name: unsafe extern "system" fn($($argument),*) -> Status,)*
         }
 
@@ -40,6 +42,7 @@ macro_rules! functions {
                 // The compiler holds each signature against cudarc's, which are made from NVIDIA's header.
                 $(let _: unsafe fn($($argument),*) -> CUresult = sys::$name;)*
                 let _: unsafe fn(CUdevice) -> CUresult = sys::cuDevicePrimaryCtxRelease_v2;
+                let _: unsafe fn(CUstream, *mut sys::CUstreamCaptureStatus) -> CUresult = sys::cuStreamIsCapturing;
                 // SAFETY: each field has its function's type, as just checked.
                 Ok(unsafe {
                     Self {
@@ -48,6 +51,7 @@ macro_rules! functions {
                         cuDevicePrimaryCtxRelease: symbol(library, "cuDevicePrimaryCtxRelease_v2")
                             .or_else(|_| symbol(library, "cuDevicePrimaryCtxRelease"))?,
                         cuGetErrorName: symbol(library, "cuGetErrorName")?,
+                        cuStreamIsCapturing: symbol(library, "cuStreamIsCapturing").ok(),
                         $($name: symbol(library, stringify!($name))?,)*
                     }
                 })
@@ -66,6 +70,7 @@ functions! {
     cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
     cuCtxPushCurrent_v2(CUcontext);
     cuCtxPopCurrent_v2(*mut CUcontext);
+    cuCtxSynchronize();
     cuModuleLoadDataEx(*mut CUmodule, *const c_void, c_uint, *mut CUjit_option, *mut *mut c_void);
     cuModuleGetFunction(*mut CUfunction, CUmodule, *const c_char);
     cuModuleUnload(CUmodule);
@@ -76,6 +81,7 @@ functions! {
     cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream);
     cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
     cuStreamCreate(*mut CUstream, c_uint);
+    cuStreamWaitEvent(CUstream, CUevent, c_uint);
     cuStreamDestroy_v2(CUstream);
     cuEventCreate(*mut CUevent, c_uint);
     cuEventRecord(CUevent, CUstream);

@@ -9,9 +9,10 @@ use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 use super::Cuda;
 use super::api::{Api, LIBRARY, UPDATE, call};
 use super::context::{Context, text};
+use super::pool::Pool;
 use super::ptx::OLDEST_CARD;
 use crate::backend::gpu::target::Target;
-use crate::backend::gpu::{Adapter, CudaCard, Search, cuda_version};
+use crate::backend::gpu::{Adapter, CudaCard, Gpu, Search, cuda_version};
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::base::error::{Error, Result};
 
@@ -31,7 +32,7 @@ pub(crate) fn search() -> Search {
             return Err(Error::device("the NVIDIA driver finds no card")
                 .with_help("see whether nvidia-smi lists one"));
         }
-        Ok((0..count).map(|ordinal| describe(api, ordinal)).collect())
+        Ok((0..count).map(|ordinal| describe(api, device(api, ordinal)?)).collect())
     });
     let mut search = Search::default();
     for card in cards.unwrap_or_else(|error| vec![Err(error)]) {
@@ -72,11 +73,25 @@ fn has_card_on_the_bus() -> bool {
     })
 }
 
-fn describe(api: &'static Api, ordinal: c_int) -> Result<Adapter> {
-    let (mut device, mut name, mut bytes): (CUdevice, _, _) = (0, [0_u8; 256], 0);
+/// Opens the card that other libraries in the process know by this number, to work on their memory.
+pub(crate) fn share(ordinal: c_int) -> Result<(Gpu, Arc<Pool>)> {
+    let missing = || Err(Error::device(format!("the NVIDIA driver's library, {LIBRARY}, was not found")));
+    let api = Api::get().unwrap_or_else(missing)?;
+    let device = device(api, ordinal)?;
+    let (Adapter { info, target, .. }, context) = (describe(api, device)?, Context::retain(api, device)?);
+    Ok((Gpu::of(info, target, Box::new(Cuda::new(context.clone(), true))), Pool::new(context)?))
+}
+
+fn device(api: &Api, ordinal: c_int) -> Result<CUdevice> {
+    let mut device = 0;
+    // SAFETY: it writes one integer.
+    unsafe { call!(api, cuDeviceGet(&raw mut device, ordinal)) }.map(|()| device)
+}
+
+fn describe(api: &'static Api, device: CUdevice) -> Result<Adapter> {
+    let (mut name, mut bytes) = ([0_u8; 256], 0);
     // SAFETY: each writes one value of its pointer's type, or at most the length that it is given.
     unsafe {
-        call!(api, cuDeviceGet(&raw mut device, ordinal))?;
         call!(api, cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device))?;
         call!(api, cuDeviceTotalMem_v2(&raw mut bytes, device))?;
     }
@@ -119,6 +134,6 @@ fn describe(api: &'static Api, ordinal: c_int) -> Result<Adapter> {
         cuda: Some(CudaCard { architecture, driver: api.version, memory_bytes: bytes as u64 }),
         is_nvidia: true,
         uuid: None,
-        open: Arc::new(move || Ok(Box::new(Cuda::new(Context::retain(api, device)?)))),
+        open: Arc::new(move || Ok(Box::new(Cuda::new(Context::retain(api, device)?, false)))),
     })
 }

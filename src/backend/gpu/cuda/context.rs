@@ -46,11 +46,11 @@ pub(super) struct Memory {
     pub words: usize,
 }
 
-/// Part of a [`Memory`].
+/// Some of a card's memory.
 #[derive(Clone, Copy)]
-pub(super) struct Span {
-    pub address: CUdeviceptr,
-    pub words: usize,
+pub struct Span {
+    pub(super) address: CUdeviceptr,
+    pub(super) words: usize,
 }
 
 pub(super) struct Function {
@@ -146,12 +146,33 @@ pub(super) fn text(buffer: &[u8]) -> String {
     String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()).trim().to_owned()
 }
 
-impl Memory {
-    pub fn span(&self, words: Range<usize>) -> Result<Span> {
+impl Span {
+    /// Another library's memory.
+    ///
+    /// # Safety
+    ///
+    /// It must be on the card that it is used with, start at a multiple of 4 bytes, and be neither freed nor reused
+    /// before the work that was queued on it is done.
+    pub unsafe fn new(address: u64, words: usize) -> Self {
+        Self { address, words }
+    }
+
+    /// Where it starts.
+    pub fn address(self) -> u64 {
+        self.address
+    }
+
+    pub(super) fn part(self, words: &Range<usize>) -> Result<Self> {
         if words.end > self.words {
             return Err(Error::device(format!("words {words:?} are outside a buffer of {}", self.words)));
         }
-        Ok(Span { address: self.start.raw.0 + 4 * words.start as u64, words: words.len() })
+        Ok(Self { address: self.address + 4 * words.start as u64, words: words.len() })
+    }
+}
+
+impl Memory {
+    pub fn span(&self) -> Span {
+        Span { address: self.start.raw.0, words: self.words }
     }
 }
 

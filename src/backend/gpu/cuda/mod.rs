@@ -4,6 +4,7 @@ mod api;
 mod cards;
 mod context;
 mod plan;
+mod pool;
 pub(crate) mod ptx;
 mod stream;
 
@@ -20,15 +21,20 @@ use crate::backend::Plan;
 use crate::base::error::Result;
 use crate::graph::ValueInfo;
 use crate::graph::constant::Residence;
-pub(crate) use cards::search;
+pub(crate) use cards::{search, share};
+pub use context::Span;
 use context::{Context, Function, Memory};
 use plan::CudaPlan;
+pub use pool::{Buffer, Pool};
 use stream::Stream;
+pub use stream::{Event, StreamHandle};
 
 struct Cuda {
     residence: Residence,
     context: Arc<Context>,
     pipelines: Mutex<HashMap<Program, Arc<Pipeline>>>,
+    /// Whether it works for another library, so that operands are mostly on the card already.
+    is_shared: bool,
 }
 
 /// A shader that the driver has compiled for this card.
@@ -38,15 +44,15 @@ struct Pipeline {
 }
 
 impl Cuda {
-    fn new(context: Arc<Context>) -> Self {
-        Self { residence: Residence::new(), context, pipelines: Mutex::default() }
+    fn new(context: Arc<Context>, is_shared: bool) -> Self {
+        Self { residence: Residence::new(), context, pipelines: Mutex::default(), is_shared }
     }
 
     /// A constant's memory, which is made once for this device and shared by all plans.
     fn constant(&self, info: &ValueInfo, stream: &Stream) -> Result<Arc<Memory>> {
         self.residence.hold(info, || {
             let (values, memory) = (values_of(info)?, self.context.allocate(info.words())?);
-            stream.run(|queue| queue.upload(&values, memory.span(0..values.len())?))?;
+            stream.enter(None)?.finish(|queue| queue.upload(bytemuck::cast_slice(&values), memory.span()))?;
             Ok(memory)
         })
     }

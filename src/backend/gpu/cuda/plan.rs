@@ -1,57 +1,94 @@
 //! A recording with its memory and its kernels' arguments.
+//!
+//! An operand that is on the card takes the place of the plan's buffer for it where it can, and is copied otherwise.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::context::{Memory, Span};
+use super::context::{Context, Memory, Span};
+use super::ptx::Kernel;
 use super::stream::{Queue, Stream};
 use super::{Cuda, Pipeline};
 use crate::backend::gpu::program::named;
 use crate::backend::gpu::recording::{Recording, Slice, Step};
 use crate::backend::gpu::target::Target;
-use crate::backend::{Plan, Timing};
+use crate::backend::{Input, Output, Plan, Run, Timing, elsewhere};
 use crate::base::error::Result;
 
+/// Kernels load and store up to this many bytes at once.
+const ALIGNMENT: u64 = 16;
+
 pub(super) struct CudaPlan {
-    /// Every span below is into these. The first hold constants.
-    buffers: Vec<Arc<Memory>>,
-    inputs: Vec<Span>,
-    outputs: Vec<Span>,
-    /// What is filled with NaN before a run.
-    poisoned: Vec<Span>,
+    /// Runs take turns, since they share the buffers. It is dropped first, which waits for those still queued.
+    stream: Mutex<Stream>,
+    context: Arc<Context>,
+    buffers: Vec<Buffer>,
+    /// The first of the buffers that are filled with NaN before a run.
+    poisoned: usize,
+    inputs: Vec<Slice>,
+    outputs: Vec<Slice>,
     /// Each with its [layer](crate::graph::Node::layer).
     commands: Vec<(usize, Command)>,
-    /// Runs take turns, since they share the buffers.
-    stream: Mutex<Stream>,
+}
+
+struct Buffer {
+    words: usize,
+    /// Whether an operand can take its place.
+    is_replaceable: bool,
+    /// If it usually is replaced, this is allocated only when a run needs it.
+    memory: OnceLock<Arc<Memory>>,
 }
 
 enum Command {
-    Launch { pipeline: Arc<Pipeline>, grid: [u32; 2], arguments: Vec<u32> },
-    Copy { from: Span, to: Span },
+    /// Each run writes the addresses of `slices` into the arguments.
+    Launch {
+        pipeline: Arc<Pipeline>,
+        grid: [u32; 2],
+        arguments: Vec<u32>,
+        slices: Vec<Slice>,
+    },
+    Copy {
+        from: Slice,
+        to: Slice,
+    },
     EndOfSubmission,
+}
+
+/// Where each of a plan's buffers is during one run.
+struct Places(Vec<Span>);
+
+impl Places {
+    fn of(&self, slice: &Slice) -> Result<Span> {
+        self.0[slice.buffer].part(&slice.words)
+    }
 }
 
 impl CudaPlan {
     pub fn new(cuda: &Cuda, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
-        let stream = Stream::new(&cuda.context)?;
-        let constants = recording.constants.iter().map(|info| cuda.constant(info, &stream));
-        let others = recording.buffers.iter().map(|&words| cuda.context.allocate(words).map(Arc::new));
-        let buffers = constants.chain(others).collect::<Result<Vec<_>>>()?;
-
-        let span = |slice: &Slice| buffers[slice.buffer].span(slice.words.clone());
-        let command = |step: &Step| -> Result<Command> {
-            Ok(match step {
-                Step::Copy { from, to } => Command::Copy { from: span(from)?, to: span(to)? },
-                Step::Dispatch(dispatch) => {
-                    let pipeline = cuda.pipeline(&dispatch.program)?;
-                    let uniforms = pipeline.interface.encode(&dispatch.uniforms)?;
-                    let arguments = pipeline.function.kernel.arguments(&uniforms, |name| {
-                        span(named(&dispatch.bindings, name)?).map(|span| (span.address, span.words))
-                    })?;
-                    Command::Launch { pipeline, grid: dispatch.grid, arguments }
+        let (stream, constants) = (Stream::new(&cuda.context)?, recording.constants.len());
+        let mut is_written = vec![false; constants + recording.buffers.len()];
+        let mut command = |step: &Step| -> Result<Command> {
+            let dispatch = match step {
+                Step::Dispatch(dispatch) => dispatch,
+                Step::Copy { from, to } => {
+                    is_written[to.buffer] = true;
+                    return Ok(Command::Copy { from: from.clone(), to: to.clone() });
                 }
+            };
+            let (pipeline, slice) =
+                (cuda.pipeline(&dispatch.program)?, |name: &str| named(&dispatch.bindings, name));
+            let Pipeline { function, interface } = &*pipeline;
+            for storage in &interface.storage {
+                is_written[slice(&storage.name)?.buffer] |= storage.writable;
+            }
+            let uniforms = interface.encode(&dispatch.uniforms)?;
+            Ok(Command::Launch {
+                arguments: function.kernel.arguments(&uniforms, |name| Ok((0, slice(name)?.words.len())))?,
+                slices: function.kernel.buffers().map(|name| slice(name).cloned()).collect::<Result<_>>()?,
+                grid: dispatch.grid,
+                pipeline,
             })
         };
         let mut commands = Vec::new();
@@ -61,60 +98,151 @@ impl CudaPlan {
                 commands.push((*layer, command(step)?));
             }
         }
-        let scratch = buffers[recording.constants.len()..].iter().filter(|_| poison);
+
+        let constant = |info| {
+            let memory = cuda.constant(info, &stream)?;
+            Ok(Buffer { words: memory.words, is_replaceable: false, memory: memory.into() })
+        };
+        // Other values may share a buffer. An output's memory can be lent to them, and an input's cannot.
+        let other = |(&words, index): (&usize, usize)| {
+            let holder = |slices: &[Slice]| {
+                slices.iter().find(|slice| slice.buffer == index).map(|slice| slice.words == (0..words))
+            };
+            let is_replaceable = match holder(&recording.inputs) {
+                Some(is_whole) => is_whole && !is_written[index],
+                None => holder(&recording.outputs) == Some(true),
+            };
+            let buffer = Buffer { words, is_replaceable, memory: OnceLock::new() };
+            if !(is_replaceable && cuda.is_shared) {
+                buffer.own(&cuda.context)?;
+            }
+            Ok(buffer)
+        };
+        let others = recording.buffers.iter().zip(constants..).map(other);
         Ok(Self {
-            inputs: recording.inputs.iter().map(span).collect::<Result<_>>()?,
-            outputs: recording.outputs.iter().map(span).collect::<Result<_>>()?,
-            poisoned: scratch.map(|memory| memory.span(0..memory.words)).collect::<Result<_>>()?,
+            buffers: recording.constants.iter().map(constant).chain(others).collect::<Result<_>>()?,
+            poisoned: if poison { constants } else { usize::MAX },
+            inputs: recording.inputs.clone(),
+            outputs: recording.outputs.clone(),
             commands,
-            buffers,
+            context: cuda.context.clone(),
             stream: Mutex::new(stream),
         })
     }
 
-    fn upload<'a>(&self, queue: &mut Queue<'a>, inputs: &[&'a [f32]]) -> Result<()> {
-        self.poisoned.iter().try_for_each(|&span| queue.fill(span, u32::MAX))?;
-        self.inputs.iter().zip(inputs).try_for_each(|(&span, values)| queue.upload(values, span))
+    fn places(&self, run: &Run<'_>) -> Result<Places> {
+        let mut offered = vec![None; self.buffers.len()];
+        for (slice, output) in self.outputs.iter().zip(run.outputs) {
+            match *output {
+                Output::Host => {}
+                Output::Cuda(span) => offered[slice.buffer] = Some(span.part(&(0..slice.words.len()))?),
+                Output::Wgpu { .. } => return Err(elsewhere()),
+            }
+        }
+        for (slice, input) in self.inputs.iter().zip(run.inputs) {
+            offered[slice.buffer] = match *input {
+                Input::Host(_) => None,
+                Input::Cuda(span) => Some(span.part(&(0..slice.words.len()))?),
+                Input::Wgpu(..) => return Err(elsewhere()),
+            };
+        }
+        let place = |(buffer, offered): (&Buffer, Option<Span>)| match offered {
+            Some(span)
+                if buffer.is_replaceable
+                    && span.words == buffer.words
+                    && span.address.is_multiple_of(ALIGNMENT) =>
+            {
+                Ok(span)
+            }
+            _ => buffer.own(&self.context),
+        };
+        self.buffers.iter().zip(offered).map(place).collect::<Result<_>>().map(Places)
     }
 
-    /// `commands` are some of this plan's.
-    fn submit(queue: &mut Queue<'_>, commands: &[(usize, Command)]) -> Result<()> {
-        commands.iter().try_for_each(|(_, command)| match command {
-            Command::Copy { from, to } => queue.copy(*from, *to),
-            Command::EndOfSubmission => queue.end_batch(),
-            // SAFETY: `new` made the arguments with this kernel, from buffers that the plan holds.
-            Command::Launch { pipeline, grid, arguments } => unsafe {
-                queue.launch(&pipeline.function, *grid, arguments)
-            },
+    fn load<'a>(&self, queue: &mut Queue<'a>, places: &Places, inputs: &[Input<'a>]) -> Result<()> {
+        for memory in self.buffers.iter().skip(self.poisoned).filter_map(|buffer| buffer.memory.get()) {
+            queue.fill(memory.span(), u32::MAX)?;
+        }
+        self.inputs.iter().zip(inputs).try_for_each(|(slice, input)| match (*input, places.of(slice)?) {
+            (Input::Host(words), to) => queue.upload(words, to),
+            (Input::Cuda(from), to) if from.address != to.address => queue.copy(from, to),
+            _ => Ok(()),
         })
     }
 
-    fn download(&self, stream: &Stream, outputs: &mut [Vec<f32>]) -> Result<()> {
-        self.outputs.iter().zip(outputs).try_for_each(|(&span, output)| stream.download(span, output))
+    /// `commands` are some of this plan's.
+    fn submit(queue: &mut Queue<'_>, places: &Places, commands: &[(usize, Command)]) -> Result<()> {
+        let mut block = Vec::new();
+        commands.iter().try_for_each(|(_, command)| match command {
+            Command::Copy { from, to } => queue.copy(places.of(from)?, places.of(to)?),
+            Command::EndOfSubmission => queue.end_batch(),
+            Command::Launch { pipeline, grid, arguments, slices } => {
+                block.clone_from(arguments);
+                for (index, slice) in slices.iter().enumerate() {
+                    Kernel::rebind(&mut block, index, places.of(slice)?.address);
+                }
+                // SAFETY: `new` made the arguments with this kernel, for slices of these lengths. Their memory is the
+                // plan's, which waits before it frees any, or a `Span` of the caller's.
+                unsafe { queue.launch(&pipeline.function, *grid, &block) }
+            }
+        })
+    }
+}
+
+impl Buffer {
+    fn own(&self, context: &Arc<Context>) -> Result<Span> {
+        if self.memory.get().is_none() {
+            drop(self.memory.set(Arc::new(context.allocate(self.words)?)));
+        }
+        Ok(self.memory.wait().span())
     }
 }
 
 impl Plan for CudaPlan {
-    fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
+    fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
         let stream = self.stream.lock();
-        stream.run(|queue| self.upload(queue, inputs).and_then(|()| Self::submit(queue, &self.commands)))?;
-        self.download(&stream, outputs)
-    }
-
-    fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
-        let stream = self.stream.lock();
-        let start = Instant::now();
-        stream.run(|queue| self.upload(queue, inputs))?;
-        let (there, mut timing) = (start.elapsed(), Timing { timestamps: true, ..Timing::default() });
-        for commands in self.commands.chunk_by(|a, b| !by_layer || a.0 == b.0) {
-            timing.add(by_layer.then_some(commands[0].0), stream.run(|queue| Self::submit(queue, commands))?);
+        let (mut queue, places, start) = (stream.enter(run.stream)?, self.places(run)?, Instant::now());
+        let load = |queue: &mut _| self.load(queue, &places, run.inputs);
+        let compute = |queue: &mut Queue<'_>| Self::submit(queue, &places, &self.commands);
+        let waits = run.stream.is_none() || run.outputs.iter().any(|output| matches!(output, Output::Host));
+        let mut timing = Timing::default();
+        if let Some(by_layer) = run.timed {
+            queue.finish(load)?;
+            (timing.transfer, timing.timestamps) = (Some(start.elapsed()), true);
+            for commands in self.commands.chunk_by(|a, b| !by_layer || a.0 == b.0) {
+                timing.add(
+                    by_layer.then_some(commands[0].0),
+                    queue.finish(|queue| Self::submit(queue, &places, commands))?,
+                );
+            }
+        } else if waits {
+            queue.finish(|queue| load(queue).and_then(|()| compute(queue)))?;
+        } else if run.inputs.iter().any(|input| matches!(input, Input::Host(_))) {
+            queue.finish(load).and_then(|_| compute(&mut queue))?;
+        } else {
+            load(&mut queue).and_then(|()| compute(&mut queue))?;
         }
+
         let start = Instant::now();
-        self.download(&stream, outputs)?;
-        Ok(Timing { transfer: Some(there + start.elapsed()), ..timing })
+        for ((slice, output), result) in self.outputs.iter().zip(run.outputs).zip(&mut *results) {
+            result.clear();
+            match (places.of(slice)?, output) {
+                (from, Output::Host) => queue.download(from, result)?,
+                (from, &Output::Cuda(to)) if from.address == to.address => {}
+                (from, &Output::Cuda(to)) if run.stream.is_some() => queue.copy(from, to)?,
+                (from, &Output::Cuda(to)) => drop(queue.finish(|queue| queue.copy(from, to))?),
+                (_, Output::Wgpu { .. }) => return Err(elsewhere()),
+            }
+        }
+        timing.transfer = timing.transfer.map(|there| there + start.elapsed());
+        (run.accept)(results).map(|()| timing)
     }
 
     fn memory(&self) -> u64 {
-        self.buffers.iter().map(|memory| 4 * memory.words as u64).sum()
+        self.buffers
+            .iter()
+            .filter_map(|buffer| buffer.memory.get())
+            .map(|memory| 4 * memory.words as u64)
+            .sum()
     }
 }

@@ -6,10 +6,10 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cudarc::driver::sys::{CUevent, CUresult, CUstream, CUstream_flags};
+use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
 
 use super::api::{Api, call};
-use super::context::{Context, Function, Owned, Span};
+use super::context::{Context, Current, Function, Owned, Span};
 use crate::backend::gpu::patiently;
 use crate::backend::make_room;
 use crate::base::error::{Error, Result};
@@ -17,18 +17,91 @@ use crate::base::error::{Error, Result};
 /// A launch blocks while the driver's queue, of about a thousand commands, is full. Twice this many are queued.
 const BATCH: usize = 256;
 
+/// Another library's stream.
+#[derive(Clone, Copy, PartialEq)]
+pub struct StreamHandle(usize);
+
+/// A point in a stream's work.
+pub struct Event(Owned<CUevent>);
+
+/// The work on one set of buffers, which stays in order whichever stream it is queued on.
 pub(super) struct Stream {
-    raw: Owned<CUstream>,
+    own: Owned<CUstream>,
     /// The end of the last batch, and the two ends of what is timed.
-    events: [Owned<CUevent>; 3],
+    events: [Event; 3],
+    /// The end of what was last queued on another library's stream.
+    borrowed: Event,
 }
 
-/// A stream while its context is current. What it is lent stays borrowed until the card has finished.
+/// A stream while its context is current.
 pub(super) struct Queue<'a> {
     stream: &'a Stream,
     api: &'static Api,
     raw: CUstream,
+    is_borrowed: bool,
     commands: usize,
+    _current: Current<'a>,
+}
+
+impl StreamHandle {
+    /// `CU_STREAM_PER_THREAD`, which is another stream on each thread.
+    pub(super) const PER_THREAD: Self = Self(2);
+
+    /// # Safety
+    ///
+    /// It must be a stream of the primary context of the card that it is used with, and outlive that use; or 1 or 2, the
+    /// default streams.
+    pub unsafe fn new(handle: usize) -> Self {
+        Self(handle)
+    }
+
+    fn raw(self) -> CUstream {
+        std::ptr::with_exposed_provenance_mut(self.0)
+    }
+}
+
+impl Event {
+    fn new(context: &Arc<Context>, flags: CUevent_flags) -> Result<Self> {
+        let api = context.api;
+        // SAFETY: it writes one handle, which `cuEventDestroy` frees.
+        unsafe {
+            context.own(null_mut(), |raw| call!(api, cuEventCreate(raw, flags as u32)), api.cuEventDestroy_v2)
+        }
+        .map(Self)
+    }
+
+    /// The end of what has been queued on `stream` so far.
+    pub(super) fn after(context: &Arc<Context>, stream: StreamHandle) -> Result<Self> {
+        let (event, _current) =
+            (Self::new(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?, context.enter()?);
+        event.record(stream.raw()).map(|()| event)
+    }
+
+    /// It does not wait. A kernel that failed is noticed here at the latest.
+    pub fn is_reached(&self) -> Result<bool> {
+        let (api, _current) = (self.0.context.api, self.0.context.enter()?);
+        // SAFETY: the event is alive.
+        match unsafe { (api.cuEventQuery)(self.0.raw.0) } {
+            status if status == CUresult::CUDA_ERROR_NOT_READY as u32 => Ok(false),
+            status => api.check("cuEventQuery", status).map(|()| true),
+        }
+    }
+
+    /// Has what is queued on `stream` from now on wait for it. The host does not wait.
+    pub fn hold_up(&self, stream: StreamHandle) -> Result<()> {
+        let _current = self.0.context.enter()?;
+        // SAFETY: both are alive.
+        unsafe { call!(self.0.context.api, cuStreamWaitEvent(stream.raw(), self.0.raw.0, 0)) }
+    }
+
+    fn record(&self, stream: CUstream) -> Result<()> {
+        // SAFETY: both are alive.
+        unsafe { call!(self.0.context.api, cuEventRecord(self.0.raw.0, stream)) }
+    }
+
+    fn wait(&self) -> Result<()> {
+        patiently(|| Ok(self.is_reached()?.then_some(())))?.ok_or_else(|| self.0.context.abandon())
+    }
 }
 
 impl Stream {
@@ -36,51 +109,87 @@ impl Stream {
         // It neither waits for other libraries' work on the default stream, nor holds that up.
         let (api, flags) = (context.api, CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
         // SAFETY: it writes one handle, which `cuStreamDestroy` frees.
-        let raw = unsafe {
+        let own = unsafe {
             context.own(null_mut(), |raw| call!(api, cuStreamCreate(raw, flags)), api.cuStreamDestroy_v2)
         }?;
-        // SAFETY: it writes one handle, which `cuEventDestroy` frees.
-        let event = || unsafe {
-            context.own(null_mut(), |raw| call!(api, cuEventCreate(raw, 0)), api.cuEventDestroy_v2)
-        };
-        Ok(Self { raw, events: [event()?, event()?, event()?] })
+        let event = || Event::new(context, CUevent_flags::CU_EVENT_DEFAULT);
+        let borrowed = Event::new(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?;
+        Ok(Self { own, events: [event()?, event()?, event()?], borrowed })
     }
 
-    /// Lets `fill` queue work, and waits for all of it, also if `fill` fails. Gives the card's own time for it.
-    pub fn run<'a>(&'a self, fill: impl FnOnce(&mut Queue<'a>) -> Result<()>) -> Result<Duration> {
-        let (context, [_, start, end]) = (&self.raw.context, &self.events);
-        let _current = context.enter()?;
-        let mut queue = Queue { stream: self, api: context.api, raw: self.raw.raw.0, commands: 0 };
-        queue.mark(start)?;
-        let filled = fill(&mut queue);
-        filled.and(queue.mark(end).and_then(|()| queue.wait(end)))?;
-        let mut milliseconds = 0.0;
-        // SAFETY: it writes one number, and both events are alive.
-        unsafe { call!(context.api, cuEventElapsedTime(&raw mut milliseconds, start.raw.0, end.raw.0)) }?;
-        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+    /// Starts to queue on the `borrowed` stream, or else on its own.
+    pub fn enter(&self, borrowed: Option<StreamHandle>) -> Result<Queue<'_>> {
+        let (api, _current) = (self.own.context.api, self.own.context.enter()?);
+        let (stream, mut capture) = (borrowed.unwrap_or(StreamHandle(self.own.raw.0.expose_provenance())), 0);
+        if let Some(ask) = api.cuStreamIsCapturing.filter(|_| borrowed.is_some()) {
+            // SAFETY: it writes one integer.
+            api.check("cuStreamIsCapturing", unsafe { ask(stream.raw(), &raw mut capture) })?;
+        }
+        // A CUDA graph would go on using the addresses of a plan that has been dropped.
+        if capture != 0 {
+            return Err(Error::invalid("a CUDA graph cannot capture anywarp's kernels").with_help(
+                "call it outside the capture; with torch.compile, use a mode without CUDA graphs",
+            ));
+        }
+        self.borrowed.hold_up(stream)?;
+        Ok(Queue {
+            stream: self,
+            api,
+            raw: stream.raw(),
+            is_borrowed: borrowed.is_some(),
+            commands: 0,
+            _current,
+        })
     }
+}
 
-    /// Replaces the content of `output`. The card is idle between runs, so this takes no longer than the copy.
-    pub fn download(&self, from: Span, output: &mut Vec<f32>) -> Result<()> {
-        make_room(output, from.words)?;
-        let to: *mut c_void = output.as_mut_ptr().cast();
-        // SAFETY: `output` has room for the span. It is ordinary memory, so the copy ends before the call does.
-        self.run(|queue| unsafe {
-            call!(queue.api, cuMemcpyDtoHAsync_v2(to, from.address, 4 * from.words, queue.raw))
-        })?;
-        // SAFETY: the copy has written that many words, and any bits are an `f32`.
-        unsafe { output.set_len(from.words) };
-        Ok(())
+impl Drop for Stream {
+    /// Its owner's memory is freed next.
+    fn drop(&mut self) {
+        drop(self.borrowed.wait());
+    }
+}
+
+impl Drop for Queue<'_> {
+    fn drop(&mut self) {
+        if self.is_borrowed {
+            drop(self.stream.borrowed.record(self.raw));
+        }
     }
 }
 
 impl<'a> Queue<'a> {
-    pub fn upload(&mut self, values: &'a [f32], to: Span) -> Result<()> {
+    /// Lets `fill` queue work, and waits for all of it, also if `fill` fails. Gives the card's own time for it.
+    pub fn finish(&mut self, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<Duration> {
+        let [_, start, end] = &self.stream.events;
+        start.record(self.raw)?;
+        fill(self).and(end.record(self.raw).and_then(|()| end.wait()))?;
+        let mut milliseconds = 0.0;
+        // SAFETY: it writes one number, and both events are alive.
+        unsafe { call!(self.api, cuEventElapsedTime(&raw mut milliseconds, start.0.raw.0, end.0.raw.0)) }?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+    }
+
+    /// Replaces the content of `output`. It blocks in the driver, so it goes after a [`finish`](Self::finish).
+    pub fn download(&mut self, from: Span, output: &mut Vec<u32>) -> Result<()> {
+        make_room(output, from.words)?;
+        let to: *mut c_void = output.as_mut_ptr().cast();
+        // SAFETY: `output` has room for the span, and stays borrowed until the copy has been waited for.
+        self.finish(|queue| unsafe {
+            call!(queue.api, cuMemcpyDtoHAsync_v2(to, from.address, 4 * from.words, queue.raw))
+        })?;
+        // SAFETY: the copy has written that many words.
+        unsafe { output.set_len(from.words) };
+        Ok(())
+    }
+
+    /// It goes within a [`finish`](Self::finish).
+    pub fn upload(&mut self, values: &'a [u32], to: Span) -> Result<()> {
         if values.len() != to.words {
             return Err(Error::device(format!("{} values were given for {}", values.len(), to.words)));
         }
         self.pace()?;
-        // SAFETY: it reads all of `values`, which stay borrowed until `run` has waited for it.
+        // SAFETY: it reads all of `values`, which stay borrowed until `finish` has waited for it.
         unsafe {
             call!(self.api, cuMemcpyHtoDAsync_v2(to.address, values.as_ptr().cast(), 4 * to.words, self.raw))
         }
@@ -123,33 +232,16 @@ impl<'a> Queue<'a> {
         if self.commands < BATCH { Ok(()) } else { self.end_batch() }
     }
 
-    /// Keeps one batch queued behind the one that runs. Windows gathers commands until it is asked about them, and
-    /// its watchdog times them together.
+    /// Keeps one batch queued behind the one that runs, unless the stream is another library's, whose host runs ahead
+    /// on purpose. Windows gathers commands until it is asked about them, and its watchdog times them together.
     pub fn end_batch(&mut self) -> Result<()> {
         let [batch, ..] = &self.stream.events;
         self.commands = 0;
-        self.wait(batch)?;
-        crate::base::interrupt::check()?;
-        self.mark(batch)?;
-        self.is_reached(batch).map(drop)
-    }
-
-    fn mark(&self, event: &Owned<CUevent>) -> Result<()> {
-        // SAFETY: both are alive.
-        unsafe { call!(self.api, cuEventRecord(event.raw.0, self.raw)) }
-    }
-
-    /// A kernel that failed is noticed here at the latest.
-    fn is_reached(&self, event: &Owned<CUevent>) -> Result<bool> {
-        event.context.is_answering()?;
-        // SAFETY: the event is alive.
-        match unsafe { (self.api.cuEventQuery)(event.raw.0) } {
-            status if status == CUresult::CUDA_ERROR_NOT_READY as u32 => Ok(false),
-            status => self.api.check("cuEventQuery", status).map(|()| true),
+        if !self.is_borrowed {
+            batch.wait()?;
         }
-    }
-
-    fn wait(&self, event: &Owned<CUevent>) -> Result<()> {
-        patiently(|| Ok(self.is_reached(event)?.then_some(())))?.ok_or_else(|| event.context.abandon())
+        crate::base::interrupt::check()?;
+        batch.record(self.raw)?;
+        batch.is_reached().map(drop)
     }
 }

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use wgpu::BufferUsages as Usage;
 
 use super::gate;
-use super::guard::failed;
+use super::guard::{failed, guarded, guarded_or, one_line};
 use super::turns::Turns;
 use crate::backend::gpu::{PATIENCE, patiently};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
 pub(super) const STORAGE: Usage = Usage::STORAGE.union(Usage::COPY_SRC).union(Usage::COPY_DST);
 
@@ -35,6 +35,21 @@ pub(super) fn bytes(words: usize) -> u64 {
 impl Link {
     pub fn refuse_if_pausing(&self) -> Result<()> {
         if self.is_shared { gate::refuse_if_pausing() } else { Ok(()) }
+    }
+
+    /// Makes calls to wgpu in this thread's turn, and under error scopes.
+    pub fn step<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.turns.take(|| guarded(&self.device, work))
+    }
+
+    /// A step that copies `what`, which is an app's. If a device that still takes work refuses, the app is at fault.
+    pub fn copying<T>(&self, what: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let blame = |error| match self.step(|| self.send(None)) {
+            Ok(()) => Error::invalid(format!("{what} cannot be copied: {}", one_line(error)))
+                .with_help("it must belong to this device, and be neither mapped nor destroyed"),
+            Err(lost) => lost,
+        };
+        self.turns.take(|| guarded_or(&self.device, work, blame))
     }
 
     /// One that the host writes starts out mapped.

@@ -8,6 +8,7 @@ mod guard;
 mod link;
 mod pipeline;
 mod plan;
+pub(crate) mod port;
 mod proof;
 mod quirks;
 pub(crate) mod shared_device;
@@ -126,10 +127,8 @@ impl Driver for Arc<Wgpu> {
 
     fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {
         self.link.refuse_if_pausing()?;
-        let turns = self.link.turns;
-        let plan =
-            turns.take(|| guarded(&self.link.device, || GpuPlan::new(self, recording, target, poison)))?;
-        Ok(Box::new(turns.hold(plan)))
+        let plan = self.link.step(|| GpuPlan::new(self, recording, target, poison))?;
+        Ok(Box::new(self.link.turns.hold(plan)))
     }
 
     fn lose(&self) {

@@ -1,52 +1,56 @@
-//! A recording with its buffers and bind groups, and how it is run on host memory.
+//! A recording with its buffers and bind groups, and how it is run.
 
-use std::iter::repeat;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::Wgpu;
 use super::bind;
 use super::command::Command;
-use super::guard::{failed, guarded, never_done};
+use super::guard::{failed, never_done, without_panic};
 use super::link::bytes;
+use super::port::Resident;
 use super::proof::Proof;
 use super::stopwatch::Stopwatch;
 use super::turns::Held;
 use crate::backend::gpu::Driver;
 use crate::backend::gpu::recording::{Recording, Slice};
 use crate::backend::gpu::target::Target;
-use crate::backend::{Plan, Timing, make_room};
+use crate::backend::{Input, Output, Plan, Run, Timing, make_room};
 use crate::base::error::Result;
 use crate::base::interrupt;
 
 pub(super) struct GpuPlan {
     gpu: Arc<Wgpu>,
-    pub buffers: Vec<wgpu::Buffer>,
+    target: Target,
+    buffers: Vec<wgpu::Buffer>,
     /// How many of the buffers, from the first on, hold constants.
     constants: usize,
-    pub inputs: Vec<Slice>,
-    pub outputs: Vec<Slice>,
+    inputs: Vec<Slice>,
+    outputs: Vec<Slice>,
     commands: Vec<Command>,
     /// Each command's [layer](crate::graph::Node::layer).
     layers: Vec<usize>,
     submissions: Vec<Range<usize>>,
     poison: bool,
     words: u64,
-    /// Runs take turns at this lock, since they share the buffers. One that stops early leaves no staging behind, and a
-    /// plan that an app feeds on the device never needs any.
-    staging: Mutex<Option<Staging>>,
+    /// Runs take turns at this lock, since they share the buffers. One that stops early leaves no staging behind.
+    staging: Mutex<Option<Held<Staging>>>,
 }
 
 /// The buffers through which the host reaches a plan. Those that it writes are mapped between runs.
-pub(super) struct Staging {
-    inputs: Vec<wgpu::Buffer>,
-    outputs: Vec<wgpu::Buffer>,
+struct Staging {
+    inputs: Vec<Option<wgpu::Buffer>>,
+    outputs: Vec<Option<wgpu::Buffer>>,
     proof: Proof,
 }
+
+const WRITTEN: Usage = Usage::MAP_WRITE.union(Usage::COPY_SRC);
+const READ: Usage = Usage::MAP_READ.union(Usage::COPY_DST);
 
 impl GpuPlan {
     pub fn new(gpu: &Arc<Wgpu>, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
@@ -57,14 +61,14 @@ impl GpuPlan {
             buffers.push(gpu.storage(words)?);
         }
 
-        let mut proof = Proof::new(gpu, constants.len())?;
+        let mut proof = Proof::new(gpu, constants.len().max(recording.outputs.len()))?;
         proof.start()?;
         let commands = bind::bind(gpu, &mut proof, &buffers, recording.steps.iter().map(|(_, step)| step))?;
         let witnesses: Vec<_> =
             constants.iter().map(|constant| (&constant.buffer, constant.witness.0)).collect();
         let mapping = proof.send_home(&witnesses, [], || Ok(()))?;
         if !proof
-            .arrival(mapping, constants.len())?
+            .arrival(&mapping, constants.len())?
             .into_iter()
             .eq(constants.iter().map(|constant| constant.witness.1))
         {
@@ -79,6 +83,7 @@ impl GpuPlan {
         };
         let plan = Self {
             gpu: gpu.clone(),
+            target: *target,
             commands,
             layers: recording.steps.iter().map(|&(layer, _)| layer).collect(),
             submissions: recording.submissions(target).into_iter().map(range).collect(),
@@ -90,63 +95,76 @@ impl GpuPlan {
             poison,
             words: recording.buffer_words() + gpu.staging_words(recording),
         };
-        if !gpu.link.is_shared {
-            *plan.begin() = Some(plan.staging(proof));
-        }
+        *plan.staging.lock() = Some(plan.staging(proof));
         Ok(plan)
     }
 
-    fn staging(&self, proof: Proof) -> Staging {
+    /// On an app's device, a buffer is made only when a run needs it, since most operands stay on the GPU.
+    fn staging(&self, proof: Proof) -> Held<Staging> {
+        let link = &self.gpu.link;
         let buffers = |slices: &[Slice], usage| {
-            slices.iter().map(|slice| self.gpu.link.buffer(slice.words.len(), usage)).collect()
+            slices
+                .iter()
+                .map(|slice| (!link.is_shared).then(|| link.buffer(slice.words.len(), usage)))
+                .collect()
         };
-        Staging {
-            inputs: buffers(&self.inputs, Usage::MAP_WRITE | Usage::COPY_SRC),
-            outputs: buffers(&self.outputs, Usage::MAP_READ | Usage::COPY_DST),
+        link.turns.hold(Staging {
+            inputs: buffers(&self.inputs, WRITTEN),
+            outputs: buffers(&self.outputs, READ),
             proof,
-        }
+        })
     }
 
-    pub fn submissions(&self) -> impl Iterator<Item = &[Command]> {
-        self.submissions.iter().map(|range| &self.commands[range.clone()])
+    fn resident<'a>(&'a self, slice: &'a Slice) -> Resident<'a> {
+        Resident { gpu: &self.gpu, target: &self.target, buffers: &self.buffers, slice }
     }
 
-    /// Waits until no other run has the buffers.
-    pub fn begin(&self) -> MutexGuard<'_, Option<Staging>> {
-        self.staging.lock()
-    }
-
-    fn upload(&self, Staging { inputs: mapped, proof, .. }: &mut Staging, inputs: &[&[f32]]) -> Result<()> {
-        if self.poison {
-            for buffer in &self.buffers[self.constants..] {
-                self.gpu.link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
-            }
+    fn load(&self, Staging { inputs, proof, .. }: &mut Staging, run: &Run<'_>) -> Result<()> {
+        let link = &self.gpu.link;
+        for buffer in self.buffers[self.constants..].iter().filter(|_| self.poison) {
+            link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
         }
         proof.start()?;
-        for ((slice, staging), values) in self.inputs.iter().zip(mapped).zip(inputs) {
-            let (start, size) = (bytes(slice.words.start), bytes(values.len()));
-            staging
-                .get_mapped_range_mut(..size)
-                .map_err(failed)?
-                .copy_from_slice(bytemuck::cast_slice(values));
-            staging.unmap();
-            proof.copies().copy_buffer_to_buffer(staging, 0, &self.buffers[slice.buffer], start, size);
+        for ((slice, staging), input) in self.inputs.iter().zip(inputs).zip(run.inputs) {
+            match *input {
+                Input::Host(words) => {
+                    let staging = staging.get_or_insert_with(|| link.buffer(slice.words.len(), WRITTEN));
+                    let size = bytes(slice.words.len());
+                    staging
+                        .get_mapped_range_mut(..size)
+                        .map_err(failed)?
+                        .copy_from_slice(bytemuck::cast_slice(words));
+                    staging.unmap();
+                    self.resident(slice).copy_from(proof, staging);
+                }
+                Input::Wgpu(buffer, None) => self.resident(slice).copy_from(proof, buffer),
+                Input::Wgpu(buffer, Some(picture)) => self.resident(slice).unpack(proof, buffer, picture)?,
+                #[cfg(feature = "cuda")]
+                Input::Cuda(_) => return Err(crate::backend::elsewhere()),
+            }
         }
         Ok(())
     }
 
-    /// Submits all but the last submission, keeping one queued behind the one that runs.
-    fn submit(&self, proof: &mut Proof) -> Result<()> {
-        let mut running = None;
-        for (index, commands) in self.submissions().enumerate() {
-            if index > 0 {
-                proof.send(|| Ok(()))?;
-                if let Some(earlier) = running.replace(self.gpu.link.when_done()) {
-                    self.gpu.link.wait(&earlier)?;
+    /// Encodes all submissions, and sends all but the last. Each is encoded while the one before it runs. It is also
+    /// queued meanwhile, except on an app's device, whose own work can then go between.
+    fn submit(&self, proof: &mut Proof, run: &Run<'_>) -> Result<()> {
+        let (link, mut unfinished) = (&self.gpu.link, VecDeque::new());
+        for (index, range) in self.submissions.iter().enumerate() {
+            link.step(|| {
+                if index > 0 {
+                    proof.send(run.permit)?;
+                    unfinished.push_back(link.when_done());
                 }
-                interrupt::check()?;
+                proof.encode(&self.commands[range.clone()], None);
+                Ok(())
+            })?;
+            // These call an app's callbacks, so they are outside the error scopes.
+            if unfinished.len() > usize::from(!link.is_shared) {
+                unfinished.pop_front().map_or(Ok(()), |earliest| link.wait(&earliest))?;
+            } else if link.is_shared {
+                link.poll(false)?;
             }
-            proof.encode(commands, None);
         }
         Ok(())
     }
@@ -177,62 +195,107 @@ impl GpuPlan {
         Ok(timing)
     }
 
+    /// Sends the last submission, and brings to the host what is to go there.
     fn download(
         &self,
-        Staging { inputs, outputs: results, proof }: &mut Staging,
-        outputs: &mut [Vec<f32>],
+        Staging { inputs, outputs, proof }: &mut Staging,
+        run: &Run<'_>,
+        results: &mut [Vec<u32>],
     ) -> Result<()> {
-        for (slice, staging) in self.outputs.iter().zip(&*results) {
-            let (start, size) = (bytes(slice.words.start), bytes(slice.words.len()));
-            proof.copies().copy_buffer_to_buffer(&self.buffers[slice.buffer], start, staging, 0, size);
-        }
-        let mapped =
-            inputs.iter().zip(repeat(MapMode::Write)).chain(results.iter().zip(repeat(MapMode::Read)));
-        let mapping = proof.send_home(&[], mapped, || Ok(()))?;
-        proof.arrival(mapping, 0)?;
-        for ((slice, staging), output) in self.outputs.iter().zip(&*results).zip(outputs) {
-            make_room(output, slice.words.len())?;
-            let view = staging.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
-            output.extend_from_slice(bytemuck::try_cast_slice(&view).map_err(failed)?);
-            drop(view);
-            staging.unmap();
-        }
-        Ok(())
+        let (link, mut motions) = (&self.gpu.link, 0);
+        let mapping = link.step(|| {
+            let written = inputs.iter().zip(run.inputs).filter(|(_, input)| matches!(input, Input::Host(_)));
+            let mut mapped: Vec<_> =
+                written.flat_map(|(staging, _)| staging).map(|staging| (staging, MapMode::Write)).collect();
+            let mut largest = Vec::new();
+            for ((slice, staging), output) in self.outputs.iter().zip(&mut *outputs).zip(run.outputs) {
+                match *output {
+                    Output::Host => {
+                        let staging = staging.get_or_insert_with(|| link.buffer(slice.words.len(), READ));
+                        self.resident(slice).copy_to(proof, staging);
+                        mapped.push((staging, MapMode::Read));
+                    }
+                    Output::Wgpu { flow: Some(size), .. } => {
+                        largest.push(self.resident(slice).largest_motion(proof, size)?)
+                    }
+                    Output::Wgpu { flow: None, .. } => {}
+                    #[cfg(feature = "cuda")]
+                    Output::Cuda(_) => return Err(crate::backend::elsewhere()),
+                }
+            }
+            motions = largest.len();
+            proof.send_home(&largest.iter().map(|buffer| (buffer, 0)).collect::<Vec<_>>(), mapped, run.permit)
+        })?;
+        let mut motions = proof.arrival(&mapping, motions)?.into_iter();
+        link.step(|| {
+            for ((slice, staging), (output, result)) in
+                self.outputs.iter().zip(&*outputs).zip(run.outputs.iter().zip(results))
+            {
+                match (output, staging) {
+                    (Output::Host, Some(staging)) => {
+                        make_room(result, slice.words.len())?;
+                        let view = staging.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
+                        result.extend_from_slice(bytemuck::try_cast_slice(&view).map_err(failed)?);
+                        drop(view);
+                        staging.unmap();
+                    }
+                    (Output::Wgpu { flow: Some(_), .. }, _) => *result = Vec::from_iter(motions.next()),
+                    _ => result.clear(),
+                }
+            }
+            Ok(())
+        })
     }
 
-    fn alone<T>(&self, work: impl FnOnce(&mut Staging) -> Result<T>) -> Result<T> {
-        let link = &self.gpu.link;
-        link.refuse_if_pausing()?;
-        let mut kept = self.begin();
-        link.turns.take(|| {
-            let fresh = || guarded(&link.device, || Ok(self.staging(Proof::new(&self.gpu, 0)?)));
-            let mut staging = kept.take().map_or_else(fresh, Ok)?;
-            let result = guarded(&link.device, || work(&mut staging))?;
-            *kept = Some(staging);
-            Ok(result)
-        })
+    /// Writes all ports, in one submission.
+    fn deliver(&self, proof: &mut Proof, run: &Run<'_>, results: &[Vec<u32>]) -> Result<()> {
+        let mapping = self.gpu.link.copying("an output", || {
+            proof.start()?;
+            for ((slice, output), result) in self.outputs.iter().zip(run.outputs).zip(results) {
+                let Output::Wgpu { ports, .. } = output else { continue };
+                let largest_motion = result.first().map_or(0.0, |&bits| f32::from_bits(bits));
+                ports
+                    .iter()
+                    .try_for_each(|port| self.resident(slice).deliver(proof, port, largest_motion))?;
+            }
+            proof.send_home(&[], [], run.permit)
+        })?;
+        proof.arrival(&mapping, 0).map(drop)
+    }
+
+    fn execute(&self, staging: &mut Staging, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
+        let (link, start) = (&self.gpu.link, Instant::now());
+        link.step(|| self.load(staging, run))?;
+        let mut timing = match run.timed {
+            None => self.submit(&mut staging.proof, run).map(|()| Timing::default()),
+            Some(by_layer) => link.step(|| {
+                staging.proof.finish()?;
+                Ok(Timing { transfer: Some(start.elapsed()), ..self.time(&mut staging.proof, by_layer)? })
+            }),
+        }?;
+        let start = Instant::now();
+        self.download(staging, run, results)?;
+        timing.transfer = timing.transfer.map(|there| there + start.elapsed());
+        (run.accept)(results)?;
+        if run.outputs.iter().any(|output| matches!(output, Output::Wgpu { .. })) {
+            self.deliver(&mut staging.proof, run, results)?;
+        }
+        Ok(timing)
     }
 }
 
 impl Plan for Held<GpuPlan> {
-    fn run(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>]) -> Result<()> {
-        self.alone(|staging| {
-            self.upload(staging, inputs)?;
-            self.submit(&mut staging.proof)?;
-            self.download(staging, outputs)
-        })
-    }
-
-    fn measure(&self, inputs: &[&[f32]], outputs: &mut [Vec<f32>], by_layer: bool) -> Result<Timing> {
-        self.alone(|staging| {
-            let start = Instant::now();
-            self.upload(staging, inputs)?;
-            staging.proof.finish()?;
-            let (there, timing) = (start.elapsed(), self.time(&mut staging.proof, by_layer)?);
-            let start = Instant::now();
-            self.download(staging, outputs)?;
-            Ok(Timing { transfer: Some(there + start.elapsed()), ..timing })
-        })
+    fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
+        let link = &self.gpu.link;
+        link.refuse_if_pausing()?;
+        let mut kept = self.staging.lock();
+        let fresh = || link.step(|| Ok(self.staging(Proof::new(&self.gpu, self.outputs.len())?)));
+        let mut staging = kept.take().map_or_else(fresh, Ok)?;
+        let work = || self.execute(&mut staging, run, results);
+        // On a device of our own, no handler but these scopes would catch an error during a wait.
+        let timing = if link.is_shared { without_panic(work) } else { link.step(work) }?;
+        *kept = Some(staging);
+        Ok(timing)
     }
 
     fn memory(&self) -> u64 {

@@ -38,7 +38,7 @@ pub(super) struct Proof {
 }
 
 /// Where a word that is to come back with the token is: a buffer, and an offset in words.
-pub(super) type Word<'a> = (&'a wgpu::Buffer, usize);
+type Word<'a> = (&'a wgpu::Buffer, usize);
 
 /// Says when the buffers that a journey ended in are mapped.
 pub(super) struct Mapping(Receiver<std::result::Result<(), wgpu::BufferAsyncError>>, usize);
@@ -172,8 +172,8 @@ impl Proof {
     }
 
     /// Waits for the token, and gives the first `count` words that came with it.
-    pub fn arrival(&self, Mapping(mapped, buffers): Mapping, count: usize) -> Result<Vec<u32>> {
-        (0..buffers).try_for_each(|_| self.link.wait(&mapped)?.map_err(failed))?;
+    pub fn arrival(&self, Mapping(mapped, buffers): &Mapping, count: usize) -> Result<Vec<u32>> {
+        (0..*buffers).try_for_each(|_| self.link.wait(mapped)?.map_err(failed))?;
         self.link.turns.take(|| {
             let view = self.returned.get_mapped_range(..bytes(1 + count)).map_err(failed)?;
             let (has_arrived, words) =

@@ -63,6 +63,16 @@ impl Kernel {
         block.resize(self.argument_words, 0);
         Ok(block)
     }
+
+    /// Its storage buffers, in the order that [`rebind`](Self::rebind) counts.
+    pub fn buffers(&self) -> impl Iterator<Item = &str> {
+        self.buffers.iter().map(|(name, _)| name.as_str())
+    }
+
+    /// Moves one buffer of a block of [arguments](Self::arguments) to another address.
+    pub fn rebind(block: &mut [u32], buffer: usize, address: u64) {
+        block[BUFFER_WORDS * buffer..][..2].copy_from_slice(&[address as u32, (address >> 32) as u32]);
+    }
 }
 
 /// Translates the entry point `main`.
