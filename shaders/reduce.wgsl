@@ -1,7 +1,7 @@
-// A sum, product, maximum or minimum along the rows of each plane.
+// A sum, product, maximum or minimum of each run of rows.
 //
-// Work:      TEAM neighbouring invocations share an output, and each takes every TEAM-th row.
-// Constants: TEAM, a power of two.
+// Work:      SHARERS neighbouring invocations share an output, and each takes its share of the rows.
+// Constants: SHARERS, a power of two.
 
 struct Params {
     piece: Piece,
@@ -9,7 +9,11 @@ struct Params {
     dst: View,
     kind: u32,
     neutral: f32,
+    run: u32,
 }
+
+@group(0) @binding(1) var<storage, read> src: array<f32>;
+@group(0) @binding(2) var<storage, read_write> dst: array<f32>;
 
 var<workgroup> partial: array<f32, THREADS>;
 
@@ -18,21 +22,23 @@ fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 ) {
-    let output = unfold(group_id) * (THREADS / TEAM) + lane / TEAM;
-    let live = output < p.piece.channels * p.dst.width;
-    let c = p.piece.channel + output / p.dst.width;
+    let output = unfold(group_id) * (THREADS / SHARERS) + lane / SHARERS;
+    let live = output < p.piece.channels * p.piece.rows * p.dst.width;
+    let c = p.piece.channel + output / p.dst.width / p.piece.rows;
+    let row = p.piece.row + output / p.dst.width % p.piece.rows;
+    let end = select(0u, min((row + 1u) * p.run, p.src.height), live);
     let x = output % p.dst.width;
     var result = p.neutral;
-    for (var y = lane % TEAM; y < select(0u, p.src.height, live); y += TEAM) {
+    for (var y = row * p.run + lane % SHARERS; y < end; y += SHARERS) {
         result = reduce(p.kind, result, src[at(p.src, 0u, c, y, x)]);
     }
-    for (var half = TEAM / 2u; half > 0u; half /= 2u) {
+    for (var half = SHARERS / 2u; half > 0u; half /= 2u) {
         partial[lane] = result;
         workgroupBarrier();
         result = reduce(p.kind, result, partial[lane ^ half]);
         workgroupBarrier();
     }
-    if live && lane % TEAM == 0u {
-        dst[at(p.dst, 0u, c, 0u, x)] = result;
+    if live && lane % SHARERS == 0u {
+        dst[at(p.dst, 0u, c, row, x)] = result;
     }
 }

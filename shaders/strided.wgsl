@@ -1,4 +1,4 @@
-// A strided copy.
+// A strided copy of words. Each is a row.
 //
 // Work:      one invocation per element.
 // Constants: RANK, the axes that are needed. `a0` is the fastest.
@@ -22,19 +22,22 @@ struct Params {
     start: u32,
 }
 
+@group(0) @binding(1) var<storage, read> src: array<u32>;
+@group(0) @binding(2) var<storage, read_write> dst: array<u32>;
+
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let s = element(id, p.dst.width);
+    let s = element(id, 1u);
     if !s.live {
         return;
     }
     var axes = array(p.a0, p.a1, p.a2, p.a3, p.a4, p.a5);
-    var rest = s.y * p.dst.width + s.x;
+    var rest = s.y;
     var index = p.src.base + p.start;
     for (var axis = 0u; axis < RANK; axis++) { // unroll
         let above = select(rest / axes[axis].length, 0u, axis + 1u == RANK);
         index += (rest - above * axes[axis].length) * axes[axis].step;
         rest = above;
     }
-    dst[at(p.dst, 0u, 0u, s.y, s.x)] = src[index];
+    dst[p.dst.base + s.y] = src[index];
 }

@@ -11,3 +11,8 @@ fn element(id: Invocation, width: u32) -> Site {
     let image = plane / p.piece.channels;
     return Site(p.piece.batch + image, plane % p.piece.channels, p.piece.row + i / width % p.piece.rows, i % width, image < p.piece.batches);
 }
+
+// Axes of length one are repeated.
+fn repeated(view: View, batched: u32, s: Site, c: u32) -> u32 {
+    return at(view, s.n * batched, min(c, view.planes - 1u), min(s.y, view.height - 1u), min(s.x, view.width - 1u));
+}

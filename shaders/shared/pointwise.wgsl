@@ -11,7 +11,7 @@ struct Params {
     third: View,
     dst: View,
     activation: Activation,
-    formula: u32,
+    kind: u32,
     scale: f32,
     shift: f32,
     first_batched: u32,
@@ -23,11 +23,6 @@ struct Params {
 @group(0) @binding(2) var<storage, read> second: array<f32>;
 @group(0) @binding(3) var<storage, read> third: array<f32>;
 @group(0) @binding(4) var<storage, read_write> dst: array<f32>;
-
-// Axes of length one are repeated.
-fn repeated(view: View, batched: u32, s: Site, c: u32) -> u32 {
-    return at(view, s.n * batched, min(c, view.planes - 1u), min(s.y, view.height - 1u), min(s.x, view.width - 1u));
-}
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {

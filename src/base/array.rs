@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::fmt;
 
 use super::error::Result;
-use super::memory;
 use super::tensor::{Tensor, TensorView, check_length};
+pub(crate) use super::values::Values;
 
 /// A row-major array of floats, integers or booleans, owned or borrowed: an input or an output of a
 /// [`Model`](crate::Model). Floats come from a [`Tensor`] or a [`TensorView`], by `into`.
@@ -22,13 +22,6 @@ pub struct Array<'a> {
     pub(crate) values: Values<'a>,
 }
 
-#[derive(Clone, PartialEq)]
-pub(crate) enum Values<'a> {
-    Real(Cow<'a, [f32]>),
-    Integer(Cow<'a, [i64]>),
-    Bool(Cow<'a, [bool]>),
-}
-
 impl<'a> Array<'a> {
     /// For an input of any integer type. `values` must be exactly as many as `shape` describes.
     pub fn integers(shape: impl Into<Vec<usize>>, values: impl Into<Cow<'a, [i64]>>) -> Result<Self> {
@@ -41,12 +34,7 @@ impl<'a> Array<'a> {
     }
 
     pub(crate) fn new(shape: Vec<usize>, values: Values<'a>) -> Result<Self> {
-        let length = match &values {
-            Values::Real(values) => values.len(),
-            Values::Integer(values) => values.len(),
-            Values::Bool(values) => values.len(),
-        };
-        check_length(&shape, length).map(|()| Self { shape, values })
+        check_length(&shape, values.len()).map(|()| Self { shape, values })
     }
 
     /// The length of each axis.
@@ -76,42 +64,6 @@ impl<'a> Array<'a> {
             other => other.floats().into_owned(),
         };
         Tensor::new(self.shape, values).expect("its length was checked when it was made")
-    }
-}
-
-impl Values<'_> {
-    pub fn type_name(&self) -> &'static str {
-        match self {
-            Self::Real(_) => "float32",
-            Self::Integer(_) => "int64",
-            Self::Bool(_) => "bool",
-        }
-    }
-
-    pub fn floats(&self) -> Cow<'_, [f32]> {
-        match self {
-            Self::Real(values) => Cow::Borrowed(values),
-            Self::Integer(values) => values.iter().map(|&value| value as f32).collect(),
-            Self::Bool(values) => values.iter().map(|&value| f32::from(value)).collect(),
-        }
-    }
-
-    /// [`Self::floats`] for a caller that can report a lack of memory.
-    pub fn try_floats(&self) -> Result<Cow<'_, [f32]>> {
-        Ok(match self {
-            Self::Real(values) => Cow::Borrowed(values),
-            Self::Integer(values) => memory::collect(values.iter().map(|&value| value as f32))?.into(),
-            Self::Bool(values) => memory::collect(values.iter().map(|&value| f32::from(value)))?.into(),
-        })
-    }
-
-    /// Exact for integers up to 2^53.
-    pub fn try_doubles(&self) -> Result<Vec<f64>> {
-        match self {
-            Self::Real(values) => memory::collect(values.iter().map(|&value| value.into())),
-            Self::Integer(values) => memory::collect(values.iter().map(|&value| value as f64)),
-            Self::Bool(values) => memory::collect(values.iter().map(|&value| value.into())),
-        }
     }
 }
 

@@ -40,14 +40,14 @@ impl Graph {
         if let Some(name) = &node.name {
             return name.to_string();
         }
-        let key =
-            matches!(node.op, Op::Conv(_)).then(|| self.values[node.inputs[1].0].recipe().name.as_str());
-        let layer = key.and_then(|key| key.trim_start_matches('(').split_once(".weight"));
+        let weight = matches!(node.op, Op::Conv(_)).then(|| self.values[node.inputs[1].0].constant.as_ref());
+        let layer =
+            weight.flatten().and_then(|weight| weight.name.trim_start_matches('(').split_once(".weight"));
         layer.map_or(node.op.name(), |(layer, _)| layer).to_owned()
     }
 
     /// Equal for nodes that do the same work.
     pub fn signature(&self, node: &Node) -> String {
-        format!("{:?} {:?}", node.op, self.shapes(&node.inputs))
+        format!("{:?} {:?} {:?}", node.op, self.shapes(&node.inputs), self.dtypes(&node.inputs))
     }
 }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 
 use super::{Graph, Value, ValueInfo};
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::memory;
 use crate::op::layout::Layout;
@@ -18,8 +19,14 @@ type Load = dyn Fn() -> Result<Vec<f32>> + Send + Sync;
 type Key = (String, Layout, u64);
 
 /// Each has its own lock, so that different constants load side by side.
-type Slot = Mutex<Option<Arc<dyn Any + Send + Sync>>>;
+type Slot = Mutex<Option<Held>>;
 type Slots = Mutex<HashMap<Key, Arc<Slot>>>;
+
+/// Plans own what they use, and the store does too if the constant is lasting.
+struct Held {
+    shared: Weak<dyn Any + Send + Sync>,
+    _owned: Option<Arc<dyn Any + Send + Sync>>,
+}
 
 /// One model's constants, as each device holds them. Only those forms stay in memory.
 #[derive(Clone, Default)]
@@ -36,6 +43,8 @@ pub(crate) struct Residence {
 #[derive(Clone)]
 pub(crate) struct Constant {
     pub name: String,
+    /// Whether it stays on a device while no plan uses it. What follows from a plan's shapes must not, or it would pile up.
+    is_lasting: bool,
     load: Arc<Load>,
     store: Store,
 }
@@ -44,9 +53,17 @@ impl Store {
     pub fn constant(
         &self,
         name: String,
+        is_lasting: bool,
         load: impl Fn() -> Result<Vec<f32>> + Send + Sync + 'static,
     ) -> Constant {
-        Constant { name, load: Arc::new(load), store: self.clone() }
+        Constant { name, is_lasting, load: Arc::new(load), store: self.clone() }
+    }
+
+    /// Forgets the constants that have gone with their plans.
+    pub(super) fn tidy(&self) {
+        let is_held =
+            |slot: &mut Slot| slot.get_mut().as_ref().is_some_and(|held| held.shared.strong_count() > 0);
+        self.0.lock().retain(|_, slot| Arc::get_mut(slot).is_none_or(is_held));
     }
 }
 
@@ -94,12 +111,6 @@ impl Constant {
         (self.load)()
     }
 
-    /// The same values under a name of their own, as each shape of them needs.
-    #[cfg(feature = "onnx")]
-    pub fn renamed(&self, name: String) -> Self {
-        Self { name, ..self.clone() }
-    }
-
     /// The same values in another order, which `name` tells from this one.
     pub fn reordered(
         &self,
@@ -107,7 +118,7 @@ impl Constant {
         reorder: impl Fn(&[f32]) -> Vec<f32> + Send + Sync + 'static,
     ) -> Self {
         let load = self.load.clone();
-        self.store.constant(format!("({} {name})", self.name), move || {
+        self.store.constant(format!("({} {name})", self.name), self.is_lasting, move || {
             let values = load()?;
             memory::probe(4 * values.len()).map(|()| reorder(&values))
         })
@@ -122,7 +133,8 @@ impl Constant {
         combine: fn(f32, f32) -> f32,
     ) -> Self {
         let (own, theirs) = (self.load.clone(), other.load.clone());
-        self.store.constant(format!("({} {operation} {})", self.name, other.name), move || {
+        let name = format!("({} {operation} {})", self.name, other.name);
+        self.store.constant(name, self.is_lasting && other.is_lasting, move || {
             let (mut values, others) = (own()?, theirs()?);
             values
                 .iter_mut()
@@ -142,13 +154,13 @@ impl Graph {
             .iter_mut()
             .flat_map(|info| &mut info.constant)
             .for_each(|constant| constant.store = store.clone());
-        graph
+        Self { store, ..graph }
     }
 
-    /// A constant vector of zeros, kept where the constant `beside` is.
-    pub fn zeros(&mut self, length: usize, beside: Value) -> Value {
-        let store = &self.values[beside.0].recipe().store;
-        self.constant(&[length], store.constant(format!("{length} zeros"), move || memory::zeroed(length)))
+    /// A constant vector of zeros.
+    pub fn zeros(&mut self, length: usize) -> Value {
+        let zeros = self.store.constant(format!("{length} zeros"), false, move || memory::zeroed(length));
+        self.constant(&[length], Dtype::F32, zeros)
     }
 }
 
@@ -168,22 +180,29 @@ impl ValueInfo {
         Ok(())
     }
 
-    /// A constant as `device` holds it in this layout. `place` is called only the first time.
+    /// A constant as `device` holds it in this layout. `place` is called unless it is there already.
     pub fn on_device<T: Send + Sync + 'static>(
         &self,
         device: u64,
         place: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
-        let Constant { name, store, .. } = self.recipe();
+        let Constant { name, is_lasting, store, .. } = self.recipe();
         let key = (name.clone(), self.layout, device);
         let slot = store.0.lock().entry(key).or_default().clone();
         let mut held = slot.lock();
-        if let Some(Ok(placed)) = held.clone().map(Arc::downcast) {
+        if let Some(Ok(placed)) = held.as_ref().and_then(|held| held.shared.upgrade()).map(Arc::downcast) {
             return Ok(placed);
         }
         let placed = Arc::new(place()?);
-        *held = Some(placed.clone());
+        let any: Arc<dyn Any + Send + Sync> = placed.clone();
+        *held = Some(Held { shared: Arc::downgrade(&any), _owned: is_lasting.then_some(any) });
         Ok(placed)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Store")
     }
 }
 

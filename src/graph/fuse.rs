@@ -1,9 +1,11 @@
 //! Merges pointwise nodes into the nodes that feed them, which saves their trips through memory.
 
 use super::{Graph, Node, Value};
+use crate::base::dtype::Dtype;
 use crate::op::Op;
 use crate::op::conv::Conv;
-use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::function::Function;
+use crate::op::pointwise::Pointwise;
 
 impl Graph {
     pub(super) fn fuse(&mut self) {
@@ -41,13 +43,14 @@ impl Graph {
     fn merge(&mut self, producer: Node, next: Pointwise, others: &[Value]) -> Option<(Op, Vec<Value>)> {
         let (mut inputs, activation) = (producer.inputs, next.activation);
         let op = match (producer.op, next.function) {
-            (Op::Pointwise(op @ Pointwise { activation: Activation::None, .. }), Function::Copy) => {
+            (Op::Pointwise(op @ Pointwise { activation: Function::Identity, .. }), Function::Identity) => {
                 Op::Pointwise(Pointwise { activation, ..op })
             }
-            (Op::Conv(op @ Conv { activation: Activation::None, residual: None, .. }), Function::Copy) => {
-                Op::Conv(Conv { activation, ..op })
-            }
-            (Op::Conv(op @ Conv { residual: Some(Activation::None), .. }), Function::Copy) => {
+            (
+                Op::Conv(op @ Conv { activation: Function::Identity, residual: None, .. }),
+                Function::Identity,
+            ) => Op::Conv(Conv { activation, ..op }),
+            (Op::Conv(op @ Conv { residual: Some(Function::Identity), .. }), Function::Identity) => {
                 Op::Conv(Conv { residual: Some(activation), ..op })
             }
             (Op::Conv(op @ Conv { residual: None, transposed: false, .. }), Function::Add)
@@ -57,13 +60,13 @@ impl Graph {
                 Op::Conv(Conv { residual: Some(activation), ..op })
             }
             (
-                Op::Conv(op @ Conv { activation: Activation::None, residual: None, transposed: false, .. }),
+                Op::Conv(op @ Conv { activation: Function::Identity, residual: None, transposed: false, .. }),
                 Function::MultiplyAdd,
             ) => {
                 [inputs[1], inputs[2]] = self.fold([inputs[1], inputs[2]], [others[0], others[1]])?;
                 Op::Conv(Conv { activation, ..op })
             }
-            (Op::DeformConv(op), Function::MultiplyAdd) if op.biased && activation == Activation::None => {
+            (Op::DeformConv(op), Function::MultiplyAdd) if op.biased && activation == Function::Identity => {
                 let at = op.weight_index();
                 [inputs[at], inputs[at + 1]] =
                     self.fold([inputs[at], inputs[at + 1]], [others[0], others[1]])?;
@@ -85,6 +88,6 @@ impl Graph {
         let (scale, depth): (_, usize) = (scale?, shape[1..].iter().product());
         let weight = weight?.combine("*", &scale, move |index| index / depth, |a, b| a * b);
         let bias = bias?.combine("*", &scale, |o| o, |a, b| a * b).combine("+", &shift?, |o| o, |a, b| a + b);
-        Some([self.constant(&shape, weight), self.constant(&shape[..1], bias)])
+        Some([self.constant(&shape, Dtype::F32, weight), self.constant(&shape[..1], Dtype::F32, bias)])
     }
 }

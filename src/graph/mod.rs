@@ -1,20 +1,26 @@
-//! A computation with static shapes, as a list of nodes in the order that they run.
+//! A computation with static shapes, as a list of nodes in the order that they run. Importers make one with the
+//! [`Builder`](builder::Builder).
 
 mod backward;
+#[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+pub(crate) mod builder;
+#[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+mod check;
 pub(crate) mod choice;
 pub(crate) mod constant;
 mod fuse;
-mod images;
 pub(crate) mod memory;
 mod passes;
 mod views;
 
 use std::sync::Arc;
 
-use crate::base::error::{Error, Result};
+use crate::base::dtype::Dtype;
+use crate::base::error::Result;
 use crate::op::layout::Layout;
 use crate::op::{Cost, Op};
-use constant::Constant;
+use check::Check;
+use constant::{Constant, Store};
 
 /// A tensor in a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -23,6 +29,7 @@ pub(crate) struct Value(pub usize);
 #[derive(Clone, Debug)]
 pub(crate) struct ValueInfo {
     pub shape: Vec<usize>,
+    pub dtype: Dtype,
     pub layout: Layout,
     pub constant: Option<Constant>,
     /// For a view: the value whose memory it lies in, and how many words into that.
@@ -32,7 +39,8 @@ pub(crate) struct ValueInfo {
 impl ValueInfo {
     /// The 32-bit words that it occupies, padding included.
     pub fn words(&self) -> usize {
-        self.layout.storage(&self.shape).iter().product()
+        (self.layout.storage(&self.shape).iter().product::<usize>().saturating_mul(self.dtype.device_bytes()))
+            .div_ceil(4)
     }
 }
 
@@ -47,14 +55,18 @@ pub(crate) struct Node {
     pub name: Option<Arc<str>>,
 }
 
-/// A graph is valid by construction: adding a node checks its parameters and shapes.
+/// A graph is valid by construction: adding a node checks its parameters, shapes and types.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Graph {
     pub values: Vec<ValueInfo>,
     pub nodes: Vec<Node>,
     pub inputs: Vec<Value>,
-    /// Distinct values, each made by a node.
+    /// Distinct values, each made by a node. If there are checks, the last has a word for each.
     pub outputs: Vec<Value>,
+    /// What must hold for a run's results to count. See [`Graph::judge`].
+    pub checks: Vec<Check>,
+    /// Where its constants are kept.
+    store: Store,
 }
 
 impl Graph {
@@ -66,17 +78,22 @@ impl Graph {
         Ok(graph)
     }
 
+    /// One of floats.
     pub fn input(&mut self, shape: &[usize]) -> Value {
-        let value = self.value(shape.to_vec(), Layout::RowMajor);
+        self.typed_input(shape, Dtype::F32)
+    }
+
+    pub fn typed_input(&mut self, shape: &[usize], dtype: Dtype) -> Value {
+        let value = self.value(shape.to_vec(), dtype);
         self.inputs.push(value);
         value
     }
 
     /// The value of a constant. Asking twice gives the same one.
-    pub fn constant(&mut self, shape: &[usize], constant: Constant) -> Value {
+    pub fn constant(&mut self, shape: &[usize], dtype: Dtype, constant: Constant) -> Value {
         let same = |info: &ValueInfo| info.constant.as_ref().is_some_and(|other| other.name == constant.name);
         self.values.iter().position(same).map(Value).unwrap_or_else(|| {
-            let value = self.value(shape.to_vec(), Layout::RowMajor);
+            let value = self.value(shape.to_vec(), dtype);
             self.values[value.0].constant = Some(constant);
             value
         })
@@ -95,18 +112,48 @@ impl Graph {
     /// Adds a node and gives its outputs.
     pub fn node(&mut self, op: Op, inputs: &[Value]) -> Result<Vec<Value>> {
         let shapes = op.output_shapes(&self.shapes(inputs))?;
-        if matches!(op, Op::Conv(_)) && self.values[inputs[1].0].constant.is_none() {
-            return Err(Error::unsupported("a convolution's weight must be a constant"));
-        }
-        let outputs: Vec<Value> =
-            shapes.into_iter().map(|shape| self.value(shape, Layout::RowMajor)).collect();
-        self.nodes.push(Node { op, inputs: inputs.to_vec(), outputs: outputs.clone(), layer: 0, name: None });
+        let (dtype, has_faults) = op.output_dtype(&self.dtypes(inputs))?;
+        let faults = has_faults.then(|| (shapes[0].clone(), Dtype::I32));
+        let outputs = shapes.into_iter().map(|shape| (shape, dtype)).chain(faults);
+        let outputs: Vec<Value> = outputs.map(|(shape, dtype)| self.value(shape, dtype)).collect();
+        self.push(op, inputs, &outputs);
         Ok(outputs)
     }
 
-    fn value(&mut self, shape: Vec<usize>, layout: Layout) -> Value {
-        self.values.push(ValueInfo { shape, layout, constant: None, within: None });
+    /// Adds a node that has one output.
+    pub fn apply(&mut self, op: Op, inputs: &[Value]) -> Result<Value> {
+        Ok(self.node(op, inputs)?[0])
+    }
+
+    /// The elements of `whole` from `start` on, in this shape.
+    pub fn view(&mut self, whole: Value, start: usize, shape: &[usize]) -> Value {
+        let view = self.value(shape.to_vec(), self.dtype(whole));
+        assert!(self.dtype(whole).device_bytes() == 4 && start + self.words(view) <= self.words(whole));
+        self.push(Op::View(start), &[whole], &[view]);
+        view
+    }
+
+    fn push(&mut self, op: Op, inputs: &[Value], outputs: &[Value]) {
+        self.nodes.push(Node {
+            op,
+            inputs: inputs.to_vec(),
+            outputs: outputs.to_vec(),
+            layer: 0,
+            name: None,
+        });
+    }
+
+    fn value(&mut self, shape: Vec<usize>, dtype: Dtype) -> Value {
+        self.values.push(ValueInfo { shape, dtype, layout: Layout::RowMajor, constant: None, within: None });
         Value(self.values.len() - 1)
+    }
+
+    pub fn dtype(&self, value: Value) -> Dtype {
+        self.values[value.0].dtype
+    }
+
+    pub fn dtypes(&self, values: &[Value]) -> Vec<Dtype> {
+        values.iter().map(|&value| self.dtype(value)).collect()
     }
 
     pub fn shape(&self, value: Value) -> &[usize] {

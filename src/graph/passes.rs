@@ -5,7 +5,7 @@ use crate::op::Op;
 use crate::op::layout::Layout;
 
 impl Graph {
-    /// The graph as backends run it: pruned, fused, and with views in place of joins and slices.
+    /// The graph as backends run it: pruned, fused, and with no copy for joins and views.
     pub fn optimised(&self) -> Self {
         let mut graph = self.clone();
         graph.prune();
@@ -40,7 +40,8 @@ impl Graph {
                 let known =
                     repacked.iter().find(|(key, _)| *key == (source, layout)).map(|&(_, value)| value);
                 inputs[index] = known.unwrap_or_else(|| {
-                    let value = graph.value(self.shape(source).to_vec(), layout);
+                    let value = graph.value(self.shape(source).to_vec(), self.dtype(source));
+                    graph.values[value.0].layout = layout;
                     match layout {
                         Layout::Packed(_) | Layout::Filter(_) if self.values[source.0].constant.is_some() => {
                             graph.values[value.0].constant = self.values[source.0].constant.clone()

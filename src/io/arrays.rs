@@ -164,6 +164,7 @@ fn parse_safetensors(file: &mut Rest<'_>) -> Result<Named> {
 fn describe(array: &Array<'_>) -> (&'static str, Stored, usize) {
     match &array.values {
         Values::Real(values) => ("<f4", Stored::F32, size_of_val(&**values)),
+        Values::Double(values) => ("<f8", Stored::F64, size_of_val(&**values)),
         Values::Integer(values) => ("<i8", Stored::I64, size_of_val(&**values)),
         Values::Bool(values) => ("|b1", Stored::BOOL, values.len()),
     }
@@ -180,6 +181,7 @@ fn write_values(array: &Array<'_>, out: &mut impl Write) -> io::Result<()> {
     }
     match &array.values {
         Values::Real(values) => blocks(values, f32::to_le_bytes, out),
+        Values::Double(values) => blocks(values, f64::to_le_bytes, out),
         Values::Integer(values) => blocks(values, i64::to_le_bytes, out),
         Values::Bool(values) => blocks(values, |value| [u8::from(value)], out),
     }

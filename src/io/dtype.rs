@@ -1,4 +1,4 @@
-//! The types of stored elements, and their conversion to `f32`.
+//! Decodes the elements that files hold.
 
 use half::{bf16, f16};
 
@@ -9,22 +9,7 @@ use crate::base::error::Result;
 #[cfg(feature = "onnx")]
 use crate::base::memory;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Dtype {
-    F16,
-    Bf16,
-    F32,
-    F64,
-    I8,
-    I16,
-    I32,
-    I64,
-    /// Also booleans.
-    U8,
-    U16,
-    U32,
-    U64,
-}
+pub(crate) use crate::base::dtype::Dtype;
 
 impl Dtype {
     /// `None` for a type that is not read.
@@ -49,7 +34,7 @@ impl Dtype {
 
     /// All the little-endian elements of `bytes`.
     #[cfg(feature = "onnx")]
-    pub fn values(self, bytes: &[u8], is_bool: bool) -> Result<Values<'static>> {
+    pub(crate) fn values(self, bytes: &[u8], is_bool: bool) -> Result<Values<'static>> {
         let count = bytes.len() / self.bytes() as usize;
         let mut values = self.zeros(count, is_bool)?;
         self.scatter(bytes, 0.., &mut values);
@@ -58,7 +43,7 @@ impl Dtype {
 
     /// Room for `count` elements of this type.
     #[cfg(feature = "onnx")]
-    pub fn zeros(self, count: usize, is_bool: bool) -> Result<Values<'static>> {
+    pub(crate) fn zeros(self, count: usize, is_bool: bool) -> Result<Values<'static>> {
         Ok(match self {
             Self::F16 | Self::Bf16 | Self::F32 | Self::F64 => Values::Real(memory::zeroed(count)?.into()),
             _ if is_bool => Values::Bool(memory::zeroed(count)?.into()),
@@ -68,7 +53,7 @@ impl Dtype {
 
     /// Converts all the little-endian elements of `bytes` into `places` of what [`Self::zeros`] gave.
     #[cfg(feature = "onnx")]
-    pub fn scatter(self, bytes: &[u8], mut places: impl Iterator<Item = usize>, out: &mut Values<'_>) {
+    pub(crate) fn scatter(self, bytes: &[u8], mut places: impl Iterator<Item = usize>, out: &mut Values<'_>) {
         const BLOCK: usize = 1024;
         let size = self.bytes() as usize;
         let (is_signed, spare) =
@@ -90,6 +75,7 @@ impl Dtype {
                     floats.iter().zip(&mut places).for_each(|(&value, place)| out[place] = value);
                 }
             }
+            Values::Double(_) => unreachable!("`zeros` gives none"),
             Values::Integer(out) => {
                 let out = out.to_mut();
                 integers.zip(places).for_each(|(value, place)| out[place] = value);
@@ -98,15 +84,6 @@ impl Dtype {
                 let out = out.to_mut();
                 integers.zip(places).for_each(|(value, place)| out[place] = value != 0);
             }
-        }
-    }
-
-    pub fn bytes(self) -> u64 {
-        match self {
-            Self::I8 | Self::U8 => 1,
-            Self::F16 | Self::Bf16 | Self::I16 | Self::U16 => 2,
-            Self::F32 | Self::I32 | Self::U32 => 4,
-            Self::F64 | Self::I64 | Self::U64 => 8,
         }
     }
 
@@ -122,7 +99,7 @@ impl Dtype {
             Self::I16 => convert(bytes, pairs, |element| i16::from_le_bytes(element).into()),
             Self::I32 => convert(bytes, pairs, |element| i32::from_le_bytes(element) as f32),
             Self::I64 => convert(bytes, pairs, |element| i64::from_le_bytes(element) as f32),
-            Self::U8 => convert(bytes, pairs, |[element]| element.into()),
+            Self::U8 | Self::Bool => convert(bytes, pairs, |[element]| element.into()),
             Self::U16 => convert(bytes, pairs, |element| u16::from_le_bytes(element).into()),
             Self::U32 => convert(bytes, pairs, |element| u32::from_le_bytes(element) as f32),
             Self::U64 => convert(bytes, pairs, |element| u64::from_le_bytes(element) as f32),

@@ -1,5 +1,6 @@
 //! Checks that the operators share.
 
+use super::function::Function;
 use crate::base::error::{Error, Result};
 use crate::base::tensor::element_count;
 
@@ -59,23 +60,44 @@ pub(super) fn only_image(inputs: &[&[usize]]) -> Result<[usize; 4]> {
     image("input", arity::<1>(inputs)?[0])
 }
 
-/// The shape of images joined along their channels.
-pub(super) fn joined(parts: &[&[usize]]) -> Result<Vec<usize>> {
-    let [n, _, h, w] = image("a part", parts.first().copied().unwrap_or_default())?;
-    for part in parts {
-        shape_is("a part", part, [n, image("a part", part)?[1], h, w], "the batch and size of the first")?;
+pub(super) fn not_empty(inputs: &[&[usize]]) -> Result<()> {
+    match inputs.iter().find(|shape| shape.contains(&0)) {
+        Some(shape) => Err(Error::invalid(format!("an operand has shape {shape:?}, and so no values"))),
+        None => Ok(()),
     }
-    Ok(vec![n, parts.iter().map(|part| part[1]).sum(), h, w])
 }
 
-pub(super) fn output(shape: &[usize]) -> Result<()> {
+pub(super) fn activation(function: Function) -> Result<()> {
+    if function.is_activation() {
+        Ok(())
+    } else {
+        Err(Error::invalid(format!("{} is no activation", function.name())))
+    }
+}
+
+/// The shape of tensors joined along an axis.
+pub(crate) fn joined(parts: &[&[usize]], axis: usize) -> Result<Vec<usize>> {
+    let mut shape = parts.first().copied().unwrap_or_default().to_vec();
+    let fits = |part: &[usize]| {
+        axis < part.len()
+            && part.len() == shape.len()
+            && (0..shape.len()).all(|a| a == axis || part[a] == shape[a])
+    };
+    if let Some(odd) = parts.iter().find(|part| !fits(part)) {
+        return Err(Error::invalid(format!("{shape:?} and {odd:?} cannot be joined along axis {axis}")));
+    }
+    shape[axis] = parts.iter().map(|part| part[axis]).sum();
+    Ok(shape)
+}
+
+pub(super) fn output(shape: &[usize], is_image: bool) -> Result<()> {
     // Leaves room for padded layouts and for counting in bytes.
     // An empty one too, since its other sides are multiplied for strides.
     let sides: Vec<usize> = shape.iter().map(|&side| side.max(1)).collect();
     if element_count(&sides).is_none_or(|count| count as u64 > 1 << 48) {
         return Err(Error::invalid(format!("the output would have shape {shape:?}, which no memory holds")));
     }
-    if shape.len() >= 4 { plane("the output", shape) } else { Ok(()) }
+    if is_image && shape.len() >= 4 { plane("the output", shape) } else { Ok(()) }
 }
 
 /// The last two axes of `shape` are small enough to index.
@@ -100,7 +122,7 @@ pub(super) fn shape_is(name: &str, shape: &[usize], expected: [usize; 4], meanin
 }
 
 /// Each value lies in `least..=MAX_SIDE`.
-pub(super) fn parameter(name: &str, values: &[usize], least: usize) -> Result<()> {
+pub(crate) fn parameter(name: &str, values: &[usize], least: usize) -> Result<()> {
     match values.iter().find(|value| !(least..=MAX_SIDE).contains(value)) {
         None => Ok(()),
         Some(value) => {

@@ -1,13 +1,13 @@
 //! Convolution, plain and transposed.
 
 use super::check;
+use super::function::Function;
 use super::packing::{Order, Packing};
-use super::pointwise::Activation;
 use crate::base::error::{Error, Result};
 use crate::base::tensor::nchw;
 
 /// A convolution with all that can be fused into its store: `after(residual + activation(sum + bias))`.
-/// Pairs are `[height, width]`. The weight must be a constant, since it is packed on the host.
+/// Pairs are `[height, width]`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[expect(missing_docs, reason = "the fields are the operator's own terms")]
 pub struct Conv {
@@ -19,9 +19,9 @@ pub struct Conv {
     pub groups: usize,
     /// The weight is then `[inputs, outputs / groups, height, width]`, and the dilation 1.
     pub transposed: bool,
-    pub activation: Activation,
+    pub activation: Function,
     /// `after`, if there is a residual.
-    pub residual: Option<Activation>,
+    pub residual: Option<Function>,
 }
 
 impl Conv {
@@ -33,12 +33,13 @@ impl Conv {
         dilation: [1, 1],
         groups: 1,
         transposed: false,
-        activation: Activation::None,
+        activation: Function::Identity,
         residual: None,
     };
 
     pub(super) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
         check::input_count(inputs, 3 + usize::from(self.residual.is_some()))?;
+        self.residual.into_iter().chain([self.activation]).try_for_each(check::activation)?;
         let [n, c, h, w] = check::image("input", inputs[0])?;
         let [first, second, kernel @ ..] = check::image("weight", inputs[1])?;
         check::parameter("groups", &[self.groups], 1)?;

@@ -15,7 +15,7 @@ pub enum Layout {
     /// A weight `[outputs, channels, height, width]` as `[group][tile][step][lane][output in tile]`, in
     /// the order that a GEMM reads it. Outputs past the end of a group hold zero.
     Filter(Filter),
-    /// A constant weight of a [`Conv`](super::conv::Conv), packed on the host.
+    /// The weight of a [`Conv`](super::conv::Conv).
     Packed(Packing),
 }
 

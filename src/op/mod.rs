@@ -5,9 +5,10 @@ pub(crate) mod builtin;
 pub(crate) mod check;
 pub(crate) mod conv;
 pub(crate) mod conv_pass;
+pub(crate) mod convert;
 pub(crate) mod correlation;
 pub(crate) mod deform;
-pub(crate) mod formula;
+pub(crate) mod function;
 pub(crate) mod gradient;
 pub(crate) mod grid_sample;
 pub(crate) mod layout;
@@ -17,15 +18,15 @@ pub(crate) mod pointwise;
 pub(crate) mod probe;
 pub(crate) mod raft;
 pub(crate) mod resample;
-pub(crate) mod resize;
 pub(crate) mod roi_align;
 pub(crate) mod samples;
+pub(crate) mod taps;
 pub(crate) mod tensor_ops;
 pub(crate) mod winograd;
 pub(crate) mod winograd_line;
 
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::base::tensor::element_count;
 use builtin::BuiltinStep;
 use conv::Conv;
 use conv_pass::ConvPass;
@@ -38,8 +39,8 @@ use pointwise::Pointwise;
 use probe::Probe;
 use raft::Lookup;
 use resample::Resample2d;
-use resize::Resize;
 use roi_align::RoiAlign;
+use taps::Taps;
 use tensor_ops::TensorOp;
 
 /// Added to a variance before its root is taken, as PyTorch's norms do by default.
@@ -66,11 +67,9 @@ pub enum Op {
     Conv(Conv),
     /// `(a, [b], [c])`
     Pointwise(Pointwise),
-    /// `(input)`
-    Resize(Resize),
-    /// `(input)`: the means of square blocks of this side. A partial block is dropped.
-    MeanPool(usize),
-    /// `(input)`: each plane's mean, and the inverse root of its variance plus this.
+    /// `(input, rows, columns)`
+    Taps(Taps),
+    /// `(input [N, C, ...])`: each plane's mean, and the inverse root of its variance plus this.
     Moments(f32),
     /// `(input, rois)`
     RoiAlign(RoiAlign),
@@ -78,17 +77,14 @@ pub enum Op {
     DeformAttention,
     /// A strided copy, a reduction, a matrix product or the like.
     TensorOp(TensorOp),
-    /// `(input)`: the same memory in this shape. It becomes a view.
-    Reshape([usize; 4]),
     /// `(fmap1, one level of fmap2, positions)`
     Lookup(Lookup),
     /// `(flow, mask)`: RAFT's upsampling by this factor.
     ConvexUpsample(usize),
-    /// `(part, ...)`, joined along the channels. No backend sees it: see `graph::views`.
-    Concat,
-    /// `(input)`: a range of channels. No backend sees it either.
-    #[expect(missing_docs, reason = "they are those of a range")]
-    Slice { start: usize, end: usize },
+    /// `(part, ...)`, joined along this axis. No backend sees it: see `graph::views`.
+    Concat(usize),
+    /// `(input)`: its elements from this one on, in the output's shape. No backend sees it either.
+    View(usize),
     /// A part of the built-in estimator.
     Builtin(BuiltinStep),
     /// `(input)`: the same values in another layout. Only the layout pass inserts it.
@@ -137,17 +133,16 @@ impl Op {
             Self::Conv(Conv { transposed: false, .. }) => "conv",
             Self::Conv(_) => "conv_transpose",
             Self::Pointwise(_) => "pointwise",
-            Self::Resize(_) => "resize",
-            Self::MeanPool(_) => "mean_pool",
+            Self::Taps(_) => "taps",
             Self::Moments(_) => "moments",
             Self::RoiAlign(_) => "roi_align",
             Self::DeformAttention => "ms_deform_attn",
             Self::TensorOp(op) => op.name(),
-            Self::Reshape(_) => "reshape",
+
             Self::Lookup(_) => "corr_lookup",
             Self::ConvexUpsample(_) => "convex_upsample",
-            Self::Concat => "concat",
-            Self::Slice { .. } => "slice",
+            Self::Concat(_) => "concat",
+            Self::View(_) => "view",
             Self::Builtin(stage) => stage.name(),
             Self::Repack(_) => "repack",
             Self::ConvPass(part) => part.name(),
@@ -162,10 +157,25 @@ impl Op {
             return Err(Error::unsupported(format!("{} needs the `onnx` feature", self.name())));
         }
         let shapes = self.unchecked_output_shapes(inputs).and_then(|shapes| {
-            shapes.iter().try_for_each(|shape| check::output(shape))?;
+            let takes_any_rank = matches!(self, Self::Pointwise(_) | Self::TensorOp(_) | Self::Concat(_));
+            shapes.iter().try_for_each(|shape| check::output(shape, !takes_any_rank))?;
             Ok(shapes)
         });
         shapes.map_err(|error| error.within(self.name()))
+    }
+
+    /// Checks the inputs' types, and gives the result's, and whether a further output holds its [faults](function::Fault).
+    pub(crate) fn output_dtype(&self, inputs: &[Dtype]) -> Result<(Dtype, bool)> {
+        let all = |dtype: Dtype| inputs.iter().all(|&other| other == dtype).then_some((dtype, false));
+        let output = match self {
+            Self::TensorOp(op) => op.output_dtype(inputs),
+            Self::Concat(_) => inputs.first().and_then(|first| all(first.computed())),
+            _ => all(Dtype::F32),
+        };
+        let names = || inputs.iter().map(|dtype| dtype.name()).collect::<Vec<_>>().join(", ");
+        output.ok_or_else(|| {
+            Error::unsupported(format!("{} does not take operands of {}", self.name(), names()))
+        })
     }
 
     fn unchecked_output_shapes(&self, inputs: &[&[usize]]) -> Result<Vec<Vec<usize>>> {
@@ -183,32 +193,23 @@ impl Op {
             Self::GridSample(_) => grid_sample::output_shape(check::arity(inputs)?)?,
             Self::Conv(op) => op.output_shape(inputs)?,
             Self::Pointwise(op) => op.output_shape(inputs)?,
-            Self::Resize(op) => op.output_shape(check::arity(inputs)?)?,
-            &Self::MeanPool(side) => {
-                let [n, c, h, w] = check::only_image(inputs)?;
-                let [h, w] = check::window_output([h, w], [side; 2], [side; 2], [0; 2], [1; 2])?;
-                vec![n, c, h, w]
-            }
+            Self::Taps(_) => taps::output_shape(check::arity(inputs)?)?,
             Self::RoiAlign(op) => op.output_shape(check::arity(inputs)?)?,
             Self::DeformAttention => attention::output_shape(check::arity(inputs)?)?,
             Self::TensorOp(op) => op.output_shape(inputs)?,
-            Self::Reshape(shape) => match check::arity(inputs)? {
-                [input] if element_count(input) == element_count(shape) => shape.to_vec(),
-                [input] => return Err(Error::invalid(format!("{input:?} cannot become {shape:?}"))),
-            },
             Self::Moments(_) => {
-                let [n, c, ..] = check::only_image(inputs)?;
-                return Ok(vec![vec![n, c, 1, 1]; 2]);
+                check::not_empty(inputs)?;
+                let [input] = check::arity(inputs)?;
+                if input.len() < 2 {
+                    return Err(Error::invalid(format!("shape {input:?} has no channels")));
+                }
+                let side = |(axis, &side): (usize, _)| if axis < 2 { side } else { 1 };
+                return Ok(vec![input.iter().enumerate().map(side).collect(); 2]);
             }
             Self::Lookup(op) => op.output_shape(check::arity(inputs)?)?,
             Self::ConvexUpsample(factor) => raft::upsampled_shape(*factor, check::arity(inputs)?)?,
-            Self::Concat => check::joined(inputs)?,
-            &Self::Slice { start, end } => match check::only_image(inputs)? {
-                [n, c, h, w] if start < end && end <= c => vec![n, end - start, h, w],
-                [_, c, ..] => {
-                    return Err(Error::invalid(format!("{start}..{end} is not within {c} channels")));
-                }
-            },
+            Self::Concat(axis) => check::joined(inputs, *axis)?,
+            Self::View(_) => unreachable!("`Graph::view` gives it its shape"),
             Self::Builtin(stage) => stage.output_shape(inputs)?,
             Self::Repack(_) => check::arity::<1>(inputs)?[0].to_vec(),
             Self::ConvPass(part) => part.output_shape().to_vec(),
@@ -234,8 +235,9 @@ impl Op {
                 let gemm = op.geometry(inputs[0], inputs[1], outputs[0]);
                 2.0 * (gemm.group_channels * gemm.taps()) as f64
             }
-            Self::Resize(_) | Self::Pointwise(_) => BILINEAR,
-            Self::MeanPool(_) | Self::Moments(_) => 2.0 * count(inputs[0]) / count(outputs[0]),
+            Self::Pointwise(_) => BILINEAR,
+            Self::Taps(_) => 2.0 * (inputs[1][1] * inputs[2][1]) as f64,
+            Self::Moments(_) => 2.0 * count(inputs[0]) / count(outputs[0]),
             Self::Lookup(_) => 4.0 * inputs[0][1] as f64,
             Self::ConvexUpsample(_) => 100.0,
             Self::ConvPass(part) => part.flops_per_output(),
@@ -245,7 +247,7 @@ impl Op {
             Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
             Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),
-            Self::Reshape(_) | Self::Repack(_) | Self::Concat | Self::Slice { .. } => 0.0,
+            Self::Repack(_) | Self::Concat(_) | Self::View(_) => 0.0,
         };
         Cost {
             flops: flops_per_output * count(outputs[0]),

@@ -1,4 +1,4 @@
-//! A convolution's constant weight, reordered on the host into what the kernels read.
+//! A convolution's weight, reordered into what the kernels read: once for a constant, and by a node of the graph otherwise.
 
 use std::ops::Range;
 
@@ -32,7 +32,7 @@ impl Packing {
     pub(crate) const STEP: usize = 4;
 
     /// A group's results and channels, and the height and width of the kernel that is computed with.
-    fn sizes(&self, shape: &[usize]) -> [usize; 4] {
+    pub(crate) fn sizes(&self, shape: &[usize]) -> [usize; 4] {
         let [first, second, h, w] = nchw(shape);
         match self.phases {
             None => [first / self.groups, second, h, w],
@@ -43,7 +43,7 @@ impl Packing {
     }
 
     /// See [`Layout::storage`](super::layout::Layout::storage).
-    pub(super) fn storage(&self, shape: &[usize]) -> [usize; 4] {
+    pub(crate) fn storage(&self, shape: &[usize]) -> [usize; 4] {
         let [results, channels, h, w] = self.sizes(shape);
         let (points, depth) = match self.order {
             Order::Plain => (1, channels * h * w),
@@ -61,13 +61,11 @@ impl Packing {
         ]
     }
 
-    /// Where a group's weight has channel 0 of each tap and each result of a tile, and how far on the next
-    /// channel is. What is only filling lies beyond any weight.
-    fn places(&self, shape: &[usize], tile: usize) -> (Vec<usize>, usize) {
-        let ([_, second, height, width], [results, channels, rows, columns]) =
+    /// Each tile of a weight of this shape, by group.
+    pub(crate) fn tiles(self, shape: &[usize]) -> Vec<Tile> {
+        let ([first, second, height, width], [results, channels, rows, columns]) =
             (nchw(shape), self.sizes(shape));
-        let place = |index: usize| {
-            let (tap, result) = (index / self.tile, tile * self.tile + index % self.tile);
+        let place = |result: usize, tap: usize| {
             let Some([down, across]) = self.phases else {
                 return (result < results).then_some(result * channels * rows * columns + tap);
             };
@@ -77,81 +75,108 @@ impl Packing {
             let x = phase % across + (columns - 1 - tap % columns) * across;
             (result < results && y < height && x < width).then_some((output * height + y) * width + x)
         };
-        let places = (0..rows * columns * self.tile).map(|index| place(index).unwrap_or(usize::MAX));
-        (places.collect(), height * width * if self.phases.is_some() { second } else { 1 })
+        let ([_, planes, steps, step_words], tiles) = (self.storage(shape), results.div_ceil(self.tile));
+        let (points, words) = (planes / self.groups / tiles, steps * step_words);
+        let tile = |index: usize| {
+            let (group, tile) = (index / tiles, index % tiles);
+            let place = |index: usize| {
+                place(tile * self.tile + index % self.tile, index / self.tile).unwrap_or(usize::MAX)
+            };
+            Tile {
+                packing: self,
+                source: group * (first / self.groups * second * height * width),
+                places: (0..rows * columns * self.tile).map(place).collect(),
+                channels,
+                channel_pitch: height * width * if self.phases.is_some() { second } else { 1 },
+                start: (group * points * tiles + tile) * words,
+                points,
+                words,
+                pitch: tiles * words,
+            }
+        };
+        (0..self.groups * tiles).map(tile).collect()
     }
 
     /// `packed` holds zeros.
-    pub(crate) fn pack(&self, shape: &[usize], weight: &[f32], packed: &mut [f32]) {
-        let ([results, channels, ..], [.., steps, step_words]) = (self.sizes(shape), self.storage(shape));
-        let (tiles, tile_words) = (results.div_ceil(self.tile), steps * step_words);
-        let packed = packed.chunks_exact_mut(packed.len() / self.groups);
-        for (weight, packed) in weight.chunks_exact(weight.len() / self.groups).zip(packed) {
-            for tile in 0..tiles {
-                let (places, pitch) = self.places(shape, tile);
-                let gather = |channel: usize, taps: &mut [f32]| {
-                    let weight = &weight[channel * pitch..];
-                    taps.iter_mut()
-                        .zip(&places)
-                        .for_each(|(tap, &at)| *tap = weight.get(at).copied().unwrap_or(0.0));
-                };
-                let packed = &mut packed[tile * tile_words..];
-                match self.order {
-                    Order::Plain => (0..channels)
-                        .for_each(|channel| gather(channel, &mut packed[channel * places.len()..])),
-                    Order::Taps { .. } => {
-                        self.spread(0..channels, gather, places.len(), packed, tiles * tile_words)
-                    }
-                    Order::Points { lines, multiple } => {
-                        let pitches = [tiles * tile_words, channels.next_multiple_of(multiple) * self.tile];
-                        self.transform(lines, channels, gather, packed, pitches);
-                    }
-                }
+    pub(crate) fn pack(self, shape: &[usize], weight: &[f32], packed: &mut [f32]) {
+        let tiles = self.tiles(shape);
+        let mut scratch = vec![0.0; tiles[0].scratch()];
+        tiles.iter().for_each(|tile| tile.pack(weight, &mut packed[tile.start..], tile.pitch, &mut scratch));
+    }
+}
+
+/// The weights of one tile of results, at all points.
+pub(crate) struct Tile {
+    packing: Packing,
+    /// Where the group starts in the weight.
+    source: usize,
+    /// From there, channel 0 of each tap and each result. What is only filling lies beyond any weight.
+    places: Vec<usize>,
+    channels: usize,
+    channel_pitch: usize,
+    /// Where its first point is in the packed weight.
+    pub start: usize,
+    pub points: usize,
+    /// Of one point, and from one point to the next.
+    pub words: usize,
+    pub pitch: usize,
+}
+
+impl Tile {
+    /// Channels that are transformed together, so that loops are long and each point's stream is written in whole lines.
+    const RUN: usize = 16;
+
+    pub fn scratch(&self) -> usize {
+        Self::RUN * (self.places.len() + POINTS * self.packing.tile)
+    }
+
+    /// Writes its points `pitch` apart, over zeros.
+    pub fn pack(&self, weight: &[f32], packed: &mut [f32], pitch: usize, scratch: &mut [f32]) {
+        let weight = &weight[self.source..];
+        match self.packing.order {
+            Order::Plain => {
+                self.spread(weight, 0..self.channels, packed, [self.places.len(), self.packing.tile])
+            }
+            Order::Taps { .. } => self.spread(weight, 0..self.channels, packed, [self.packing.tile, pitch]),
+            Order::Points { lines, multiple } => {
+                let pitches = [pitch, self.channels.next_multiple_of(multiple) * self.packing.tile];
+                self.transform(lines, weight, packed, pitches, scratch);
             }
         }
     }
 
-    /// Writes each tap of some channels, whose kernels have `words` each, to a row of its own.
-    fn spread(
-        &self,
-        channels: Range<usize>,
-        gather: impl Fn(usize, &mut [f32]),
-        words: usize,
-        rows: &mut [f32],
-        pitch: usize,
-    ) {
-        let mut kernel = vec![0.0; words];
+    /// Writes the results of each tap of some channels. `pitches` are those of channels and taps in `rows`.
+    fn spread(&self, weight: &[f32], channels: Range<usize>, rows: &mut [f32], pitches: [usize; 2]) {
         for (index, channel) in channels.enumerate() {
-            gather(channel, &mut kernel);
-            for (tap, values) in kernel.chunks_exact(self.tile).enumerate() {
-                rows[tap * pitch + index * self.tile..][..self.tile].copy_from_slice(values);
+            let weight = &weight[channel * self.channel_pitch..];
+            for (tap, places) in self.places.chunks_exact(self.packing.tile).enumerate() {
+                let row = rows[index * pitches[0] + tap * pitches[1]..].iter_mut();
+                row.zip(places).for_each(|(slot, &at)| *slot = weight.get(at).copied().unwrap_or(0.0));
             }
         }
     }
 
-    /// Evaluates one tile's kernels at every point. `pitches` are those of points and remainders in `packed`.
+    /// Evaluates its kernels at every point. `pitches` are those of points and remainders in `packed`.
     fn transform(
         &self,
         [y, x]: [Line; 2],
-        channels: usize,
-        gather: impl Fn(usize, &mut [f32]),
+        weight: &[f32],
         packed: &mut [f32],
         pitches: [usize; 2],
+        scratch: &mut [f32],
     ) {
-        /// Channels taken together, so that loops are long and each point's stream is written in whole lines.
-        const RUN: usize = 16;
-        let (tile, row) = (self.tile, RUN * self.tile);
-        let (mut taps, mut half) = (vec![0.0; y.kernel * x.kernel * row], vec![0.0; POINTS * row]);
-        for first in (0..channels).step_by(RUN) {
-            let count = RUN.min(channels - first);
-            self.spread(first..first + count, &gather, y.kernel * x.kernel * tile, &mut taps, row);
+        let (tile, row) = (self.packing.tile, Self::RUN * self.packing.tile);
+        let (taps, half) = scratch[..self.scratch()].split_at_mut(y.kernel * x.kernel * row);
+        for first in (0..self.channels).step_by(Self::RUN) {
+            let count = Self::RUN.min(self.channels - first);
+            self.spread(weight, first..first + count, taps, [tile, row]);
             for remainder in 0..y.remainders() * x.remainders() {
                 let (down, across) = (remainder / x.remainders(), remainder % x.remainders());
                 for point_y in 0..y.points() {
                     for (column, half) in half.chunks_exact_mut(row).take(x.taps(across)).enumerate() {
                         let at = |tap: usize| (tap * y.stride + down) * x.kernel + column * x.stride + across;
                         blend(
-                            half,
+                            &mut half[..count * tile],
                             (0..y.taps(down)).map(|tap| (y.factor(point_y, tap), &taps[at(tap) * row..])),
                         );
                     }

@@ -1,97 +1,68 @@
-//! Arithmetic on corresponding elements.
+//! Arithmetic on corresponding elements, with NumPy's broadcasting.
 
 use super::check;
-use super::formula::Formula;
+use super::function::Function;
 use crate::base::error::{Error, Result};
 
-/// A function of one value, which kernels apply as they store it. All pass NaN on.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Activation {
-    None,
-    /// The slope below zero. ReLU's is 0.
-    Leaky(f32),
-    Sigmoid,
-    Tanh,
-    /// 1 from this threshold up, and otherwise 0.
-    AtLeast(f32),
-}
-
-/// What is computed from the inputs `a`, `b` and `c`.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Function {
-    /// `a`
-    Copy,
-    /// `a * self.0 + self.1`
-    Affine(f32, f32),
-    Add,
-    Subtract,
-    Multiply,
-    /// `a * b + c`
-    MultiplyAdd,
-    /// `(a - b) * c`
-    Normalise,
-    /// `a + (b - a) * c`
-    Mix,
-    Formula(Formula),
-}
-
-impl Activation {
-    pub(crate) fn apply(self, x: f64) -> f64 {
-        match self {
-            _ if x.is_nan() => x,
-            Self::None => x,
-            // Even of an infinity.
-            Self::Leaky(0.0) if x < 0.0 => 0.0,
-            Self::Leaky(slope) if x < 0.0 => f64::from(slope) * x,
-            Self::Leaky(_) => x,
-            Self::Sigmoid => 1.0 / (1.0 + (-x).exp()),
-            Self::Tanh => x.tanh(),
-            Self::AtLeast(threshold) => f64::from(x >= threshold.into()),
-        }
-    }
-}
-
-/// `activation(function(inputs))`. Any input may have one image, one channel or one pixel,
-/// which is then repeated.
+/// `activation(function(inputs))`, of floats.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pointwise {
     pub function: Function,
-    pub activation: Activation,
+    pub activation: Function,
 }
 
 impl Pointwise {
-    /// One element, exactly.
-    pub(crate) fn apply(self, [a, b, c]: [f64; 3]) -> f64 {
-        self.activation.apply(match self.function {
-            Function::Copy => a,
-            Function::Affine(scale, shift) => a * f64::from(scale) + f64::from(shift),
-            Function::Add => a + b,
-            Function::Subtract => a - b,
-            Function::Multiply => a * b,
-            Function::MultiplyAdd => a * b + c,
-            Function::Normalise => (a - b) * c,
-            Function::Mix => a + (b - a) * c,
-            Function::Formula(formula) => formula.apply(a, b, c),
-        })
+    pub(crate) fn of(function: Function) -> Self {
+        match function.is_activation() {
+            true => Self { function: Function::Identity, activation: function },
+            false => Self { function, activation: Function::Identity },
+        }
     }
 
-    pub(super) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
-        let arity = match self.function {
-            Function::Copy | Function::Affine(..) => 1,
-            Function::Add | Function::Subtract | Function::Multiply => 2,
-            Function::MultiplyAdd | Function::Normalise | Function::Mix => 3,
-            Function::Formula(formula) => formula.arity(),
-        };
-        check::input_count(inputs, arity)?;
-        let longest = |axis| inputs.iter().filter_map(|shape| shape.get(axis).copied()).max().unwrap_or(0);
-        let shape @ [n, c, h, w] = [0, 1, 2, 3].map(longest);
-        for other in inputs {
-            let [other_n, other_c, pixels @ ..] = check::image("an operand", other)?;
-            if ![1, n].contains(&other_n) || ![1, c].contains(&other_c) || ![[1, 1], [h, w]].contains(&pixels)
-            {
-                return Err(Error::invalid(format!("{other:?} cannot be repeated to fill {shape:?}")));
-            }
+    pub(super) fn output_shape(self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
+        check::activation(self.activation)?;
+        if !self.function.is_real() || Self::of(self.function).function != self.function {
+            return Err(Error::invalid(format!("{} needs a node of its own", self.function.name())));
         }
-        Ok(shape.to_vec())
+        output_shape(self.function, inputs)
     }
+}
+
+pub(super) fn output_shape(function: Function, inputs: &[&[usize]]) -> Result<Vec<usize>> {
+    check::input_count(inputs, function.arity())?;
+    check::not_empty(inputs)?;
+    let shape = broadcast(inputs)?;
+    match runs(inputs, &shape) {
+        Some(_) => Ok(shape),
+        None => Err(Error::invalid(format!("the shapes {inputs:?} are repeated along too many axes"))),
+    }
+}
+
+/// The shape that all of these can be repeated to.
+pub(crate) fn broadcast(shapes: &[&[usize]]) -> Result<Vec<usize>> {
+    let mut result = vec![1; shapes.iter().map(|shape| shape.len()).max().unwrap_or(0)];
+    for shape in shapes {
+        for (all, &side) in result.iter_mut().rev().zip(shape.iter().rev()).filter(|(_, side)| **side != 1) {
+            if *all != 1 && *all != side {
+                return Err(Error::invalid(format!("the shapes {shapes:?} cannot be broadcast together")));
+            }
+            *all = side;
+        }
+    }
+    Ok(result)
+}
+
+/// Neighbouring axes along which the same inputs are repeated make one *run*. Kernels take up to three runs, and treat them as
+/// images, channels and pixels. These are their lengths in each input, and last in the output.
+pub(crate) fn runs(inputs: &[&[usize]], output: &[usize]) -> Option<Vec<[usize; 3]>> {
+    let (mut lengths, mut run, mut before) = (vec![[1; 3]; inputs.len() + 1], 3_usize, Vec::new());
+    for from_the_end in (0..output.len()).filter(|from_the_end| output[output.len() - 1 - from_the_end] > 1) {
+        let side = |shape: &&[usize]| shape.iter().rev().nth(from_the_end).copied().unwrap_or(1);
+        let sides: Vec<usize> = inputs.iter().chain([&output]).map(side).collect();
+        let repeated: Vec<bool> = sides.iter().map(|&side| side == 1).collect();
+        run = run.checked_sub(usize::from(repeated != before))?;
+        lengths.iter_mut().zip(sides).for_each(|(lengths, side)| lengths[run] *= side);
+        before = repeated;
+    }
+    Some(lengths)
 }

@@ -1,34 +1,36 @@
-//! The few tensor operators that most of ONNX comes down to. Their operands have four axes, like all others.
+//! The operators on tensors of any rank and type, to which most of an imported network comes down.
 
-use super::check;
-use super::formula::{greatest, least};
+use super::function::{Function, greatest, least};
+use super::{check, pointwise};
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::tensor::element_count;
 
 /// The most axes of a [`Strided`] walk.
 pub(crate) const AXES: usize = 6;
 
-/// An index is a whole number that counts from the end if it is negative. Kernels clamp what is out of range.
+/// Where integers can have a [fault](super::function::Fault), a second output says which elements do.
+///
+/// An index counts from the end if it is negative. Kernels clamp what is out of range.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TensorOp {
-    /// `(input [1, 1, H, W])`
+    /// `(input)`, of any shape. The output has one axis.
     Strided(Strided),
-    /// `(input, rows [1, 1, Ho, 2 * taps], columns [1, 1, Wo, 2 * taps])`: resizing, pooling and padding. A tap is an
-    /// index and a weight. An output is the weighted sum, or the maximum, over all pairs of its row's and its column's
-    /// taps. Those of weight 0 do not count, and with none left it is `fill`.
-    Taps { max: bool, fill: f32 },
-    /// `(data [1, O, A, I], indices [1, O, J, I] or [1, 1, J, 1])`: picks along the third axis.
+    /// `(data [O, A, I], indices [O, J, I] or [1, J, 1])`: picks along the middle axis.
     Gather,
-    /// `(data [1, O, A, I], indices [1, O, J, I], updates [1, O, J, I])`: along the third axis, each update in turn
-    /// replaces an element, or is combined with it.
+    /// `(data [O, A, I], indices [O, J, I], updates [O, J, I])`: along the middle axis, each update in turn replaces an
+    /// element, or is combined with it.
     Scatter(Option<Reduction>),
-    /// `(input [1, O, A, I])`: along the third axis.
-    Reduce(Reduction),
-    /// `(a [B or 1, 1, M, K], b [B or 1, 1, K, N])`
+    /// `(input [O, A, I])`: each run of this length along the middle axis. The last may be shorter.
+    Reduce(Reduction, usize),
+    /// `(a [B or 1, M, K], b [B or 1, K, N])`, of floats.
     MatMul,
+    /// `(a, [b], [c])`: a [pointwise](pointwise) function that takes or gives integers or booleans.
+    Typed(Function),
+    /// `(input)`: to this type, either from or to the one that it is [computed](Dtype::computed) in.
+    Convert(Dtype),
 }
 
-/// `tensor_ops.wgsl` has them in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reduction {
     Sum,
@@ -43,13 +45,25 @@ pub struct Strided {
     pub start: usize,
     /// The length and the step of each axis, slowest first. Those not needed are in front, with length 1.
     pub axes: [(usize, isize); AXES],
-    /// The output's height and width.
-    pub size: [usize; 2],
 }
 
 impl Reduction {
+    pub(crate) fn function(self) -> Function {
+        match self {
+            Self::Sum => Function::Add,
+            Self::Product => Function::Multiply,
+            Self::Max => Function::Max,
+            Self::Min => Function::Min,
+        }
+    }
+
     pub(crate) fn neutral(self) -> f64 {
-        [0.0, 1.0, f64::NEG_INFINITY, f64::INFINITY][self as usize]
+        match self {
+            Self::Sum => 0.0,
+            Self::Product => 1.0,
+            Self::Max => f64::NEG_INFINITY,
+            Self::Min => f64::INFINITY,
+        }
     }
 
     #[inline(always)]
@@ -61,19 +75,33 @@ impl Reduction {
             Self::Min => least(a, b),
         }
     }
+
+    /// Takes a word and its fault so far one element further.
+    #[inline(always)]
+    pub(crate) fn of_words(self, dtype: Dtype, [all, earlier]: [u32; 2], next: u32) -> [u32; 2] {
+        let [word, fault] = self.function().of_words(dtype, [all, next, 0]);
+        [word, fault.max(earlier)]
+    }
 }
 
 /// The place in `0..length` that an index means.
 #[inline(always)]
-pub(crate) fn place(index: f32, length: usize) -> usize {
-    ((if index < 0.0 { index + length as f32 } else { index }) as usize).min(length - 1)
+pub(crate) fn place(index: i64, length: usize) -> usize {
+    (if index < 0 { index + length as i64 } else { index }).clamp(0, length as i64 - 1) as usize
 }
 
 impl Strided {
+    /// `None` if there are too many axes.
+    pub(crate) fn new(start: usize, walk: &[(usize, isize)]) -> Option<Self> {
+        let mut axes = [(1, 0); AXES];
+        axes[AXES.checked_sub(walk.len())?..].copy_from_slice(walk);
+        Some(Self { start, axes })
+    }
+
     /// Bounds on the elements that the outputs from `first` to `last` read.
     pub(crate) fn reach(&self, first: usize, last: usize) -> [isize; 2] {
-        let (mut bounds, mut below) = ([self.start as isize; 2], self.size[0] * self.size[1]);
-        let mut have_parted = false;
+        let mut below: usize = self.axes.iter().map(|(length, _)| length).product();
+        let (mut bounds, mut have_parted) = ([self.start as isize; 2], false);
         for (length, step) in self.axes {
             below /= length;
             let ends =
@@ -90,55 +118,84 @@ impl TensorOp {
     pub(super) fn name(&self) -> &'static str {
         match self {
             Self::Strided(_) => "strided",
-            Self::Taps { .. } => "taps",
             Self::Gather => "gather",
             Self::Scatter(_) => "scatter",
-            Self::Reduce(_) => "reduce",
+            Self::Reduce(..) => "reduce",
             Self::MatMul => "matmul",
+            Self::Typed(_) => "typed_pointwise",
+            Self::Convert(_) => "convert",
         }
     }
 
     pub(super) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
-        let shapes =
-            inputs.iter().map(|shape| check::image("an operand", shape)).collect::<Result<Vec<_>>>()?;
-        let shape = match (self, &shapes[..]) {
-            (Self::Strided(walk), &[[1, 1, h, w]]) => {
-                let (count, [height, width]) =
-                    (element_count(&walk.axes.map(|(length, _)| length)), walk.size);
-                let is_inside = |count: usize| matches!(walk.reach(0, count - 1), [first, last] if first >= 0 && last < (h * w) as isize);
-                count
-                    .filter(|&count| {
-                        count > 0 && Some(count) == height.checked_mul(width) && is_inside(count)
-                    })
-                    .map(|_| [1, 1, height, width])
+        check::not_empty(inputs)?;
+        let shape = match (*self, inputs) {
+            (Self::Typed(function), _) => return pointwise::output_shape(function, inputs),
+            (Self::Convert(_), [input]) => Some(input.to_vec()),
+            (Self::Strided(walk), [input]) => {
+                let length = input.iter().product::<usize>() as isize;
+                let is_inside = |count: usize| matches!(walk.reach(0, count - 1), [first, last] if first >= 0 && last < length);
+                let count = element_count(&walk.axes.map(|(length, _)| length));
+                count.filter(|&count| count > 0 && is_inside(count)).map(|count| vec![count])
             }
-            (Self::Taps { .. }, &[[n, c, ..], [1, 1, height, down], [1, 1, width, across]]) => {
-                (down % 2 == 0 && across % 2 == 0).then_some([n, c, height, width])
+            (Self::Gather, &[&[outer, _, inner], indices @ &[_, picks, _]]) => {
+                Some(vec![outer, picks, inner]).filter(|shape| indices == shape || indices == [1, picks, 1])
             }
-            (Self::Gather, &[[1, outer, _, inner], indices @ [1, _, picks, _]]) => {
-                Some([1, outer, picks, inner])
-                    .filter(|&shape| indices == shape || indices == [1, 1, picks, 1])
+            (Self::Scatter(_), &[data @ &[outer, _, inner], indices @ &[_, picks, _], updates]) => {
+                (indices == updates && indices == [outer, picks, inner]).then(|| data.to_vec())
             }
-            (Self::Scatter(_), &[data @ [1, outer, _, inner], indices, updates]) => {
-                (indices == updates && indices == [1, outer, indices[2], inner]).then_some(data)
+            (Self::Reduce(_, run @ 1..), &[&[outer, length, inner]]) => {
+                Some(vec![outer, length.div_ceil(run), inner])
             }
-            (Self::Reduce(_), &[[1, outer, _, inner]]) => Some([1, outer, 1, inner]),
-            (Self::MatMul, &[[a, 1, rows, depth], [b, 1, same, columns]]) => {
-                (depth == same && (a == b || a.min(b) == 1)).then_some([a.max(b), 1, rows, columns])
+            (Self::MatMul, &[&[a, rows, depth], &[b, same, columns]]) => {
+                (depth == same && (a == b || a.min(b) == 1)).then(|| vec![a.max(b), rows, columns])
             }
             _ => None,
         };
-        shape
-            .map(Vec::from)
-            .ok_or_else(|| Error::invalid(format!("the shapes {inputs:?} do not fit together")))
+        shape.ok_or_else(|| Error::invalid(format!("the shapes {inputs:?} do not fit together")))
+    }
+
+    /// The result's type, and whether it can have faults. `None` if it does not take these types.
+    pub(super) fn output_dtype(&self, inputs: &[Dtype]) -> Option<(Dtype, bool)> {
+        use Dtype::{Bool, F32, F64, I32};
+        let same = |function: Function, dtype: Dtype| match dtype {
+            Bool if function.can_fail() => None,
+            _ => Some((dtype, dtype == I32 && function.can_fail())),
+        };
+        match (*self, inputs) {
+            (Self::Convert(to), &[from]) => {
+                let pairs = from != to && (from == to.computed() || to == from.computed());
+                (pairs && from != F64 && to != F64).then_some((to, to == I32 && from.bytes() >= 4))
+            }
+            _ if inputs.iter().any(|dtype| dtype.computed() != *dtype) => None,
+            (Self::Strided(_), &[data]) | (Self::Gather, &[data, I32]) => Some((data, false)),
+            (Self::Scatter(reduction), &[data, I32, updates]) if data == updates => {
+                same(reduction.map_or(Function::Identity, Reduction::function), data)
+            }
+            (Self::Reduce(reduction, _), &[data]) => same(reduction.function(), data),
+            (Self::MatMul, [F32, F32]) => Some((F32, false)),
+            (Self::Typed(Function::Select), &[Bool, yes, no]) if yes == no => Some((yes, false)),
+            (Self::Typed(Function::Select), _) => None,
+            (Self::Typed(Function::Cast(to)), &[from]) => {
+                (to == to.computed() && to != from).then_some((to, [from, to] == [F32, I32]))
+            }
+            (Self::Typed(function), &[first, ..]) if inputs.iter().all(|&other| other == first) => {
+                match first {
+                    _ if function.compares() => Some((Bool, false)),
+                    I32 | Bool if function.takes_integers() => same(function, first),
+                    _ => None,
+                }
+            }
+            _ => None,
+        }
     }
 
     pub(super) fn flops_per_output(&self, inputs: &[&[usize]]) -> usize {
-        match self {
+        match *self {
             Self::Strided(_) | Self::Gather | Self::Scatter(_) => 0,
-            Self::Taps { .. } => inputs[1][3] * inputs[2][3] / 2,
-            Self::Reduce(_) => inputs[0][2],
-            Self::MatMul => 2 * inputs[0][3],
+            Self::Typed(_) | Self::Convert(_) => 8,
+            Self::Reduce(_, run) => run,
+            Self::MatMul => 2 * inputs[0][2],
         }
     }
 }

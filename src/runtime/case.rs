@@ -1,7 +1,10 @@
 //! One computation with its expected result, and how a device's answer is judged.
 
+use std::borrow::Cow;
+
 use crate::backend::reference;
 use crate::backend::{Compile, Engine};
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::tensor::Tensor;
 use crate::graph::Graph;
@@ -42,6 +45,14 @@ pub struct Verdict {
     pub failure: Option<String>,
 }
 
+/// Words of a computed type as floats, for comparing with a tolerance.
+pub(super) fn as_floats(dtype: Dtype, words: &[f32]) -> Cow<'_, [f32]> {
+    match dtype {
+        Dtype::F32 => words.into(),
+        _ => words.iter().map(|word| word.to_bits().cast_signed() as f32).collect(),
+    }
+}
+
 impl Case {
     /// One operator, judged by the reference.
     pub fn new(name: impl Into<String>, op: Op, inputs: Vec<Tensor>) -> Result<Self> {
@@ -61,9 +72,10 @@ impl Case {
         inputs: Vec<Tensor>,
         expected: Vec<Tensor>,
     ) -> Self {
-        let node = &graph.nodes[0];
+        let node = graph.nodes.iter().find(|node| !matches!(node.op, Op::View(_))).unwrap_or(&graph.nodes[0]);
         let large = graph.shape(node.inputs[0]).iter().skip(2).any(|&side| side >= LARGE_SIDE);
         let tolerance = match node.op {
+            _ if graph.dtype(node.outputs[0]) != Dtype::F32 => 0.0,
             Op::Resample2d(op) if !op.bilinear => 0.0,
             Op::GridSample(op) if op.mode == Interpolation::Nearest => 0.0,
             Op::Resample2d(_) | Op::GridSample(_) | Op::DeformSample(_) | Op::DeformConv(_) if large => {
@@ -104,9 +116,23 @@ impl Case {
     pub(crate) fn judge(&self, outputs: &[Vec<f32>]) -> Verdict {
         let mut verdict = Verdict { error: 0.0, failure: None };
         for (output, (got, want)) in outputs.iter().zip(&self.expected).enumerate() {
-            let sizes = want.as_slice().iter().filter(|value| value.is_finite()).map(|value| value.abs());
+            let dtype = self.graph.dtype(self.graph.outputs[output]);
+            if dtype != Dtype::F32 && self.tolerance == 0.0 {
+                let [got, want] = [got, want.as_slice()].map(bytemuck::cast_slice::<f32, i32>);
+                if let Some(index) = (0..want.len()).find(|&index| got.get(index) != want.get(index)) {
+                    let failure = format!(
+                        "word {index} of output {output} is {:?}, not {}",
+                        got.get(index),
+                        want[index]
+                    );
+                    return Verdict { error: f64::INFINITY, failure: Some(failure) };
+                }
+                continue;
+            }
+            let [got, want] = [got, want.as_slice()].map(|words| as_floats(dtype, words));
+            let sizes = want.iter().filter(|value| value.is_finite()).map(|value| value.abs());
             let largest = sizes.fold(0.0, f32::max);
-            for (index, &want) in want.as_slice().iter().enumerate() {
+            for (index, &want) in want.iter().enumerate() {
                 let got = got.get(index).copied().unwrap_or(f32::NAN);
                 // A GPU may take a subnormal number for 0.
                 let is_flushed = got == 0.0 && want.is_subnormal();

@@ -13,13 +13,13 @@ use crate::base::error::{Error, Result};
 use crate::base::interrupt::interruptible;
 use crate::base::random::Random;
 use crate::base::tensor::{Tensor, nchw};
+use crate::graph::builder::{ResizeMode, Term};
 use crate::graph::choice::{Choice, pick};
-use crate::graph::{Graph, Node, Value};
+use crate::graph::{Graph, Node};
 use crate::op::Op;
 use crate::op::builtin::{BuiltinStep, FEATURES};
 use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
-use crate::op::resize::Resize;
 
 /// Of a miniature's planes. They span two of the relaxation's tiles, and two workgroups of other kernels.
 const SIZE: [usize; 2] = [5, 37];
@@ -35,12 +35,12 @@ pub(crate) fn checked(engine: Arc<dyn Engine>) -> Result<Arc<dyn Engine>> {
 /// Gathers, workgroup memory and barriers, one kernel reading another's result, and a convolution.
 fn basics(engine: &dyn Engine) -> Result<()> {
     let random = &mut Random::new(0);
-    let mut draft = RandomGraph::new(random);
-    let [first, second, flow] = [5, 5, 2].map(|channels| draft.input([1, channels, 9, 35], 2.0));
-    let warped = draft.g.warp(second, flow)?;
-    let volume = draft.g.apply(Op::Correlation(Correlation::new(1)), &[first, warped])?;
-    let mixed = draft.conv(volume, Conv::PLAIN, 64, [1, 1])?;
-    demand(engine, &draft.case("self-check", &[mixed])?, None, "it failed its self-check")
+    let mut d = RandomGraph::new(random);
+    let [first, second, flow] = [5, 5, 2].map(|channels| d.input([1, channels, 9, 35], 2.0));
+    let warped = d.b.warp(&second, &flow)?;
+    let volume = d.b.apply(Op::Correlation(Correlation::new(1)), &[&first, &warped])?;
+    let mixed = d.conv(&volume, Conv::PLAIN, 64, [1, 1])?;
+    demand(engine, &d.case("self-check", &[&mixed])?, None, "it failed its self-check")
 }
 
 fn demand(engine: &dyn Engine, case: &Case, variant: Option<&str>, blame: &str) -> Result<()> {
@@ -109,13 +109,13 @@ impl Engine for Checked {
 /// parameters need larger operands.
 fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
     let (random, shapes) = (&mut Random::new(0), graph.shapes(&node.inputs));
-    let mut draft = RandomGraph::new(random);
+    let mut d = RandomGraph::new(random);
     let mut images = |op: Op, operands: &[(usize, f32)]| {
-        let image = |&(channels, reach): &(usize, f32)| draft.input([1, channels, SIZE[0], SIZE[1]], reach);
+        let image = |&(channels, reach): &(usize, f32)| d.input([1, channels, SIZE[0], SIZE[1]], reach);
         (op, operands.iter().map(image).collect())
     };
-    let (op, inputs): (Op, Vec<Value>) = match node.op {
-        op @ (Op::ChannelNorm | Op::Moments(_) | Op::MeanPool(_)) => images(op, &[(3, 1.0)]),
+    let (op, inputs): (Op, Vec<Term>) = match node.op {
+        op @ (Op::ChannelNorm | Op::Moments(_)) => images(op, &[(3, 1.0)]),
         op @ Op::Pointwise(_) => images(op, &vec![(2, 1.0); shapes.len()]),
         op @ Op::Correlation(_) => images(op, &[(2, 1.0); 2]),
         op @ Op::Resample2d(_) => images(op, &[(3, 1.0), (2, 3.0)]),
@@ -124,9 +124,15 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         op @ Op::DeformSample(sample) if sample.kernel == [1, 1] => {
             images(op, &[(3, 1.0), (2, 3.0), (1, 1.0)][..shapes.len()])
         }
-        // No new pixel lies halfway between two old ones.
-        Op::Resize(op) => images(Op::Resize(Resize { size: [7, 53], ..op }), &[(2, 1.0)]),
-        Op::Conv(op) => convolution(&mut draft, op, shapes[1])?,
+        Op::Taps(_) => {
+            let image = d.input([1, 2, SIZE[0], SIZE[1]], 1.0);
+            let resized = d.b.resize(&image, [7, 53], ResizeMode::Edges).ok()?;
+            return d.case("", &[&resized]).ok().map(|case| Case { tolerance: TOLERANCE, ..case });
+        }
+        Op::Conv(op) => {
+            d.has_weights_as_inputs = graph.values[node.inputs[1].0].constant.is_none();
+            convolution(&mut d, op, shapes[1])?
+        }
         Op::Builtin(stage) => {
             let (stage, inputs) = stage_operands(stage, shapes[0][1], &mut Random::new(0));
             return Case::new("", Op::Builtin(stage), inputs)
@@ -135,12 +141,12 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         }
         _ => return None,
     };
-    let outputs = draft.g.node(op, &inputs).ok()?;
-    draft.case("", &outputs).ok().map(|case| Case { tolerance: TOLERANCE, ..case })
+    let outputs = d.b.results(op, &inputs.iter().collect::<Vec<_>>()).ok()?;
+    d.case("", &outputs.iter().collect::<Vec<_>>()).ok().map(|case| Case { tolerance: TOLERANCE, ..case })
 }
 
 /// With the same window and store, and few channels.
-fn convolution(draft: &mut RandomGraph<'_>, op: Conv, weight: &[usize]) -> Option<(Op, Vec<Value>)> {
+fn convolution(d: &mut RandomGraph<'_>, op: Conv, weight: &[usize]) -> Option<(Op, Vec<Term>)> {
     let [first, second, kernel @ ..] = nchw(weight);
     let [inputs, outputs] =
         if op.transposed { [first / op.groups, second] } else { [second, first / op.groups] };
@@ -157,14 +163,15 @@ fn convolution(draft: &mut RandomGraph<'_>, op: Conv, weight: &[usize]) -> Optio
     }
     let [first, second] = if op.transposed { [groups * inputs, outputs] } else { [groups * outputs, inputs] };
     let mut operands = vec![
-        draft.input([1, groups * inputs, height, width], 1.0),
-        draft.constant(&[first, second, kernel[0], kernel[1]], reach),
-        draft.constant(&[groups * outputs], 1.0),
+        d.input([1, groups * inputs, height, width], 1.0),
+        d.weight(&[first, second, kernel[0], kernel[1]], reach),
+        d.weight(&[groups * outputs], 1.0),
     ];
     if op.residual.is_some() {
         // It only gives the shape, and is pruned.
-        let plain = draft.g.apply(Op::Conv(Conv { residual: None, ..op }), &operands).ok()?;
-        operands.push(draft.input(nchw(draft.g.shape(plain)), 1.0));
+        let plain =
+            d.b.apply(Op::Conv(Conv { residual: None, ..op }), &operands.iter().collect::<Vec<_>>()).ok()?;
+        operands.push(d.input(plain.shape, 1.0));
     }
     Some((Op::Conv(op), operands))
 }

@@ -8,8 +8,10 @@ use std::collections::hash_map::{Entry, HashMap};
 use serde::Serialize;
 
 use super::Limits;
+use super::case::as_floats;
 use crate::backend::cpu::Cpu;
 use crate::backend::{Compile, Engine, Plan};
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::graph::choice::{Choice, pick};
@@ -121,13 +123,15 @@ pub(crate) fn verify(
             let got = run(engine, wanted[node.layer]).map_err(within)?;
             let mut pairs = got.iter().zip(&expected);
             first_difference =
-                pairs.find_map(|(got, want)| compare(node, &operands, got, want)).map(|detail| Difference {
-                    index: node.layer + 1,
-                    layer: graph.label(node),
-                    op: node.op.name(),
-                    variant: pick(&engine.layer_variants(&graph, node), wanted[node.layer]).to_owned(),
-                    shape: graph.shape(node.outputs[0]).to_vec(),
-                    detail,
+                pairs.find_map(|(got, want)| compare(&graph, node, &operands, got, want)).map(|detail| {
+                    Difference {
+                        index: node.layer + 1,
+                        layer: graph.label(node),
+                        op: node.op.name(),
+                        variant: pick(&engine.layer_variants(&graph, node), wanted[node.layer]).to_owned(),
+                        shape: graph.shape(node.outputs[0]).to_vec(),
+                        detail,
+                    }
                 });
         }
         values.write(node, expected)?;
@@ -138,7 +142,7 @@ pub(crate) fn verify(
     let expected = graph.outputs.iter().map(|&value| values.read(value)).collect::<Result<Vec<_>>>()?;
     let (whole, is_close) = match measure {
         Measure::Flow => compare_flow(&outputs[0], &expected[0]),
-        Measure::Outputs => compare_outputs(&outputs, &expected),
+        Measure::Outputs => compare_outputs(&graph.dtypes(&graph.outputs), &outputs, &expected),
     };
     Ok(Verification {
         layers: graph.nodes.len(),
@@ -159,10 +163,11 @@ fn compare_flow(got: &[f32], want: &[f32]) -> (Whole, bool) {
     (Whole::FlowDifference(difference), difference <= FLOW_TOLERANCE * (1.0 + motion))
 }
 
-fn compare_outputs(got: &[Vec<f32>], want: &[Cow<'_, [f32]>]) -> (Whole, bool) {
+fn compare_outputs(dtypes: &[Dtype], got: &[Vec<f32>], want: &[Cow<'_, [f32]>]) -> (Whole, bool) {
     let mut worst = 0.0_f64;
-    for (got, want) in got.iter().zip(want) {
-        let scale = largest(want);
+    for ((&dtype, got), want) in dtypes.iter().zip(got).zip(want) {
+        let [got, want] = [got, &want[..]].map(|words| as_floats(dtype, words));
+        let scale = largest(&want);
         for (got, want) in got.iter().zip(want.iter()).filter(|(got, want)| want.is_finite() && got != want) {
             worst = worst.max(f64::from((got - want).abs() / scale).min(HUGE));
         }
@@ -179,10 +184,10 @@ fn largest(values: &[f32]) -> f32 {
 fn alone(graph: &Graph, node: &Node) -> Result<(Graph, Vec<Value>)> {
     let (mut layer, mut inputs) = (Graph::default(), Vec::new());
     let operand = |&value: &Value| match graph.values[value.0].constant.clone() {
-        Some(constant) => layer.constant(graph.shape(value), constant),
+        Some(constant) => layer.constant(graph.shape(value), graph.dtype(value), constant),
         None => {
             inputs.push(value);
-            layer.input(graph.shape(value))
+            layer.typed_input(graph.shape(value), graph.dtype(value))
         }
     };
     let operands: Vec<Value> = node.inputs.iter().map(operand).collect();
@@ -191,7 +196,12 @@ fn alone(graph: &Graph, node: &Node) -> Result<(Graph, Vec<Value>)> {
 }
 
 /// What is wrong with one of a layer's outputs.
-fn compare(node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f32]) -> Option<String> {
+fn compare(graph: &Graph, node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f32]) -> Option<String> {
+    if graph.dtype(node.outputs[0]) != Dtype::F32 {
+        let [got, want] = [got, want].map(bytemuck::cast_slice::<f32, i32>);
+        let index = got.iter().zip(want).position(|(got, want)| got != want)?;
+        return Some(format!("word {index} is {}, not {}", got[index], want[index]));
+    }
     let scale = inputs.iter().map(|input| LEAST_SCALE * largest(input)).fold(largest(want), f32::max);
     let agrees = |got: f32, want: f32| !want.is_finite() || (got - want).abs() <= TOLERANCE * scale;
     let mut wrong = got.iter().zip(want).enumerate().filter(|(_, (got, want))| !agrees(**got, **want));

@@ -86,7 +86,8 @@ impl Workload {
 
     fn tensors(&self) -> &[Tensor] {
         self.inputs.get_or_init(|| {
-            [0.0, 1.0].map(|time| texture(self.graph.size(self.graph.inputs[0]), time)).into()
+            let frame = self.graph.shape(self.graph.inputs[0]);
+            [0.0, 1.0].map(|time| texture([frame[2], frame[3]], time)).into()
         })
     }
 

@@ -94,11 +94,10 @@ impl Workload {
     /// 3x3, keeping the shape.
     pub(crate) fn convolution(name: &str, shape: [usize; 4]) -> Result<Self> {
         let random = &mut Random::new(1);
-        let mut draft = RandomGraph::new(random);
-        let input = draft.input(shape, 1.0);
-        draft.g.outputs =
-            vec![draft.conv(input, Conv { padding: [1, 1], ..Conv::PLAIN }, shape[1], [3, 3])?];
-        Ok(Self::operator(name, draft.g, draft.inputs))
+        let mut d = RandomGraph::new(random);
+        let input = d.input(shape, 1.0);
+        let output = d.conv(&input, Conv { padding: [1, 1], ..Conv::PLAIN }, shape[1], [3, 3])?;
+        Ok(Self::operator(name, d.b.finish(&[&output])?, d.inputs))
     }
 }
 

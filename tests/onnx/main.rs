@@ -3,6 +3,7 @@
 
 mod command;
 mod forge;
+mod integers;
 mod numbers;
 mod refusals;
 mod structure;
@@ -206,7 +207,7 @@ fn an_index_out_of_range_names_the_node_and_the_value() {
         ),
         ("y = Gather zeros label axis=1", -36, "(Gather): the index -36 is outside"),
         ("y = GatherElements zeros label axis=1", 35, "the index 35 is outside"),
-        ("y = Mul label label", 5000, "(Mul): the integer 25000000 is outside"),
+        ("y = Mul label label", 50_000, "(Mul): a result is not an integer of 32 bits"),
         ("y = Cast label to=2", 256, "the integer 256 is outside 0 to 255"),
     ];
     for device in devices() {

@@ -101,3 +101,38 @@ fn an_open_model_keeps_its_external_weights_or_fails() {
         }
     }
 }
+
+#[test]
+fn weights_that_arrive_in_a_run_give_what_constants_do() {
+    let random = &mut Random::new(5);
+    let [x, w, b, offsets] =
+        [&[2, 6, 9, 11][..], &[6, 3, 3, 3], &[6], &[2, 18, 7, 9]].map(|shape| random.tensor(shape, 1.0));
+    let nodes = [
+        "plain = Conv x w b group=2",
+        "wide = ConvTranspose x w b group=2 strides=2,1 dilations=1,2",
+        "moved = DeformConv x w offsets b group=2",
+    ];
+    let common = [
+        input("x", FLOAT, "2 6 9 11"),
+        input("offsets", FLOAT, "2 18 7 9"),
+        nodes.map(node).concat(),
+        ["plain", "wide", "moved"].map(output).concat(),
+    ];
+    let given =
+        [("x", &x), ("offsets", &offsets), ("w", &w), ("b", &b)].map(|(name, tensor)| (name, tensor.into()));
+    let stored =
+        model(&[common.concat(), floats("w", &[6, 3, 3, 3], w.as_slice()), floats("b", &[6], b.as_slice())]);
+    let want = open(&Device::cpu().unwrap(), &stored).unwrap().run(&given[..2]).unwrap();
+    for device in devices() {
+        let open =
+            open(&device, &model(&[common.concat(), input("w", FLOAT, "6 3 3 3"), input("b", FLOAT, "6")]))
+                .unwrap();
+        for (name, got) in open.run(&given).unwrap() {
+            assert!(
+                error_of(got.as_f32().unwrap(), want[&name].as_f32().unwrap()) < 2e-5,
+                "{}: {name}",
+                device.info()
+            );
+        }
+    }
+}

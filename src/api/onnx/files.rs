@@ -5,6 +5,7 @@ use std::path::{self, Path, PathBuf};
 
 use super::Model;
 use crate::base::array::{Array, Values};
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory::collect;
 use crate::import::onnx::{Network, Port, Side};
@@ -172,12 +173,12 @@ impl Levels {
                 },
             )
         });
-        let values = match port.ty.clone()? {
-            ty if ty.is_float() => Values::Real(
+        let values = match port.dtype.clone()? {
+            dtype if dtype.is_float() => Values::Real(
                 collect(levels.map(|(c, level)| (level / 255.0 * self.range - self.mean[c]) / self.std[c]))?
                     .into(),
             ),
-            ty if ty.name == "bool" => Values::Bool(collect(levels.map(|(_, level)| level > 127.5))?.into()),
+            Dtype::Bool => Values::Bool(collect(levels.map(|(_, level)| level > 127.5))?.into()),
             _ => Values::Integer(collect(levels.map(|(_, level)| level.round() as i64))?.into()),
         };
         Array::new(shape, values)
@@ -203,7 +204,7 @@ impl Levels {
             let value = values[if interleaved { pixel * channels + c } else { c * size.pixels() + pixel }];
             match array.values {
                 Values::Real(_) if channels == 3 => (value * self.std[c] + self.mean[c]) / self.range * 255.0,
-                Values::Real(_) => value / self.range * 255.0,
+                Values::Real(_) | Values::Double(_) => value / self.range * 255.0,
                 Values::Integer(_) => value,
                 Values::Bool(_) => 255.0 * value,
             }

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::workload::generated;
 use crate::api::flow::FlowModel;
 use crate::api::flow::FlowOptions;
+use crate::base::dtype::Dtype;
 use crate::base::error::{ErrorKind, Result};
 use crate::graph::Graph;
 use crate::import::onnx::{Network, Port, Side};
@@ -56,7 +57,7 @@ fn model(path: &Path) -> Result<Inspection> {
     };
     let arrays = network.inputs.iter().map(|port| is_fixed(port).then(|| generated(port, None).ok())?);
     if let Some(arrays) = arrays.collect::<Option<Vec<_>>>().filter(|_| problems.is_empty()) {
-        match network.lower(&arrays.iter().collect::<Vec<_>>()) {
+        match network.lower(&arrays.iter().map(Into::into).collect::<Vec<_>>(), Dtype::computed) {
             Ok((graph, _)) => gflop = Some(graph.optimised().total_cost().flops / 1e9),
             Err(error) => problems.push(error.cause().into()),
         }

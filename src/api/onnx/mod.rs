@@ -14,8 +14,10 @@ use parking_lot::Mutex;
 use super::device::Device;
 use crate::backend::info::DeviceInfo;
 use crate::base::array::Array;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::{Lowered, Network, Port};
+use crate::base::values::Values;
+use crate::import::onnx::{Given, Lowered, Network, Port};
 use crate::runtime::Job;
 use crate::runtime::profile::Profile;
 use crate::runtime::recent::{Recent, Room};
@@ -43,8 +45,8 @@ pub struct Model {
     plans: Mutex<Recent<Key, Arc<Plan>>>,
 }
 
-/// Each input's shape, and the bits of its values if those decide a shape.
-type Key = Vec<(Vec<usize>, Option<Vec<u64>>)>;
+/// Each input's shape, and the bytes of its values if those decide a shape.
+type Key = Vec<(Vec<usize>, Option<Vec<u8>>)>;
 
 struct Plan {
     lowered: Lowered,
@@ -85,9 +87,10 @@ impl Model {
     /// range. [`Unsupported`](crate::ErrorKind::Unsupported) for a node that cannot take these shapes. Those of [`Device`].
     pub fn run(&self, inputs: &[(impl AsRef<str>, Array<'_>)]) -> Result<HashMap<String, Array<'static>>> {
         let outputs = self.with_plan(inputs, |plan, values| {
-            let results =
-                plan.job.as_ref().map(|job| self.device.run(job, values, |_| Ok(()))).transpose()?;
-            plan.lowered.outputs(results.unwrap_or_default())
+            let Some(job) = &plan.job else { return plan.lowered.arrays(Vec::new()) };
+            let results = self.device.run(job, values, |_| Ok(()))?;
+            job.graph.judge(&results)?;
+            plan.lowered.arrays(results)
         })?;
         Ok(self.outputs().map(String::from).zip(outputs).collect())
     }
@@ -97,27 +100,24 @@ impl Model {
         inputs: &[(impl AsRef<str>, Array<'_>)],
         work: impl FnOnce(&Plan, &[&[f32]]) -> Result<T>,
     ) -> Result<T> {
-        let arrays = self.network.arrange(inputs)?;
-        let plan = self.plan(&arrays)?;
-        let floats = plan.lowered.inputs.iter().map(|&index| arrays[index].values.try_floats());
-        let floats = floats.collect::<Result<Vec<_>>>()?;
-        work(&plan, &floats.iter().map(AsRef::as_ref).collect::<Vec<_>>())
+        let given = self.network.arrange(inputs.iter().map(|(name, array)| (name.as_ref(), array.into())))?;
+        let plan = self.plan(&given)?;
+        let words = plan.lowered.inputs.iter().flat_map(|&index| given[index].values).map(Values::words);
+        work(&plan, &words.collect::<Result<Vec<_>>>()?.iter().map(AsRef::as_ref).collect::<Vec<_>>())
     }
 
-    fn plan(&self, arrays: &[&Array<'_>]) -> Result<Arc<Plan>> {
-        let ports = self.network.inputs.iter().zip(arrays);
-        let key = |(port, array): (&Port, &&Array<'_>)| {
-            let values = port.is_key(array).then(|| array.values.try_doubles()).transpose()?;
-            Ok((array.shape.clone(), values.map(bytemuck::cast_vec)))
+    fn plan(&self, given: &[Given<'_>]) -> Result<Arc<Plan>> {
+        let key = |(port, &given): (&Port, &Given<'_>)| {
+            (given.shape.to_vec(), port.key(given).map(|values| values.bytes().to_vec()))
         };
-        let key = ports.map(key).collect::<Result<Key>>()?;
+        let key: Key = self.network.inputs.iter().zip(given).map(key).collect();
         let plans = || self.plans.lock();
         if let Some(plan) = plans().get(&key) {
             return Ok(plan);
         }
 
-        let (graph, lowered) = self.network.lower(arrays)?;
-        let beside = self.file_bytes + self.host_bytes(arrays, &lowered);
+        let (graph, lowered) = self.network.lower(given, Dtype::computed)?;
+        let beside = self.file_bytes + self.host_bytes(given, &lowered);
         let job =
             (!graph.outputs.is_empty()).then(|| self.device.prepare_beside(graph, beside)).transpose()?;
         let plan = Arc::new(Plan { lowered, job });
@@ -126,7 +126,7 @@ impl Model {
     }
 
     /// The bytes of the inputs and outputs that are not floats on the device, and so are held twice.
-    fn host_bytes(&self, arrays: &[&Array<'_>], lowered: &Lowered) -> u64 {
+    fn host_bytes(&self, given: &[Given<'_>], lowered: &Lowered) -> u64 {
         let bytes = |port: &Port, shape: &[usize], float: u64| {
             let each = match port.type_name {
                 "bool" => 1,
@@ -135,7 +135,7 @@ impl Model {
             };
             each * shape.iter().product::<usize>() as u64
         };
-        let inputs = self.network.inputs.iter().zip(arrays).map(|(port, array)| bytes(port, &array.shape, 0));
+        let inputs = self.network.inputs.iter().zip(given).map(|(port, given)| bytes(port, given.shape, 0));
         let outputs = (self.network.outputs.iter().zip(lowered.places()))
             .map(|(port, (shape, place))| bytes(port, shape, if place.is_some() { 0 } else { 4 }));
         inputs.chain(outputs).sum()

@@ -5,10 +5,11 @@ use std::path::Path;
 use super::files::Inputs;
 use super::nothing_to_run;
 use crate::base::array::{Array, Values};
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::random::Random;
 use crate::base::tensor::{Tensor, element_count};
-use crate::import::onnx::{Network, Port, Side};
+use crate::import::onnx::{Given, Network, Port, Side};
 use crate::runtime::workload::Workload;
 
 /// A generated input is no larger, so that a damaged file cannot fill the memory.
@@ -24,19 +25,22 @@ impl Workload {
                 named.push((port.name.clone(), generated(port, size)?));
             }
         }
-        let arrays = network.arrange(&named)?;
-        let (graph, lowered) = network.lower(&arrays)?;
+        let given = network.arrange(named.iter().map(|(name, array)| (name.as_str(), array.into())))?;
+        let (graph, lowered) = network.lower(&given, Dtype::computed)?;
         if graph.outputs.is_empty() {
             return Err(nothing_to_run());
         }
         let tensor = |(&index, &value): (&usize, _)| {
-            Tensor::new(graph.shape(value), arrays[index].values.floats().into_owned())
+            Tensor::new(
+                graph.shape(value),
+                given[index].values.map_or(Ok(Default::default()), Values::words)?.into_owned(),
+            )
         };
         let tensors = lowered.inputs.iter().zip(&graph.inputs).map(tensor).collect::<Result<_>>()?;
         let sides =
-            |array: &&Array<'_>| array.shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
+            |given: &Given<'_>| given.shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        Ok(Self::network(&name, arrays.iter().map(sides).collect::<Vec<_>>().join(", "), graph, tensors))
+        Ok(Self::network(&name, given.iter().map(sides).collect::<Vec<_>>().join(", "), graph, tensors))
     }
 }
 
@@ -61,9 +65,9 @@ pub(super) fn generated(port: &Port, size: Option<[usize; 2]>) -> Result<Array<'
         .filter(|&count| count <= MAX_ELEMENTS)
         .ok_or_else(|| needs("it is too large"))?;
     let random = &mut Random::named(&port.name);
-    let values = match port.ty.clone()? {
-        ty if ty.is_float() => Values::Real((0..count).map(|_| 0.5 + 0.5 * random.signed()).collect()),
-        ty if ty.name == "bool" => Values::Bool(vec![false; count].into()),
+    let values = match port.dtype.clone()? {
+        dtype if dtype.is_float() => Values::Real((0..count).map(|_| 0.5 + 0.5 * random.signed()).collect()),
+        Dtype::Bool => Values::Bool(vec![false; count].into()),
         _ => Values::Integer(vec![0; count].into()),
     };
     Array::new(shape, values)

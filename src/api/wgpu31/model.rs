@@ -1,6 +1,5 @@
 //! ONNX models on an app's pictures and tensors.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,9 +7,9 @@ use super::resource::Access;
 use super::{Gpu, Resource, Run};
 use crate::backend::Output;
 use crate::backend::gpu::wgpu::port::Port;
-use crate::base::array::{Array, Values};
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::Lowered;
+use crate::import::onnx::{Given, Lowered};
 use crate::media::Size;
 use crate::runtime::Job;
 
@@ -59,16 +58,13 @@ impl Model {
                 "input {port}: on the GPU, inputs must be floats that decide no shape"
             )));
         }
-        // Such inputs' values are never looked at.
-        let blank = |&(name, shape): &(&'_ str, &[usize])| {
-            (name.to_owned(), Array { shape: shape.to_vec(), values: Values::Real(Cow::Borrowed(&[])) })
-        };
-        let blanks: Vec<_> = shapes.iter().map(blank).collect();
-        let arrays = network.arrange(&blanks)?;
+        let given = network.arrange(
+            shapes.iter().map(|&(name, shape)| (name, Given { shape, stored: Dtype::F32, values: None })),
+        )?;
         if let Some((name, _)) = shapes.iter().find(|(_, shape)| shape.contains(&0)) {
             return Err(Error::invalid(format!("input {name:?} is empty")));
         }
-        let (graph, lowered) = network.lower(&arrays)?;
+        let (graph, lowered) = network.lower(&given, |_| Dtype::F32)?;
         if graph.outputs.is_empty() {
             return Err(on_the_host("the model computes nothing on a device".into()));
         }
@@ -102,7 +98,7 @@ impl Model {
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a wrong name, and those of [`Flow::submit`](super::Flow::submit).
     pub fn submit(&self, inputs: &[(&str, Resource)], outputs: &[(&str, Resource)]) -> Result<Run> {
-        let (graph, lowered) = (&self.job.graph, self.lowered.clone());
+        let (graph, job) = (&self.job.graph, self.job.clone());
         if let Some((name, _)) = inputs.iter().find(|(name, _)| !self.inputs.iter().any(|own| own == name)) {
             return Err(unknown("input", name, &self.inputs));
         }
@@ -115,7 +111,7 @@ impl Model {
             _ => Err(Error::invalid(format!("input {name:?} must be given once"))),
         };
         let inputs = self.inputs.iter().zip(&graph.inputs).map(input).collect::<Result<Vec<_>>>()?;
-        let mut ports = vec![Vec::new(); graph.outputs.len() - lowered.extremes()];
+        let mut ports = vec![Vec::new(); graph.outputs.len() - usize::from(!graph.checks.is_empty())];
         for (name, resource) in outputs {
             let (shape, index) = self.output(name)?;
             let port = port(name, shape, resource, Access::Write)?;
@@ -128,7 +124,7 @@ impl Model {
         }
         let mut outputs: Vec<_> = ports.into_iter().map(|ports| Output::Wgpu { ports, flow: None }).collect();
         outputs.resize(graph.outputs.len(), Output::Host);
-        let accept = move |results: &[Vec<u32>]| lowered.check(bytemuck::cast_slice(&results.concat()));
+        let accept = move |results: &[Vec<u32>]| job.graph.judge(results);
         Run::start(&self.gpu, self.job.clone(), &inputs, outputs, accept)
     }
 }

@@ -14,8 +14,8 @@ use super::pointwise::activate;
 use super::row::Row;
 use super::vector::{LINE, MAX_LANES, load, load_or_zero, prefetch, prefetch_run, splat, store};
 use crate::op::conv::Gemm;
+use crate::op::function::Function;
 use crate::op::packing::Packing;
-use crate::op::pointwise::Activation;
 
 /// A block's words, unless it would be under four spans. It shares the second cache with the next block's input.
 const BLOCK_WORDS: usize = 32 << 10;
@@ -210,7 +210,7 @@ impl Mix {
         let rows = sums.iter().zip(biases).zip((first..).step_by(y.out * x.out));
         // The common cases get loops with no choices in them.
         match (op.activation, op.residual) {
-            (leaky @ Activation::Leaky(_), None) if room >= VECTORS * lanes => {
+            (leaky @ Function::Leaky(_), None) if room >= VECTORS * lanes => {
                 for ((sums, &bias), at) in rows {
                     for (index, &sum) in sums.iter().enumerate() {
                         task.outputs[0].store::<S>(
@@ -221,7 +221,7 @@ impl Mix {
                     }
                 }
             }
-            (Activation::None, Some(leaky @ Activation::Leaky(_))) if room >= VECTORS * lanes => {
+            (Function::Identity, Some(leaky @ Function::Leaky(_))) if room >= VECTORS * lanes => {
                 for ((sums, &bias), at) in rows {
                     let residual = &task.inputs[3][at..][..VECTORS * lanes];
                     for (index, &sum) in sums.iter().enumerate() {

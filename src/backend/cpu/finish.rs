@@ -8,7 +8,7 @@ use super::kernel::Task;
 use super::pointwise::activate;
 use super::vector::{load, load_or_zero};
 use crate::op::conv::Gemm;
-use crate::op::pointwise::Activation;
+use crate::op::function::Function;
 
 /// A rectangle of one image's and group's grid.
 pub(super) struct Share {
@@ -33,8 +33,8 @@ pub(super) fn finish<S: Simd>(
     assert!(results.start.is_multiple_of(2));
     // The common case gets a loop with no choices in it.
     let slope = match gemm.op.activation {
-        Activation::None => Some(1.0),
-        Activation::Leaky(slope) => Some(slope),
+        Function::Identity => Some(1.0),
+        Function::Leaky(slope) => Some(slope),
         _ => None,
     };
     let simple = slope.filter(|_| gemm.op.residual.is_none() && gemm.x.phases == 1);
@@ -60,7 +60,7 @@ pub(super) fn finish<S: Simd>(
                     output.prefetch(start + first + y.out * x.out, 1);
                     output.store::<S>(
                         start + first,
-                        activate(simd, Activation::Leaky(slope), load(simd, sums, 0) + bias),
+                        activate(simd, Function::Leaky(slope), load(simd, sums, 0) + bias),
                         lanes,
                     );
                     first += lanes;

@@ -3,7 +3,8 @@
 use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
-use crate::base::tensor::nchw;
+use super::typed::{parts, words, write};
+use crate::base::dtype::Dtype;
 use crate::base::tensor::offset;
 use crate::op::tensor_ops::{AXES, Reduction, Strided, place};
 
@@ -76,7 +77,7 @@ unsafe impl Kernel for Walk {
     }
 }
 
-/// The sides of `[1, outer, length, inner]` and of its `picks` indices.
+/// The sides of `[outer, length, inner]` and of its `picks` indices.
 #[derive(Clone, Copy)]
 struct Sides {
     outer: usize,
@@ -87,8 +88,7 @@ struct Sides {
 
 impl Sides {
     fn of(inputs: &[&[usize]]) -> Self {
-        let [_, outer, length, inner] = nchw(inputs[0]);
-        Self { outer, length, inner, picks: inputs[1][2] }
+        Self { outer: inputs[0][0], length: inputs[0][1], inner: inputs[0][2], picks: inputs[1][1] }
     }
 }
 
@@ -106,9 +106,11 @@ unsafe impl Kernel for Gather {
 
     #[inline(always)]
     fn run<S: Simd>(&self, _: S, task: Task<'_>) {
-        let (Sides { outer, length, inner, picks }, data, indices) = (self.0, task.inputs[0], task.inputs[1]);
+        let (Sides { outer, length, inner, picks }, data, indices) =
+            (self.0, task.inputs[0], words(task.inputs[1]));
         for row in run_of(task.index, RUN.div_ceil(inner), outer * picks) {
-            let start = |index: f32| (row / picks * length + place(index, length)) * inner;
+            let start =
+                |index: u32| (row / picks * length + place(index.cast_signed().into(), length)) * inner;
             if indices.len() == picks {
                 task.outputs[0].write(row * inner, &data[start(indices[row % picks])..][..inner]);
                 continue;
@@ -123,46 +125,60 @@ unsafe impl Kernel for Gather {
 struct Scatter {
     sides: Sides,
     reduction: Option<Reduction>,
+    dtype: Dtype,
     /// The columns in a task.
     strip: usize,
 }
 
-pub(super) fn scatter(reduction: Option<Reduction>, inputs: &[&[usize]], machine: Machine) -> Step {
+pub(super) fn scatter(
+    reduction: Option<Reduction>,
+    dtype: Dtype,
+    inputs: &[&[usize]],
+    machine: Machine,
+) -> Step {
     let sides = Sides::of(inputs);
-    machine.step(Scatter { sides, reduction, strip: (2 * RUN).div_ceil(sides.length).min(sides.inner) })
+    machine.step(Scatter {
+        sides,
+        reduction,
+        dtype,
+        strip: (2 * RUN).div_ceil(sides.length).min(sides.inner),
+    })
 }
 
-// SAFETY: each task writes all rows of one strip of one plane; those cover the output.
+// SAFETY: each task writes all rows of one strip of one plane of each output; those cover them.
 unsafe impl Kernel for Scatter {
     fn tasks(&self) -> usize {
         self.sides.outer * self.sides.inner.div_ceil(self.strip)
     }
 
     fn scratch(&self) -> usize {
-        self.sides.length * self.strip
+        2 * self.sides.length * self.strip
     }
 
     #[inline(always)]
-    fn run<S: Simd>(&self, _: S, task: Task<'_>) {
+    fn run<S: Simd>(&self, _: S, mut task: Task<'_>) {
         let Sides { outer, length, inner, picks } = self.sides;
         let [plane, strip] = task.position([outer, inner.div_ceil(self.strip)]);
         let columns = run_of(strip, self.strip, inner);
         let (width, start) =
             (columns.len(), |rows: usize, row: usize| (plane * rows + row) * inner + columns.start);
-        let block = &mut task.scratch[..length * width];
+        let [block, faults] = parts(std::mem::take(&mut task.scratch), length * width);
+        faults.fill(0);
         for (row, line) in block.chunks_exact_mut(width).enumerate() {
-            line.copy_from_slice(&task.inputs[0][start(length, row)..][..width]);
+            line.copy_from_slice(&words(task.inputs[0])[start(length, row)..][..width]);
         }
         for pick in 0..picks {
-            let [indices, updates] = [1, 2].map(|input| &task.inputs[input][start(picks, pick)..][..width]);
+            let [indices, updates] =
+                [1, 2].map(|input| &words(task.inputs[input])[start(picks, pick)..][..width]);
             for (x, (&index, &new)) in indices.iter().zip(updates).enumerate() {
-                let old = &mut block[place(index, length) * width + x];
-                *old =
-                    self.reduction.map_or(new, |reduction| reduction.apply((*old).into(), new.into()) as f32);
+                let at = place(index.cast_signed().into(), length) * width + x;
+                [block[at], faults[at]] = self.reduction.map_or([new, 0], |reduction| {
+                    reduction.of_words(self.dtype, [block[at], faults[at]], new)
+                });
             }
         }
-        for (row, line) in block.chunks_exact(width).enumerate() {
-            task.outputs[0].write(start(length, row), line);
+        for (row, (line, faults)) in block.chunks_exact(width).zip(faults.chunks_exact(width)).enumerate() {
+            write(&task, start(length, row), [line, faults]);
         }
     }
 }

@@ -21,7 +21,7 @@ struct MatMul {
 }
 
 pub(super) fn step(inputs: &[&[usize]], machine: Machine) -> Step {
-    let (rows, depth, columns) = (inputs[0][2], inputs[0][3], inputs[1][3]);
+    let (rows, depth, columns) = (inputs[0][1], inputs[0][2], inputs[1][2]);
     let grid = [inputs[0][0].max(inputs[1][0]), rows.div_ceil(ROWS), columns.div_ceil(COLUMNS)];
     machine.step(MatMul { rows, depth, columns, lanes: machine.lanes, grid })
 }

@@ -12,15 +12,15 @@ mod deform;
 mod deform_gemm;
 mod elementary;
 mod finish;
-mod formula;
+mod function;
 mod gradient;
 mod indexing;
 mod kernel;
 mod matmul;
+mod moments;
 mod norm;
 mod pages;
 mod plan;
-mod planes;
 mod pointwise;
 mod probe;
 mod raft;
@@ -31,6 +31,7 @@ mod row;
 mod stencil;
 mod taps;
 mod thread_pool;
+mod typed;
 mod vector;
 mod warp;
 mod winograd;
@@ -41,6 +42,7 @@ use fearless_simd::Level;
 
 use super::info::{Backend, DeviceInfo, DeviceKind};
 use super::{Compile, Engine, Plan};
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::graph::choice::pick;
 use crate::graph::{Graph, Node};
@@ -212,20 +214,25 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         Op::Gradient(op) => gradient::step(*op, &inputs, machine),
         Op::ConvPass(_) => unreachable!("only GPU kernels are rewritten"),
         Op::Pointwise(op) => pointwise::step(*op, &inputs, output, machine),
-        Op::Resize(op) => planes::resize(*op, inputs[0], output, machine),
-        Op::MeanPool(side) => planes::mean_pool(*side, inputs[0], output, machine),
+        Op::Taps(op) => taps::step(op.max, op.fill, &inputs, machine),
         Op::RoiAlign(op) => roi_align::step(*op, inputs[0], output, machine),
         Op::DeformAttention => attention::step(&inputs, machine),
-        Op::TensorOp(TensorOp::Strided(walk)) => indexing::strided(*walk, machine),
-        Op::TensorOp(TensorOp::Gather) => indexing::gather(&inputs, machine),
-        Op::TensorOp(TensorOp::Scatter(reduction)) => indexing::scatter(*reduction, &inputs, machine),
-        &Op::TensorOp(TensorOp::Taps { max, fill }) => taps::step(max, fill, &inputs, machine),
-        Op::TensorOp(TensorOp::Reduce(reduction)) => reduce::step(*reduction, inputs[0], machine),
-        Op::TensorOp(TensorOp::MatMul) => matmul::step(&inputs, machine),
-        Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0], machine),
+        &Op::TensorOp(op) => match (op, graph.dtype(node.inputs[0])) {
+            (TensorOp::Strided(walk), _) => indexing::strided(walk, machine),
+            (TensorOp::Gather, _) => indexing::gather(&inputs, machine),
+            (TensorOp::Scatter(reduction), dtype) => indexing::scatter(reduction, dtype, &inputs, machine),
+            (TensorOp::Reduce(reduction, run), Dtype::F32) => {
+                reduce::step(reduction, run, inputs[0], machine)
+            }
+            (TensorOp::Reduce(reduction, run), _) => typed::reduce(reduction, run, inputs[0], machine),
+            (TensorOp::MatMul, _) => matmul::step(&inputs, machine),
+            (TensorOp::Typed(function), dtype) => typed::pointwise(function, dtype, &inputs, output, machine),
+            (TensorOp::Convert(to), from) => typed::conversion([from, to], output, machine),
+        },
+        Op::Moments(epsilon) => moments::step(*epsilon, inputs[0], machine),
         Op::Lookup(op) => raft::lookup(*op, &inputs, machine),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], machine),
-        Op::Concat | Op::Slice { .. } | Op::Reshape(_) => unreachable!("they have become views"),
+        Op::Concat(_) | Op::View(_) => unreachable!("they have become views"),
         Op::Builtin(op) => builtin::step(*op, inputs[0], output, machine),
         Op::Repack(layout) => repack::step(*layout, output, machine),
     }

@@ -1,10 +1,9 @@
-//! Sums, products, maxima and minima along one axis.
+//! Sums, products, maxima and minima of floats along one axis.
 
 use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{greatest, least, load, load_or_zero, splat};
-use crate::base::tensor::nchw;
 use crate::op::tensor_ops::Reduction;
 
 /// A task's inputs, unless one output has more.
@@ -18,17 +17,18 @@ struct Reduce {
     reduction: Reduction,
     /// Outer, along the axis, and inner.
     sides: [usize; 3],
-    /// The planes in a task.
-    planes: usize,
-    /// Runs of planes, and strips.
+    run: usize,
+    /// The output's rows in a task.
+    rows: usize,
+    /// Runs of rows, and strips.
     grid: [usize; 2],
 }
 
-pub(super) fn step(reduction: Reduction, input: &[usize], machine: Machine) -> Step {
-    let [_, outer, length, inner] = nchw(input);
-    let planes = RUN.div_ceil(length * inner.min(STRIP));
-    let grid = [outer.div_ceil(planes), inner.div_ceil(STRIP)];
-    machine.step(Reduce { reduction, sides: [outer, length, inner], planes, grid })
+pub(super) fn step(reduction: Reduction, run: usize, input: &[usize], machine: Machine) -> Step {
+    let sides @ [outer, length, inner] = [input[0], input[1], input[2]];
+    let rows = RUN.div_ceil(run * inner.min(STRIP));
+    let grid = [(outer * length.div_ceil(run)).div_ceil(rows), inner.div_ceil(STRIP)];
+    machine.step(Reduce { reduction, sides, run, rows, grid })
 }
 
 impl Reduce {
@@ -43,7 +43,7 @@ impl Reduce {
     }
 }
 
-// SAFETY: each task writes one strip of the outputs of one run of planes; those cover the output.
+// SAFETY: each task writes one strip of one run of rows; those cover the output.
 unsafe impl Kernel for Reduce {
     fn tasks(&self) -> usize {
         self.grid.iter().product()
@@ -51,10 +51,13 @@ unsafe impl Kernel for Reduce {
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
-        let ([outer, length, inner], [planes, strip]) = (self.sides, task.position(self.grid));
+        let ([outer, whole, inner], [rows, strip]) = (self.sides, task.position(self.grid));
         let (lanes, neutral) = (S::f32s::LEN, splat(simd, self.reduction.neutral() as f32));
-        for plane in run_of(planes, self.planes, outer) {
-            let values = &task.inputs[0][plane * length * inner..];
+        let runs = whole.div_ceil(self.run);
+        for plane in run_of(rows, self.rows, outer * runs) {
+            let along = run_of(plane % runs, self.run, whole);
+            let (values, length) =
+                (&task.inputs[0][(plane / runs * whole + along.start) * inner..], along.len());
             if inner == 1 {
                 let mut total = self.reduction.neutral();
                 for block in values[..length].chunks(BLOCK) {

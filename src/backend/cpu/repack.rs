@@ -6,6 +6,7 @@ use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::vector::{MAX_LANES, interleave, load_or_zero, splat};
 use crate::base::tensor::nchw;
 use crate::op::layout::{Blocks, Filter, Layout};
+use crate::op::packing::Tile;
 
 /// The pixels in a task of [`PackChannels`].
 const RUN: usize = 2048;
@@ -21,7 +22,7 @@ pub(super) fn step(layout: Layout, shape: &[usize], machine: Machine) -> Step {
         // Planes are blocks of one lane.
         Layout::RowMajor => pack_channels(Blocks { segment: 1, lanes: 1 }),
         Layout::Channels(blocks) => pack_channels(blocks),
-        Layout::Packed(_) => unreachable!("constants are packed on the host"),
+        Layout::Packed(packing) => machine.step(PackWeight(packing.tiles(shape))),
         Layout::Filter(filter) => {
             let grid = [layout.storage(shape)[1], filter.blocks.count(channels)];
             machine.step(PackFilter {
@@ -120,6 +121,29 @@ unsafe impl Kernel for PackFilter {
             }
             let step = self.filter.step_of(tap, block, self.taps);
             task.outputs[0].write((tile * self.grid[1] * self.taps + step) * packed.len(), packed);
+        }
+    }
+}
+
+struct PackWeight(Vec<Tile>);
+
+// SAFETY: each task writes one tile at every point, and those cover the output.
+unsafe impl Kernel for PackWeight {
+    fn tasks(&self) -> usize {
+        self.0.len()
+    }
+
+    fn scratch(&self) -> usize {
+        self.0[0].points * self.0[0].words + self.0[0].scratch()
+    }
+
+    fn run<S: Simd>(&self, _: S, task: Task<'_>) {
+        let tile = &self.0[task.index];
+        let (packed, scratch) = task.scratch.split_at_mut(tile.points * tile.words);
+        packed.fill(0.0);
+        tile.pack(task.inputs[0], packed, tile.words, scratch);
+        for (point, words) in packed.chunks_exact(tile.words).enumerate() {
+            task.outputs[0].write(tile.start + point * tile.pitch, words);
         }
     }
 }

@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use crate::base::tensor::nchw;
-use crate::op::tensor_ops::place;
+use crate::op::taps::pixel;
 
 /// A task's outputs, in whole rows. Each task prepares the columns' taps again.
 const RUN: usize = 16 << 10;
@@ -22,7 +22,7 @@ struct Taps {
 
 pub(super) fn step(max: bool, fill: f32, inputs: &[&[usize]], machine: Machine) -> Step {
     let ([n, c, height, width], [down, across]) = (nchw(inputs[0]), [inputs[1], inputs[2]]);
-    let (output, taps) = ([down[2], across[2]], [down[3] / 2, across[3] / 2]);
+    let (output, taps) = ([down[0], across[0]], [down[1], across[1]]);
     machine.step(Taps { max, fill, input: [height, width], output, taps, rows: n * c * output[0] })
 }
 
@@ -44,7 +44,7 @@ impl Taps {
         (line[width], line[width + 1]) = (neutral, self.fill);
         for (x, taps) in task.inputs[2].as_chunks::<2>().0.chunks_exact(self.taps[1]).enumerate() {
             for (tap, &[column, weight]) in taps.iter().enumerate() {
-                let column = if weight == 0.0 { width } else { place(column, width) };
+                let column = if weight == 0.0 { width } else { pixel(column, width) };
                 (columns[tap * out_width + x], weights[tap * out_width + x]) = (column as u32, weight);
             }
             if taps.iter().all(|&[_, weight]| weight == 0.0) {
@@ -59,7 +59,7 @@ impl Taps {
             line[..width].fill(neutral);
             for &[y, weight] in taps.iter().filter(|[_, weight]| *weight != 0.0) {
                 let source =
-                    &task.inputs[0][(index / out_height * height + place(y, height)) * width..][..width];
+                    &task.inputs[0][(index / out_height * height + pixel(y, height)) * width..][..width];
                 line.iter_mut().zip(source).for_each(|(all, &pixel)| *all = combine(*all, pixel, weight));
                 is_empty = false;
             }

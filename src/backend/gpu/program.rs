@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use crate::base::error::{Error, Result};
+use crate::op::function::Function;
 
 /// A kernel's file from `shaders/`, with the shared files that it needs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,7 +12,7 @@ pub(crate) struct Source {
     pub parts: &'static [&'static str],
 }
 
-/// `source!("kernel", "shared file", ...)`. Every kernel gets `shared/launch.wgsl` and `shared/numbers.wgsl`.
+/// `source!("kernel", "shared file", ...)`. Every kernel gets `launch`, `numbers` and `functions`.
 macro_rules! source {
     ($name:literal $(, $shared:literal)*) => {
         $crate::backend::gpu::program::Source {
@@ -19,6 +20,7 @@ macro_rules! source {
             parts: &[
                 include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/launch.wgsl")),
                 include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/numbers.wgsl")),
+                $crate::backend::gpu::program::FUNCTIONS,
                 $(include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/", $shared, ".wgsl")),)*
                 include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/", $name, ".wgsl")),
             ],
@@ -26,6 +28,21 @@ macro_rules! source {
     };
 }
 pub(crate) use source;
+
+pub(crate) const FUNCTIONS: &str =
+    include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/shaders/shared/functions.wgsl"));
+
+/// The number that the shaders declare under a function's name.
+pub(crate) fn number_of(function: Function) -> u32 {
+    let declared = FUNCTIONS
+        .lines()
+        .filter_map(|line| line.strip_prefix("const FN_")?.strip_suffix("u;")?.split_once(" = "));
+    let own = function.name();
+    let mut found = declared.filter(|(name, _)| {
+        name.bytes().filter(|&byte| byte != b'_').map(|byte| byte.to_ascii_lowercase()).eq(own.bytes())
+    });
+    found.find_map(|(_, number)| number.parse().ok()).expect("`functions.wgsl` declares every function")
+}
 
 /// What wgpu's driver ends each compute pass with.
 pub(crate) fn relay() -> Program {
@@ -98,7 +115,12 @@ impl Program {
                 Constant::Real(bits) => writeln!(text, "const {name} = {:e}f;", f32::from_bits(*bits)),
             };
         }
-        self.unroll(&self.source.parts.join("\n").lines().collect::<Vec<_>>(), &mut text);
+        // WGSL has no conditional declarations, so a line that ends in `// if FLAG` is left out unless that flag is set.
+        let is_kept = |line: &&str| {
+            line.split_once(" // if ")
+                .is_none_or(|(_, flag)| matches!(named(&self.constants, flag), Ok(Constant::Flag(true))))
+        };
+        self.unroll(&self.source.parts.join("\n").lines().filter(is_kept).collect::<Vec<_>>(), &mut text);
         if self.all_writable { text.replace("<storage, read>", "<storage, read_write>") } else { text }
     }
 

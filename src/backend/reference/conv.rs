@@ -32,7 +32,7 @@ pub(super) fn conv(op: &Conv, inputs: &[TensorView<'_>], shape: &[usize]) -> Ten
                 }
             }
         }
-        let value = op.activation.apply(sum);
-        op.residual.map_or(value, |after| after.apply(value + f64::from(at(inputs[3], [n, o, y, x]))))
+        let value = op.activation.of_real(sum);
+        op.residual.map_or(value, |after| after.of_real(value + f64::from(at(inputs[3], [n, o, y, x]))))
     })
 }

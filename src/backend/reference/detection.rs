@@ -2,7 +2,7 @@
 
 use super::{Plane, at, bilinear, generate, nan_unless_finite, split};
 use crate::base::tensor::{Tensor, TensorView, nchw};
-use crate::op::formula::greatest;
+use crate::op::function::greatest;
 use crate::op::roi_align::{Pooling, RoiAlign};
 
 pub(super) fn roi_align(

@@ -16,7 +16,7 @@ mod warp;
 
 use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorView, nchw};
-use crate::graph::Graph;
+use crate::graph::{Graph, Node};
 use crate::op::Op;
 use crate::op::probe::Probe;
 
@@ -33,16 +33,16 @@ pub(crate) fn run(graph: &Graph, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     }
     for node in &graph.nodes {
         let operands: Vec<TensorView<'_>> = node.inputs.iter().map(|value| values[value.0].view()).collect();
-        for (value, tensor) in node.outputs.iter().zip(evaluate(&node.op, &operands)?) {
+        for (value, tensor) in node.outputs.iter().zip(evaluate(graph, node, &operands)?) {
             values[value.0] = tensor;
         }
     }
     Ok(graph.outputs.iter().map(|value| values[value.0].clone()).collect())
 }
 
-fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
-    let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
-    let outputs = op.output_shapes(&shapes)?;
+fn evaluate(graph: &Graph, node: &Node, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
+    let (op, outputs) =
+        (&node.op, graph.shapes(&node.outputs).into_iter().map(Vec::from).collect::<Vec<_>>());
     let shape = &outputs[0];
     Ok(vec![match op {
         op if op.is_left_out() => unreachable!("no graph can be built with it"),
@@ -55,22 +55,21 @@ fn evaluate(op: &Op, inputs: &[TensorView<'_>]) -> Result<Vec<Tensor>> {
         Op::GridSample(op) => warp::grid_sample(op, inputs[0], inputs[1], shape),
         Op::Conv(op) => conv::conv(op, inputs, shape),
         Op::Pointwise(op) => tensor_ops::pointwise(op, inputs, shape),
-        Op::Resize(op) => planes::resize(op, inputs[0], shape),
-        Op::MeanPool(side) => planes::mean_pool(*side, inputs[0], shape),
+        Op::Taps(op) => planes::taps(*op, inputs, shape),
         Op::RoiAlign(op) => detection::roi_align(op, inputs[0], inputs[1], shape),
         Op::DeformAttention => detection::attention(inputs, shape),
-        Op::TensorOp(op) => tensor_ops::evaluate(op, inputs, shape),
+        Op::TensorOp(op) => return Ok(tensor_ops::evaluate(*op, graph.dtype(node.inputs[0]), inputs, shape)),
         Op::Moments(epsilon) => return Ok(planes::moments(*epsilon, inputs[0], shape)),
         Op::Lookup(op) => raft::lookup(op, inputs, shape),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], inputs[1], shape),
-        Op::Concat => tensor_ops::channels(inputs, 0, shape),
-        Op::Slice { start, .. } => tensor_ops::channels(inputs, *start, shape),
+        Op::Concat(axis) => tensor_ops::concat(*axis, inputs, shape),
+        Op::View(start) => Tensor::from_fn(&shape[..], |index| inputs[0].as_slice()[start + index]),
         Op::Builtin(op) => builtin::evaluate(*op, inputs, shape),
         Op::Probe(op) => probe(*op, inputs[0]),
         Op::Gradient(op) => return Ok(gradient::evaluate(*op, inputs, &outputs)),
         Op::ConvPass(_) => unreachable!("graphs are judged as they were built"),
         // Layouts are a backend's affair; the values are the same.
-        Op::Repack(_) | Op::Reshape(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
+        Op::Repack(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
     }])
 }
 

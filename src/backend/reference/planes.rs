@@ -1,40 +1,39 @@
-//! What treats each channel apart: resizing, pooling and moments.
+//! What treats each channel apart: tables of taps, and moments.
 
-use super::{Plane, at, bilinear, generate};
+use super::{at, generate};
 use crate::base::tensor::{Tensor, TensorView};
-use crate::op::resize::{Resize, ResizeMode};
+use crate::op::function::greatest;
+use crate::op::taps::{Taps, pixel};
 
-pub(super) fn resize(op: &Resize, input: TensorView<'_>, shape: &[usize]) -> Tensor {
-    let position = |axis: usize, index: usize| {
-        let (i, from, to) = (index as f64, input.shape()[2 + axis] as f64, op.size[axis] as f64);
-        let position = match op.mode {
-            ResizeMode::Edges => (i + 0.5) * from / to - 0.5,
-            ResizeMode::Corners => i * (from - 1.0) / (to - 1.0).max(1.0),
-            ResizeMode::Nearest => (i * from / to).floor(),
-            ResizeMode::Window(corner) => i + corner[axis] as f64,
-        };
-        position.clamp(0.0, from - 1.0) as f32
+pub(super) fn taps(op: Taps, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
+    let taps = |axis: usize, line: usize| {
+        let (table, side) = (inputs[1 + axis], inputs[0].shape()[2 + axis]);
+        let taps = table.as_slice().as_chunks().0[line * table.shape()[1]..][..table.shape()[1]].iter();
+        taps.filter(|[_, weight]| *weight != 0.0)
+            .map(move |&[position, weight]| (pixel(position, side), f64::from(weight)))
     };
     generate(shape, |[n, c, y, x]| {
-        bilinear(position(0, y), position(1, x), |y, x| Plane::of(input, n, c).zero_padded(y, x))
-    })
-}
-
-pub(super) fn mean_pool(side: usize, input: TensorView<'_>, shape: &[usize]) -> Tensor {
-    generate(shape, |[n, c, y, x]| {
-        let pixel = |tap| f64::from(at(input, [n, c, y * side + tap / side, x * side + tap % side]));
-        (0..side * side).map(pixel).sum::<f64>() / (side * side) as f64
+        let terms = taps(0, y).flat_map(|(row, down)| {
+            taps(1, x).map(move |(column, across)| {
+                f64::from(at(inputs[0], [n, c, row, column])) * if op.max { 1.0 } else { down * across }
+            })
+        });
+        terms.reduce(|a, b| if op.max { greatest(a, b) } else { a + b }).unwrap_or(op.fill.into())
     })
 }
 
 pub(super) fn moments(epsilon: f32, input: TensorView<'_>, shape: &[usize]) -> Vec<Tensor> {
-    let mean_of = |[n, c, _, _]: [usize; 4], map: &dyn Fn(f64) -> f64| {
-        let pixels = Plane::of(input, n, c).data;
-        pixels.iter().map(|&pixel| map(pixel.into())).sum::<f64>() / pixels.len() as f64
+    let length: usize = input.shape()[2..].iter().product();
+    let mean_of = |plane: usize, map: &dyn Fn(f64) -> f64| {
+        input.as_slice()[plane * length..][..length].iter().map(|&pixel| map(pixel.into())).sum::<f64>()
+            / length as f64
     };
     let inverse_deviation = |plane| {
         let mean = mean_of(plane, &|pixel| pixel);
-        (mean_of(plane, &|pixel| (pixel - mean).powi(2)) + f64::from(epsilon)).powf(-0.5)
+        (mean_of(plane, &|pixel| (pixel - mean).powi(2)) + f64::from(epsilon)).powf(-0.5) as f32
     };
-    vec![generate(shape, |plane| mean_of(plane, &|pixel| pixel)), generate(shape, inverse_deviation)]
+    vec![
+        Tensor::from_fn(shape, |plane| mean_of(plane, &|pixel| pixel) as f32),
+        Tensor::from_fn(shape, inverse_deviation),
+    ]
 }

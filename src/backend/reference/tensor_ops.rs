@@ -1,63 +1,114 @@
-//! The tensor operators.
+//! The operators on tensors of any rank and type. A tensor of integers holds their bits.
 
-use super::{at, generate};
-use crate::base::tensor::nchw;
-use crate::base::tensor::offset;
-use crate::base::tensor::{Tensor, TensorView};
-use crate::op::formula::greatest;
+use super::generate;
+use crate::base::dtype::Dtype;
+use crate::base::tensor::{Tensor, TensorView, offset};
+use crate::op::convert::convert;
 use crate::op::pointwise::Pointwise;
 use crate::op::tensor_ops::{TensorOp, place};
 
-pub(super) fn evaluate(op: &TensorOp, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
-    // An axis of length 1 is repeated.
-    let read = |input: usize, index: [usize; 4]| {
-        f64::from(at(inputs[input], std::array::from_fn(|axis| index[axis] % inputs[input].shape()[axis])))
-    };
-    let [.., height, width] = *inputs[0].shape() else { unreachable!("operands have four axes") };
-    let taps = |table: usize, line: usize| {
-        let tap =
-            move |tap| (read(table, [0, 0, line, 2 * tap]) as f32, read(table, [0, 0, line, 2 * tap + 1]));
-        (0..inputs[table].shape()[3] / 2).map(tap).filter(|(_, weight)| *weight != 0.0)
-    };
-    generate(shape, |[n, c, y, x]| match *op {
-        TensorOp::Strided(walk) => {
-            inputs[0].as_slice()[walk.start.wrapping_add_signed(offset(&walk.axes, y * shape[3] + x))].into()
-        }
-        TensorOp::Taps { max, fill } => {
-            let terms = taps(1, y).flat_map(|(row, down)| {
-                taps(2, x).map(move |(column, across)| {
-                    let pixel = read(0, [n, c, place(row, height), place(column, width)]);
-                    if max { pixel } else { down * across * pixel }
-                })
-            });
-            terms.reduce(|a, b| if max { greatest(a, b) } else { a + b }).unwrap_or(fill.into())
-        }
-        TensorOp::Gather => read(0, [0, c, place(read(1, [0, c, y, x]) as f32, height), x]),
-        TensorOp::Scatter(reduction) => (0..inputs[1].shape()[2])
-            .filter(|&j| place(read(1, [0, c, j, x]) as f32, height) == y)
-            .map(|j| read(2, [0, c, j, x]))
-            .fold(read(0, [0, c, y, x]), |old, new| {
-                reduction.map_or(new, |reduction| reduction.apply(old, new))
-            }),
-        TensorOp::Reduce(reduction) => {
-            (0..height).fold(reduction.neutral(), |all, a| reduction.apply(all, read(0, [0, c, a, x])))
-        }
-        TensorOp::MatMul => (0..width).map(|k| read(0, [n, 0, y, k]) * read(1, [n, 0, k, x])).sum(),
-    })
+/// The element of `input` that is repeated to this index of `shape`.
+fn repeated(input: Option<&TensorView<'_>>, shape: &[usize], mut index: usize) -> f32 {
+    let Some(input) = input else { return 0.0 };
+    let (mut at, mut step) = (0, 1);
+    for (side, own) in shape.iter().rev().zip(input.shape().iter().rev()) {
+        (at, step, index) = (at + index % side % own * step, step * own, index / side);
+    }
+    input.as_slice()[at]
 }
 
 pub(super) fn pointwise(op: &Pointwise, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
-    generate(shape, |index: [usize; 4]| {
-        let read = |input: &TensorView<'_>| {
-            at(*input, std::array::from_fn(|axis| index[axis] % input.shape()[axis]))
-        };
-        op.apply([0, 1, 2].map(|position| f64::from(inputs.get(position).map_or(0.0, read))))
+    Tensor::from_fn(shape, |index| {
+        let operands = [0, 1, 2].map(|operand| repeated(inputs.get(operand), shape, index).into());
+        op.activation.of_real(op.function.of_reals(operands)) as f32
     })
 }
 
-/// The channels from `start` on of all `inputs` together.
-pub(super) fn channels(inputs: &[TensorView<'_>], start: usize, shape: &[usize]) -> Tensor {
-    let all: Vec<_> =
-        inputs.iter().flat_map(|&input| (0..nchw(input.shape())[1]).map(move |c| (input, c))).collect();
-    generate(shape, |[n, c, y, x]| at(all[start + c].0, [n, all[start + c].1, y, x]).into())
+pub(super) fn concat(axis: usize, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
+    let runs: usize = shape[..axis].iter().product();
+    let run = |run| {
+        inputs.iter().flat_map(move |part| part.as_slice().chunks(part.as_slice().len() / runs).nth(run))
+    };
+    let all = (0..runs).flat_map(run).collect::<Vec<_>>().concat();
+    Tensor::from_fn(shape, |index| all[index])
+}
+
+/// The results, and their faults. `dtype` is the first input's.
+pub(super) fn evaluate(
+    op: TensorOp,
+    dtype: Dtype,
+    inputs: &[TensorView<'_>],
+    shape: &[usize],
+) -> Vec<Tensor> {
+    // An axis of length 1 is repeated.
+    let read = |input: usize, index: [usize; 3]| {
+        let at =
+            index.iter().zip(inputs[input].shape()).fold(0, |at, (index, side)| at * side + index % side);
+        inputs[input].as_slice()[at]
+    };
+    let (count, length) = (shape.iter().product(), inputs[0].shape().get(1).copied().unwrap_or(0));
+    let row = |index: [usize; 3]| place(read(1, index).to_bits().cast_signed().into(), length);
+    let each = |element: &dyn Fn([usize; 3]) -> [u32; 2]| -> Vec<_> {
+        (0..count)
+            .map(|at| element([at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]]))
+            .collect()
+    };
+    let words: Vec<[u32; 2]> = match op {
+        TensorOp::Strided(walk) => (0..count)
+            .map(|at| {
+                [inputs[0].as_slice()[walk.start.wrapping_add_signed(offset(&walk.axes, at))].to_bits(), 0]
+            })
+            .collect(),
+        TensorOp::Gather => each(&|[o, j, i]| [read(0, [o, row([o, j, i]), i]).to_bits(), 0]),
+        TensorOp::Scatter(reduction) => each(&|[o, a, i]| {
+            let updates = (0..inputs[1].shape()[1])
+                .filter(|&j| row([o, j, i]) == a)
+                .map(|j| read(2, [o, j, i]).to_bits());
+            updates.fold([read(0, [o, a, i]).to_bits(), 0], |old, new| {
+                reduction.map_or([new, 0], |how| how.of_words(dtype, old, new))
+            })
+        }),
+        TensorOp::Reduce(reduction, run) => each(&|[o, j, i]| {
+            let terms = (j * run..length.min((j + 1) * run)).map(|a| read(0, [o, a, i]));
+            match dtype {
+                Dtype::F32 => [
+                    (terms.fold(reduction.neutral(), |all, term| reduction.apply(all, term.into())) as f32)
+                        .to_bits(),
+                    0,
+                ],
+                _ => terms
+                    .map(|term| [term.to_bits(), 0])
+                    .reduce(|all, [next, _]| reduction.of_words(dtype, all, next))
+                    .unwrap_or_default(),
+            }
+        }),
+        TensorOp::MatMul => {
+            let product =
+                |[n, y, x]: [usize; 3], k| f64::from(read(0, [n, y, k])) * f64::from(read(1, [n, k, x]));
+            return vec![generate(shape, |at| (0..inputs[0].shape()[2]).map(|k| product(at, k)).sum())];
+        }
+        TensorOp::Typed(function) => (0..count)
+            .map(|at| {
+                function.of_words(
+                    dtype,
+                    [0, 1, 2].map(|operand| repeated(inputs.get(operand), shape, at).to_bits()),
+                )
+            })
+            .collect(),
+        TensorOp::Convert(to) => {
+            let [mut results, mut faults] =
+                [(); 2].map(|()| vec![0; (count * to.device_bytes()).div_ceil(4)]);
+            convert(
+                [dtype, to],
+                bytemuck::cast_slice(inputs[0].as_slice()),
+                count,
+                &mut results,
+                &mut faults,
+            );
+            results.into_iter().zip(faults).map(<[u32; 2]>::from).collect()
+        }
+    };
+    // Elements that are not words keep no shape.
+    let shape = if words.len() == count { shape } else { &[words.len()] };
+    [0, 1].map(|output| Tensor::from_fn(shape, |at| f32::from_bits(words[at][output]))).into()
 }

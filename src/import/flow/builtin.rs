@@ -1,10 +1,10 @@
 //! The estimator that needs no weights. `docs/flow.md` describes the method.
 
 use crate::base::error::Result;
-use crate::graph::{Graph, Value};
+use crate::graph::builder::{Builder, Term};
 use crate::op::builtin::BuiltinStep;
 use crate::op::correlation::Correlation;
-use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::function::Function;
 use crate::op::{NORM_EPSILON, Op};
 
 /// Frames are halved until no side is longer than this.
@@ -25,118 +25,117 @@ const RELAXATIONS: usize = 2;
 const LEAST_CONTRAST: f32 = 16.0;
 const MAX_GAIN: f32 = 257.0;
 
-pub(super) fn flow(g: &mut Graph, frames: [Value; 2]) -> Result<Value> {
-    let gain = gain(g, frames[0])?;
-    let frames = both(|i| g.pointwise(Function::Multiply, &[frames[i], gain]))?;
-    Ok(level(g, frames, 0)?[0].flow)
+pub(super) fn flow(b: &mut Builder, frames: &[Term; 2]) -> Result<Term> {
+    let gain = gain(b, &frames[0])?;
+    let frames = both(|i| b.map(Function::Multiply, &[&frames[i], &gain]))?;
+    let [forward, _] = level(b, &frames, 0)?;
+    Ok(forward.flow)
 }
 
 /// `LEAST_CONTRAST / deviation`, limited to `1..=MAX_GAIN`.
-fn gain(g: &mut Graph, frame: Value) -> Result<Value> {
-    let rectified = |scale, shift| {
-        Op::Pointwise(Pointwise {
-            function: Function::Affine(scale, shift),
-            activation: Activation::Leaky(0.0),
-        })
+fn gain(b: &mut Builder, frame: &Term) -> Result<Term> {
+    let lengths = b.apply(Op::ChannelNorm, &[frame])?;
+    let inverse = &b.results(Op::Moments(NORM_EPSILON), &[&lengths])?[1];
+    let mut rectified = |x: &Term, scale, shift| {
+        b.map(Function::Affine(scale, shift), &[x]).and_then(|x| b.activate(&x, Function::Leaky(0.0)))
     };
-    let lengths = g.apply(Op::ChannelNorm, &[frame])?;
-    let inverse = g.node(Op::Moments(NORM_EPSILON), &[lengths])?[1];
-    let below_most = g.apply(rectified(-LEAST_CONTRAST * 3_f32.sqrt(), MAX_GAIN), &[inverse])?;
-    let above_one = g.apply(rectified(-1.0, MAX_GAIN - 1.0), &[below_most])?;
-    g.pointwise(Function::Affine(1.0, 1.0), &[above_one])
+    let below_most = rectified(inverse, -LEAST_CONTRAST * 3_f32.sqrt(), MAX_GAIN)?;
+    let above_one = rectified(&below_most, -1.0, MAX_GAIN - 1.0)?;
+    b.map(Function::Affine(1.0, 1.0), &[&above_one])
 }
 
-#[derive(Clone, Copy)]
 struct Estimate {
-    flow: Value,
-    trust: Value,
+    flow: Term,
+    trust: Term,
 }
 
 /// The forward and the backward estimate, for frames that have been halved `depth` times.
-fn level(g: &mut Graph, frames: [Value; 2], depth: usize) -> Result<[Estimate; 2]> {
-    let size @ [height, width] = [g.shape(frames[0])[2], g.shape(frames[0])[3]];
+fn level(b: &mut Builder, frames: &[Term; 2], depth: usize) -> Result<[Estimate; 2]> {
+    let size @ [height, width] = frames[0].size();
     let mut coarser = None;
     if height.max(width) > TOP_SIDE {
-        let halved = both(|i| stage(g, BuiltinStep::Halve, &[frames[i]]))?;
-        coarser = Some(level(g, halved, depth + 1)?);
+        let halved = both(|i| stage(b, BuiltinStep::Halve, &[&frames[i]]))?;
+        coarser = Some(level(b, &halved, depth + 1)?);
     }
-    let level = Level { features: both(|i| stage(g, BuiltinStep::Features, &[frames[i]]))?, size, depth };
-    let mut estimates = both(|i| match coarser {
+    let level = Level { features: both(|i| stage(b, BuiltinStep::Features, &[&frames[i]]))?, size, depth };
+    let mut estimates = both(|i| match &coarser {
         Some(small) => {
-            let mut double = |value| stage(g, BuiltinStep::Double(size), &[value]);
-            Ok(Estimate { flow: double(small[i].flow)?, trust: double(small[i].trust)? })
+            let mut double = |value| stage(b, BuiltinStep::Double(size), &[value]);
+            Ok(Estimate { flow: double(&small[i].flow)?, trust: double(&small[i].trust)? })
         }
-        None => level.start(g, i),
+        None => level.start(b, i),
     })?;
     if depth > 0 || height * width <= MATCHED_PIXELS {
-        let flows = level.find_matches(g, estimates.map(|estimate| estimate.flow))?;
-        estimates = both(|i| level.clean(g, i, flows))?;
+        let flows = level.find_matches(b, estimates.map(|estimate| estimate.flow))?;
+        estimates = both(|i| level.clean(b, i, &flows))?;
     }
-    both(|i| level.refine(g, i, estimates[i]))
+    both(|i| level.refine(b, i, &estimates[i]))
 }
 
 /// Its methods take a direction, `from`: the index of the frame that the flow starts in.
 struct Level {
-    features: [Value; 2],
+    features: [Term; 2],
     size: [usize; 2],
     depth: usize,
 }
 
 impl Level {
     /// The motion that refining from rest finds.
-    fn start(&self, g: &mut Graph, from: usize) -> Result<Estimate> {
-        let mut filled = |channels, value| g.filled(self.features[0], channels, value);
-        let still = Estimate { flow: filled(2, 0.0)?, trust: filled(1, 1.0)? };
-        self.refine(g, from, still)
+    fn start(&self, b: &mut Builder, from: usize) -> Result<Estimate> {
+        let any = &self.features[0];
+        self.refine(b, from, &Estimate { flow: any.planes_of(2, 0.0), trust: any.planes_of(1, 1.0) })
     }
 
     /// Lets each pixel swap its flow for a better one, from a wide search or from pixels further away.
-    fn find_matches(&self, g: &mut Graph, mut flows: [Value; 2]) -> Result<[Value; 2]> {
+    fn find_matches(&self, b: &mut Builder, mut flows: [Term; 2]) -> Result<[Term; 2]> {
         let affordable = (VOLUME / (self.size[0] * self.size[1])).isqrt() / 2;
         if affordable >= MIN_REACH {
-            let found = self.search(g, affordable)?;
-            flows = both(|i| self.choose(g, i, flows[i], found[i], 1))?;
+            let found = self.search(b, affordable)?;
+            flows = both(|i| self.choose(b, i, &flows[i], &found[i], 1))?;
         }
         let steps: &[usize] = if self.depth <= 1 { &[8, 2] } else { &[16, 8, 4, 2, 1] };
         for &step in steps {
-            flows = both(|i| self.choose(g, i, flows[i], flows[i], step))?;
+            flows = both(|i| self.choose(b, i, &flows[i], &flows[i], step))?;
         }
         Ok(flows)
     }
 
     /// One correlation serves both directions.
-    fn search(&self, g: &mut Graph, affordable: usize) -> Result<[Value; 2]> {
+    fn search(&self, b: &mut Builder, affordable: usize) -> Result<[Term; 2]> {
         let reach = affordable.min(MAX_REACH).min(self.size[0].max(self.size[1]).div_ceil(3));
-        let patches = both(|i| stage(g, BuiltinStep::Describe, &[self.features[i]]))?;
-        let volume = g.apply(Op::Correlation(Correlation::new(reach)), &patches)?;
-        both(|i| stage(g, BuiltinStep::Peak { backward: i == 1 }, &[volume]))
+        let patches = both(|i| stage(b, BuiltinStep::Describe, &[&self.features[i]]))?;
+        let volume = b.apply(Op::Correlation(Correlation::new(reach)), &patches.each_ref())?;
+        both(|i| stage(b, BuiltinStep::Peak { backward: i == 1 }, &[&volume]))
     }
 
-    fn choose(&self, g: &mut Graph, from: usize, flow: Value, offer: Value, step: usize) -> Result<Value> {
-        let (first, second) = (self.features[from], self.features[1 - from]);
-        let mismatch = stage(g, BuiltinStep::Mismatch { step }, &[first, second, flow, offer])?;
-        stage(g, BuiltinStep::Choose { step }, &[mismatch, first, flow, offer])
+    fn choose(&self, b: &mut Builder, from: usize, flow: &Term, offer: &Term, step: usize) -> Result<Term> {
+        let (first, second) = (&self.features[from], &self.features[1 - from]);
+        let mismatch = stage(b, BuiltinStep::Mismatch { step }, &[first, second, flow, offer])?;
+        stage(b, BuiltinStep::Choose { step }, &[&mismatch, first, flow, offer])
     }
 
     /// Fills what the opposite flow does not confirm, occlusions above all, and removes outliers.
-    fn clean(&self, g: &mut Graph, from: usize, flows: [Value; 2]) -> Result<Estimate> {
-        let back = g.warp(flows[1 - from], flows[from])?;
-        let estimate =
-            Estimate { flow: flows[from], trust: stage(g, BuiltinStep::Trust, &[flows[from], back])? };
-        let filled = self.medians(g, from, estimate, &[32, 16, 8], true)?;
-        self.medians(g, from, filled, &[8, 4, 2], false)
+    fn clean(&self, b: &mut Builder, from: usize, flows: &[Term; 2]) -> Result<Estimate> {
+        let back = b.warp(&flows[1 - from], &flows[from])?;
+        let estimate = Estimate {
+            flow: flows[from].clone(),
+            trust: stage(b, BuiltinStep::Trust, &[&flows[from], &back])?,
+        };
+        let filled = self.medians(b, from, estimate, &[32, 16, 8], true)?;
+        self.medians(b, from, filled, &[8, 4, 2], false)
     }
 
-    fn refine(&self, g: &mut Graph, from: usize, Estimate { mut flow, trust }: Estimate) -> Result<Estimate> {
+    fn refine(&self, b: &mut Builder, from: usize, Estimate { flow, trust }: &Estimate) -> Result<Estimate> {
+        let (mut flow, trust) = (flow.clone(), trust.clone());
         for _ in 0..WARPS[self.depth.min(1)] {
-            let (start, warped) = (flow, g.warp(self.features[1 - from], flow)?);
-            let system = stage(g, BuiltinStep::Linearise, &[self.features[from], warped, start, trust])?;
+            let (start, warped) = (flow.clone(), b.warp(&self.features[1 - from], &flow)?);
+            let system = stage(b, BuiltinStep::Linearise, &[&self.features[from], &warped, &start, &trust])?;
             for _ in 0..RELAXATIONS {
-                flow = stage(g, BuiltinStep::Relax, &[system, start, flow])?;
+                flow = stage(b, BuiltinStep::Relax, &[&system, &start, &flow])?;
             }
         }
         self.medians(
-            g,
+            b,
             from,
             Estimate { flow, trust },
             if self.depth == 0 { &[7, 3, 1] } else { &[1] },
@@ -146,7 +145,7 @@ impl Level {
 
     fn medians(
         &self,
-        g: &mut Graph,
+        b: &mut Builder,
         from: usize,
         start: Estimate,
         steps: &[usize],
@@ -154,7 +153,7 @@ impl Level {
     ) -> Result<Estimate> {
         let Estimate { mut flow, trust } = start;
         for &step in steps {
-            flow = stage(g, BuiltinStep::Median { step, fill }, &[flow, self.features[from], trust])?;
+            flow = stage(b, BuiltinStep::Median { step, fill }, &[&flow, &self.features[from], &trust])?;
         }
         Ok(Estimate { flow, trust })
     }
@@ -164,6 +163,6 @@ fn both<T>(mut make: impl FnMut(usize) -> Result<T>) -> Result<[T; 2]> {
     Ok([make(0)?, make(1)?])
 }
 
-fn stage(g: &mut Graph, stage: BuiltinStep, inputs: &[Value]) -> Result<Value> {
-    g.apply(Op::Builtin(stage), inputs)
+fn stage(b: &mut Builder, stage: BuiltinStep, inputs: &[&Term]) -> Result<Term> {
+    b.apply(Op::Builtin(stage), inputs)
 }

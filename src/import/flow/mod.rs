@@ -16,10 +16,9 @@ mod weights;
 use std::path::Path;
 
 use crate::base::error::{Error, Result};
-use crate::graph::{Graph, Value};
+use crate::graph::Graph;
+use crate::graph::builder::{Builder, ResizeMode, Term};
 use crate::io::Checkpoint;
-use crate::op::Op;
-use crate::op::resize::ResizeMode;
 use conventions::{Conventions, FLOW_UNIT, Library};
 use flownet::{FlowNet, Stack};
 use net::Net;
@@ -159,24 +158,23 @@ impl Estimator {
         self.check(settings)?;
         let (mut net, frames) = self.start(size);
         let small = size.map(|side| ((side as f64 * settings.scale).round() as usize).max(1));
-        let frames = [shrink(&mut net.g, frames[0], small)?, shrink(&mut net.g, frames[1], small)?];
+        let frames = [shrink(&mut net.b, &frames[0], small)?, shrink(&mut net.b, &frames[1], small)?];
         let mut flow =
-            self.network.flow(&mut net, frames, self.conventions, self.iterations(settings).unwrap_or(0))?;
+            self.network.flow(&mut net, &frames, self.conventions, self.iterations(settings).unwrap_or(0))?;
         if small != size {
             flow = resize_flow(
-                &mut net.g,
-                flow,
+                &mut net.b,
+                &flow,
                 size,
                 [0, 1].map(|axis| size[axis] as f32 / small[axis] as f32),
             )?;
         }
-        net.g.outputs = vec![flow];
-        Ok(net.g)
+        net.b.finish(&[&flow])
     }
 
-    fn start(&self, [height, width]: [usize; 2]) -> (Net, [Value; 2]) {
+    fn start(&self, [height, width]: [usize; 2]) -> (Net, [Term; 2]) {
         let mut net = Net::new(self.weights.clone());
-        let frames = [(); 2].map(|()| net.g.input(&[1, 3, height, width]));
+        let frames = [(); 2].map(|()| net.b.input(&[1, 3, height, width]));
         (net, frames)
     }
 }
@@ -204,18 +202,18 @@ impl Network {
     fn flow(
         self,
         net: &mut Net,
-        frames: [Value; 2],
+        frames: &[Term; 2],
         conventions: Conventions,
         iterations: usize,
-    ) -> Result<Value> {
+    ) -> Result<Term> {
         let is_bgr = match conventions.library {
             Library::Original => self == Self::PwcNet,
             Library::Ptlflow => false,
             Library::EarlyPtlflow => true,
         };
-        let frames = if is_bgr { [net.g.reverse(frames[0])?, net.g.reverse(frames[1])?] } else { frames };
+        let frames = if is_bgr { &[net.b.reverse(&frames[0])?, net.b.reverse(&frames[1])?] } else { frames };
         match self {
-            Self::Builtin => builtin::flow(&mut net.g, frames),
+            Self::Builtin => builtin::flow(&mut net.b, frames),
             Self::FlowNet(flownet) => flownet.flow(net, frames, conventions, 255.0),
             Self::PwcNet => pwcnet::flow(net, frames, conventions),
             Self::Raft(raft) => raft.flow(net, frames, conventions.library, iterations),
@@ -225,60 +223,60 @@ impl Network {
 
 /// Bilinear resizing alone would skip pixels below half the size, so it stops at a multiple, and blocks
 /// are averaged from there.
-fn shrink(g: &mut Graph, frame: Value, size: [usize; 2]) -> Result<Value> {
-    let block = (0..2).map(|axis| g.size(frame)[axis] / size[axis]).min().unwrap_or(1);
-    let multiple = g.resize(frame, size.map(|side| side * block), ResizeMode::Edges)?;
-    if block > 1 { g.apply(Op::MeanPool(block), &[multiple]) } else { Ok(multiple) }
+fn shrink(b: &mut Builder, frame: &Term, size: [usize; 2]) -> Result<Term> {
+    let block = (0..2).map(|axis| frame.size()[axis] / size[axis]).min().unwrap_or(1);
+    let multiple = b.resize(frame, size.map(|side| side * block), ResizeMode::Edges)?;
+    b.mean_pool(&multiple, block)
 }
 
 /// Resizes flow, and multiplies its vertical and horizontal components by `factors`.
-fn resize_flow(g: &mut Graph, flow: Value, size: [usize; 2], factors: [f32; 2]) -> Result<Value> {
-    let scaled = scale_flow(g, flow, factors)?;
-    g.resize(scaled, size, ResizeMode::Edges)
+fn resize_flow(b: &mut Builder, flow: &Term, size: [usize; 2], factors: [f32; 2]) -> Result<Term> {
+    let scaled = scale_flow(b, flow, factors)?;
+    b.resize(&scaled, size, ResizeMode::Edges)
 }
 
-fn scale_flow(g: &mut Graph, flow: Value, factors: [f32; 2]) -> Result<Value> {
-    let (x, y) = (g.slice(flow, 0..1)?, g.slice(flow, 1..2)?);
-    let components = [g.scale(x, factors[1])?, g.scale(y, factors[0])?];
-    g.concat(&components)
+fn scale_flow(b: &mut Builder, flow: &Term, factors: [f32; 2]) -> Result<Term> {
+    let (x, y) = (b.slice(flow, 0..1)?, b.slice(flow, 1..2)?);
+    let (x, y) = (b.scale(&x, factors[1])?, b.scale(&y, factors[0])?);
+    b.join(&[&x, &y])
 }
 
 /// Runs `network` on frames that are stretched until each side is a multiple of `multiple`, with the centres of
 /// their corner pixels aligned, and shrinks its flow back to their size.
 fn stretched(
     net: &mut Net,
-    frames: [Value; 2],
+    frames: &[Term; 2],
     multiple: usize,
-    network: impl FnOnce(&mut Net, [Value; 2]) -> Result<Value>,
-) -> Result<Value> {
-    let size = net.g.size(frames[0]);
+    network: impl FnOnce(&mut Net, &[Term; 2]) -> Result<Term>,
+) -> Result<Term> {
+    let size = frames[0].size();
     let large = size.map(|side| side.next_multiple_of(multiple));
-    let mut stretch = |frame| net.g.resize(frame, large, ResizeMode::Corners);
-    let frames = [stretch(frames[0])?, stretch(frames[1])?];
-    let flow = network(net, frames)?;
-    let flow = scale_flow(&mut net.g, flow, [0, 1].map(|axis| size[axis] as f32 / large[axis] as f32))?;
-    net.g.resize(flow, size, ResizeMode::Corners)
+    let mut stretch = |frame| net.b.resize(frame, large, ResizeMode::Corners);
+    let frames = [stretch(&frames[0])?, stretch(&frames[1])?];
+    let flow = network(net, &frames)?;
+    let flow = scale_flow(&mut net.b, &flow, [0, 1].map(|axis| size[axis] as f32 / large[axis] as f32))?;
+    net.b.resize(&flow, size, ResizeMode::Corners)
 }
 
 /// Runs `network` on frames whose borders are replicated, evenly, until each side is a multiple of
 /// `multiple` and at least `least`, and cuts its flow back to their size.
 fn padded(
     net: &mut Net,
-    frames: [Value; 2],
+    frames: &[Term; 2],
     multiple: usize,
     least: usize,
     library: Library,
-    network: impl FnOnce(&mut Net, [Value; 2]) -> Result<Value>,
-) -> Result<Value> {
-    let size = net.g.size(frames[0]);
+    network: impl FnOnce(&mut Net, &[Term; 2]) -> Result<Term>,
+) -> Result<Term> {
+    let size = frames[0].size();
     let large = size.map(|side| side.next_multiple_of(multiple).max(least));
     let mut margin = [0, 1].map(|axis| (large[axis] - size[axis]) as isize / 2);
     if library == Library::EarlyPtlflow {
         // It adds rows only at the bottom.
         margin[0] = 0;
     }
-    let mut pad = |frame| net.g.resize(frame, large, ResizeMode::Window(margin.map(|margin| -margin)));
-    let frames = [pad(frames[0])?, pad(frames[1])?];
-    let flow = network(net, frames)?;
-    net.g.resize(flow, size, ResizeMode::Window(margin))
+    let mut pad = |frame| net.b.resize(frame, large, ResizeMode::Window(margin.map(|margin| -margin)));
+    let frames = [pad(&frames[0])?, pad(&frames[1])?];
+    let flow = network(net, &frames)?;
+    net.b.resize(&flow, size, ResizeMode::Window(margin))
 }

@@ -2,14 +2,15 @@
 //! one without a checkpoint lists what its checkpoint must hold.
 
 use super::weights::Weights;
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
-use crate::graph::{Graph, Value};
+use crate::base::values::Values;
+use crate::graph::builder::{Builder, Term};
 use crate::op::conv::Conv;
-use crate::op::pointwise::Activation;
-use crate::op::pointwise::Function;
+use crate::op::function::Function;
 use crate::op::{NORM_EPSILON, Op};
 
-pub(super) const LEAKY: Activation = Activation::Leaky(0.1);
+pub(super) const LEAKY: Function = Function::Leaky(0.1);
 
 /// Six halvings.
 pub(super) const MULTIPLE: usize = 64;
@@ -54,7 +55,7 @@ impl Layer {
 
 /// A network under construction.
 pub(super) struct Net {
-    pub g: Graph,
+    pub b: Builder,
     weights: Weights,
     /// From the keys that the network's code uses to those of its checkpoint.
     pub rename: fn(&str) -> String,
@@ -64,7 +65,7 @@ pub(super) struct Net {
 
 impl Net {
     pub fn new(weights: Weights) -> Self {
-        Self { g: Graph::default(), weights, rename: str::to_owned, needed: Vec::new() }
+        Self { b: Builder::new(&weights.store), weights, rename: str::to_owned, needed: Vec::new() }
     }
 
     fn need(&mut self, key: &str, shape: &[usize]) -> String {
@@ -74,37 +75,36 @@ impl Net {
     }
 
     fn constant(
-        &mut self,
+        &self,
         name: String,
         shape: &[usize],
         load: impl Fn(&Weights) -> Result<Vec<f32>> + Send + Sync + 'static,
-    ) -> Value {
+    ) -> Term {
         let weights = self.weights.clone();
-        self.g.constant(shape, self.weights.store.constant(name, move || load(&weights)))
+        Term::stored(shape, Dtype::F32, &name, move || Ok(Values::Real(load(&weights)?.into())))
     }
 
-    fn tensor(&mut self, key: &str, shape: &[usize]) -> Value {
+    fn tensor(&mut self, key: &str, shape: &[usize]) -> Term {
         let (key, sides) = (self.need(key, shape), shape.to_vec());
         self.constant(key.clone(), shape, move |weights| weights.read(&key, &sides))
     }
 
-    pub fn conv(&mut self, key: &str, x: Value, layer: Layer) -> Result<Value> {
+    pub fn conv(&mut self, key: &str, x: &Term, layer: Layer) -> Result<Term> {
         let Layer { outputs, kernel, stride, dilation, biased, transposed } = layer;
-        let [first, second] =
-            if transposed { [self.g.channels(x), outputs] } else { [outputs, self.g.channels(x)] };
+        let [first, second] = if transposed { [x.channels(), outputs] } else { [outputs, x.channels()] };
         let weight = self.tensor(&format!("{key}.weight"), &[first, second, kernel[0], kernel[1]]);
         let bias = match biased {
             true => self.tensor(&format!("{key}.bias"), &[outputs]),
-            false => self.g.zeros(outputs, weight),
+            false => self.constant(format!("{outputs} zeros"), &[outputs], move |_| Ok(vec![0.0; outputs])),
         };
         let padding = kernel.map(|side| dilation * ((side - 1) / 2));
         let op = Conv { stride: [stride; 2], padding, dilation: [dilation; 2], transposed, ..Conv::PLAIN };
-        self.g.apply(Op::Conv(op), &[x, weight, bias])
+        self.b.apply(Op::Conv(op), &[x, &weight, &bias])
     }
 
     /// With the statistics of training, as a scale and a shift for each channel.
-    pub fn batch_norm(&mut self, key: &str, x: Value) -> Result<Value> {
-        let channels = self.g.channels(x);
+    pub fn batch_norm(&mut self, key: &str, x: &Term) -> Result<Term> {
+        let channels = x.channels();
         let keys = ["weight", "bias", "running_mean", "running_var"]
             .map(|part| self.need(&format!("{key}.{part}"), &[channels]));
         let [scale, shift] = [0, 1].map(|which| {
@@ -120,6 +120,6 @@ impl Net {
                 weights.finite(&keys[3], factors.collect())
             })
         });
-        self.g.pointwise(Function::MultiplyAdd, &[x, scale, shift])
+        self.b.map(Function::MultiplyAdd, &[x, &scale, &shift])
     }
 }

@@ -5,34 +5,33 @@ use super::net::{LEAKY, MULTIPLE};
 use super::net::{Layer, Net};
 use super::{padded, resize_flow, stretched};
 use crate::base::error::Result;
-use crate::graph::{Graph, Value};
+use crate::graph::builder::{Builder, ResizeMode, Term};
 use crate::op::Op;
 use crate::op::correlation::Correlation;
 use crate::op::deform::{Deform, DeformSample};
-use crate::op::pointwise::{Activation, Function};
-use crate::op::resize::ResizeMode;
+use crate::op::function::Function;
 
 /// How far the correlations reach.
 pub(super) const REACH: usize = 4;
 
-pub(super) fn flow(net: &mut Net, frames: [Value; 2], conventions: Conventions) -> Result<Value> {
-    let (Conventions { library, flow_unit, .. }, size) = (conventions, net.g.size(frames[0]));
-    let enlarged = |net: &mut Net, frames: [Value; 2]| {
+pub(super) fn flow(net: &mut Net, frames: &[Term; 2], conventions: Conventions) -> Result<Term> {
+    let (Conventions { library, flow_unit, .. }, size) = (conventions, frames[0].size());
+    let enlarged = |net: &mut Net, frames: &[Term; 2]| {
         let quarter = quarter_flow(net, frames)?;
-        let scaled = net.g.scale(quarter, flow_unit)?;
-        net.g.resize(scaled, net.g.size(frames[0]), ResizeMode::Corners)
+        let scaled = net.b.scale(&quarter, flow_unit)?;
+        net.b.resize(&scaled, frames[0].size(), ResizeMode::Corners)
     };
     match library {
         Library::Ptlflow => stretched(net, frames, MULTIPLE, enlarged),
         Library::EarlyPtlflow => padded(net, frames, MULTIPLE, MULTIPLE, library, enlarged),
         Library::Original => {
             let large = size.map(|side| side.next_multiple_of(MULTIPLE));
-            let mut stretch = |frame| net.g.resize(frame, large, ResizeMode::Edges);
-            let frames = [stretch(frames[0])?, stretch(frames[1])?];
-            let quarter = quarter_flow(net, frames)?;
+            let mut stretch = |frame| net.b.resize(frame, large, ResizeMode::Edges);
+            let frames = [stretch(&frames[0])?, stretch(&frames[1])?];
+            let quarter = quarter_flow(net, &frames)?;
             resize_flow(
-                &mut net.g,
-                quarter,
+                &mut net.b,
+                &quarter,
                 size,
                 [0, 1].map(|axis| flow_unit * size[axis] as f32 / large[axis] as f32),
             )
@@ -41,67 +40,67 @@ pub(super) fn flow(net: &mut Net, frames: [Value; 2], conventions: Conventions) 
 }
 
 /// At a quarter of the frames' size, in the network's own unit.
-fn quarter_flow(net: &mut Net, frames: [Value; 2]) -> Result<Value> {
-    let (first, second) = (pyramid(net, frames[0])?, pyramid(net, frames[1])?);
-    let volume = correlate(&mut net.g, first[6], second[6])?;
+fn quarter_flow(net: &mut Net, frames: &[Term; 2]) -> Result<Term> {
+    let (first, second) = (pyramid(net, &frames[0])?, pyramid(net, &frames[1])?);
+    let volume = correlate(&mut net.b, &first[6], &second[6])?;
     let (mut x, mut flow) = estimate(net, 6, volume)?;
     for level in (2..6).rev() {
-        let coarse_flow = net.conv(&format!("deconv{}", level + 1), flow, Layer::doubling(2))?;
-        let coarse_features = net.conv(&format!("upfeat{}", level + 1), x, Layer::doubling(2))?;
-        let motion = net.g.scale(coarse_flow, FLOW_UNIT / (1 << level) as f32)?;
-        let warped = warp(&mut net.g, second[level], motion)?;
-        let volume = correlate(&mut net.g, first[level], warped)?;
-        let input = net.g.concat(&[volume, first[level], coarse_flow, coarse_features])?;
+        let coarse_flow = net.conv(&format!("deconv{}", level + 1), &flow, Layer::doubling(2))?;
+        let coarse_features = net.conv(&format!("upfeat{}", level + 1), &x, Layer::doubling(2))?;
+        let motion = net.b.scale(&coarse_flow, FLOW_UNIT / (1 << level) as f32)?;
+        let warped = warp(&mut net.b, &second[level], &motion)?;
+        let volume = correlate(&mut net.b, &first[level], &warped)?;
+        let input = net.b.join(&[&volume, &first[level], &coarse_flow, &coarse_features])?;
         (x, flow) = estimate(net, level, input)?;
     }
 
     for (index, (outputs, dilation)) in (1..).zip([(128, 1), (128, 2), (128, 4), (96, 8), (64, 16), (32, 1)])
     {
-        x = conv(net, &format!("dc_conv{index}"), x, Layer::square(outputs, 3).dilation(dilation))?;
+        x = conv(net, &format!("dc_conv{index}"), &x, Layer::square(outputs, 3).dilation(dilation))?;
     }
-    let correction = net.conv("dc_conv7", x, Layer::square(2, 3))?;
-    net.g.pointwise(Function::Add, &[flow, correction])
+    let correction = net.conv("dc_conv7", &x, Layer::square(2, 3))?;
+    net.b.map(Function::Add, &[&flow, &correction])
 }
 
 /// The frame as the network takes it, and then its features at levels 1 to 6.
-fn pyramid(net: &mut Net, frame: Value) -> Result<Vec<Value>> {
-    let mut x = net.g.scale(frame, 1.0 / 255.0)?;
-    let mut levels = vec![x];
+fn pyramid(net: &mut Net, frame: &Term) -> Result<Vec<Term>> {
+    let mut x = net.b.scale(frame, 1.0 / 255.0)?;
+    let mut levels = vec![x.clone()];
     for (level, outputs) in (1..).zip([16, 32, 64, 96, 128, 196]) {
         let names = if level == 6 { ["aa", "a", "b"] } else { ["a", "aa", "b"] };
         for (name, stride) in names.into_iter().zip([2, 1, 1]) {
-            x = conv(net, &format!("conv{level}{name}"), x, Layer::square(outputs, 3).stride(stride))?;
+            x = conv(net, &format!("conv{level}{name}"), &x, Layer::square(outputs, 3).stride(stride))?;
         }
-        levels.push(x);
+        levels.push(x.clone());
     }
     Ok(levels)
 }
 
 /// A densely connected block's features, and the flow from them.
-fn estimate(net: &mut Net, level: usize, mut x: Value) -> Result<(Value, Value)> {
+fn estimate(net: &mut Net, level: usize, mut x: Term) -> Result<(Term, Term)> {
     for (index, outputs) in [128, 128, 96, 64, 32].into_iter().enumerate() {
-        let new = conv(net, &format!("conv{level}_{index}"), x, Layer::square(outputs, 3))?;
-        x = net.g.concat(&[new, x])?;
+        let new = conv(net, &format!("conv{level}_{index}"), &x, Layer::square(outputs, 3))?;
+        x = net.b.join(&[&new, &x])?;
     }
-    Ok((x, net.conv(&format!("predict_flow{level}"), x, Layer::square(2, 3))?))
+    net.conv(&format!("predict_flow{level}"), &x, Layer::square(2, 3)).map(|flow| (x, flow))
 }
 
-fn conv(net: &mut Net, name: &str, x: Value, layer: Layer) -> Result<Value> {
+fn conv(net: &mut Net, name: &str, x: &Term, layer: Layer) -> Result<Term> {
     let x = net.conv(&format!("{name}.0"), x, layer)?;
-    net.g.activate(x, LEAKY)
+    net.b.activate(&x, LEAKY)
 }
 
-fn correlate(g: &mut Graph, first: Value, second: Value) -> Result<Value> {
-    let volume = g.apply(Op::Correlation(Correlation::new(REACH)), &[first, second])?;
-    g.activate(volume, LEAKY)
+fn correlate(b: &mut Builder, first: &Term, second: &Term) -> Result<Term> {
+    let volume = b.apply(Op::Correlation(Correlation::new(REACH)), &[first, second])?;
+    b.activate(&volume, LEAKY)
 }
 
 /// The warp that the weights were trained with: exactly at pixel plus flow, and zero wherever that touches
 /// the outside. From PyTorch 1.3 on, the original's unchanged code samples up to half a pixel off.
-pub(super) fn warp(g: &mut Graph, image: Value, flow: Value) -> Result<Value> {
+pub(super) fn warp(b: &mut Builder, image: &Term, flow: &Term) -> Result<Term> {
     let sample = |masked| Op::DeformSample(DeformSample { taps: Deform::new(), kernel: [1, 1], masked });
-    let (offset, ones) = (g.reverse(flow)?, g.filled(image, 1, 1.0)?);
-    let inside = g.apply(sample(false), &[ones, offset])?;
-    let mask = g.activate(inside, Activation::AtLeast(0.9999))?;
-    g.apply(sample(true), &[image, offset, mask])
+    let (offset, ones) = (b.reverse(flow)?, image.planes_of(1, 1.0));
+    let inside = b.apply(sample(false), &[&ones, &offset])?;
+    let mask = b.activate(&inside, Function::AtLeast(0.9999))?;
+    b.apply(sample(true), &[image, &offset, &mask])
 }

@@ -4,12 +4,11 @@ use super::conventions::Library;
 use super::net::{Layer, Net};
 use super::padded;
 use crate::base::error::Result;
-use crate::graph::Value;
+use crate::graph::builder::{ResizeMode, Term};
 use crate::op::Op;
-use crate::op::pointwise::{Activation, Function};
-use crate::op::resize::ResizeMode;
+use crate::op::function::Function;
 
-const RELU: Activation = Activation::Leaky(0.0);
+const RELU: Function = Function::Leaky(0.0);
 /// The encoders shrink the frames by this.
 pub(super) const STRIDE: usize = 8;
 pub(super) const LEVELS: usize = 4;
@@ -41,15 +40,15 @@ impl Raft {
     pub fn flow(
         self,
         net: &mut Net,
-        frames: [Value; 2],
+        frames: &[Term; 2],
         library: Library,
         iterations: usize,
-    ) -> Result<Value> {
+    ) -> Result<Term> {
         if self.torchvision {
             net.rename = torchvision_key;
         }
-        let mut normalise = |frame| net.g.pointwise(Function::Affine(2.0 / 255.0, -1.0), &[frame]);
-        let frames = [normalise(frames[0])?, normalise(frames[1])?];
+        let mut normalise = |frame| net.b.map(Function::Affine(2.0 / 255.0, -1.0), &[frame]);
+        let frames = &[normalise(&frames[0])?, normalise(&frames[1])?];
         // The pyramid's last level needs a pixel.
         padded(net, frames, STRIDE, STRIDE << (LEVELS - 1), library, |net, frames| {
             self.iterate(net, frames, iterations)
@@ -60,61 +59,61 @@ impl Raft {
         if self.large { large } else { small }
     }
 
-    fn iterate(self, net: &mut Net, frames: [Value; 2], iterations: usize) -> Result<Value> {
-        let first = self.encode(net, "fnet", frames[0], Norm::Instance, self.by_size(128, 256))?;
-        let second = self.encode(net, "fnet", frames[1], Norm::Instance, self.by_size(128, 256))?;
-        let pyramid = net.g.pyramid(second, LEVELS)?;
+    fn iterate(self, net: &mut Net, frames: &[Term; 2], iterations: usize) -> Result<Term> {
+        let first = self.encode(net, "fnet", &frames[0], Norm::Instance, self.by_size(128, 256))?;
+        let second = self.encode(net, "fnet", &frames[1], Norm::Instance, self.by_size(128, 256))?;
+        let pyramid = net.b.pyramid(&second, LEVELS)?;
 
         let (hidden, all) = self.by_size((96, 160), (128, 256));
-        let encoded = self.encode(net, "cnet", frames[0], self.by_size(Norm::None, Norm::Batch), all)?;
-        let g = &mut net.g;
-        let (state, context) = (g.slice(encoded, 0..hidden)?, g.slice(encoded, hidden..all)?);
-        let (mut state, context) = (g.activate(state, Activation::Tanh)?, g.activate(context, RELU)?);
-        let mut flow = g.filled(state, 2, 0.0)?;
+        let encoded = self.encode(net, "cnet", &frames[0], self.by_size(Norm::None, Norm::Batch), all)?;
+        let b = &mut net.b;
+        let (state, context) = (b.slice(&encoded, 0..hidden)?, b.slice(&encoded, hidden..all)?);
+        let (mut state, context) = (b.activate(&state, Function::Tanh)?, b.activate(&context, RELU)?);
+        let mut flow = state.planes_of(2, 0.0);
 
         for _ in 0..iterations {
-            let windows = net.g.lookup(first, &pyramid, flow, self.radius(), true)?;
-            let motion = self.encode_motion(net, windows, flow)?;
-            let input = net.g.concat(&[context, motion, flow])?;
+            let windows = net.b.lookup(&first, &pyramid, &flow, self.radius(), true)?;
+            let motion = self.encode_motion(net, &windows, &flow)?;
+            let input = net.b.join(&[&context, &motion, &flow])?;
             for (suffix, kernel) in self.by_size(vec![("", [3, 3])], vec![("1", [1, 5]), ("2", [5, 1])]) {
-                state = gru(net, suffix, kernel, state, input)?;
+                state = gru(net, suffix, kernel, &state, &input)?;
             }
-            let x = rectified(net, "flow_head.conv1", state, Layer::square(self.by_size(128, 256), 3))?;
-            let step = net.conv("update_block.flow_head.conv2", x, Layer::square(2, 3))?;
-            flow = net.g.pointwise(Function::Add, &[flow, step])?;
+            let x = rectified(net, "flow_head.conv1", &state, Layer::square(self.by_size(128, 256), 3))?;
+            let step = net.conv("update_block.flow_head.conv2", &x, Layer::square(2, 3))?;
+            flow = net.b.map(Function::Add, &[&flow, &step])?;
         }
 
         if !self.large {
-            let scaled = net.g.scale(flow, STRIDE as f32)?;
-            return net.g.resize(scaled, net.g.size(frames[0]), ResizeMode::Corners);
+            let scaled = net.b.scale(&flow, STRIDE as f32)?;
+            return net.b.resize(&scaled, frames[0].size(), ResizeMode::Corners);
         }
-        let x = rectified(net, "mask.0", state, Layer::square(256, 3))?;
-        let logits = net.conv("update_block.mask.2", x, Layer::square(9 * STRIDE * STRIDE, 1))?;
-        let logits = net.g.scale(logits, 0.25)?;
-        net.g.apply(Op::ConvexUpsample(STRIDE), &[flow, logits])
+        let x = rectified(net, "mask.0", &state, Layer::square(256, 3))?;
+        let logits = net.conv("update_block.mask.2", &x, Layer::square(9 * STRIDE * STRIDE, 1))?;
+        let logits = net.b.scale(&logits, 0.25)?;
+        net.b.apply(Op::ConvexUpsample(STRIDE), &[&flow, &logits])
     }
 
-    fn encode(self, net: &mut Net, name: &str, frame: Value, norm: Norm, outputs: usize) -> Result<Value> {
+    fn encode(self, net: &mut Net, name: &str, frame: &Term, norm: Norm, outputs: usize) -> Result<Term> {
         let widths = self.by_size([32, 64, 96], [64, 96, 128]);
         let x = normed(net, name, ["conv1", "norm1"], frame, Layer::square(widths[0], 7).stride(2), norm)?;
-        let mut x = net.g.activate(x, RELU)?;
+        let mut x = net.b.activate(&x, RELU)?;
         for (layer, width) in (1..).zip(widths) {
             for (block, stride) in [(0, layer.min(2)), (1, 1)] {
-                x = self.block(net, &format!("{name}.layer{layer}.{block}"), x, [width, stride], norm)?;
+                x = self.block(net, &format!("{name}.layer{layer}.{block}"), &x, [width, stride], norm)?;
             }
         }
-        net.conv(&format!("{name}.conv2"), x, Layer::square(outputs, 1))
+        net.conv(&format!("{name}.conv2"), &x, Layer::square(outputs, 1))
     }
 
     fn block(
         self,
         net: &mut Net,
         name: &str,
-        input: Value,
+        input: &Term,
         [width, stride]: [usize; 2],
         norm: Norm,
-    ) -> Result<Value> {
-        let mut skip = input;
+    ) -> Result<Term> {
+        let mut skip = input.clone();
         if stride > 1 {
             skip = normed(
                 net,
@@ -133,55 +132,55 @@ impl Raft {
             ],
             vec![Layer::square(width, 3).stride(stride), Layer::square(width, 3)],
         );
-        let mut x = input;
+        let mut x = input.clone();
         for (index, layer) in (1..).zip(layers) {
-            x = normed(net, name, [&format!("conv{index}"), &format!("norm{index}")], x, layer, norm)?;
-            x = net.g.activate(x, RELU)?;
+            x = normed(net, name, [&format!("conv{index}"), &format!("norm{index}")], &x, layer, norm)?;
+            x = net.b.activate(&x, RELU)?;
         }
-        let sum = net.g.pointwise(Function::Add, &[x, skip])?;
-        net.g.activate(sum, RELU)
+        let sum = net.b.map(Function::Add, &[&x, &skip])?;
+        net.b.activate(&sum, RELU)
     }
 
-    fn encode_motion(self, net: &mut Net, windows: Value, flow: Value) -> Result<Value> {
+    fn encode_motion(self, net: &mut Net, windows: &Term, flow: &Term) -> Result<Term> {
         let mut matches = rectified(net, "encoder.convc1", windows, Layer::square(self.by_size(96, 256), 1))?;
         if self.large {
-            matches = rectified(net, "encoder.convc2", matches, Layer::square(192, 3))?;
+            matches = rectified(net, "encoder.convc2", &matches, Layer::square(192, 3))?;
         }
         let motion = rectified(net, "encoder.convf1", flow, Layer::square(self.by_size(64, 128), 7))?;
-        let motion = rectified(net, "encoder.convf2", motion, Layer::square(self.by_size(32, 64), 3))?;
-        let joined = net.g.concat(&[matches, motion])?;
-        rectified(net, "encoder.conv", joined, Layer::square(self.by_size(80, 126), 3))
+        let motion = rectified(net, "encoder.convf2", &motion, Layer::square(self.by_size(32, 64), 3))?;
+        let joined = net.b.join(&[&matches, &motion])?;
+        rectified(net, "encoder.conv", &joined, Layer::square(self.by_size(80, 126), 3))
     }
 }
 
-fn normed(net: &mut Net, name: &str, keys: [&str; 2], x: Value, layer: Layer, norm: Norm) -> Result<Value> {
+fn normed(net: &mut Net, name: &str, keys: [&str; 2], x: &Term, layer: Layer, norm: Norm) -> Result<Term> {
     let x = net.conv(&format!("{name}.{}", keys[0]), x, layer)?;
     match norm {
         Norm::None => Ok(x),
-        Norm::Instance => net.g.instance_norm(x),
-        Norm::Batch => net.batch_norm(&format!("{name}.{}", keys[1]), x),
+        Norm::Instance => net.b.instance_norm(&x),
+        Norm::Batch => net.batch_norm(&format!("{name}.{}", keys[1]), &x),
     }
 }
 
 /// A convolution of the update block, and ReLU.
-fn rectified(net: &mut Net, name: &str, x: Value, layer: Layer) -> Result<Value> {
+fn rectified(net: &mut Net, name: &str, x: &Term, layer: Layer) -> Result<Term> {
     let x = net.conv(&format!("update_block.{name}"), x, layer)?;
-    net.g.activate(x, RELU)
+    net.b.activate(&x, RELU)
 }
 
-fn gru(net: &mut Net, suffix: &str, kernel: [usize; 2], state: Value, input: Value) -> Result<Value> {
-    let layer = Layer::oblong(net.g.channels(state), kernel);
-    let gate = |net: &mut Net, name: &str, x, activation| {
+fn gru(net: &mut Net, suffix: &str, kernel: [usize; 2], state: &Term, input: &Term) -> Result<Term> {
+    let layer = Layer::oblong(state.channels(), kernel);
+    let gate = |net: &mut Net, name: &str, x: &Term, activation| {
         let x = net.conv(&format!("update_block.gru.conv{name}{suffix}"), x, layer)?;
-        net.g.activate(x, activation)
+        net.b.activate(&x, activation)
     };
-    let joined = net.g.concat(&[state, input])?;
+    let joined = net.b.join(&[state, input])?;
     let (update, reset) =
-        (gate(net, "z", joined, Activation::Sigmoid)?, gate(net, "r", joined, Activation::Sigmoid)?);
-    let kept = net.g.pointwise(Function::Multiply, &[state, reset])?;
-    let joined = net.g.concat(&[kept, input])?;
-    let proposal = gate(net, "q", joined, Activation::Tanh)?;
-    net.g.pointwise(Function::Mix, &[state, proposal, update])
+        (gate(net, "z", &joined, Function::Sigmoid)?, gate(net, "r", &joined, Function::Sigmoid)?);
+    let kept = net.b.map(Function::Multiply, &[state, &reset])?;
+    let joined = net.b.join(&[&kept, input])?;
+    let proposal = gate(net, "q", &joined, Function::Tanh)?;
+    net.b.map(Function::Mix, &[state, &proposal, &update])
 }
 
 fn torchvision_key(key: &str) -> String {

@@ -6,8 +6,8 @@ use super::net::MULTIPLE;
 use super::{Estimator, Network, resize_flow};
 use crate::base::error::{Error, Result};
 use crate::graph::Graph;
-use crate::op::pointwise::{Activation, Function};
-use crate::op::resize::ResizeMode;
+use crate::graph::builder::ResizeMode;
+use crate::op::function::Function;
 
 /// It scales frames to -1..1 and does not divide them again, so the network sees twice the usual contrast.
 pub(crate) const UNIT: f32 = 127.5;
@@ -22,23 +22,23 @@ impl Estimator {
         };
         let (mut net, mut frames) = self.start(size);
         if self.conventions.library == Library::EarlyPtlflow {
-            frames = [net.g.reverse(frames[0])?, net.g.reverse(frames[1])?];
+            frames = [net.b.reverse(&frames[0])?, net.b.reverse(&frames[1])?];
         }
         // Only the height decides whether it resizes. Widths that it would then fail on are padded.
         let resizes = !size[0].is_multiple_of(MULTIPLE);
         let inner = size.map(|side| if resizes { (side / MULTIPLE).max(1) * MULTIPLE } else { side });
-        let mut resize = |frame| net.g.resize(frame, inner, ResizeMode::Edges);
-        let frames = [resize(frames[0])?, resize(frames[1])?];
-        let flow = flownet.flow(&mut net, frames, self.conventions, UNIT)?;
+        let mut resize = |frame| net.b.resize(frame, inner, ResizeMode::Edges);
+        let frames = [resize(&frames[0])?, resize(&frames[1])?];
+        let flow = flownet.flow(&mut net, &frames, self.conventions, UNIT)?;
 
-        let mut g = net.g;
-        let warped = g.warp(frames[1], flow)?;
-        let error = distance(&mut g, frames[0], warped)?;
-        let doubtful = g.activate(error, Activation::AtLeast(UNIT * SQUARED_ERROR.sqrt()))?;
-        let confident = g.pointwise(Function::Affine(-1.0, 1.0), &[doubtful])?;
+        let mut b = net.b;
+        let warped = b.warp(&frames[1], &flow)?;
+        let error = distance(&mut b, &frames[0], &warped)?;
+        let doubtful = b.activate(&error, Function::AtLeast(UNIT * SQUARED_ERROR.sqrt()))?;
+        let confident = b.map(Function::Affine(-1.0, 1.0), &[&doubtful])?;
         // The heights' ratio scales the horizontal flow too.
-        let flow = resize_flow(&mut g, flow, size, [size[0] as f32 / inner[0] as f32; 2])?;
-        g.outputs = vec![flow, g.resize(confident, size, ResizeMode::Edges)?];
-        Ok(g)
+        let flow = resize_flow(&mut b, &flow, size, [size[0] as f32 / inner[0] as f32; 2])?;
+        let confident = b.resize(&confident, size, ResizeMode::Edges)?;
+        b.finish(&[&flow, &confident])
     }
 }

@@ -1,9 +1,10 @@
 //! One node with its inputs, and its attributes by type.
 
 use super::proto::{Attribute, Node};
-use super::term::{Term, shape};
 use crate::base::error::{Error, Result};
 use crate::base::memory;
+use crate::graph::builder::Term;
+use crate::graph::builder::term::shape;
 use crate::op::check::MAX_SIDE;
 
 pub(super) struct Call<'a> {
@@ -76,13 +77,12 @@ impl Call<'_> {
     pub fn numbers(&self, index: usize) -> Result<Option<Vec<f64>>> {
         self.optional(index)
             .filter(|term| term.count() > 0)
-            .map(|term| memory::copy(&term.values()?))
+            .map(|term| memory::collect(term.values()?.iter().map(|number| number.real())))
             .transpose()
     }
 
-    /// Those that are too large saturate.
     pub fn integers(&self, index: usize) -> Result<Vec<i64>> {
-        memory::collect(self.input(index)?.values()?.iter().map(|&value| value as i64))
+        memory::collect(self.input(index)?.values()?.iter().map(|number| number.integer()))
     }
 
     pub fn shape(&self, index: usize) -> Result<Vec<usize>> {

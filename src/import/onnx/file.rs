@@ -10,10 +10,10 @@ use prost::bytes::Bytes;
 use super::external::Folder;
 use super::ops::{self, OPSETS};
 use super::port::Port;
-use super::term::Term;
 use super::{order, proto, weights};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory;
+use crate::graph::builder::Term;
 use crate::graph::constant::Store;
 use crate::io::source::{malformed, refuse_failed_download, unreadable};
 
@@ -35,6 +35,8 @@ pub(crate) struct Network {
     pub(super) nodes: Vec<proto::Node>,
     /// By name: the initializers, and the tensors in nodes' attributes under their first output's.
     pub(super) stored: HashMap<String, Term>,
+    /// The constants of all its plans.
+    pub(super) store: Store,
 }
 
 impl proto::Node {
@@ -84,7 +86,7 @@ impl Network {
     }
 
     pub fn parameters(&self) -> usize {
-        self.stored.values().filter(|term| term.ty.is_float()).map(Term::count).sum()
+        self.stored.values().filter(|term| term.dtype.is_float()).map(Term::count).sum()
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -120,6 +122,7 @@ impl Network {
             problems: Vec::new(),
             nodes,
             stored: HashMap::new(),
+            store: Store::default(),
         };
         let needed = network.prune();
         network.find_problems()?;
@@ -155,7 +158,7 @@ impl Network {
         }
         for (role, ports) in [("input", &self.inputs), ("output", &self.outputs)] {
             let problem = |port: &Port| {
-                Some(format!("{role} {:.200?}: {}", port.name, port.ty.as_ref().err()?.cause()))
+                Some(format!("{role} {:.200?}: {}", port.name, port.dtype.as_ref().err()?.cause()))
             };
             self.problems.extend(ports.iter().filter_map(problem));
         }
@@ -175,7 +178,6 @@ impl Network {
         needed: &HashSet<String>,
         mut folder: Folder,
     ) -> Result<()> {
-        let store = Store::default();
         let in_nodes = self.nodes.iter().flat_map(|node| {
             node.attributes
                 .iter()
@@ -186,7 +188,7 @@ impl Network {
             .filter(|tensor| needed.contains(&tensor.name))
             .map(|tensor| (&tensor.name, tensor));
         for (name, tensor) in initializers.chain(in_nodes) {
-            match weights::read(tensor, name, &mut folder, &store)
+            match weights::read(tensor, name, &mut folder)
                 .map_err(|error| error.within(format_args!("tensor {name:.200?}")))
             {
                 Ok(term) => drop(self.stored.insert(name.clone(), term)),

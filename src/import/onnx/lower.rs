@@ -2,32 +2,31 @@
 
 use std::collections::HashMap;
 
-use half::{bf16, f16};
-
-use super::builder::{Bounds, Builder};
 use super::call::Call;
 use super::file::Network;
 use super::ops;
-use super::term::{Data, Term, Type};
-use crate::base::array::{Array, Values};
+use super::port::{Given, Port};
+use crate::base::array::Array;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::base::{interrupt, memory};
+use crate::base::interrupt;
+use crate::base::values::{Number, Values};
 use crate::graph::Graph;
-use crate::io::dtype::Dtype;
+use crate::graph::builder::{Builder, Term};
+use crate::op::function::Function;
 
 /// What a run needs besides its graph.
 pub(crate) struct Lowered {
     /// For each of the graph's inputs, which of the model's it is.
     pub inputs: Vec<usize>,
-    /// Those on the device are the graph's first outputs, in order.
-    outputs: Vec<Term>,
-    /// Each has two more outputs of the graph: the least and the greatest value.
-    bounds: Vec<Bounds>,
+    /// Those that are not constants are the graph's first outputs, in order.
+    pub outputs: Vec<Term>,
 }
 
 impl Network {
-    /// The given arrays in the order of the inputs, each checked.
-    pub fn arrange<'a, 'b>(&self, given: &'a [(impl AsRef<str>, Array<'b>)]) -> Result<Vec<&'a Array<'b>>> {
+    /// What is given, in the order of the inputs, each checked.
+    pub fn arrange<'a>(&self, given: impl Iterator<Item = (&'a str, Given<'a>)>) -> Result<Vec<Given<'a>>> {
+        let given: Vec<_> = given.collect();
         let refusal = |cause: String| {
             let inputs = self.inputs.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
             Error::invalid(cause).with_help(if inputs.is_empty() {
@@ -37,34 +36,38 @@ impl Network {
             })
         };
         if let Some((name, _)) =
-            given.iter().find(|(name, _)| self.inputs.iter().all(|input| input.name != name.as_ref()))
+            given.iter().find(|(name, _)| self.inputs.iter().all(|input| input.name != *name))
         {
-            return Err(refusal(format!("the model has no input {:?}", name.as_ref())));
+            return Err(refusal(format!("the model has no input {name:?}")));
         }
-        let find = |input: &super::Port| match given
-            .iter()
-            .filter(|(name, _)| name.as_ref() == input.name)
-            .collect::<Vec<_>>()[..]
-        {
-            [(_, array)] => input.check(array).map(|()| array),
-            [] => Err(refusal(format!("input {:?} is missing", input.name))),
-            _ => Err(refusal(format!("input {:?} is given twice", input.name))),
-        };
+        let find =
+            |input: &Port| match given.iter().filter(|(name, _)| *name == input.name).collect::<Vec<_>>()[..]
+            {
+                [&(_, one)] => input.check(one).map(|()| one),
+                [] => Err(refusal(format!("input {:?} is missing", input.name))),
+                _ => Err(refusal(format!("input {:?} is given twice", input.name))),
+            };
         self.inputs.iter().map(find).collect()
     }
 
-    /// For inputs that have been [arranged](Self::arrange). It has no problems.
-    pub fn lower(&self, arrays: &[&Array<'_>]) -> Result<(Graph, Lowered)> {
-        let (mut builder, mut inputs) = (Builder::default(), Vec::new());
+    /// For inputs that have been [arranged](Self::arrange). It has no problems. The graph gives an output in the type that `stored`
+    /// makes of its own: [`Dtype::computed`] for [`Lowered::arrays`].
+    pub fn lower(&self, given: &[Given<'_>], stored: fn(Dtype) -> Dtype) -> Result<(Graph, Lowered)> {
+        let (mut builder, mut inputs) = (Builder::new(&self.store), Vec::new());
         let mut terms: HashMap<&str, Term> = HashMap::new();
-        for (index, (port, array)) in self.inputs.iter().zip(arrays).enumerate() {
-            let (shape, ty) = (array.shape.clone(), port.ty.clone()?);
-            if port.is_key(array) {
-                terms.insert(&port.name, Term::known(shape, ty, array.values.try_doubles()?));
-            } else {
-                terms.insert(&port.name, builder.input(shape, ty));
-                inputs.push(index);
-            }
+        for (index, (port, &given)) in self.inputs.iter().zip(given).enumerate() {
+            let (name, dtype) = (&port.name, port.dtype.clone()?);
+            let term = match port.key(given) {
+                Some(values) => Term::known(given.shape, dtype, values.to_owned()?),
+                None if given.shape.contains(&0) => Term::empty(given.shape, dtype)?,
+                None => {
+                    inputs.push(index);
+                    builder.within(name, format!("input {name:.200?}"), |b| {
+                        b.stored_input(given.shape, dtype, given.stored)
+                    })?
+                }
+            };
+            terms.insert(name, term);
         }
         let find =
             |terms: &HashMap<&str, Term>, name: &str| terms.get(name).or(self.stored.get(name)).cloned();
@@ -80,7 +83,7 @@ impl Network {
                     .collect(),
                 tensor: self.stored.get(&node.outputs[0]),
             };
-            let results = builder.within(node, |builder| ops::find(node)?.lower(builder, &call))?;
+            let results = builder.within(node.label(), node.place(), |b| ops::find(node)?.lower(b, &call))?;
             terms.extend(
                 node.outputs.iter().map(String::as_str).zip(results).filter(|(name, _)| !name.is_empty()),
             );
@@ -91,65 +94,46 @@ impl Network {
             .iter()
             .map(|port| find(&terms, &port.name).ok_or_else(missing))
             .collect::<Result<Vec<_>>>()?;
-        let (graph, bounds) = builder.finish(&outputs)?;
-        Ok((graph, Lowered { inputs, outputs, bounds }))
+        let store = |(Port { name, .. }, term): (&Port, &Term)| {
+            builder
+                .within(name, format!("output {name:.200?}"), |b| b.stored_output(term, stored(term.dtype)))
+        };
+        let results = self.outputs.iter().zip(&outputs).map(store).collect::<Result<Vec<_>>>()?;
+        Ok((builder.finish(&results.iter().collect::<Vec<_>>())?, Lowered { inputs, outputs }))
     }
 }
 
 impl Lowered {
-    /// How many of the graph's outputs, the last ones, are there to be [checked](Self::check).
-    pub fn extremes(&self) -> usize {
-        2 * self.bounds.len()
-    }
-
-    pub fn check(&self, extremes: &[f32]) -> Result<()> {
-        self.bounds
-            .iter()
-            .zip(extremes.as_chunks().0)
-            .try_for_each(|(bounds, pair)| bounds.check(pair.map(f64::from)))
-    }
-
     /// The shape of each of the model's outputs, and which of the graph's it is, unless it is known on the host.
     pub fn places(&self) -> impl Iterator<Item = (&[usize], Option<usize>)> {
         let mut numbers = 0..;
-        self.outputs.iter().map(move |term| {
-            (&term.shape[..], if matches!(term.data, Data::Device(_)) { numbers.next() } else { None })
-        })
+        self.outputs
+            .iter()
+            .map(move |term| (&term.shape[..], if term.is_constant() { None } else { numbers.next() }))
     }
 
-    /// The model's outputs, unless an index or an integer was out of range.
-    pub fn outputs(&self, mut results: Vec<Vec<f32>>) -> Result<Vec<Array<'static>>> {
-        self.check(&results.split_off(results.len() - self.extremes()).concat())?;
+    /// The model's outputs, from the words of the graph's.
+    pub fn arrays(&self, results: Vec<Vec<f32>>) -> Result<Vec<Array<'static>>> {
         let mut results = results.into_iter();
         let array = |term: &Term| {
-            let values = match (&term.data, term.ty.is_float()) {
-                (Data::Device(_), true) => floats(term.ty, results.next().unwrap_or_default()),
-                (Data::Device(_), false) => {
-                    whole(term.ty, results.next().unwrap_or_default().into_iter().map(f64::from))?
+            let mut values = match term.is_constant() {
+                true => {
+                    let (values, dtype) =
+                        (term.values()?, if term.dtype.is_float() { Dtype::F32 } else { term.dtype });
+                    Values::computed(dtype, values.len(), &|index| Ok(values.get(index)))?
                 }
-                (_, true) => {
-                    floats(term.ty, memory::collect(term.values()?.iter().map(|&value| value as f32))?)
-                }
-                (_, false) => whole(term.ty, term.values()?.iter().copied())?,
+                false => Values::of_words(term.dtype.computed(), results.next().unwrap_or_default())?,
             };
+            if let (Values::Real(values), Dtype::F16 | Dtype::Bf16) = (&mut values, term.dtype) {
+                let round = |value: f32| {
+                    Function::Cast(term.dtype)
+                        .apply([Number::Real(value.into()); 3])
+                        .map_or(value, |rounded| rounded.real() as f32)
+                };
+                values.to_mut().iter_mut().for_each(|value| *value = round(*value));
+            }
             Array::new(term.shape.clone(), values)
         };
         self.outputs.iter().map(array).collect()
     }
-}
-
-fn floats(ty: Type, mut values: Vec<f32>) -> Values<'static> {
-    match ty.stored {
-        Dtype::F16 => values.iter_mut().for_each(|value| *value = f16::from_f32(*value).to_f32()),
-        Dtype::Bf16 => values.iter_mut().for_each(|value| *value = bf16::from_f32(*value).to_f32()),
-        _ => {}
-    }
-    Values::Real(values.into())
-}
-
-fn whole(ty: Type, values: impl ExactSizeIterator<Item = f64>) -> Result<Values<'static>> {
-    Ok(match ty == Type::BOOL {
-        true => Values::Bool(memory::collect(values.map(|value| value != 0.0))?.into()),
-        false => Values::Integer(memory::collect(values.map(|value| value as i64))?.into()),
-    })
 }

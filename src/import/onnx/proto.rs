@@ -4,6 +4,9 @@
 use prost::Message;
 use prost::bytes::Bytes;
 
+use crate::base::dtype::Dtype;
+use crate::base::error::Error;
+
 #[derive(Message)]
 pub(super) struct Model {
     #[prost(string, tag = "2")]
@@ -150,4 +153,29 @@ pub(super) struct Dim {
     pub length: Option<i64>,
     #[prost(string, tag = "2")]
     pub name: String,
+}
+
+/// An element type, by its number in `onnx.proto`.
+pub(super) fn dtype(code: i64) -> crate::base::error::Result<Dtype> {
+    Ok(match code {
+        1 => Dtype::F32,
+        2 => Dtype::U8,
+        3 => Dtype::I8,
+        4 => Dtype::U16,
+        5 => Dtype::I16,
+        6 => Dtype::I32,
+        7 => Dtype::I64,
+        8 => return Err(Error::unsupported("strings are not supported")),
+        9 => Dtype::Bool,
+        10 => Dtype::F16,
+        11 => Dtype::F64,
+        12 => Dtype::U32,
+        13 => Dtype::U64,
+        16 => Dtype::Bf16,
+        _ => {
+            return Err(Error::unsupported(format!(
+                "element type {code} (complex, or of 8 bits or fewer) is not supported"
+            )));
+        }
+    })
 }

@@ -1,35 +1,32 @@
 //! The tensors stored in a model, or in files beside it.
 
-use std::sync::Arc;
-
 use prost::bytes::Bytes;
 
 use super::external::Folder;
 use super::proto;
-use super::term::{Data, Doubles, Term, Type, shape};
-use crate::base::array::Values;
-use crate::base::error::Result;
+use crate::base::dtype::Dtype;
+use crate::base::error::{Error, Result};
 use crate::base::memory;
-use crate::graph::constant::Store;
-use crate::io::dtype::Dtype;
+use crate::base::values::Values;
+use crate::graph::builder::Term;
+use crate::graph::builder::term::shape;
 use crate::io::source::malformed;
 
-/// Floats up to this many are read at once, since folding is likely to need them.
+/// Values up to this many are read at once, since folding is likely to need them.
 const FEW: usize = 64;
 
 type Source = Box<dyn Fn() -> Result<Bytes> + Send + Sync>;
 
-/// Checks a tensor's length and place. `name` tells it from all others in `store`.
-pub(super) fn read(tensor: &proto::Tensor, name: &str, folder: &mut Folder, store: &Store) -> Result<Term> {
-    let (ty, shape) = (Type::of(tensor.data_type.into())?, shape(&tensor.dims)?);
+/// Checks a tensor's length and place. `name` tells it from all others of the model.
+pub(super) fn read(tensor: &proto::Tensor, name: &str, folder: &mut Folder) -> Result<Term> {
+    let (dtype, shape) = (proto::dtype(tensor.data_type.into())?, shape(&tensor.dims)?);
     let count: usize = shape.iter().product();
-    let length = count as u64 * ty.stored.bytes();
+    let length = count as u64 * dtype.bytes();
     let source: Source = if tensor.is_external {
         let extent = folder.extent(tensor, length)?;
         Box::new(move || extent.read().map(Bytes::from))
     } else {
-        let bytes =
-            if tensor.raw.is_empty() { listed(tensor, ty.stored)?.into() } else { tensor.raw.clone() };
+        let bytes = if tensor.raw.is_empty() { listed(tensor, dtype)?.into() } else { tensor.raw.clone() };
         if bytes.len() as u64 != length {
             return Err(malformed(format!(
                 "shape {shape:?} needs {length} bytes, but it has {}",
@@ -38,25 +35,22 @@ pub(super) fn read(tensor: &proto::Tensor, name: &str, folder: &mut Folder, stor
         }
         Box::new(move || Ok(bytes.clone()))
     };
-    let source = Arc::new(source);
-    let doubles: Doubles = {
-        let source = source.clone();
-        Arc::new(move || match ty {
-            Type::DOUBLE => {
-                memory::collect(source()?.as_chunks().0.iter().map(|&bytes| f64::from_le_bytes(bytes)))
+    let load = move || {
+        let bytes = source()?;
+        let words = || bytes.as_chunks().0.iter().copied();
+        match dtype {
+            Dtype::F64 => Ok(Values::Double(memory::collect(words().map(f64::from_le_bytes))?.into())),
+            Dtype::U64 if words().any(|word| i64::from_le_bytes(word) < 0) => {
+                Err(Error::unsupported("an integer from 2^63 up is not supported"))
             }
-            _ => ty.stored.values(&source()?, false)?.try_doubles(),
-        })
+            _ => dtype.values(&bytes, dtype == Dtype::Bool),
+        }
     };
-    if count <= FEW || !ty.is_float() {
-        return Ok(Term::known(shape, ty, doubles()?));
-    }
-    let floats = move || match ty.stored.values(&source()?, false)? {
-        Values::Real(values) => Ok(values.into_owned()),
-        other => Ok(other.try_floats()?.into_owned()),
-    };
-    let weight = store.constant(format!("stored {name}"), floats);
-    Ok(Term { shape, ty, data: Data::Weight(weight, (ty == Type::DOUBLE).then_some(doubles)) })
+    Ok(if count <= FEW {
+        Term::known(&shape, dtype, load()?)
+    } else {
+        Term::stored(&shape, dtype, &format!("stored {name}"), load)
+    })
 }
 
 /// Values that are in one of the typed lists, as raw bytes.

@@ -92,14 +92,15 @@ fn time_whole(engine: &dyn Engine, workload: &Workload, choice: Choice<'_>, limi
 /// A layer with random operands.
 fn alone(graph: &Graph, node: &Node) -> Result<Workload> {
     let random = &mut Random::new(1);
-    let mut draft = RandomGraph::new(random);
+    let mut d = RandomGraph::new(random);
     let operand = |&value| match graph.shape(value) {
-        shape if graph.values[value.0].constant.is_none() => draft.input(shape, 1.0),
-        shape => draft.constant(shape, (shape[1..].iter().product::<usize>() as f32).sqrt().recip()),
+        shape if graph.values[value.0].constant.is_none() => d.input(shape, 1.0),
+        shape => d.weight(shape, (shape[1..].iter().product::<usize>() as f32).sqrt().recip()),
     };
     let inputs: Vec<_> = node.inputs.iter().map(operand).collect();
-    draft.g.outputs = draft.g.node(node.op, &inputs)?;
-    let mut layer = Workload::operator(node.op.name(), draft.g, draft.inputs);
+    let outputs = d.b.results(node.op, &inputs.iter().collect::<Vec<_>>())?;
+    let mut layer =
+        Workload::operator(node.op.name(), d.b.finish(&outputs.iter().collect::<Vec<_>>())?, d.inputs);
     layer.by_reference = false;
     Ok(layer)
 }

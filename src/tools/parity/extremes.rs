@@ -1,12 +1,16 @@
 //! The built-in cases of NaN, infinity, tiny and huge values, and of results that must be exact.
 
+use super::tensor_ops::OTHER_FUNCTIONS;
+use super::typed::case;
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::op::conv::Conv;
-use crate::op::formula::Formula;
-use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::function::Function;
+use crate::op::pointwise::Pointwise;
 use crate::op::roi_align::{Pooling, RoiAlign};
+use crate::op::taps::Taps;
 use crate::op::tensor_ops::{Reduction, TensorOp};
 use crate::op::{NORM_EPSILON, Op};
 use crate::runtime::case::Case;
@@ -35,16 +39,14 @@ fn combinations(values: &[f32], arity: usize) -> Vec<Tensor> {
     (0..arity).map(operand).collect()
 }
 
-fn formula(name: &str, formula: Formula, inputs: Vec<Tensor>) -> Result<Case> {
-    let op = Pointwise { function: Function::Formula(formula), activation: Activation::None };
-    Case::new(format!("{formula:?}-{name}").to_lowercase(), Op::Pointwise(op), inputs)
+fn function(name: &str, function: Function, inputs: Vec<Tensor>) -> Result<Case> {
+    Case::new(format!("{}-{name}", function.name()), Op::Pointwise(Pointwise::of(function)), inputs)
 }
 
 pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
-    use Formula::*;
+    use Function::*;
     let mut cases = Vec::new();
-    // Integers are neither NaN nor huge.
-    for one in Formula::ALL.into_iter().filter(|&one| one != Quotient) {
+    for one in OTHER_FUNCTIONS {
         let values = if one.arity() == 3 { signed(&[0.0, 1e-6, 2.5, INFINITY]) } else { signed(&SIZES) };
         let mut inputs = combinations(&values, one.arity());
         if one == Elu {
@@ -56,11 +58,10 @@ pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
             Gelu => 1e-5,
             _ => 0.0,
         };
-        cases.push(formula("extremes", one, inputs)?.by_element(tolerance));
+        cases.push(function("extremes", one, inputs)?.by_element(tolerance));
     }
-    for activation in [Activation::Leaky(0.0), Activation::Leaky(0.1), Activation::Sigmoid, Activation::Tanh]
-    {
-        let op = Op::Pointwise(Pointwise { function: Function::Copy, activation });
+    for activation in [Function::Leaky(0.0), Function::Leaky(0.1), Function::Sigmoid, Function::Tanh] {
+        let op = Op::Pointwise(Pointwise { function: Function::Identity, activation });
         let name = format!("{activation:?}-extremes").to_lowercase().replace(['(', ')'], "");
         // WGSL's `exp` may be off by two units in the last place for each unit of its argument.
         cases.push(Case::new(name, op, vec![row(signed(&SIZES))])?.by_element(2e-5));
@@ -82,11 +83,11 @@ pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
         (Cos, vec![row([0.0, std::f32::consts::PI])]),
     ];
     for (one, inputs) in exact {
-        cases.push(formula("exact", one, inputs)?.by_element(0.0));
+        cases.push(function("exact", one, inputs)?.by_element(0.0));
     }
     for one in [Sin, Cos] {
         let angles = (0..4 * 127).map(|step| 2_f32.powi(step / 4) * random.signed());
-        cases.push(formula("large", one, vec![row(angles.chain([355.0, 103_993.0]))])?.by_element(1e-6));
+        cases.push(function("large", one, vec![row(angles.chain([355.0, 103_993.0]))])?.by_element(1e-6));
     }
     let sides = whole(300).map(|n| 3.0 * n).chain(whole(300).map(|n| 4.0 * n));
     cases.push(
@@ -110,29 +111,28 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
     };
     for reduction in [Reduction::Sum, Reduction::Max, Reduction::Min] {
         let name = |form: &str| format!("{reduction:?}-{form}-nan").to_lowercase();
+        let mut planes = |size: [usize; 2]| {
+            Tensor::new([8, size[0], size[1]], planted(size).into_vec()).map(|planes| (Dtype::F32, planes))
+        };
         for (form, size) in [("columns", [7, 30]), ("rows", [45, 1])] {
-            cases.push(Case::new(
-                name(form),
-                Op::TensorOp(TensorOp::Reduce(reduction)),
-                vec![planted(size)],
-            )?);
+            cases.push(case(&name(form), TensorOp::Reduce(reduction, size[0]), vec![planes(size)?])?);
         }
-        let indices = Tensor::from_fn([1, 8, 5, 3], |index| (index % 2) as f32);
-        let operands = vec![planted([2, 3]), indices, planted([5, 3])];
-        cases.push(Case::new(name("updates"), Op::TensorOp(TensorOp::Scatter(Some(reduction))), operands)?);
+        let indices = (Dtype::I32, Tensor::from_fn([8, 5, 3], |index| f32::from_bits(index as u32 % 2)));
+        cases.push(case(
+            &name("updates"),
+            TensorOp::Scatter(Some(reduction)),
+            vec![planes([2, 3])?, indices, planes([5, 3])?],
+        )?);
     }
     // Windows of two, then a single pixel, and then nothing.
-    let table = Tensor::new(
-        [1, 1, 4, 4],
-        [[0, 1, 1, 1], [2, 1, 3, 1], [3, 1, 0, 0], [0; 4]]
-            .concat()
-            .into_iter()
-            .map(|number: u8| number.into())
-            .collect(),
-    )?;
+    let table = [[0, 1, 1, 1], [2, 1, 3, 1], [3, 1, 0, 0], [0; 4]].concat();
+    let table = Tensor::new([4, 2, 2], table.into_iter().map(|number: u8| number.into()).collect())?;
     for (name, max, fill) in [("sum-nan", false, 0.0), ("max-nan", true, -INFINITY)] {
-        let operands = vec![planted([4, 4]), table.clone(), table.clone()];
-        cases.push(Case::new(name, Op::TensorOp(TensorOp::Taps { max, fill }), operands)?);
+        cases.push(Case::new(
+            name,
+            Op::Taps(Taps { max, fill }),
+            vec![planted([4, 4]), table.clone(), table.clone()],
+        )?);
     }
     let mut spoiled = planted([5, 9]);
     // The mean of a plane with an infinity may be that or NaN.
@@ -162,25 +162,25 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
     }
     cases.push(Case::new("nan", Op::ConvexUpsample(1), vec![random.tensor([1, 2, 3, 4], 5.0), logits])?);
 
-    let mut draft = RandomGraph::new(random);
-    let [first, second, flow] = [4, 4, 2].map(|channels| draft.input([1, channels, 9, 5], 1.0));
+    let mut d = RandomGraph::new(random);
+    let [first, second, flow] = [4, 4, 2].map(|channels| d.input([1, channels, 9, 5], 1.0));
     // The last pixel is far from the top rows' windows, which reach outside the image.
     for (input, at, value) in [(1, 44, NAN), (2, 3, NAN), (2, 45 + 7, INFINITY)] {
-        draft.inputs[input].as_mut_slice()[at] = value;
+        d.inputs[input].as_mut_slice()[at] = value;
     }
     // And the other windows are far from the image.
-    draft.inputs[2].as_mut_slice()[45 + 15..].fill(50.0);
-    let windows = draft.g.lookup(first, &[second], flow, 1, true)?;
-    cases.push(draft.case("nan", &[windows])?);
+    d.inputs[2].as_mut_slice()[45 + 15..].fill(50.0);
+    let windows = d.b.lookup(&first, &[second], &flow, 1, true)?;
+    cases.push(d.case("nan", &[&windows])?);
 
     for (name, activation) in
-        [("relu", Activation::Leaky(0.0)), ("sigmoid", Activation::Sigmoid), ("tanh", Activation::Tanh)]
+        [("relu", Function::Leaky(0.0)), ("sigmoid", Function::Sigmoid), ("tanh", Function::Tanh)]
     {
-        let mut draft = RandomGraph::new(random);
-        let x = draft.input([1, 5, 3, 19], 1.0);
-        draft.inputs[0].as_mut_slice()[..3].copy_from_slice(&[NAN, INFINITY, -INFINITY]);
-        let y = draft.conv(x, Conv { activation, ..Conv::PLAIN }, 6, [1, 1])?;
-        cases.push(draft.case(&format!("{name}-of-nan"), &[y])?);
+        let mut d = RandomGraph::new(random);
+        let x = d.input([1, 5, 3, 19], 1.0);
+        d.inputs[0].as_mut_slice()[..3].copy_from_slice(&[NAN, INFINITY, -INFINITY]);
+        let y = d.conv(&x, Conv { activation, ..Conv::PLAIN }, 6, [1, 1])?;
+        cases.push(d.case(&format!("{name}-of-nan"), &[&y])?);
     }
     Ok(cases)
 }

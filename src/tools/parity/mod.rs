@@ -7,6 +7,7 @@ mod networks;
 pub(crate) mod seeded;
 pub(crate) mod stored;
 mod tensor_ops;
+mod typed;
 
 use std::sync::Arc;
 

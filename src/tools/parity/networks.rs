@@ -3,10 +3,11 @@
 use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
+use crate::graph::builder::ResizeMode;
 use crate::op::conv::Conv;
-use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::function::Function;
+use crate::op::pointwise::Pointwise;
 use crate::op::probe::Probe;
-use crate::op::resize::{Resize, ResizeMode};
 use crate::op::{NORM_EPSILON, Op};
 use crate::runtime::case::Case;
 use crate::runtime::random_graph::RandomGraph;
@@ -21,23 +22,23 @@ impl Case {
         outputs: usize,
         kernel: [usize; 2],
     ) -> Result<Self> {
-        let mut draft = RandomGraph::new(random);
-        let x = draft.input(input, 1.0);
-        let y = draft.conv(x, op, outputs, kernel)?;
-        draft.case(name, &[y])
+        let mut d = RandomGraph::new(random);
+        let x = d.input(input, 1.0);
+        let y = d.conv(&x, op, outputs, kernel)?;
+        d.case(name, &[&y])
     }
 }
 
 const SAME: Conv = Conv { padding: [1, 1], ..Conv::PLAIN };
 
 pub(super) fn convolutions(random: &mut Random) -> Result<Vec<Case>> {
-    let leaky = Conv { activation: Activation::Leaky(0.1), ..SAME };
+    let leaky = Conv { activation: Function::Leaky(0.1), ..SAME };
     let double = Conv { transposed: true, stride: [2, 2], ..leaky };
     let uneven = Conv { stride: [3, 1], padding: [0, 2], dilation: [2, 3], groups: 2, ..SAME };
     let rows = [
         ("ragged-batch", [2, 7, 11, 21], leaky, 70, [3, 3]),
         ("several-tiles-and-slices", [1, 35, 6, 140], SAME, 9, [3, 3]),
-        ("depth-9216", [1, 1024, 2, 3], Conv { activation: Activation::Tanh, ..SAME }, 9, [3, 3]),
+        ("depth-9216", [1, 1024, 2, 3], Conv { activation: Function::Tanh, ..SAME }, 9, [3, 3]),
         ("one-by-one-in-blocks", [1, 401, 13, 31], Conv { padding: [0, 0], ..leaky }, 19, [1, 1]),
         ("one-by-one-in-parts", [2, 18, 3, 7], Conv { groups: 2, ..Conv::PLAIN }, 400, [1, 1]),
         ("one-by-one-strided", [1, 9, 14, 37], Conv { stride: [3, 2], ..Conv::PLAIN }, 25, [1, 1]),
@@ -50,7 +51,7 @@ pub(super) fn convolutions(random: &mut Random) -> Result<Vec<Case>> {
             6,
             [3, 3],
         ),
-        ("depthwise", [2, 6, 9, 10], Conv { groups: 6, activation: Activation::Sigmoid, ..SAME }, 12, [3, 3]),
+        ("depthwise", [2, 6, 9, 10], Conv { groups: 6, activation: Function::Sigmoid, ..SAME }, 12, [3, 3]),
         ("all-pairs-differ", [2, 6, 14, 19], uneven, 10, [2, 5]),
         (
             "five-by-five-strided",
@@ -83,44 +84,71 @@ pub(super) fn convolutions(random: &mut Random) -> Result<Vec<Case>> {
     rows.into_iter().map(case).collect()
 }
 
+/// Each way of packing a weight, done by a node of the graph.
+pub(super) fn weights_as_inputs(random: &mut Random) -> Result<Vec<Case>> {
+    let leaky = Conv { activation: Function::Leaky(0.1), ..SAME };
+    let double = Conv { transposed: true, stride: [2, 2], ..leaky };
+    let rows = [
+        ("ragged", [1, 18, 5, 9], leaky, 35, [3, 3]),
+        ("in-groups", [2, 6, 9, 10], Conv { groups: 3, ..SAME }, 12, [3, 3]),
+        ("strided", [1, 3, 9, 11], Conv { stride: [2, 2], padding: [2, 2], ..leaky }, 5, [5, 5]),
+        ("doubling", [1, 6, 4, 5], double, 5, [4, 4]),
+        (
+            "tripling-in-groups",
+            [1, 4, 5, 6],
+            Conv { stride: [3, 3], padding: [4, 0], groups: 2, ..double },
+            18,
+            [5, 2],
+        ),
+    ];
+    let case = |(name, input, op, outputs, kernel): (_, [usize; 4], _, _, _)| {
+        let mut d = RandomGraph::new(random);
+        d.has_weights_as_inputs = true;
+        let x = d.input(input, 1.0);
+        let y = d.conv(&x, op, outputs, kernel)?;
+        d.case(&format!("weights-as-inputs-{name}"), &[&y])
+    };
+    rows.into_iter().map(case).collect()
+}
+
 /// What the passes rewrite, against the reference's run of the graph as it was built.
 pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
-    let relu = Activation::Leaky(0.0);
+    let relu = Function::Leaky(0.0);
     let mut cases = Vec::new();
     for (name, batch) in [("", 1), ("-batch", 2)] {
         let mut d = RandomGraph::new(random);
         let x = d.input([batch, 6, 7, 13], 1.0);
-        let y = d.conv(x, SAME, 6, [3, 3])?;
-        let (scale, shift) = (d.constant(&[1, 6, 1, 1], 1.0), d.constant(&[1, 6, 1, 1], 1.0));
-        let y = d.g.pointwise(Function::MultiplyAdd, &[y, scale, shift])?;
-        let y = d.g.activate(y, relu)?;
-        let y = d.g.pointwise(Function::Add, &[x, y])?;
-        let y = d.g.activate(y, relu)?;
-        let mut case = d.case(&format!("residual-block{name}"), &[y])?;
+        let y = d.conv(&x, SAME, 6, [3, 3])?;
+        let (scale, shift) = (d.weight(&[1, 6, 1, 1], 1.0), d.weight(&[1, 6, 1, 1], 1.0));
+        let y = d.b.map(Function::MultiplyAdd, &[&y, &scale, &shift])?;
+        let y = d.b.activate(&y, relu)?;
+        let y = d.b.map(Function::Add, &[&x, &y])?;
+        let y = d.b.activate(&y, relu)?;
+        let mut case = d.case(&format!("residual-block{name}"), &[&y])?;
         case.op = "fusion";
         cases.push(case);
 
         let mut d = RandomGraph::new(random);
         let x = d.input([batch, 20, 7, 13], 1.0);
-        let mut y = x;
-        for (before, after) in [(Activation::None, relu), (Activation::Tanh, Activation::None)] {
-            y = d.conv(y, Conv { activation: before, ..Conv::PLAIN }, 20, [1, 1])?;
-            y = d.g.pointwise(Function::Add, &[x, y])?;
-            y = d.g.activate(y, after)?;
+        let mut y = x.clone();
+        for (before, after) in [(Function::Identity, relu), (Function::Tanh, Function::Identity)] {
+            y = d.conv(&y, Conv { activation: before, ..Conv::PLAIN }, 20, [1, 1])?;
+            y = d.b.map(Function::Add, &[&x, &y])?;
+            y = d.b.activate(&y, after)?;
         }
-        cases.push(Case { op: "fusion", ..d.case(&format!("one-by-one-residuals{name}"), &[y])? });
+        cases.push(Case { op: "fusion", ..d.case(&format!("one-by-one-residuals{name}"), &[&y])? });
 
         let mut d = RandomGraph::new(random);
         let x = d.input([batch, 3, 7, 13], 1.0);
-        let mut dense = x;
+        let mut dense = x.clone();
         for outputs in [5, 2, 3] {
-            let new = d.conv(dense, SAME, outputs, [3, 3])?;
-            dense = d.g.concat(&[new, dense])?;
+            let new = d.conv(&dense, SAME, outputs, [3, 3])?;
+            dense = d.b.join(&[&new, &dense])?;
         }
-        let (middle, reversed) = (d.g.slice(dense, 4..9)?, d.g.reverse(x)?);
-        let twice = d.g.concat(&[middle, reversed, middle])?;
-        let last = d.g.slice(twice, 1..12)?;
-        let mut case = d.case(&format!("dense-block-and-slices{name}"), &[last, dense])?;
+        let (middle, reversed) = (d.b.slice(&dense, 4..9)?, d.b.reverse(&x)?);
+        let twice = d.b.join(&[&middle, &reversed, &middle])?;
+        let last = d.b.slice(&twice, 1..12)?;
+        let mut case = d.case(&format!("dense-block-and-slices{name}"), &[&last, &dense])?;
         case.op = "concat";
         cases.push(case);
     }
@@ -130,15 +158,15 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
 pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
     let (whole, channel, pixel) = ([2, 3, 5, 19], [2, 3, 1, 1], [1, 1, 5, 19]);
     let rows: [(_, _, _, &[[usize; 4]], _); 9] = [
-        ("saturated-sigmoid", Function::Copy, Activation::Sigmoid, &[whole], 200.0),
-        ("saturated-tanh", Function::Copy, Activation::Tanh, &[whole], 100.0),
-        ("affine-several-tasks", Function::Affine(0.5, -1.0), Activation::Tanh, &[[1, 2, 130, 131]], 4.0),
-        ("add-threshold", Function::Add, Activation::AtLeast(0.5), &[whole, whole], 1.0),
-        ("subtract-by-channel", Function::Subtract, Activation::Sigmoid, &[whole, channel], 2.0),
-        ("multiply-by-pixel", Function::Multiply, Activation::Leaky(0.1), &[whole, pixel], 2.0),
-        ("multiply-add", Function::MultiplyAdd, Activation::None, &[whole, [1, 3, 1, 1], [1; 4]], 2.0),
-        ("normalise", Function::Normalise, Activation::Leaky(0.0), &[whole, channel, channel], 2.0),
-        ("mix-one-pixel", Function::Mix, Activation::None, &[[1; 4]; 3], 2.0),
+        ("saturated-sigmoid", Function::Identity, Function::Sigmoid, &[whole], 200.0),
+        ("saturated-tanh", Function::Identity, Function::Tanh, &[whole], 100.0),
+        ("affine-several-tasks", Function::Affine(0.5, -1.0), Function::Tanh, &[[1, 2, 130, 131]], 4.0),
+        ("add-threshold", Function::Add, Function::AtLeast(0.5), &[whole, whole], 1.0),
+        ("subtract-by-channel", Function::Subtract, Function::Sigmoid, &[whole, channel], 2.0),
+        ("multiply-by-pixel", Function::Multiply, Function::Leaky(0.1), &[whole, pixel], 2.0),
+        ("multiply-add", Function::MultiplyAdd, Function::Identity, &[whole, [1, 3, 1, 1], [1; 4]], 2.0),
+        ("normalise", Function::Normalise, Function::Leaky(0.0), &[whole, channel, channel], 2.0),
+        ("mix-one-pixel", Function::Mix, Function::Identity, &[[1; 4]; 3], 2.0),
     ];
     let case = |(name, function, activation, shapes, reach): (_, _, _, &[[usize; 4]], _)| {
         let inputs = shapes.iter().map(|&shape| random.tensor(shape, reach)).collect();
@@ -149,7 +177,7 @@ pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
 
 pub(super) fn planes(random: &mut Random) -> Result<Vec<Case>> {
     use ResizeMode::{Corners, Edges, Nearest, Window};
-    let mut rows = Vec::new();
+    let (mut cases, mut rows) = (Vec::new(), Vec::<(&str, _, _)>::new());
     for (name, mode) in
         [("edges", Edges), ("corners", Corners), ("nearest", Nearest), ("window", Window([-3, 2]))]
     {
@@ -158,20 +186,28 @@ pub(super) fn planes(random: &mut Random) -> Result<Vec<Case>> {
             ("down", [1, 2, 50, 37], [21, 1]),
             ("from-one-pixel", [1; 4], [3, 2]),
         ] {
-            rows.push((format!("{name}-{kind}"), Op::Resize(Resize { size, mode }), input));
+            let mut d = RandomGraph::new(random);
+            let x = d.input(input, 1.0);
+            let y = d.b.resize(&x, size, mode)?;
+            cases.push(d.case(&format!("{name}-{kind}"), &[&y])?);
         }
     }
-    rows.push(("drops-an-odd-row".into(), Op::MeanPool(2), [2, 3, 9, 41]));
-    rows.push(("one-block".into(), Op::MeanPool(5), [1, 2, 5, 7]));
-    rows.push(("ragged-batch".into(), Op::Moments(NORM_EPSILON), [2, 3, 37, 41]));
-    rows.push(("one-pixel".into(), Op::Moments(NORM_EPSILON), [1; 4]));
-    for (name, rounds) in [("copy", 0), ("arithmetic", 16)] {
-        rows.push((name.into(), Op::Probe(Probe { rounds }), [1, 1, 3, Probe::WIDTH]));
+    for (name, side, input) in
+        [("pool-drops-an-odd-row", 2, [2, 3, 9, 41]), ("pool-one-block", 5, [1, 2, 5, 7])]
+    {
+        let mut d = RandomGraph::new(random);
+        let x = d.input(input, 1.0);
+        let y = d.b.mean_pool(&x, side)?;
+        cases.push(d.case(name, &[&y])?);
     }
-    let mut cases = rows
-        .into_iter()
-        .map(|(name, op, shape)| Case::new(name, op, vec![random.tensor(shape, 1.0)]))
-        .collect::<Result<Vec<_>>>()?;
+    rows.push(("ragged-batch", Op::Moments(NORM_EPSILON), [2, 3, 37, 41]));
+    rows.push(("one-pixel", Op::Moments(NORM_EPSILON), [1; 4]));
+    for (name, rounds) in [("copy", 0), ("arithmetic", 16)] {
+        rows.push((name, Op::Probe(Probe { rounds }), [1, 1, 3, Probe::WIDTH]));
+    }
+    for (name, op, shape) in rows {
+        cases.push(Case::new(name, op, vec![random.tensor(shape, 1.0)])?);
+    }
     let bright = Tensor::from_fn([1, 2, 30, 40], |_| 1000.0 + random.signed());
     cases.push(Case::new("mean-far-above-deviation", Op::Moments(NORM_EPSILON), vec![bright])?);
     Ok(cases)
@@ -186,9 +222,9 @@ pub(super) fn raft(random: &mut Random) -> Result<Vec<Case>> {
     ] {
         let mut d = RandomGraph::new(random);
         let (first, second, flow) = (d.input(shape, 1.0), d.input(shape, 1.0), d.input([n, 2, h, w], reach));
-        let pyramid = d.g.pyramid(second, levels)?;
-        let windows = d.g.lookup(first, &pyramid, flow, radius, true)?;
-        let mut case = d.case(name, &[windows])?;
+        let pyramid = d.b.pyramid(&second, levels)?;
+        let windows = d.b.lookup(&first, &pyramid, &flow, radius, true)?;
+        let mut case = d.case(name, &[&windows])?;
         case.op = "corr_lookup";
         cases.push(case);
     }

@@ -1,6 +1,7 @@
 //! The built-in cases. Each name says why the case exists.
 
 use super::deform::DeformLayer;
+use super::typed;
 use super::{extremes, networks, tensor_ops};
 use crate::base::error::Result;
 use crate::base::random::Random;
@@ -28,12 +29,16 @@ pub fn seeded() -> Result<Vec<Case>> {
         networks::pointwise,
         networks::planes,
         networks::raft,
-        tensor_ops::formulas,
+        tensor_ops::functions,
         tensor_ops::operators,
         tensor_ops::detection,
         tensor_ops::passes,
         extremes::pointwise,
         extremes::layers,
+        typed::pointwise,
+        typed::movement,
+        typed::conversions,
+        networks::weights_as_inputs,
     ];
     Ok(tables.into_iter().map(|table| table(random)).collect::<Result<Vec<_>>>()?.concat())
 }

@@ -9,6 +9,7 @@ use super::tensor_ops::attention;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::tensor::Tensor;
 use crate::graph::Graph;
+use crate::graph::builder::Builder;
 use crate::io::source::malformed;
 use crate::op::Op;
 use crate::op::named::Parameters;
@@ -92,13 +93,11 @@ impl Stored {
         }
         let mut graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         if let Op::Lookup(Lookup { radius, .. }) = op {
-            let (&[first, second, coords], levels) =
-                (graph.inputs.as_slice(), file.parameters.get("num_levels")?)
-            else {
-                unreachable!("a lookup has three inputs");
-            };
-            let pyramid = graph.pyramid(second, levels)?;
-            graph.outputs = vec![graph.lookup(first, &pyramid, coords, radius, false)?];
+            let mut b = Builder::default();
+            let [first, second, coords] = [0, 1, 2].map(|index| b.input(inputs[index].shape()));
+            let pyramid = b.pyramid(&second, file.parameters.get("num_levels")?)?;
+            let windows = b.lookup(&first, &pyramid, &coords, radius, false)?;
+            graph = b.finish(&[&windows])?;
         }
         let mut results = vec!["output"];
         if let Op::DeformConv(op) = op

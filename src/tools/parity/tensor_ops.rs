@@ -1,5 +1,7 @@
 //! The built-in cases of the operators that imported networks need.
 
+use super::typed::{case, random_integers};
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
@@ -7,99 +9,96 @@ use crate::op::Op;
 use crate::op::attention::Operands;
 use crate::op::conv::Conv;
 use crate::op::deform::{Deform, DeformConv};
-use crate::op::formula::Formula;
-use crate::op::pointwise::{Activation, Function, Pointwise};
+use crate::op::function::Function;
+use crate::op::pointwise::Pointwise;
 use crate::op::roi_align::{Pooling, RoiAlign};
-use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp};
+use crate::op::taps::Taps;
+use crate::op::tensor_ops::{Reduction, Strided, TensorOp};
 use crate::runtime::case::Case;
 use crate::runtime::random_graph::RandomGraph;
 
-fn whole_numbers(random: &mut Random, shape: [usize; 4], reach: f32) -> Tensor {
-    Tensor::from_fn(shape, |_| (reach * random.signed()).floor())
-}
+/// The functions of floats that are neither activations nor polynomials.
+pub(super) const OTHER_FUNCTIONS: [Function; 20] = {
+    use Function::*;
+    [
+        Abs, Floor, Round, Sqrt, Exp, Log, Erf, Sin, Cos, Sign, Softplus, Gelu, Divide, Remainder, Power,
+        Max, Min, Prelu, Clip, Elu,
+    ]
+};
 
-pub(super) fn formulas(random: &mut Random) -> Result<Vec<Case>> {
-    let case = |formula: Formula| {
+pub(super) fn functions(random: &mut Random) -> Result<Vec<Case>> {
+    let case = |function: Function| {
         // The first has one channel and the second one pixel, so the output is larger than either.
         let shapes = [[2, 1, 5, 19], [1, 3, 1, 1], [2, 3, 5, 19]];
         let mut inputs: Vec<_> =
-            shapes[..formula.arity()].iter().map(|&shape| random.motion(shape, 4.0)).collect();
-        match formula {
-            Formula::Sin | Formula::Cos => inputs[0] = random.tensor(shapes[0], 300.0),
-            Formula::Log => inputs[0].as_mut_slice().iter_mut().for_each(|value| *value = value.abs() + 0.01),
-            Formula::Divide | Formula::Remainder => inputs[1] = Tensor::new(shapes[1], vec![1.5, -0.7, 3.0])?,
-            Formula::Power => inputs[1] = Tensor::new(shapes[1], vec![0.0, 3.0, 1.5])?,
-            Formula::Equal | Formula::Less | Formula::LessOrEqual => {
-                inputs[1] = whole_numbers(random, shapes[1], 3.0)
+            shapes[..function.arity()].iter().map(|&shape| random.motion(shape, 4.0)).collect();
+        match function {
+            Function::Sin | Function::Cos => inputs[0] = random.tensor(shapes[0], 300.0),
+            Function::Log => {
+                inputs[0].as_mut_slice().iter_mut().for_each(|value| *value = value.abs() + 0.01)
             }
-            Formula::Quotient => {
-                inputs = vec![
-                    whole_numbers(random, shapes[0], 50.0),
-                    Tensor::new(shapes[1], vec![3.0, -7.0, 0.0])?,
-                ]
+            Function::Divide | Function::Remainder => {
+                inputs[1] = Tensor::new(shapes[1], vec![1.5, -0.7, 3.0])?
             }
+            Function::Power => inputs[1] = Tensor::new(shapes[1], vec![0.0, 3.0, 1.5])?,
             _ => {}
         }
-        let op = Pointwise { function: Function::Formula(formula), activation: Activation::None };
-        Case::new(format!("{formula:?}").to_lowercase(), Op::Pointwise(op), inputs)
+        Case::new(function.name(), Op::Pointwise(Pointwise::of(function)), inputs)
     };
-    Formula::ALL.into_iter().map(case).collect()
+    OTHER_FUNCTIONS.into_iter().map(case).collect()
 }
 
 pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
-    let mut rows: Vec<(String, TensorOp, Vec<Tensor>)> = Vec::new();
-    let walks: [(_, _, &[_], _); 5] = [
-        ("transposed", 0, &[(70, 1), (60, 70)], [42, 100]),
-        ("sliced-rows", 73, &[(50, 70), (40, 1)], [1, 2000]),
-        ("backwards-and-repeated", 4199, &[(3, 0), (20, -210), (33, -2)], [60, 33]),
-        ("six-short-axes", 0, &[(2, 1), (3, 500), (5, 2), (4, 1000), (7, 10), (2, 100)], [40, 42]),
-        ("longer-than-a-task", 5, &[(9000, 0)], [90, 100]),
+    let mut rows: Vec<(String, TensorOp, Vec<_>)> = Vec::new();
+    let floats = |random: &mut Random, shape: [usize; 3]| (Dtype::F32, random.tensor(shape, 1.0));
+    let walks: [(_, _, &[_]); 5] = [
+        ("transposed", 0, &[(70, 1), (60, 70)]),
+        ("sliced-rows", 73, &[(50, 70), (40, 1)]),
+        ("backwards-and-repeated", 4199, &[(3, 0), (20, -210), (33, -2)]),
+        ("six-short-axes", 0, &[(2, 1), (3, 500), (5, 2), (4, 1000), (7, 10), (2, 100)]),
+        ("longer-than-a-task", 5, &[(9000, 0)]),
     ];
-    for (name, start, own, size) in walks {
-        let mut axes = [(1, 0); AXES];
-        axes[AXES - own.len()..].copy_from_slice(own);
-        rows.push((
-            name.into(),
-            TensorOp::Strided(Strided { start, axes, size }),
-            vec![random.tensor([1, 1, 60, 70], 1.0)],
-        ));
+    for (name, start, axes) in walks {
+        rows.extend(
+            Strided::new(start, axes)
+                .map(|walk| (name.into(), TensorOp::Strided(walk), vec![floats(random, [1, 60, 70])])),
+        );
     }
+    let mut cases = Vec::new();
     for (name, max, input, [height, width]) in
         [("sum", false, [2, 3, 9, 14], [11, 21]), ("max-small", true, [1, 5, 4, 3], [2, 9])]
     {
         // Of the weights, a third are 0, so some outputs have no tap.
         let mut table = |lines, side: usize| {
-            Tensor::from_fn([1, 1, lines, 4], |i| {
+            Tensor::from_fn([lines, 2, 2], |i| {
                 if i % 2 == 0 {
-                    (side as f32 * random.signed()).floor()
+                    (side as f32 * random.signed().abs()).floor()
                 } else {
                     (1.5 * random.signed()).round() * 0.7
                 }
             })
         };
         let tables = [table(height, input[2]), table(width, input[3])];
-        rows.push((
-            name.into(),
-            TensorOp::Taps { max, fill: -0.25 },
+        cases.push(Case::new(
+            name,
+            Op::Taps(Taps { max, fill: -0.25 }),
             [vec![random.tensor(input, 1.0)], tables.into()].concat(),
-        ));
+        )?);
     }
     // Some indices are out of range.
-    for (name, data, indices) in
-        [("rows", [1, 3, 9, 37], [1, 1, 12, 1]), ("elements", [1, 4, 9, 3], [1, 4, 5, 3])]
-    {
+    for (name, data, indices) in [("rows", [3, 9, 37], [1, 12, 1]), ("elements", [4, 9, 3], [4, 5, 3])] {
         rows.push((
             name.into(),
             TensorOp::Gather,
-            vec![random.tensor(data, 1.0), whole_numbers(random, indices, 11.0)],
+            vec![floats(random, data), random_integers(random, &indices, 11)],
         ));
     }
     let reductions = [Reduction::Sum, Reduction::Product, Reduction::Max, Reduction::Min];
     for (reduction, inner) in reductions.map(Some).into_iter().chain([None]).zip([70, 1, 3, 3, 70]) {
         let operands = vec![
-            random.tensor([1, 2, 5, inner], 1.0),
-            whole_numbers(random, [1, 2, 7, inner], 6.0),
-            random.tensor([1, 2, 7, inner], 1.0),
+            floats(random, [2, 5, inner]),
+            random_integers(random, &[2, 7, inner], 6),
+            floats(random, [2, 7, inner]),
         ];
         rows.push((
             reduction.map_or("replace".into(), |reduction| format!("{reduction:?}")),
@@ -108,21 +107,28 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
         ));
     }
     for reduction in reductions {
-        for (name, shape) in [("columns", [1, 2, 7, 300]), ("rows", [1, 9, 45, 1]), ("long", [1, 2, 2100, 1])]
+        for (name, shape, run) in
+            [("columns", [2, 7, 300], 7), ("rows", [9, 45, 1], 45), ("long-in-runs", [2, 4500, 1], 2100)]
         {
             let input = Tensor::from_fn(shape, |_| 1.0 + 0.05 * random.signed());
-            rows.push((format!("{reduction:?}-{name}"), TensorOp::Reduce(reduction), vec![input]));
+            rows.push((
+                format!("{reduction:?}-{name}"),
+                TensorOp::Reduce(reduction, run),
+                vec![(Dtype::F32, input)],
+            ));
         }
     }
     for (name, a, b) in [
-        ("ragged-shared-weight", [2, 1, 125, 19], [1, 1, 19, 7]),
-        ("wide-batch", [3, 1, 5, 33], [3, 1, 33, 135]),
-        ("shared-first", [1, 1, 1, 1], [2, 1, 1, 3]),
+        ("ragged-shared-weight", [2, 125, 19], [1, 19, 7]),
+        ("wide-batch", [3, 5, 33], [3, 33, 135]),
+        ("shared-first", [1, 1, 1], [2, 1, 3]),
     ] {
-        rows.push((name.into(), TensorOp::MatMul, vec![random.tensor(a, 1.0), random.tensor(b, 1.0)]));
+        rows.push((name.into(), TensorOp::MatMul, vec![floats(random, a), floats(random, b)]));
     }
-    rows.into_iter()
-        .map(|(name, op, inputs)| Case::new(name.to_lowercase(), Op::TensorOp(op), inputs))
+    cases
+        .into_iter()
+        .map(Ok)
+        .chain(rows.into_iter().map(|(name, op, inputs)| case(&name, op, inputs)))
         .collect()
 }
 
@@ -197,27 +203,26 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
         )?,
     ];
 
-    let mut draft = RandomGraph::new(random);
-    let (x, offset) = (draft.input([1, 6, 5, 7], 1.0), draft.input([1, 18, 5, 7], 2.0));
+    let mut d = RandomGraph::new(random);
+    let (x, offset) = (d.input([1, 6, 5, 7], 1.0), d.input([1, 18, 5, 7], 2.0));
     let [weight, bias, scale, shift] =
-        [&[10, 6, 3, 3][..], &[10], &[1, 10, 1, 1], &[1, 10, 1, 1]].map(|shape| draft.constant(shape, 1.0));
+        [&[10, 6, 3, 3][..], &[10], &[1, 10, 1, 1], &[1, 10, 1, 1]].map(|shape| d.weight(shape, 1.0));
     let op = DeformConv { taps: Deform::new().padding([1, 1]), masked: false, biased: true };
-    let y = draft.g.apply(Op::DeformConv(op), &[x, offset, weight, bias])?;
-    let y = draft.g.pointwise(Function::MultiplyAdd, &[y, scale, shift])?;
-    let flat = draft.g.apply(Op::Reshape([1, 2, 25, 7]), &[y])?;
-    let joined = draft.g.concat(&[flat, flat])?;
-    cases.push(draft.case("constant-weights-normalised-and-reshaped", &[joined])?);
+    let y = d.b.apply(Op::DeformConv(op), &[&x, &offset, &weight, &bias])?;
+    let y = d.b.map(Function::MultiplyAdd, &[&y, &scale, &shift])?;
+    let flat = y.reshaped([1, 2, 25, 7])?;
+    let joined = d.b.join(&[&flat, &flat])?;
+    cases.push(d.case("constant-weights-normalised-and-reshaped", &[&joined])?);
 
-    let mut draft = RandomGraph::new(random);
-    let mut inputs =
-        [[2, 8, 9, 7], [2, 72, 4, 5], [2, 36, 4, 5]].map(|shape| draft.input(shape, 2.0)).to_vec();
-    inputs.push(draft.constant(&[40, 4, 3, 3], 1.0));
+    let mut d = RandomGraph::new(random);
+    let mut inputs = [[2, 8, 9, 7], [2, 72, 4, 5], [2, 36, 4, 5]].map(|shape| d.input(shape, 2.0)).to_vec();
+    inputs.push(d.weight(&[40, 4, 3, 3], 1.0));
     let op = DeformConv {
         taps: Deform::new().stride([2, 1]).padding([0, 1]).dilation([1, 2]),
         masked: true,
         biased: false,
     };
-    let y = draft.g.apply(Op::DeformConv(op), &inputs)?;
-    cases.push(draft.case("constant-weights-in-groups", &[y])?);
+    let y = d.b.apply(Op::DeformConv(op), &inputs.iter().collect::<Vec<_>>())?;
+    cases.push(d.case("constant-weights-in-groups", &[&y])?);
     Ok(cases)
 }

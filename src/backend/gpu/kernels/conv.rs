@@ -9,9 +9,9 @@ use crate::backend::gpu::program::{Program, source};
 use crate::backend::gpu::target::Target;
 use crate::op::conv::{Axis, Conv, Gemm};
 use crate::op::conv_pass::ConvPass;
+use crate::op::function::Function;
 use crate::op::layout::Layout;
 use crate::op::packing::Packing;
-use crate::op::pointwise::Activation;
 use crate::op::winograd::Winograd;
 
 const TILES: &[Tile] = &[Tile::direct("register-32", 32, 2), Tile::direct("direct", 8, 1)];
@@ -72,7 +72,7 @@ pub(crate) fn epilogue(op: Conv, bias: usize, dst: Operand) -> (Vec<Operand>, Ve
     let input = |name, index| Operand { name, port: Port::Input(index), ..dst.clone() };
     let residual = input("residual", bias + usize::from(op.residual.is_some()));
     let names = ["activation.kind", "activation.parameter", "after.kind", "after.parameter"];
-    let values = [op.activation, op.residual.unwrap_or(Activation::None)].map(activation).concat();
+    let values = [op.activation, op.residual.unwrap_or(Function::Identity)].map(activation).concat();
     let scalars = names.into_iter().zip(values).chain([("has_residual", op.residual.is_some().into())]);
     (vec![input("bias", bias), residual, dst], scalars.collect())
 }

@@ -74,8 +74,8 @@ pub(crate) struct Operand {
     pub batch: Range<usize>,
     pub planes: Range<usize>,
     pub rows: Range<usize>,
-    /// Whether the last two axes count as one row, as for a grid of `(x, y)` pairs.
-    pub pairs: bool,
+    /// The four sides in which the kernel sees the value's words, if not its own.
+    pub size: Option<[usize; 4]>,
     /// Whether the piece leaves some of these elements of an output to other pieces.
     pub partly_written: bool,
 }
@@ -91,7 +91,7 @@ impl Operand {
             batch: piece.batch.clone(),
             planes: ALL,
             rows: piece.rows.clone(),
-            pairs: false,
+            size: None,
             partly_written: false,
         }
     }
@@ -103,6 +103,10 @@ impl Operand {
     /// The first output, which shaders call `dst`.
     pub fn dst(piece: &Piece) -> Self {
         Self::new("dst", Port::Output(0), piece)
+    }
+
+    pub fn seen_as(self, size: [usize; 4]) -> Self {
+        Self { size: Some(size), ..self }
     }
 
     pub fn batch(self, batch: Range<usize>) -> Self {

@@ -2,7 +2,6 @@
 
 use super::kernel::{Kernel, Launch, Operand, Piece, THREADS};
 use crate::backend::gpu::program::{Program, Source};
-use crate::base::tensor::nchw;
 use crate::op::layout::Layout;
 
 pub(crate) struct Plain<F> {
@@ -65,17 +64,17 @@ impl Elements {
     }
 }
 
-/// One invocation for each element of the output. `inputs` gives their rows; their planes are the output's.
+/// One invocation for each element of the output, seen in these four sides. `others` gives the other operands' rows; their planes
+/// are the output's.
 pub(crate) fn per_element(
     program: impl FnOnce(Elements) -> Program,
-    output: &[usize],
+    size @ [n, c, height, width]: [usize; 4],
     scalars: Vec<(&'static str, u32)>,
     loops: usize,
-    inputs: impl Fn(&Piece) -> Vec<Operand> + 'static,
+    others: impl Fn(&Piece) -> Vec<Operand> + 'static,
 ) -> Box<dyn Kernel> {
-    let [n, c, height, width] = nchw(output);
     let launch = move |piece: &Piece| {
-        let operands = inputs(piece).into_iter().chain([Operand::dst(piece)]);
+        let operands = others(piece).into_iter().chain([Operand::dst(piece).seen_as(size)]);
         Launch {
             operands: operands.map(|operand| operand.planes(piece.channels.clone())).collect(),
             scalars: scalars.clone(),

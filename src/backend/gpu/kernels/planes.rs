@@ -1,59 +1,48 @@
-//! The kernels that treat each channel apart: resizing, pooling and moments.
+//! The kernels that treat each channel apart: tables of taps, and moments.
 
-use super::kernel::{ALL, Kernel, Launch, Operand, Piece, Port, THREADS, times};
-use super::plain::{Elements, per_element, plain};
+use super::kernel::{ALL, Kernel, Launch, Operand, Piece, Port, THREADS};
+use super::plain::{per_element, plain};
 use crate::backend::gpu::program::{Program, source};
 use crate::base::tensor::nchw;
-use crate::op::resize::Resize;
+use crate::op::taps::Taps;
 
-pub(crate) fn resize(op: Resize, input: &[usize], output: &[usize]) -> Box<dyn Kernel> {
-    let [y, x] = op.maps([input[2], input[3]]);
-    let names =
-        ["y.step", "y.ahead", "y.behind", "y.unit", "x.step", "x.ahead", "x.behind", "x.unit", "blends"];
-    let values = [y.step, y.ahead, y.behind, y.unit, x.step, x.ahead, x.behind, x.unit, op.blends().into()];
-    let scalars = names.into_iter().zip(values.map(|value| value as u32)).collect();
+pub(crate) fn taps(op: Taps, inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel> {
+    let [rows, columns] = [inputs[1], inputs[2]].map(|table| [1, 1, table[0], 2 * table[1]]);
     per_element(
-        |elements| elements.program(source!("resize", "elements")),
-        output,
-        scalars,
-        0,
+        |elements| elements.program(source!("taps", "elements")),
+        nchw(output),
+        vec![("takes_max", op.max.into()), ("fill", op.fill.to_bits())],
+        (inputs[1][1] + 1) * (inputs[2][1] + 2),
         move |piece| {
             vec![
-                Operand::input("src", 0, piece)
-                    .rows(y.locate(piece.rows.start).0..y.locate(piece.rows.end - 1).0 + 2),
+                Operand::input("src", 0, piece).rows(ALL),
+                Operand::input("rows", 1, piece).seen_as(rows),
+                Operand::input("columns", 2, piece).seen_as(columns).rows(ALL),
             ]
         },
     )
 }
 
-pub(crate) fn mean_pool(side: usize, output: &[usize]) -> Box<dyn Kernel> {
-    let program = |elements: Elements| elements.program(source!("mean_pool", "elements"));
-    per_element(program, output, vec![("side", side as u32)], side * side + 1, move |piece| {
-        vec![Operand::input("src", 0, piece).rows(times(&piece.rows, side))]
-    })
-}
-
 pub(crate) fn moments(epsilon: f32, input: &[usize]) -> Vec<Box<dyn Kernel>> {
-    let [n, c, height, width] = nchw(input);
+    let (n, c, pixels) = (input[0], input[1], input[2..].iter().product::<usize>());
     let kernel = |threads: usize| {
         let launch = move |piece: &Piece| {
             let operands = [
-                Operand::input("src", 0, piece),
-                Operand::dst(piece),
-                Operand::new("inverse", Port::Output(1), piece),
+                Operand::input("src", 0, piece).seen_as([n, c, 1, pixels]),
+                Operand::dst(piece).seen_as([n, c, 1, 1]),
+                Operand::new("inverse", Port::Output(1), piece).seen_as([n, c, 1, 1]),
             ];
             Launch {
                 operands: operands.map(|operand| operand.planes(piece.channels.clone()).rows(ALL)).to_vec(),
                 scalars: Vec::new(),
                 workgroups: piece.batch.len() * piece.channels.len(),
-                loops: 2 * (height * width / threads + 16),
+                loops: 2 * (pixels / threads + 16),
             }
         };
         let program = Program::new(source!("moments"), threads).with("EPSILON", epsilon);
         plain(program, [n, c, 1, 1], launch)
     };
     // A whole plane falls to one workgroup, so take the largest that the device has and the plane can keep busy.
-    let sizes =
-        [8 * THREADS, 2 * THREADS, THREADS].into_iter().filter(|threads| 4 * threads <= height * width);
+    let sizes = [8 * THREADS, 2 * THREADS, THREADS].into_iter().filter(|threads| 4 * threads <= pixels);
     sizes.chain([THREADS / 2]).map(kernel).collect()
 }

@@ -1,63 +1,106 @@
 //! Pointwise arithmetic, and the activations that other kernels fuse.
 
-use super::kernel::{Kernel, Operand};
-use super::plain::per_element;
-use crate::backend::gpu::program::source;
-use crate::op::pointwise::{Activation, Function, Pointwise};
+use super::kernel::{Kernel, Operand, Piece, Port};
+use super::plain::{Elements, per_element};
+use crate::backend::gpu::program::{Program, number_of, source};
+use crate::base::dtype::Dtype;
+use crate::op::function::{Fault, Function};
+use crate::op::pointwise::{Pointwise, runs};
 
 /// The members of `Activation` in `activation.wgsl`.
-pub(crate) fn activation(activation: Activation) -> [u32; 2] {
-    let (kind, parameter) = match activation {
-        Activation::None => (0, 1.0),
-        Activation::Leaky(slope) => (0, slope),
-        Activation::Sigmoid => (1, 0.0),
-        Activation::Tanh => (2, 0.0),
-        Activation::AtLeast(threshold) => (3, threshold),
-    };
-    [kind, f32::to_bits(parameter)]
+pub(crate) fn activation(function: Function) -> [u32; 2] {
+    match function {
+        Function::Identity => activation(Function::Leaky(1.0)),
+        Function::Leaky(parameter) | Function::AtLeast(parameter) => {
+            [number_of(function), parameter.to_bits()]
+        }
+        _ => [number_of(function), 0],
+    }
+}
+
+/// Adds what `integers.wgsl` needs.
+pub(super) fn with_faults(program: Program, has_faults: bool) -> Program {
+    program
+        .with("FAULTS", has_faults)
+        .with("OVERFLOW", Fault::Overflow as usize)
+        .with("DIVISION_BY_ZERO", Fault::DivisionByZero as usize)
+}
+
+/// The second output, like the first.
+pub(super) fn faults(piece: &Piece, size: [usize; 4], has_faults: bool) -> Option<Operand> {
+    has_faults
+        .then(|| Operand::new("faults", Port::Output(1), piece).planes(piece.channels.clone()).seen_as(size))
 }
 
 pub(crate) fn pointwise(op: Pointwise, inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel> {
-    let (formula, scale, shift) = match op.function {
+    let (function, scale, shift) = match op.function {
+        Function::Affine(scale, shift) => (op.function, scale, shift),
+        Function::Subtract => (Function::Add, -1.0, 0.0),
         // Adding 0 would take the sign off -0.
-        Function::Copy | Function::Formula(_) => (0, 1.0, -0.0),
-        Function::Affine(scale, shift) => (0, scale, shift),
-        Function::Add => (1, 1.0, 0.0),
-        Function::Subtract => (1, -1.0, 0.0),
-        Function::Multiply => (2, 0.0, 0.0),
-        Function::MultiplyAdd => (3, 0.0, 0.0),
-        Function::Normalise => (4, 0.0, 0.0),
-        Function::Mix => (5, 0.0, 0.0),
+        other => (other, 1.0, -0.0),
     };
-    let ([kind, parameter], ports) =
-        (activation(op.activation), [0, 1, 2].map(|index| index.min(inputs.len() - 1)));
+    let [kind, parameter] = activation(op.activation);
     let scalars = vec![
         ("activation.kind", kind),
         ("activation.parameter", parameter),
-        ("formula", formula),
+        ("kind", number_of(function)),
         ("scale", f32::to_bits(scale)),
         ("shift", f32::to_bits(shift)),
-        ("first_batched", (inputs[0][0] > 1).into()),
-        ("second_batched", (inputs[ports[1]][0] > 1).into()),
-        ("third_batched", (inputs[ports[2]][0] > 1).into()),
     ];
-    per_element(
-        |elements| match op.function {
-            Function::Formula(formula) => elements
-                .program(source!("formula", "elements", "exact", "elementary", "activation", "pointwise"))
-                .with("FORMULA", formula as usize),
-            _ => elements.program(source!("pointwise", "elements", "activation", "pointwise")),
-        },
-        output,
-        scalars,
-        // A remainder's long division.
-        36,
-        move |piece| {
-            ["first", "second", "third"]
-                .into_iter()
-                .zip(ports)
-                .map(|(name, port)| Operand::input(name, port, piece))
-                .collect()
-        },
-    )
+    let program = |elements: Elements| match function.is_polynomial() {
+        true => elements.program(source!("polynomial", "elements", "activation", "pointwise")),
+        false => elements
+            .program(source!("function", "elements", "exact", "elementary", "activation", "pointwise"))
+            .with("KIND", number_of(function) as usize),
+    };
+    broadcasting(program, (inputs, output), scalars, false)
+}
+
+/// `dtype` is the first input's.
+pub(super) fn typed(
+    function: Function,
+    dtype: Dtype,
+    shapes: (&[&[usize]], &[usize]),
+    has_faults: bool,
+) -> Box<dyn Kernel> {
+    let scalars = vec![
+        ("kind", number_of(function)),
+        ("takes_floats", (dtype == Dtype::F32).into()),
+        ("gives_floats", (function == Function::Cast(Dtype::F32)).into()),
+        ("gives_booleans", (function == Function::Cast(Dtype::Bool)).into()),
+    ];
+    let program = |elements: Elements| {
+        with_faults(elements.program(source!("typed_pointwise", "elements", "integers")), has_faults)
+    };
+    broadcasting(program, shapes, scalars, has_faults)
+}
+
+/// Each pixel of the operands' [`runs`] is a row, so that a plane of any length can be split anywhere.
+fn broadcasting(
+    program: impl FnOnce(Elements) -> Program,
+    (inputs, output): (&[&[usize]], &[usize]),
+    mut scalars: Vec<(&'static str, u32)>,
+    has_faults: bool,
+) -> Box<dyn Kernel> {
+    let sizes: Vec<_> = runs(inputs, output)
+        .expect("the node was checked")
+        .into_iter()
+        .map(|[n, c, pixels]| [n, c, pixels, 1])
+        .collect();
+    let (size, ports) = (sizes[inputs.len()], [0, 1, 2].map(|index| index.min(inputs.len() - 1)));
+    scalars.extend(
+        ["first_batched", "second_batched", "third_batched"]
+            .into_iter()
+            .zip(ports.map(|port| (sizes[port][0] > 1).into())),
+    );
+    // The loops are a remainder's long division, and a power's products.
+    per_element(program, size, scalars, 36, move |piece| {
+        let input = |(name, port): (_, usize)| Operand::input(name, port, piece).seen_as(sizes[port]);
+        ["first", "second", "third"]
+            .into_iter()
+            .zip(ports)
+            .map(input)
+            .chain(faults(piece, size, has_faults))
+            .collect()
+    })
 }

@@ -1,13 +1,20 @@
 //! The kernels that change a value's layout. On a GPU, every packed layout has four lanes.
 
+use std::ops::Range;
+
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, runs, times};
+use super::plain::plain;
 use crate::backend::gpu::program::{Program, source};
+use crate::base::tensor::nchw;
 use crate::op::layout::{Blocks, Filter, Layout};
+use crate::op::packing::{Order, Packing};
+use crate::op::winograd_line::Line;
 
 pub(crate) fn kernel(layout: &Layout, shape: &[usize]) -> Option<Box<dyn Kernel>> {
     let storage = layout.storage(shape);
     match *layout {
-        Layout::RowMajor | Layout::Packed(_) => None,
+        Layout::RowMajor => None,
+        Layout::Packed(packing) => Some(pack_weight(packing, nchw(shape), storage)),
         Layout::Channels(blocks) => Some(Box::new(PackChannels { blocks, storage })),
         Layout::Filter(filter) => Some(Box::new(PackFilter {
             filter,
@@ -83,4 +90,59 @@ impl Kernel for PackFilter {
             loops: 0,
         }
     }
+}
+
+/// Bounds on the remainders that a range leaves.
+fn remainders(range: &Range<usize>, divisor: usize) -> Range<usize> {
+    if runs(range, divisor).len() > 1 {
+        0..divisor
+    } else {
+        range.start % divisor..(range.end - 1) % divisor + 1
+    }
+}
+
+/// A GPU's kernels take no filling between channels.
+fn pack_weight(packing: Packing, shape: [usize; 4], [_, planes, steps, _]: [usize; 4]) -> Box<dyn Kernel> {
+    let ([results, channels, rows, columns], [down, across]) =
+        (packing.sizes(&shape), packing.phases.unwrap_or([1, 1]));
+    // A plain weight is one with a remainder for each tap.
+    let [y, x] = match packing.order {
+        Order::Points { lines, .. } => lines,
+        _ => [rows, columns].map(|kernel| Line { kernel, stride: kernel }),
+    };
+    let (tiles, is_plain) = (results.div_ceil(packing.tile), packing.order == Order::Plain);
+    let scalars = [
+        ("y.kernel", y.kernel),
+        ("y.stride", y.stride),
+        ("y.points", y.points()),
+        ("y.phases", down),
+        ("x.kernel", x.kernel),
+        ("x.stride", x.stride),
+        ("x.points", x.points()),
+        ("x.phases", across),
+        ("results", results),
+        ("channels", channels),
+        ("is_plain", is_plain.into()),
+        ("is_transposed", packing.phases.is_some().into()),
+    ];
+    let launch = move |piece: &Piece| {
+        let (groups, depth) =
+            (runs(&piece.channels, planes / packing.groups), times(&piece.rows, Packing::STEP));
+        let outputs = runs(&times(&remainders(&piece.channels, tiles), packing.tile), down * across);
+        let inputs = if is_plain { runs(&depth, rows * columns) } else { remainders(&depth, channels) };
+        let (first, second, each) =
+            if packing.phases.is_some() { (inputs, outputs, channels) } else { (outputs, inputs, results) };
+        let first =
+            groups.start * each + first.start.min(each - 1)..(groups.end - 1) * each + first.end.min(each);
+        Launch {
+            operands: vec![
+                Operand::input("src", 0, piece).batch(first).planes(second).rows(ALL),
+                Operand::dst(piece).planes(piece.channels.clone()),
+            ],
+            scalars: scalars.map(|(name, value)| (name, value as u32)).to_vec(),
+            workgroups: piece.workgroups(packing.tile, piece.channels.len()),
+            loops: (y.taps(0) + 1) * (x.taps(0) + 1) * (y.taps(0) + x.taps(0) + 2),
+        }
+    };
+    plain(Program::new(source!("repack_weight"), THREADS), [1, planes, steps, 1], launch)
 }

@@ -1,40 +1,44 @@
 //! The kernels of the tensor operators.
 
-use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS};
+use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, times};
 use super::plain::{Elements, Plain, per_element, plain};
-use crate::backend::gpu::program::{Program, source};
+use super::pointwise::{faults, typed, with_faults};
+use crate::backend::gpu::program::{Program, number_of, source};
 use crate::backend::gpu::target::Target;
-use crate::base::tensor::nchw;
+use crate::base::dtype::Dtype;
+use crate::graph::{Graph, Node};
+use crate::op::function::Function;
 use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp};
 
-pub(crate) fn kernels(
-    op: TensorOp,
-    inputs: &[&[usize]],
-    output: &[usize],
-    target: &Target,
-) -> Vec<Box<dyn Kernel>> {
+pub(crate) fn kernels(op: TensorOp, graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel>> {
+    let (inputs, output) = (&graph.shapes(&node.inputs), graph.shape(node.outputs[0]));
+    let (dtype, has_faults) = (graph.dtype(node.inputs[0]), node.outputs.len() > 1);
+    let words = [node.inputs[0], node.outputs[0]].map(|value| graph.words(value));
     vec![match op {
-        TensorOp::Strided(walk) => strided(walk, inputs[0][3], output),
-        TensorOp::Taps { max, fill } => per_element(
-            |elements| elements.program(source!("taps", "elements", "tensor_ops")),
-            output,
-            vec![("takes_max", max.into()), ("fill", fill.to_bits())],
-            (inputs[1][3] / 2 + 1) * (inputs[2][3] / 2 + 2),
-            |piece| {
-                vec![whole("src", 0, piece), Operand::input("rows", 1, piece), whole("columns", 2, piece)]
-            },
-        ),
-        TensorOp::Gather => per_element(
-            |elements| elements.program(source!("gather", "elements", "tensor_ops")),
-            output,
-            Vec::new(),
-            0,
-            |piece| vec![whole("src", 0, piece), Operand::input("indices", 1, piece)],
-        ),
+        TensorOp::Strided(walk) => strided(walk, words),
+        TensorOp::Gather => {
+            let [data, indices] = [inputs[0], inputs[1]].map(planes);
+            per_element(
+                |elements| with_faults(elements.program(source!("gather", "elements", "integers")), false),
+                planes(output),
+                Vec::new(),
+                0,
+                move |piece| {
+                    vec![whole("src", 0, piece, data), Operand::input("indices", 1, piece).seen_as(indices)]
+                },
+            )
+        }
         // One invocation takes a whole column, which must end well before the watchdog.
-        TensorOp::Scatter(_) if inputs[0][2] + inputs[1][2] > 1 << 18 => return Vec::new(),
-        TensorOp::Scatter(reduction) => scatter(reduction, inputs),
-        TensorOp::Reduce(reduction) => reduce(reduction, inputs[0]),
+        TensorOp::Scatter(_) if inputs[0][1] + inputs[1][1] > 1 << 18 => return Vec::new(),
+        TensorOp::Scatter(reduction) => scatter(reduction, dtype, inputs, has_faults),
+        TensorOp::Reduce(reduction, run) if dtype == Dtype::F32 => {
+            reduce(reduction, run, [inputs[0], output].map(planes))
+        }
+        TensorOp::Reduce(reduction, run) => {
+            reduce_integers(reduction, run, [inputs[0], output].map(planes), has_faults)
+        }
+        TensorOp::Typed(function) => typed(function, dtype, (inputs, output), has_faults),
+        TensorOp::Convert(to) => convert([dtype, to], output.iter().product(), words, has_faults),
         TensorOp::MatMul => {
             let order = if target.software { [false, true] } else { [true, false] };
             return order.map(|staged| matmul(staged, inputs, output)).into();
@@ -42,12 +46,22 @@ pub(crate) fn kernels(
     }]
 }
 
-/// All rows of the piece's planes.
-fn whole(name: &'static str, index: usize, piece: &Piece) -> Operand {
-    Operand::input(name, index, piece).planes(piece.channels.clone()).rows(ALL)
+/// Three axes as the planes of one image.
+fn planes(shape: &[usize]) -> [usize; 4] {
+    [1, shape[0], shape[1], shape[2]]
 }
 
-fn strided(walk: Strided, input_width: usize, output: &[usize]) -> Box<dyn Kernel> {
+/// A row for each word, so that it can be split anywhere.
+fn column(words: usize) -> [usize; 4] {
+    [1, 1, words, 1]
+}
+
+/// All rows of the piece's planes.
+fn whole(name: &'static str, index: usize, piece: &Piece, size: [usize; 4]) -> Operand {
+    Operand::input(name, index, piece).seen_as(size).planes(piece.channels.clone()).rows(ALL)
+}
+
+fn strided(walk: Strided, [input, output]: [usize; 2]) -> Box<dyn Kernel> {
     const NAMES: [[&str; 2]; AXES] = [
         ["a0.length", "a0.step"],
         ["a1.length", "a1.step"],
@@ -59,60 +73,136 @@ fn strided(walk: Strided, input_width: usize, output: &[usize]) -> Box<dyn Kerne
     let numbers = walk.axes.into_iter().rev().flat_map(|(length, step)| [length as u32, step as u32]);
     let scalars = NAMES.into_iter().flatten().zip(numbers).chain([("start", walk.start as u32)]).collect();
     let rank = AXES - walk.axes[..AXES - 1].iter().take_while(|(length, _)| *length == 1).count();
-    let program = |elements: Elements| {
-        elements.program(source!("strided", "elements", "tensor_ops")).with("RANK", rank)
-    };
-    per_element(program, output, scalars, 0, move |piece| {
-        let reach = walk.reach(piece.rows.start * walk.size[1], piece.rows.end * walk.size[1] - 1);
-        let [first, last] = reach.map(|index| index as usize / input_width);
-        vec![Operand::input("src", 0, piece).rows(first..last + 1)]
+    let program = |elements: Elements| elements.program(source!("strided", "elements")).with("RANK", rank);
+    per_element(program, column(output), scalars, 0, move |piece| {
+        let [first, last] = walk.reach(piece.rows.start, piece.rows.end - 1).map(|index| index as usize);
+        vec![Operand::input("src", 0, piece).seen_as(column(input)).rows(first..last + 1)]
     })
 }
 
-fn scatter(reduction: Option<Reduction>, inputs: &[&[usize]]) -> Box<dyn Kernel> {
-    let ([_, outer, length, inner], picks) = (nchw(inputs[0]), inputs[1][2]);
-    let launch = move |piece: &Piece| Launch {
-        operands: vec![
-            whole("src", 0, piece),
-            whole("indices", 1, piece),
-            whole("updates", 2, piece),
-            Operand::dst(piece).planes(piece.channels.clone()).rows(ALL),
-        ],
-        scalars: vec![("kind", reduction.map_or(u32::MAX, |reduction| reduction as u32))],
-        workgroups: Elements(1, inner).workgroups(piece),
-        loops: length + picks + 2,
-    };
-    plain(Elements(1, inner).program(source!("scatter", "elements", "tensor_ops")), [1, outer, 1, 1], launch)
+fn convert(
+    [from, to]: [Dtype; 2],
+    count: usize,
+    [input, output]: [usize; 2],
+    has_faults: bool,
+) -> Box<dyn Kernel> {
+    let (stored, [from_bytes, to_bytes]) =
+        (if to == from.computed() { from } else { to }, [from, to].map(Dtype::device_bytes));
+    let scalars = vec![
+        ("count", count as u32),
+        ("from_bytes", from_bytes as u32),
+        ("to_bytes", to_bytes as u32),
+        ("is_signed", from.range().is_some_and(|[least, _]| least < 0).into()),
+        ("is_storing", (to == stored).into()),
+        ("is_half", (stored == Dtype::F16).into()),
+        ("is_bfloat", (stored == Dtype::Bf16).into()),
+    ];
+    let program =
+        |elements: Elements| with_faults(elements.program(source!("convert", "elements")), has_faults);
+    per_element(program, column(output), scalars, 5, move |piece| {
+        let rows = 4 * piece.rows.start / to_bytes * from_bytes / 4
+            ..((4 * piece.rows.end).div_ceil(to_bytes) * from_bytes).div_ceil(4);
+        let src = Operand::input("src", 0, piece).seen_as(column(input)).rows(rows);
+        [src].into_iter().chain(faults(piece, column(output), has_faults)).collect()
+    })
 }
 
-fn reduce(reduction: Reduction, input: &[usize]) -> Box<dyn Kernel> {
-    let [_, outer, length, inner] = nchw(input);
-    // Teams where a row is contiguous, and where there are too few outputs to fill a GPU.
-    let team = match length {
-        2048.. if inner == 1 || outer * inner < 4096 => THREADS,
+fn scatter(
+    reduction: Option<Reduction>,
+    dtype: Dtype,
+    inputs: &[&[usize]],
+    has_faults: bool,
+) -> Box<dyn Kernel> {
+    let [data @ [_, outer, length, inner], updates] = [inputs[0], inputs[1]].map(planes);
+    let launch = move |piece: &Piece| {
+        let outputs = [Operand::dst(piece).seen_as(data).planes(piece.channels.clone())]
+            .into_iter()
+            .chain(faults(piece, data, has_faults));
+        let inputs = [
+            whole("src", 0, piece, data),
+            whole("indices", 1, piece, updates),
+            whole("updates", 2, piece, updates),
+        ];
+        Launch {
+            operands: inputs.into_iter().chain(outputs.map(|output| output.rows(ALL))).collect(),
+            scalars: vec![
+                ("kind", number_of(reduction.map_or(Function::Identity, Reduction::function))),
+                ("takes_floats", (dtype == Dtype::F32).into()),
+            ],
+            workgroups: Elements(1, inner).workgroups(piece),
+            loops: length + updates[2] + 2,
+        }
+    };
+    let program = Elements(1, inner).program(source!("scatter", "elements", "reduction", "integers"));
+    plain(with_faults(program, has_faults), [1, outer, 1, 1], launch)
+}
+
+fn reduce(reduction: Reduction, run: usize, [input, output]: [[usize; 4]; 2]) -> Box<dyn Kernel> {
+    let [_, outer, runs, inner] = output;
+    // Invocations share an output where a row is contiguous, and where there are too few outputs to fill a GPU.
+    let sharers = match run {
+        2048.. if inner == 1 || outer * runs * inner < 4096 => THREADS,
         32.. if inner == 1 => 16,
         _ => 1,
     };
     let launch = move |piece: &Piece| Launch {
-        operands: vec![whole("src", 0, piece), Operand::dst(piece).planes(piece.channels.clone())],
-        scalars: vec![("kind", reduction as u32), ("neutral", (reduction.neutral() as f32).to_bits())],
-        workgroups: (piece.channels.len() * inner).div_ceil(THREADS / team),
-        loops: length / team + 12,
+        operands: vec![
+            whole("src", 0, piece, input).rows(times(&piece.rows, run)),
+            Operand::dst(piece).seen_as(output).planes(piece.channels.clone()),
+        ],
+        scalars: vec![
+            ("kind", number_of(reduction.function())),
+            ("neutral", (reduction.neutral() as f32).to_bits()),
+            ("run", run as u32),
+        ],
+        workgroups: (piece.channels.len() * piece.rows.len() * inner).div_ceil(THREADS / sharers),
+        loops: run / sharers + 12,
     };
-    plain(Program::new(source!("reduce", "tensor_ops"), THREADS).with("TEAM", team), [1, outer, 1, 1], launch)
+    plain(
+        Program::new(source!("reduce", "reduction"), THREADS).with("SHARERS", sharers),
+        [1, outer, runs, 1],
+        launch,
+    )
+}
+
+fn reduce_integers(
+    reduction: Reduction,
+    run: usize,
+    [input, output]: [[usize; 4]; 2],
+    has_faults: bool,
+) -> Box<dyn Kernel> {
+    let program = |elements: Elements| {
+        with_faults(elements.program(source!("reduce_integers", "elements", "integers")), has_faults)
+    };
+    per_element(
+        program,
+        output,
+        vec![("kind", number_of(reduction.function())), ("run", run as u32)],
+        run + 1,
+        move |piece| {
+            [whole("src", 0, piece, input).rows(times(&piece.rows, run))]
+                .into_iter()
+                .chain(faults(piece, output, has_faults))
+                .collect()
+        },
+    )
 }
 
 fn matmul(staged: bool, inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel> {
-    let ([n, _, rows, columns], depth) = (nchw(output), inputs[0][3]);
+    let (n, rows, columns, depth) = (output[0], output[1], output[2], inputs[0][2]);
     let (variant, threads) = if staged { ("tiled-64x64", 2 * THREADS) } else { ("direct", THREADS / 2) };
     let scalars =
         vec![("src_batched", (inputs[0][0] > 1).into()), ("second_batched", (inputs[1][0] > 1).into())];
     let launch = move |piece: &Piece| Launch {
-        operands: vec![Operand::input("src", 0, piece), whole("second", 1, piece), Operand::dst(piece)],
+        operands: vec![
+            Operand::input("src", 0, piece),
+            Operand::input("second", 1, piece).rows(ALL),
+            Operand::dst(piece),
+        ],
         scalars: scalars.clone(),
         workgroups: piece.batch.len() * piece.rows.len().div_ceil(threads / 4) * columns.div_ceil(64),
         loops: depth + depth / 8 + 48,
     };
-    let program = Program::new(source!("matmul", "tensor_ops"), threads).with("STAGED", staged);
+    let program = Program::new(source!("matmul"), threads).with("STAGED", staged);
     Box::new(Plain { variant, program, domain: [n, 1, rows, 1], layouts: Vec::new(), launch })
 }

@@ -46,9 +46,11 @@ impl Kernel for Warp {
         Launch {
             operands: vec![
                 Operand::input("src", 0, piece).planes(piece.channels.clone()).rows(ALL),
-                Operand {
-                    pairs: self.grid,
-                    ..Operand::input(if self.grid { "grid" } else { "flow" }, 1, piece)
+                match self.output {
+                    [n, _, height, width] if self.grid => {
+                        Operand::input("grid", 1, piece).seen_as([n, 1, height, 2 * width])
+                    }
+                    _ => Operand::input("flow", 1, piece),
                 },
                 Operand::dst(piece).planes(piece.channels.clone()),
             ],

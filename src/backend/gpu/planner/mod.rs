@@ -39,6 +39,7 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
             None => graph.nodes.push(node),
         }
     }
+    graph.make_views();
     let choose = |graph: &Graph, node: &Node| {
         let mut kernels = candidates(graph, node, target);
         let named = kernels.iter().position(|kernel| kernel.variant() == wanted[node.layer]);

@@ -1,13 +1,15 @@
 //! Variants of a convolution that take several dispatches. Each has a GEMM in the middle, with its default tile.
 
 use crate::backend::gpu::target::Target;
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
 use crate::op::conv::{Conv, Gemm};
 use crate::op::conv_pass::ConvPass;
 use crate::op::deform::Convolution;
-use crate::op::pointwise::Activation;
+use crate::op::function::Function;
+use crate::op::tensor_ops::{Strided, TensorOp};
 use crate::op::winograd::Winograd;
 
 /// The side of the default tile, in results and in pixels.
@@ -98,27 +100,29 @@ impl Rewrite {
         let (op, inputs) = match self {
             Self::Winograd(form) => {
                 let points = graph.apply(Op::ConvPass(ConvPass::Points(form)), &[input])?;
-                let zeros = graph.zeros(form.points() * form.gemm.results(), weight);
+                let zeros = graph.zeros(form.points() * form.gemm.results());
                 ending(
                     ConvPass::Tiles(form),
                     graph.apply(Op::ConvPass(ConvPass::Products(form)), &[points, weight, zeros])?,
                 )
             }
             Self::Split(gemm, slices) => {
-                let op = Conv { groups: slices, activation: Activation::None, residual: None, ..gemm.op };
+                let op = Conv { groups: slices, activation: Function::Identity, residual: None, ..gemm.op };
                 // A transposed weight has its channels first, so it is in groups as it stands.
-                let weight = if op.transposed { weight } else { sliced(graph, weight, slices) };
-                let zeros = graph.zeros(slices * gemm.group_outputs, weight);
+                let weight = if op.transposed { weight } else { sliced(graph, weight, slices)? };
+                let zeros = graph.zeros(slices * gemm.group_outputs);
                 ending(ConvPass::Sum(gemm, slices), graph.apply(Op::Conv(op), &[input, weight, zeros])?)
             }
             Self::Columns(Convolution { op, groups, group_channels, group_outputs, sampling }) => {
                 let (sampled, rest) = node.inputs.split_at(op.weight_index());
                 let columns = graph.apply(Op::DeformSample(sampling.op), sampled)?;
                 let flat = graph.values[rest[0].0].recipe().reordered("for columns", <[f32]>::to_vec);
-                let weight =
-                    graph.constant(&[groups * group_outputs, group_channels * sampling.taps(), 1, 1], flat);
-                let bias =
-                    rest.get(1).copied().unwrap_or_else(|| graph.zeros(groups * group_outputs, weight));
+                let weight = graph.constant(
+                    &[groups * group_outputs, group_channels * sampling.taps(), 1, 1],
+                    Dtype::F32,
+                    flat,
+                );
+                let bias = rest.get(1).copied().unwrap_or_else(|| graph.zeros(groups * group_outputs));
                 (Op::Conv(Conv { groups, ..Conv::PLAIN }), vec![columns, weight, bias])
             }
         };
@@ -133,14 +137,23 @@ fn workgroups(gemm: &Gemm) -> usize {
 }
 
 /// From `[output][slice][rest]` to `[slice][output][rest]`.
-fn sliced(graph: &mut Graph, weight: Value, slices: usize) -> Value {
+fn sliced(graph: &mut Graph, weight: Value, slices: usize) -> Result<Value> {
     let mut shape = graph.shape(weight).to_vec();
     (shape[0], shape[1]) = (shape[0] * slices, shape[1] / slices);
     let rest: usize = shape[1..].iter().product();
+    let Some(constant) = &graph.values[weight.0].constant else {
+        let walk = Strided::new(
+            0,
+            &[(slices, rest as isize), (shape[0] / slices, (slices * rest) as isize), (rest, 1)],
+        );
+        let turned =
+            graph.apply(Op::TensorOp(TensorOp::Strided(walk.expect("three axes fit"))), &[weight])?;
+        return Ok(graph.view(turned, 0, &shape));
+    };
     let reorder = move |values: &[f32]| {
         let slice = |slice| values.chunks_exact(rest).skip(slice).step_by(slices);
         (0..slices).flat_map(slice).collect::<Vec<_>>().concat()
     };
-    let constant = graph.values[weight.0].recipe().reordered(&format!("in {slices} slices"), reorder);
-    graph.constant(&shape, constant)
+    let constant = constant.reordered(&format!("in {slices} slices"), reorder);
+    Ok(graph.constant(&shape, Dtype::F32, constant))
 }

@@ -190,10 +190,8 @@ impl<'a> Recorder<'a> {
             Port::Output(index) => node.outputs[index],
         };
         let lanes = if self.graph.values[value.0].layout == Layout::RowMajor { 1 } else { 4 };
-        let size = match self.graph.storage(value) {
-            [n, h, w, pair] if operand.pairs => [n, 1, h, w * pair],
-            [n, planes, rows, words] => [n, planes, rows, words / lanes],
-        };
+        let [n, planes, rows, words] = operand.size.unwrap_or_else(|| self.graph.storage(value));
+        let size = [n, planes, rows, words / lanes];
         // Never empty, so that there is something to bind even where a piece reads only padding.
         let clip = |range: &Range<usize>, side: usize| {
             let start = range.start.min(side - 1);

@@ -30,6 +30,8 @@ pub(super) struct GpuPlan {
     buffers: Vec<wgpu::Buffer>,
     /// How many of the buffers, from the first on, hold constants.
     constants: usize,
+    /// Other plans find a constant for as long as one holds it.
+    _shared: Vec<Arc<dyn std::any::Any + Send + Sync>>,
     inputs: Vec<Slice>,
     outputs: Vec<Slice>,
     commands: Vec<Command>,
@@ -89,6 +91,7 @@ impl GpuPlan {
             submissions: recording.submissions(target).into_iter().map(range).collect(),
             buffers,
             constants: constants.len(),
+            _shared: constants.iter().map(|constant| constant.clone() as _).collect(),
             inputs: recording.inputs.clone(),
             outputs: recording.outputs.clone(),
             staging: Mutex::default(),

@@ -1,18 +1,16 @@
 //! What is a few other operators in a row, as `Einsum` is transposes and matrix products.
 
 use super::Operator as Op;
-use super::indexing::counting;
-use super::reduction::matmul;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::builder::Builder;
+use crate::graph::builder::term::count;
+use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
-use crate::import::onnx::term::{Term, Type, count};
-use crate::op::formula::Formula;
-use crate::op::pointwise::Function;
+use crate::op::function::Function;
 use crate::op::tensor_ops::Reduction;
 
 pub(super) const ALL: &[Op] = &[
-    Op::new("Einsum", [1, usize::MAX], "equation", einsum).grows(),
+    Op::new("Einsum", [1, usize::MAX], "equation", einsum),
     Op::new("AffineGrid", [2, 2], "align_corners", affine_grid).known(&[1]),
     Op::new("Trilu", [1, 2], "upper", triangle).known(&[1]),
 ];
@@ -119,7 +117,7 @@ fn contract(b: &mut Builder, x: Labelled, y: Labelled, later: &[i32]) -> Result<
     };
     let ((left, first), (right, second)) = (stack(&x, [&rows, &depth])?, stack(&y, [&depth, &columns])?);
     let shape = [&first[..batch.len() + rows.len()], &second[batch.len() + depth.len()..]].concat();
-    Ok(Labelled(matmul(b, &left, &right)?.reshaped(shape)?, [batch, rows, columns].concat()))
+    Ok(Labelled(b.matmul(&left, &right)?.reshaped(shape)?, [batch, rows, columns].concat()))
 }
 
 /// A sum over the axes of each one's coordinates times its column of the matrix, so that no constant is as large as the grid.
@@ -137,7 +135,8 @@ fn affine_grid(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     };
     let mut grid = column(b, rank)?;
     for (axis, &length) in size[2..].iter().enumerate() {
-        let (count, side) = (counting(length, 1 + axis, rank + 2)?.typed(Type::FLOAT), length as f64);
+        let (count, side) =
+            (b.cast(&Term::counting(length, 1 + axis, rank + 2)?, Dtype::F32)?, length as f64);
         let coordinates = match call.flag("align_corners", false) {
             true => b.affine(&count, 2.0 / (side - 1.0).max(1.0), -1.0)?,
             false => b.affine(&count, 2.0 / side, 1.0 / side - 1.0)?,
@@ -150,9 +149,13 @@ fn affine_grid(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
 
 fn triangle(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let (x, shift) = (call.input(0)?, call.numbers(1)?.map_or(0.0, |values| values[0]));
-    let (rows, columns) = (counting(x.shape[x.axis(-2)?], 0, 2)?, counting(x.shape[x.axis(-1)?], 1, 2)?);
-    let diagonal = b.affine(&rows.typed(Type::FLOAT), 1.0, shift)?;
+    let (rows, columns) =
+        (Term::counting(x.shape[x.axis(-2)?], 0, 2)?, Term::counting(x.shape[x.axis(-1)?], 1, 2)?);
+    let diagonal = b.map(
+        Function::Add,
+        &[&rows, &Term::integer((shift as i64).clamp(-(x.count() as i64), x.count() as i64))],
+    )?;
     let sides = if call.flag("upper", true) { [&diagonal, &columns] } else { [&columns, &diagonal] };
-    let is_kept = b.formula(Formula::LessOrEqual, &sides)?;
-    b.formula(Formula::Select, &[&is_kept, x, &Term::scalar(0.0)])
+    let is_kept = b.map(Function::LessOrEqual, &sides)?;
+    b.map(Function::Select, &[&is_kept, x, &x.number(0.0)?])
 }

@@ -2,16 +2,15 @@
 
 use super::Operator as Op;
 use super::window::{Slide, padded};
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::builder::Builder;
+use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
-use crate::import::onnx::tables::Table;
-use crate::import::onnx::term::{Term, Type};
 use crate::op;
 use crate::op::conv::Conv;
 use crate::op::deform::{Deform, DeformConv};
+use crate::op::function::Function;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
-use crate::op::pointwise::Function;
 use crate::op::roi_align::{Pooling, RoiAlign};
 
 const PLANAR: &str = "1 or 2 dimensions";
@@ -61,7 +60,7 @@ fn planar(call: &Call<'_>) -> Result<(Term, Term, [Slide; 2])> {
     })
 }
 
-/// Applies `op`, which takes a constant bias after its `operands`. One that is computed is added afterwards.
+/// Applies `op`, which takes a bias after its `operands`.
 fn with_bias(
     b: &mut Builder,
     op: op::Op,
@@ -69,13 +68,7 @@ fn with_bias(
     bias: Option<&Term>,
     outputs: usize,
 ) -> Result<Term> {
-    let zeros = b.expand(&Term::scalar(0.0), &[outputs])?;
-    let result =
-        b.apply(op, &[operands, &[bias.filter(|bias| bias.is_constant()).unwrap_or(&zeros)]].concat())?;
-    match bias.filter(|bias| !bias.is_constant()) {
-        Some(bias) => b.map(Function::Add, &[&result, &bias.reshaped([outputs, 1, 1])?]),
-        None => Ok(result),
-    }
+    b.apply(op, &[operands, &[bias.unwrap_or(&Term::filled(&[outputs], 0.0))]].concat())
 }
 
 fn in_own_rank(call: &Call<'_>, image: Term) -> Result<Term> {
@@ -96,26 +89,7 @@ fn conv(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         groups: call.size("group", 1, 1)?,
         ..Conv::PLAIN
     });
-    if weight.is_constant() {
-        return in_own_rank(call, with_bias(b, op, &[&x, &weight], call.optional(2), weight.shape[0])?);
-    }
-    let output = op.output_shapes(&[&x.shape, &weight.shape, &weight.shape[..1]])?.swap_remove(0);
-    with_computed_weight(b, call, [&x, &weight], &output, slides)
-}
-
-/// The deformable kernels take a weight that is computed in each run.
-fn with_computed_weight(
-    b: &mut Builder,
-    call: &Call<'_>,
-    [x, weight]: [&Term; 2],
-    output: &[usize],
-    slides: [Slide; 2],
-) -> Result<Term> {
-    let still = b.expand(
-        &Term::scalar(0.0),
-        &[output[0], 2 * weight.shape[2] * weight.shape[3], output[2], output[3]],
-    )?;
-    in_own_rank(call, deformable(b, [x, &still, weight], None, call.optional(2), slides)?)
+    in_own_rank(call, with_bias(b, op, &[&x, &weight], call.optional(2), weight.shape[0])?)
 }
 
 fn conv_transpose(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
@@ -153,32 +127,6 @@ fn conv_transpose(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         transposed: true,
         ..Conv::PLAIN
     };
-    if !weight.is_constant() {
-        // A plain convolution of the input with zeros between its pixels, by the mirrored weight.
-        let (outputs, reach) = (weight.shape[1].saturating_mul(groups), slides.map(Slide::reach));
-        let wide = [weight.shape[0], weight.shape[1], reach[0], reach[1]];
-        let output = op::Op::Conv(op).output_shapes(&[&x.shape, &wide, &[outputs]])?.swap_remove(0);
-        let table = |axis: usize| {
-            let source = |index: usize| {
-                let (at, stride) =
-                    ((index + op.padding[axis] + 1).checked_sub(reach[axis])?, op.stride[axis]);
-                (at.is_multiple_of(stride) && at / stride < x.shape[2 + axis]).then_some((at / stride, 1.0))
-            };
-            Ok((
-                2 + axis,
-                Table::new(output[2 + axis] + reach[axis] - 1, 1, |index| {
-                    source(index).into_iter().collect()
-                })?,
-            ))
-        };
-        let spread = b.taps(&x, (0..2).map(table).collect::<Result<_>>()?, false, 0.0)?;
-        let (channels, taps) = (weight.shape[0] / groups, weight.shape[2] * weight.shape[3]);
-        let axes = weight.reshaped([groups, channels, weight.shape[1], taps])?.axes();
-        let mirrored = b.walk(&weight, taps - 1, &[axes[0], axes[2], axes[1], (taps, -1)])?;
-        let mirrored = mirrored.reshaped([outputs, channels, weight.shape[2], weight.shape[3]])?;
-        let slides = slides.map(|slide| Slide { stride: 1, padding: [0; 2], ..slide });
-        return with_computed_weight(b, call, [&spread, &mirrored], &output, slides);
-    }
     let weight = dilated(b, &weight, slides)?;
     in_own_rank(
         call,
@@ -192,26 +140,19 @@ fn conv_transpose(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     )
 }
 
-/// A constant weight with zeros between its taps.
-fn dilated(b: &mut Builder, weight: &Term, [down, across]: [Slide; 2]) -> Result<Term> {
-    if [down.dilation, across.dilation] == [1, 1] || weight.count() == 0 {
-        return Ok(weight.clone());
-    }
-    let (shape, values) =
-        (vec![weight.shape[0], weight.shape[1], down.reach(), across.reach()], weight.values()?);
-    if !b.folds(&[weight], &shape)? {
-        return Err(Error::unsupported(format!("its dilated weight would have shape {shape:?}")));
-    }
-    let tap = |index: usize| {
-        let (filter, y, x) = (index / (shape[2] * shape[3]), index / shape[3] % shape[2], index % shape[3]);
-        let is_tap = y % down.dilation == 0 && x % across.dilation == 0;
-        if is_tap {
-            values[(filter * down.kernel + y / down.dilation) * across.kernel + x / across.dilation]
-        } else {
-            0.0
-        }
+/// A weight with zeros between its taps.
+fn dilated(b: &mut Builder, weight: &Term, slides: [Slide; 2]) -> Result<Term> {
+    let taps = |(axis, slide): (usize, Slide)| {
+        op::check::parameter("a dilated kernel's side", &[slide.reach()], 1)?;
+        Ok((
+            axis,
+            (0..slide.reach())
+                .map(|at| at.is_multiple_of(slide.dilation).then_some(at / slide.dilation))
+                .collect(),
+        ))
     };
-    Term::computed(&shape, weight.ty, tap)
+    let axes = (2..).zip(slides).filter(|(_, slide)| slide.dilation > 1 && weight.count() > 0).map(taps);
+    b.pick(weight, axes.collect::<Result<_>>()?, &Term::scalar(0.0))
 }
 
 /// Takes the input, the offsets and the weight. Groups follow from their shapes.
@@ -231,7 +172,7 @@ pub(super) fn deformable(
     let even = slides.map(|slide| slide.padding[0].min(slide.padding[1]));
     let uneven =
         [0, 1].map(|axis| (2 + axis, slides[axis].padding.map(|amount| (amount - even[axis]) as i64)));
-    let x = padded(b, x, &uneven, "constant", 0.0)?;
+    let x = padded(b, x, &uneven, "constant", &Term::scalar(0.0))?;
     let taps = Deform::new()
         .stride(slides.map(|slide| slide.stride))
         .padding(even)
@@ -276,7 +217,8 @@ fn grid_sample(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
 
 fn roi_align(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let (boxes, images) = (call.input(1)?, call.input(2)?);
-    let rois = b.concat(&[&images.typed(Type::FLOAT).reshaped([images.count(), 1])?, boxes], 1)?;
+    let images = b.cast(images, Dtype::F32)?.reshaped([images.count(), 1])?;
+    let rois = b.concat(&[&images, boxes], 1)?;
     let default = if call.opset < 16 { "output_half_pixel" } else { "half_pixel" };
     pool_boxes(b, call, &rois, call.text("coordinate_transformation_mode", default) == "half_pixel", true)
 }
@@ -298,6 +240,7 @@ pub(super) fn pool_boxes(
     let op = op::Op::RoiAlign(RoiAlign { by_corner: is_max && max_by_corner, ..op });
     let count = op.output_shapes(&[&x.shape, &rois.shape])?[0][0];
     let images = b.narrow(&rois.reshaped([count, 5])?, 1, 0, 1)?;
-    b.confine(&images, "the batch index", [0.0, x.shape[0] as f64 - 1.0])?;
-    b.node(op, &[(x, &x.shape), (rois, &[1, 1, count, 5])])
+    let images = b.map(Function::Floor, &[&images]).and_then(|whole| b.cast(&whole, Dtype::I64))?;
+    b.confine(&images, "the batch index", [0, x.shape[0] as i64 - 1])?;
+    b.apply(op, &[x, &rois.reshaped([count, 5])?])
 }

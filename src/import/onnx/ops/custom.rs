@@ -3,10 +3,11 @@
 use super::Operator as Op;
 use super::convolution::{deformable, pool_boxes};
 use super::window::Slide;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::builder::Builder;
+use crate::base::values::Number;
+use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
-use crate::import::onnx::term::{Term, Type};
 use crate::op;
 use crate::op::attention::Operands;
 use crate::op::correlation::{Correlation, SpatialCorrelation};
@@ -90,16 +91,12 @@ fn attention(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         return Err(Error::invalid("the levels' starts are not the running sums of their sizes"));
     }
     if operands.output.contains(&0) {
-        return Ok(Term::known(operands.output.into(), value.ty, []));
+        return Term::empty(&operands.output, value.dtype);
     }
-    let levels = Term::computed(operands.levels.shape(), Type::FLOAT, |index| table[index].into())?;
-    let placed = [
-        (value, &value.shape[..]),
-        (&levels, &levels.shape),
-        (locations, &operands.locations),
-        (weights, &operands.weights),
-    ];
-    b.node(op::Op::DeformAttention, &placed)?.reshaped(operands.output)
+    let levels =
+        Term::computed(operands.levels.shape(), Dtype::F32, &|index| Number::Real(table[index].into()))?;
+    let (locations, weights) = (locations.reshaped(operands.locations)?, weights.reshaped(operands.weights)?);
+    b.apply(op::Op::DeformAttention, &[value, &levels, &locations, &weights])?.reshaped(operands.output)
 }
 
 fn correlation(b: &mut Builder, call: &Call<'_>) -> Result<Term> {

@@ -1,12 +1,12 @@
 //! The operators that take indices.
 
 use super::Operator as Op;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::builder::Builder;
+use crate::graph::builder::term::among;
+use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
-use crate::import::onnx::term::{EXACT, Term, Type, among};
-use crate::op::formula::Formula;
-use crate::op::pointwise::Function;
+use crate::op::function::Function;
 use crate::op::tensor_ops::Reduction;
 
 pub(super) const ALL: &[Op] = &[
@@ -14,20 +14,10 @@ pub(super) const ALL: &[Op] = &[
     Op::new("GatherElements", [2, 2], "axis", gather_elements),
     Op::new("GatherND", [2, 2], "batch_dims=0", gather_nd),
     Op::new("ScatterElements", [3, 3], "axis reduction=none|add|mul|max|min", scatter_elements)
-        .grows()
         .limits("off the axis, the indices have the data's shape"),
-    Op::new("ScatterND", [3, 3], "reduction=none|add|mul|max|min", scatter_nd).grows(),
+    Op::new("ScatterND", [3, 3], "reduction=none|add|mul|max|min", scatter_nd),
     Op::new("OneHot", [3, 3], "axis", one_hot).known(&[1]).limits("an index out of range is an error"),
 ];
-
-/// `0, 1, ...` along one axis of a shape of this rank.
-pub(super) fn counting(length: usize, axis: usize, rank: usize) -> Result<Term> {
-    if length as f64 > EXACT {
-        return Err(Error::unsupported(format!("an axis of {length} is too long to count along")));
-    }
-    let shape: Vec<_> = (0..rank).map(|other| if other == axis { length } else { 1 }).collect();
-    Term::computed(&shape, Type::INT64, |index| index as f64)
-}
 
 fn gather(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let (data, indices, axis) = (call.input(0)?, call.input(1)?, call.axis(0)?);
@@ -92,17 +82,12 @@ fn rows(b: &mut Builder, data: &Term, indices: &Term) -> Result<(Term, Term, Vec
         .filter(|(depth, _)| **depth <= data.rank())
         .ok_or_else(|| misfit(data, indices))?;
     let (picks, count) = (batch.iter().product(), data.shape[..depth].iter().product::<usize>());
-    if count as f64 > EXACT {
-        return Err(Error::unsupported(format!(
-            "it picks among {count} places, and at most {EXACT} can be numbered"
-        )));
-    }
-    let mut number = b.expand(&Term::scalar(0.0).typed(Type::INT64), &[1, picks, 1])?;
+    let mut number = b.expand(&Term::integer(0), &[1, picks, 1])?;
     for (axis, &length) in data.shape[..depth].iter().enumerate() {
         let index = b.narrow(&indices.reshaped([1, picks, depth])?, 2, axis, 1)?;
         b.check_indices(&index, length)?;
         let index = from_the_start(b, &index, length)?;
-        number = b.map(Function::MultiplyAdd, &[&number, &Term::scalar(length as f64), &index])?;
+        number = b.map(Function::MultiplyAdd, &[&number, &Term::integer(length as i64), &index])?;
     }
     Ok((
         data.reshaped([1, count, data.shape[depth..].iter().product()])?,
@@ -112,8 +97,9 @@ fn rows(b: &mut Builder, data: &Term, indices: &Term) -> Result<(Term, Term, Vec
 }
 
 fn from_the_start(b: &mut Builder, index: &Term, length: usize) -> Result<Term> {
-    let is_negative = b.formula(Formula::Less, &[index, &Term::scalar(0.0)])?.typed(Type::INT64);
-    b.map(Function::MultiplyAdd, &[&is_negative, &Term::scalar(length as f64), index])
+    let is_negative = b.map(Function::Less, &[index, &Term::integer(0)])?;
+    let shift = b.map(Function::Select, &[&is_negative, &Term::integer(length as i64), &Term::integer(0)])?;
+    b.map(Function::Add, &[&shift, index])
 }
 
 fn gather_nd(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
@@ -133,16 +119,12 @@ fn one_hot(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     else {
         return Err(Error::invalid("it needs one depth, and an axis that the output has"));
     };
-    let whole = if indices.ty.is_float() {
-        b.formula(Formula::Trunc, &[indices])?.typed(Type::INT64)
-    } else {
-        indices.clone()
-    };
+    let whole = b.cast(indices, Dtype::I64)?;
     b.check_indices(&whole, depth)?;
     let mut shape = indices.shape.clone();
     shape.insert(axis, 1);
     let index = from_the_start(b, &whole, depth)?.reshaped(shape)?;
-    let is_hot = b.formula(Formula::Equal, &[&index, &counting(depth, axis, index.rank())?])?;
+    let is_hot = b.map(Function::Equal, &[&index, &Term::counting(depth, axis, index.rank())?])?;
     let (off, on) = (b.narrow(&values, 0, 0, 1)?, b.narrow(&values, 0, 1, 1)?);
-    b.formula(Formula::Select, &[&is_hot, &on, &off])
+    b.map(Function::Select, &[&is_hot, &on, &off])
 }

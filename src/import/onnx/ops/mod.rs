@@ -12,11 +12,10 @@ mod window;
 use std::fmt::Write;
 use std::ops::RangeInclusive;
 
-use super::builder::Builder;
 use super::call::Call;
-use super::proto::{Attribute, Node};
-use super::term::{Term, Type};
+use super::proto::{self, Attribute, Node};
 use crate::base::error::{Error, Result};
+use crate::graph::builder::{Builder, Term};
 
 /// The versions of ONNX's own domain that are read.
 pub(super) const OPSETS: RangeInclusive<i64> = 11..=29;
@@ -39,8 +38,6 @@ pub(super) struct Operator {
     attributes: &'static str,
     /// The inputs whose values must be known when the graph is made.
     pub known: &'static [usize],
-    /// Whether it can make an integer that is larger than its operands.
-    grows: bool,
     /// What else is not supported.
     limits: &'static str,
     lowering: Lowering,
@@ -48,15 +45,7 @@ pub(super) struct Operator {
 
 impl Operator {
     const fn new(name: &'static str, inputs: [usize; 2], attributes: &'static str, lower: Lower) -> Self {
-        Self {
-            name,
-            inputs,
-            attributes,
-            known: &[],
-            grows: false,
-            limits: "",
-            lowering: Lowering::One(lower),
-        }
+        Self { name, inputs, attributes, known: &[], limits: "", lowering: Lowering::One(lower) }
     }
 
     const fn with_outputs(
@@ -65,23 +54,11 @@ impl Operator {
         attributes: &'static str,
         lower: LowerMany,
     ) -> Self {
-        Self {
-            name,
-            inputs,
-            attributes,
-            known: &[],
-            grows: false,
-            limits: "",
-            lowering: Lowering::Many(lower),
-        }
+        Self { name, inputs, attributes, known: &[], limits: "", lowering: Lowering::Many(lower) }
     }
 
     const fn known(self, known: &'static [usize]) -> Self {
         Self { known, ..self }
-    }
-
-    const fn grows(self) -> Self {
-        Self { grows: true, ..self }
     }
 
     const fn limits(self, limits: &'static str) -> Self {
@@ -125,7 +102,7 @@ impl Operator {
                 ));
             }
             match (self.name, name) {
-                ("Cast", "to") => drop(Type::of(attribute.int)?),
+                ("Cast", "to") => drop(proto::dtype(attribute.int)?),
                 ("Conv" | "ConvTranspose" | "DeformConv", "kernel_shape" | "strides")
                     if attribute.ints.len() > 2 =>
                 {
@@ -138,14 +115,10 @@ impl Operator {
     }
 
     pub fn lower(&self, builder: &mut Builder, call: &Call<'_>) -> Result<Vec<Term>> {
-        let results = match self.lowering {
-            Lowering::One(lower) => vec![lower(builder, call)?],
-            Lowering::Many(lower) => lower(builder, call)?,
-        };
-        if let Some(result) = results.first().filter(|result| self.grows && result.ty != Type::BOOL) {
-            result.ty.range.map_or(Ok(()), |range| builder.confine(result, "the integer", range))?;
+        match self.lowering {
+            Lowering::One(lower) => Ok(vec![lower(builder, call)?]),
+            Lowering::Many(lower) => lower(builder, call),
         }
-        Ok(results)
     }
 }
 

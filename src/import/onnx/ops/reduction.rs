@@ -1,46 +1,38 @@
 //! Reductions, normalisations and matrix products.
 
 use super::Operator as Op;
-use super::arithmetic::divide;
-use super::indexing::counting;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::builder::{Builder, plane};
+use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::{Call, axes};
-use crate::import::onnx::elementwise::broadcast;
-use crate::import::onnx::term::{Data, Term, Type};
 use crate::op;
-use crate::op::formula::Formula;
-use crate::op::pointwise::Function;
+use crate::op::function::Function;
 use crate::op::tensor_ops::Reduction::{self, Max, Min, Product, Sum};
-use crate::op::tensor_ops::TensorOp;
 
 const REDUCE: &str = "axes keepdims noop_with_empty_axes";
 const ARG: &str = "axis keepdims select_last_index";
 
 pub(super) const ALL: &[Op] = &[
     Op::new("ReduceSum", [1, 2], REDUCE, |b, call| over_axes(b, call, |b, x, axes| b.reduce(x, axes, Sum)))
-        .known(&[1])
-        .grows(),
+        .known(&[1]),
     Op::new("ReduceProd", [1, 2], REDUCE, |b, call| {
         over_axes(b, call, |b, x, axes| b.reduce(x, axes, Product))
     })
-    .known(&[1])
-    .grows(),
+    .known(&[1]),
     Op::new("ReduceMax", [1, 2], REDUCE, |b, call| over_axes(b, call, |b, x, axes| b.reduce(x, axes, Max)))
         .known(&[1]),
     Op::new("ReduceMin", [1, 2], REDUCE, |b, call| over_axes(b, call, |b, x, axes| b.reduce(x, axes, Min)))
         .known(&[1]),
     Op::new("ReduceMean", [1, 2], REDUCE, |b, call| over_axes(b, call, mean)).known(&[1]),
-    Op::new("ReduceSumSquare", [1, 2], REDUCE, |b, call| over_axes(b, call, squares)).known(&[1]).grows(),
+    Op::new("ReduceSumSquare", [1, 2], REDUCE, |b, call| over_axes(b, call, squares)).known(&[1]),
     Op::new("ReduceL1", [1, 2], REDUCE, |b, call| {
         over_axes(b, call, |b, x, axes| {
-            b.formula(Formula::Abs, &[x]).and_then(|size| b.reduce(&size, axes, Sum))
+            b.map(Function::Abs, &[x]).and_then(|size| b.reduce(&size, axes, Sum))
         })
     })
-    .known(&[1])
-    .grows(),
+    .known(&[1]),
     Op::new("ReduceL2", [1, 2], REDUCE, |b, call| {
-        over_axes(b, call, |b, x, axes| squares(b, x, axes).and_then(|sum| b.formula(Formula::Sqrt, &[&sum])))
+        over_axes(b, call, |b, x, axes| squares(b, x, axes).and_then(|sum| b.map(Function::Sqrt, &[&sum])))
     })
     .known(&[1]),
     Op::new("ReduceLogSumExp", [1, 2], REDUCE, |b, call| over_axes(b, call, log_sum_exp)).known(&[1]),
@@ -56,8 +48,8 @@ pub(super) const ALL: &[Op] = &[
         group_norm(b, call, Some(call.size("num_groups", 0, 1)?))
     }),
     Op::with_outputs("LayerNormalization", [2, 3], "axis epsilon stash_type", layer_norm),
-    Op::new("MatMul", [2, 2], "", |b, call| matmul(b, call.input(0)?, call.input(1)?)).grows(),
-    Op::new("Gemm", [2, 3], "alpha beta transA transB", gemm).grows(),
+    Op::new("MatMul", [2, 2], "", |b, call| b.matmul(call.input(0)?, call.input(1)?)),
+    Op::new("Gemm", [2, 3], "alpha beta transA transB", gemm),
 ];
 
 fn spatial(call: &Call<'_>) -> Result<Vec<usize>> {
@@ -85,8 +77,7 @@ fn over_axes(
 
 fn mean(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
     let (sum, count) = (b.reduce(x, axes, Sum)?, axes.iter().map(|&axis| x.shape[axis] as f64).product());
-    x.ty.range.map_or(Ok(()), |_| b.confine(&sum, "the sum", [f64::MIN, f64::MAX]))?;
-    divide(b, &sum, &Term::scalar(count))
+    b.map(Function::Divide, &[&sum, &x.number(count)?])
 }
 
 fn squares(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
@@ -94,31 +85,31 @@ fn squares(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
 }
 
 fn log_sum_exp(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
-    if !x.ty.is_float() {
+    if !x.dtype.is_float() {
         return Err(Error::unsupported("it takes only floats"));
     }
     // Kept finite, so that a row of infinities does not become NaN.
     let most = if x.is_double_constant() { f64::MAX } else { f32::MAX.into() };
-    let limits = [-most, most].map(|limit| Term::known(Vec::new(), x.ty, [limit]));
+    let limits = [x.number(-most)?, x.number(most)?];
     let largest = b.reduce(x, axes, Max)?;
-    let largest = b.formula(Formula::Clip, &[&largest, &limits[0], &limits[1]])?;
+    let largest = b.map(Function::Clip, &[&largest, &limits[0], &limits[1]])?;
     let lowered = b.map(Function::Subtract, &[x, &largest])?;
-    let sum = b.formula(Formula::Exp, &[&lowered]).and_then(|powers| b.reduce(&powers, axes, Sum))?;
-    b.formula(Formula::Log, &[&sum]).and_then(|logarithm| b.map(Function::Add, &[&logarithm, &largest]))
+    let sum = b.map(Function::Exp, &[&lowered]).and_then(|powers| b.reduce(&powers, axes, Sum))?;
+    b.map(Function::Log, &[&sum]).and_then(|logarithm| b.map(Function::Add, &[&logarithm, &largest]))
 }
 
 /// The first or the last index at which the extreme lies, which is NaN if any element is.
 fn position(b: &mut Builder, call: &Call<'_>, extreme: Reduction) -> Result<Term> {
     let (x, axis) = (call.input(0)?, call.axis(0)?);
     let (choice, elsewhere) =
-        if call.flag("select_last_index", false) { (Max, 0.0) } else { (Min, x.shape[axis] as f64 - 1.0) };
+        if call.flag("select_last_index", false) { (Max, 0) } else { (Min, x.shape[axis] as i64 - 1) };
     let best = b.reduce(x, &[axis], extreme)?;
-    let is_best = b.formula(Formula::Same, &[x, &best])?;
-    let candidates = b.formula(
-        Formula::Select,
-        &[&is_best, &counting(x.shape[axis], axis, x.rank())?, &Term::scalar(elsewhere)],
+    let is_best = b.map(Function::Same, &[x, &best])?;
+    let candidates = b.map(
+        Function::Select,
+        &[&is_best, &Term::counting(x.shape[axis], axis, x.rank())?, &Term::integer(elsewhere)],
     )?;
-    let index = b.reduce(&candidates, &[axis], choice)?.typed(Type::INT64);
+    let index = b.reduce(&candidates, &[axis], choice)?;
     if call.flag("keepdims", true) { Ok(index) } else { without(&index, &[axis]) }
 }
 
@@ -129,13 +120,13 @@ fn softmax(b: &mut Builder, call: &Call<'_>, logarithm: bool) -> Result<Term> {
         if call.opset < 13 { (call.axis(1)?..x.rank()).collect() } else { vec![call.axis(-1)?] };
     let largest = b.reduce(x, &axes, Max)?;
     let lowered = b.map(Function::Subtract, &[x, &largest])?;
-    let powers = b.formula(Formula::Exp, &[&lowered])?;
+    let powers = b.map(Function::Exp, &[&lowered])?;
     let sum = b.reduce(&powers, &axes, Sum)?;
     match logarithm {
         true => {
-            b.formula(Formula::Log, &[&sum]).and_then(|shift| b.map(Function::Subtract, &[&lowered, &shift]))
+            b.map(Function::Log, &[&sum]).and_then(|shift| b.map(Function::Subtract, &[&lowered, &shift]))
         }
-        false => b.formula(Formula::Divide, &[&powers, &sum]),
+        false => b.map(Function::Divide, &[&powers, &sum]),
     }
 }
 
@@ -149,9 +140,8 @@ fn batch_norm(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let x = call.input(0)?;
     let [weight, bias, mean, variance] = [1, 2, 3, 4].map(|index| by_channel(call.input(index)?, x));
     let padded = b.affine(&variance?, 1.0, call.float("epsilon", 1e-5))?;
-    let deviation = b.formula(Formula::Sqrt, &[&padded])?;
-    let (scale, opposite) =
-        (b.formula(Formula::Divide, &[&weight?, &deviation])?, b.affine(&mean?, -1.0, 0.0)?);
+    let deviation = b.map(Function::Sqrt, &[&padded])?;
+    let (scale, opposite) = (b.map(Function::Divide, &[&weight?, &deviation])?, b.affine(&mean?, -1.0, 0.0)?);
     let shift = b.map(Function::MultiplyAdd, &[&opposite, &scale, &bias?])?;
     b.map(Function::MultiplyAdd, &[x, &scale, &shift])
 }
@@ -161,28 +151,22 @@ fn normalise(b: &mut Builder, call: &Call<'_>, x: &Term, length: usize) -> Resul
     if x.count() == 0 {
         return Ok([x.clone(), x.clone(), x.clone()]);
     }
-    let shape = match x.shape[..] {
-        [n, c, h, w] if h * w == length => [n, c, h, w],
-        _ => [1, x.count() / length, plane(length)[0], plane(length)[1]],
+    // An image keeps its shape, in which what follows can be fused.
+    let planes = if x.rank() == 4 && x.shape[2] * x.shape[3] == length {
+        x.clone()
+    } else {
+        x.reshaped([1, x.count() / length, length])?
     };
-    let planes = b.value(x, &shape)?;
-    let moments = b.graph.node(op::Op::Moments(call.float("epsilon", 1e-5) as f32), &[planes])?;
-    let [mean, inverse] = [0, 1].map(|index| Term {
-        shape: vec![shape[0], shape[1], 1, 1],
-        ty: x.ty,
-        data: Data::Device(moments[index]),
-    });
-    Ok([
-        b.map(Function::Normalise, &[&x.reshaped(shape)?, &mean, &inverse])?.reshaped(x.shape.clone())?,
-        mean,
-        inverse,
-    ])
+    let mut moments = b.results(op::Op::Moments(call.float("epsilon", 1e-5) as f32), &[&planes])?;
+    let normalised =
+        b.map(Function::Normalise, &[&planes, &moments[0], &moments[1]])?.reshaped(x.shape.clone())?;
+    Ok([normalised, moments.remove(0), moments.remove(0)])
 }
 
 /// `x * scale + shift`, unless that changes nothing.
 fn rescale(b: &mut Builder, x: &Term, scale: &Term, shift: &Term) -> Result<Term> {
     let is_all = |term: &Term, wanted: f64| {
-        Ok::<_, Error>(term.is_constant() && term.values()?.iter().all(|&value| value == wanted))
+        Ok::<_, Error>(term.is_constant() && term.values()?.iter().all(|number| number.real() == wanted))
     };
     if is_all(scale, 1.0)? && is_all(shift, 0.0)? {
         Ok(x.clone())
@@ -214,64 +198,8 @@ fn layer_norm(b: &mut Builder, call: &Call<'_>) -> Result<Vec<Term>> {
     let [normalised, mean, inverse] = normalise(b, call, x, x.shape[axis..].iter().product())?;
     let result = rescale(b, &normalised, call.input(1)?, call.optional(2).unwrap_or(&Term::scalar(0.0)))?;
     let shape = [&x.shape[..axis], &vec![1; x.rank() - axis]].concat();
-    let moments = [mean, inverse].map(|moment| moment.typed(Type::FLOAT).reshaped(shape.clone()));
+    let moments = [mean, inverse].map(|moment| b.cast(&moment, Dtype::F32)?.reshaped(shape.clone()));
     [Ok(result)].into_iter().chain(moments).take(call.node.outputs.len()).collect()
-}
-
-pub(super) fn matmul(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
-    let misfit =
-        || Error::invalid(format!("the shapes {:?} and {:?} cannot be multiplied", x.shape, y.shape));
-    // A vector is one row on the left, and one column on the right.
-    let (left, rows, depth) = match x.shape[..] {
-        [ref batch @ .., rows, depth] => (batch, Some(rows), depth),
-        [depth] => (&[][..], None, depth),
-        [] => return Err(misfit()),
-    };
-    let (right, columns) = match y.shape[..] {
-        [ref batch @ .., same, columns] if same == depth => (batch, Some(columns)),
-        [same] if same == depth => (&[][..], None),
-        _ => return Err(misfit()),
-    };
-    let batch = broadcast(&[left, right])?;
-    let shape: Vec<usize> = batch.iter().copied().chain(rows).chain(columns).collect();
-    if x.count() == 0 || y.count() == 0 {
-        return b.expand(&Term::scalar(0.0).typed(x.ty), &shape);
-    }
-    let (rows, columns, count) =
-        (rows.unwrap_or(1), columns.unwrap_or(1), crate::import::onnx::term::count(&batch)?);
-    if y.count() == depth * columns && x.count() / depth <= op::check::MAX_SIDE {
-        let (x, y) = (x.reshaped([1, 1, x.count() / depth, depth])?, y.reshaped([1, 1, depth, columns])?);
-        return products(b, &x, &y)?.reshaped(shape);
-    }
-    let mut stack = |term: &Term, own: &[usize], sides: [usize; 2]| match term.count() == sides[0] * sides[1]
-    {
-        true => term.reshaped([1, 1, sides[0], sides[1]]),
-        false => b
-            .expand(&term.reshaped([own, &sides].concat())?, &[&batch[..], &sides].concat())?
-            .reshaped([count, 1, sides[0], sides[1]]),
-    };
-    let (x, y) = (stack(x, left, [rows, depth])?, stack(y, right, [depth, columns])?);
-    products(b, &x, &y)?.reshaped(shape)
-}
-
-/// As [`TensorOp::MatMul`].
-fn products(b: &mut Builder, x: &Term, y: &Term) -> Result<Term> {
-    /// Multiplications that take the host about a second.
-    const MOST_FOLDED: usize = 1 << 28;
-    let ([rows, depth], columns) = ([x.shape[2], x.shape[3]], y.shape[3]);
-    let shape = [x.shape[0].max(y.shape[0]), 1, rows, columns];
-    let is_cheap = crate::import::onnx::term::count(&shape)?.saturating_mul(depth) <= MOST_FOLDED;
-    if !(x.is_double_constant() && is_cheap && b.folds(&[x, y], &shape)?) {
-        return b.apply(op::Op::TensorOp(TensorOp::MatMul), &[x, y]);
-    }
-    let (left, right) = (x.values()?, y.values()?);
-    Term::computed(&shape, x.ty, |at| {
-        let row = &left[at / columns * depth % left.len()..][..depth];
-        let column = right[at / columns / rows * depth * columns % right.len() + at % columns..]
-            .iter()
-            .step_by(columns);
-        row.iter().zip(column).map(|(a, b)| a * b).sum()
-    })
 }
 
 fn gemm(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
@@ -284,7 +212,7 @@ fn gemm(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         b.transpose(term, &order)
     };
     let (x, y) = (operand(0, "transA")?, operand(1, "transB")?);
-    let product = matmul(b, &x, &y)?;
+    let product = b.matmul(&x, &y)?;
     let mut scaled =
         |term: &Term, factor: f64| if factor == 1.0 { Ok(term.clone()) } else { b.affine(term, factor, 0.0) };
     let (product, beta) = (scaled(&product, call.float("alpha", 1.0))?, call.float("beta", 1.0));

@@ -1,10 +1,12 @@
 //! The operators that make constants, or that rearrange elements in a way that shapes decide.
 
 use super::Operator as Op;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::builder::Builder;
+use crate::base::values::Number;
+use crate::graph::builder::term::{self, among};
+use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::{Call, axes};
-use crate::import::onnx::term::{self, Term, Type, among};
 
 /// The longest `Range`.
 const MAX_RANGE: f64 = (1 << 24) as f64;
@@ -17,16 +19,14 @@ pub(super) const ALL: &[Op] = &[
     .known(&[0]),
     Op::new("Range", [3, 3], "stash_type", range).known(&[0, 1, 2]),
     Op::new("Shape", [1, 1], "start end", shape),
-    Op::new("Size", [1, 1], "", |_, call| {
-        Ok(Term::known(Vec::new(), Type::INT64, [call.input(0)?.count() as f64]))
-    }),
+    Op::new("Size", [1, 1], "", |_, call| Ok(Term::integer(call.input(0)?.count() as i64))),
     Op::new("Identity", [1, 1], "", |_, call| call.input(0).cloned()),
     Op::new("Dropout", [1, 3], "ratio seed", dropout).known(&[2]).limits("not in training mode"),
     Op::new("Reshape", [2, 2], "allowzero", reshape).known(&[1]),
     Op::new("Flatten", [1, 1], "axis", flatten),
     Op::new("Squeeze", [1, 2], "axes", squeeze).known(&[1]),
     Op::new("Unsqueeze", [1, 2], "axes", unsqueeze).known(&[1]),
-    Op::new("Transpose", [1, 1], "perm", transpose).limits("up to 6 axes that move apart"),
+    Op::new("Transpose", [1, 1], "perm", transpose),
     Op::new("Expand", [2, 2], "", |b, call| b.expand(call.input(0)?, &call.shape(1)?)).known(&[1]),
     Op::new("Tile", [2, 2], "", tile).known(&[1]),
     Op::new("Slice", [3, 5], "", slice).known(&[1, 2, 3, 4]),
@@ -41,24 +41,32 @@ fn constant(_: &mut Builder, call: &Call<'_>) -> Result<Term> {
     Ok(match (value.name.as_str(), call.tensor) {
         (_, Some(tensor)) => tensor.clone(),
         ("value_float", _) => Term::scalar(value.float.into()),
-        ("value_int", _) => Term::known(Vec::new(), Type::INT64, [value.int as f64]),
-        ("value_floats", _) => {
-            Term::computed(&[value.floats.len()], Type::FLOAT, |index| value.floats[index].into())?
-        }
-        _ => Term::computed(&[value.ints.len()], Type::INT64, |index| value.ints[index] as f64)?,
+        ("value_int", _) => Term::integer(value.int),
+        ("value_floats", _) => Term::computed(&[value.floats.len()], Dtype::F32, &|index| {
+            Number::Real(value.floats[index].into())
+        })?,
+        _ => Term::computed(&[value.ints.len()], Dtype::I64, &|index| Number::Integer(value.ints[index]))?,
     })
 }
 
 fn range(_: &mut Builder, call: &Call<'_>) -> Result<Term> {
-    let one = |index| Ok(call.input(index)?.reshaped([])?.values()?[0]);
-    let (start, end, step): (f64, f64, f64) = (one(0)?, one(1)?, one(2)?);
-    let count = ((end - start) / step).ceil();
+    let one = |index| Ok::<_, Error>(call.input(index)?.reshaped([])?.values()?.get(0));
+    let (ends, dtype) = ([one(0)?, one(1)?, one(2)?], call.input(0)?.dtype);
+    let ([start, end, step], [first, last, stride]) =
+        (ends.map(Number::real), ends.map(|end| i128::from(end.integer())));
+    let count = match dtype.is_float() || stride == 0 {
+        true => ((end - start) / step).ceil(),
+        false => ((last - first + stride - stride.signum()) / stride) as f64,
+    };
     if count.is_nan() || count > MAX_RANGE {
         return Err(Error::invalid(format!(
             "from {start} to {end} in steps of {step} is more than {MAX_RANGE} values"
         )));
     }
-    Term::computed(&[count as usize], call.input(0)?.ty, |index| start + index as f64 * step)
+    Term::computed(&[count as usize], dtype, &|index| match dtype.is_float() {
+        true => Number::Real(start + index as f64 * step),
+        false => Number::Integer((first + index as i128 * stride) as i64),
+    })
 }
 
 /// An end of a slice, which counts from the far end if it is negative.
@@ -70,7 +78,7 @@ fn shape(_: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let shape = &call.input(0)?.shape;
     let end = |name, default| clamp(call.int(name, default), shape.len(), [0, shape.len() as i64]) as usize;
     let part = shape.get(end("start", 0)..end("end", i64::MAX)).unwrap_or_default();
-    Term::computed(&[part.len()], Type::INT64, |axis| part[axis] as f64)
+    Term::computed(&[part.len()], Dtype::I64, &|axis| Number::Integer(part[axis] as i64))
 }
 
 fn dropout(_: &mut Builder, call: &Call<'_>) -> Result<Term> {

@@ -1,14 +1,14 @@
 //! Pooling, resizing, padding and running sums: what reads a window along each axis.
 
 use super::Operator as Op;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::import::onnx::builder::Builder;
+use crate::base::memory;
+use crate::base::values::Number;
+use crate::graph::builder::{Builder, Table, Term};
 use crate::import::onnx::call::{Call, axes};
-use crate::import::onnx::tables::Table;
-use crate::import::onnx::term::Term;
 use crate::op::check::MAX_SIDE;
-use crate::op::formula::Formula;
-use crate::op::pointwise::Function;
+use crate::op::function::Function;
 
 pub(super) const ALL: &[Op] = &[
     Op::new(
@@ -36,7 +36,7 @@ pub(super) const ALL: &[Op] = &[
     .known(&[1, 2, 3])
     .limits("integers only with `nearest`"),
     Op::new("Pad", [2, 4], "mode=constant|reflect|edge|wrap", pad).known(&[1, 2, 3]),
-    Op::new("CumSum", [2, 2], "exclusive reverse", running_sum).known(&[1]).grows().limits("an axis of up to 2896"),
+    Op::new("CumSum", [2, 2], "exclusive reverse", running_sum).known(&[1]),
 ];
 
 /// How a sliding window crosses one axis.
@@ -81,7 +81,13 @@ impl Slide {
 }
 
 fn pool(b: &mut Builder, call: &Call<'_>, max: bool) -> Result<Term> {
-    let x = call.input(0)?;
+    // The integers that ONNX pools have 8 bits, which floats hold.
+    let own = call.input(0)?.dtype;
+    let x = &if own.is_float() || own.bytes() > 1 {
+        call.input(0)?.clone()
+    } else {
+        b.cast(call.input(0)?, Dtype::F32)?
+    };
     let sides = &x.shape[x.axis(2)?..];
     let slides = Slide::all(call, sides, &call.sizes("kernel_shape", sides.len(), 0, 1)?)?;
     let table = |(axis, slide): (usize, Slide)| {
@@ -114,7 +120,7 @@ fn pool(b: &mut Builder, call: &Call<'_>, max: bool) -> Result<Term> {
         };
         // Only the powers of two in a count go into the weights. Any other reciprocal could miss a mean that is whole.
         let mut counts = Vec::new();
-        let table = Table::new(outputs, kernel, |index| {
+        let table = Table::new(outputs, kernel, &mut |index| {
             let count = count(index);
             let folded = 1 << count.trailing_zeros();
             counts.push((count / folded) as f64);
@@ -123,17 +129,18 @@ fn pool(b: &mut Builder, call: &Call<'_>, max: bool) -> Result<Term> {
         if counts.iter().all(|count| Some(count) == counts.first()) {
             counts.truncate(1);
         }
-        let shape = (axis..sides.len()).map(|other| if other == axis { counts.len() } else { 1 }).collect();
-        Ok(((2 + axis, table), Term::known(shape, x.ty, counts)))
+        let shape: Vec<_> =
+            (axis..sides.len()).map(|other| if other == axis { counts.len() } else { 1 }).collect();
+        Ok(((2 + axis, table), Term::computed(&shape, x.dtype, &|index| Number::Real(counts[index]))?))
     };
     let (tables, counts): (_, Vec<_>) = slides.into_iter().enumerate().map(table).collect::<Result<_>>()?;
     let pooled = b.taps(x, tables, max, if max { f64::NEG_INFINITY } else { 0.0 })?;
     let divisor =
         counts.iter().try_fold(Term::scalar(1.0), |all, one| b.map(Function::Multiply, &[&all, one]))?;
-    if divisor.is_constant() && *divisor.values()? == [1.0] {
-        Ok(pooled)
+    if divisor.is_constant() && divisor.values()?.iter().eq([Number::Real(1.0)]) {
+        b.cast(&pooled, own)
     } else {
-        b.formula(Formula::Divide, &[&pooled, &divisor])
+        b.map(Function::Divide, &[&pooled, &divisor])
     }
 }
 
@@ -158,7 +165,7 @@ fn resize(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let wanted = wanted.ok_or_else(|| {
         Error::invalid(format!("it needs {} scales or sizes, none of them negative", axes.len()))
     })?;
-    if !x.ty.is_float() && call.text("mode", "nearest") != "nearest" {
+    if !x.dtype.is_float() && call.text("mode", "nearest") != "nearest" {
         return Err(Error::unsupported("integers are resized only with `nearest`"));
     }
     let ratios = || axes.iter().zip(&wanted).map(|(&axis, size)| size / x.shape[axis] as f64);
@@ -178,8 +185,16 @@ fn resize(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
             .map(|(at, default)| region.get(at).copied().unwrap_or(default));
         Ok((axis, Stretch { from, to, scale, region }.table(call)?))
     };
-    let tables = axes.iter().enumerate().map(table).collect::<Result<_>>()?;
-    b.taps(x, tables, false, call.float("extrapolation_value", 0.0))
+    let (tables, fill): (Vec<_>, _) =
+        (axes.iter().enumerate().map(table).collect::<Result<_>>()?, call.float("extrapolation_value", 0.0));
+    match call.text("mode", "nearest") {
+        "nearest" => b.pick(
+            x,
+            tables.iter().map(|(axis, table)| (*axis, table.sources())).collect(),
+            &Term::scalar(fill),
+        ),
+        _ => b.taps(x, tables, false, fill),
+    }
 }
 
 impl Stretch {
@@ -215,7 +230,7 @@ impl Stretch {
             ("cubic", x @ ..2.0) => a * (((x - 5.0) * x + 8.0) * x - 4.0),
             (_, x) => (1.0 - x).max(0.0),
         };
-        let taps = |index: usize| {
+        let mut taps = |index: usize| {
             let position = self.position(call.text("coordinate_transformation_mode", "half_pixel"), index);
             let Some(position) = position.filter(|position| position.abs() < 1e15 && self.from > 0) else {
                 return Vec::new();
@@ -238,7 +253,7 @@ impl Stretch {
             let total: f64 = pixels.clone().map(|pixel| weight(pixel - position)).sum();
             pixels.map(|pixel| (pixel.clamp(0.0, last) as usize, weight(pixel - position) / total)).collect()
         };
-        Table::new(self.to, if mode == "nearest" { 1 } else { (2.0 * radius + 1.0) as usize }, taps)
+        Table::new(self.to, if mode == "nearest" { 1 } else { (2.0 * radius + 1.0) as usize }, &mut taps)
     }
 }
 
@@ -250,7 +265,9 @@ fn pad(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     }
     let amounts: Vec<_> =
         (0..axes.len()).map(|index| (axes[index], [pads[index], pads[axes.len() + index]])).collect();
-    padded(b, x, &amounts, call.text("mode", "constant"), call.numbers(2)?.map_or(0.0, |values| values[0]))
+    let fill =
+        call.optional(2).filter(|fill| fill.count() > 0).map_or(x.number(0.0), |fill| fill.reshaped([]))?;
+    padded(b, x, &amounts, call.text("mode", "constant"), &fill)
 }
 
 /// `amounts` has axes, each with what is added before and after it. A negative amount crops first.
@@ -259,11 +276,11 @@ pub(super) fn padded(
     x: &Term,
     amounts: &[(usize, [i64; 2])],
     mode: &str,
-    fill: f64,
+    fill: &Term,
 ) -> Result<Term> {
-    let table = |&(axis, [before, after]): &(usize, [i64; 2])| {
+    let sources = |&(axis, [before, after]): &(usize, [i64; 2])| {
         let (first, side) = ((-before).max(0), x.shape[axis] as i64 + before.min(0) + after.min(0));
-        let taps = |index: usize| {
+        let source = |index: usize| {
             let (at, period) = (index as i64 - before.max(0), (2 * side - 2).max(1));
             let source = match mode {
                 _ if side <= 0 => None,
@@ -272,21 +289,27 @@ pub(super) fn padded(
                 "reflect" => Some(at.rem_euclid(period).min(period - at.rem_euclid(period))),
                 _ => (0..side).contains(&at).then_some(at),
             };
-            source.map(|at| ((first + at) as usize, 1.0)).into_iter().collect()
+            source.map(|at| (first + at) as usize)
         };
-        Ok((axis, Table::new((x.shape[axis] as i64 + before + after).max(0) as usize, 1, taps)?))
+        Ok((axis, memory::collect((0..(x.shape[axis] as i64 + before + after).max(0) as usize).map(source))?))
     };
-    let tables = amounts.iter().filter(|(_, amount)| *amount != [0, 0]).map(table).collect::<Result<_>>()?;
-    b.taps(x, tables, false, fill)
+    b.pick(
+        x,
+        amounts.iter().filter(|(_, amount)| *amount != [0, 0]).map(sources).collect::<Result<_>>()?,
+        fill,
+    )
 }
 
 fn running_sum(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let x = call.input(0)?;
-    let axis = x.axis(call.input(1)?.reshaped([])?.values()?[0] as i64)?;
-    let (length, own) = (x.shape[axis], usize::from(!call.flag("exclusive", false)));
-    let taps = |index: usize| {
-        let terms = if call.flag("reverse", false) { index + 1 - own..length } else { 0..index + own };
-        terms.map(|at| (at, 1.0)).collect()
-    };
-    b.taps(x, vec![(axis, Table::new(length, length, taps)?)], false, 0.0)
+    let axis = x.axis(call.input(1)?.reshaped([])?.values()?.get(0).integer())?;
+    let (mut walk, mut start) = (x.axes(), 0);
+    if call.flag("reverse", false) {
+        (start, walk[axis].1) = (walk[axis].0.saturating_sub(1) * walk[axis].1 as usize, -walk[axis].1);
+    }
+    let mut terms = b.walk(x, start, &walk)?;
+    if call.flag("exclusive", false) {
+        terms = padded(b, &terms, &[(axis, [1, -1])], "constant", &x.number(0.0)?)?;
+    }
+    b.running_sum(&terms, axis).and_then(|sums| b.walk(&sums, start, &walk))
 }
