@@ -7,7 +7,7 @@ use crate::runtime::fallback::{Candidate, Fallback};
 use crate::runtime::survey;
 use crate::{Device, DeviceInfo, DeviceOptions, Result};
 
-pub use crate::api::device::named::Operator;
+pub use crate::api::device::call::Operator;
 pub use crate::api::flow::{fingerprint, profile, verify};
 #[cfg(feature = "onnx")]
 pub use crate::api::onnx::files::{Destination, Inputs, Levels};
@@ -30,6 +30,9 @@ pub use crate::media::Product;
 pub use crate::media::Samples;
 pub use crate::op::Op;
 pub use crate::op::conv::Conv;
+pub use crate::op::named::SCHEMAS;
+pub use crate::op::parameter::{Kind, Parameter};
+pub use crate::op::schema::{Role, Schema};
 pub use crate::runtime::case::Case;
 pub use crate::runtime::profile::{Layer, Profile};
 pub use crate::runtime::tuning::{Change, Tuning};

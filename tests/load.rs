@@ -60,10 +60,9 @@ fn a_call_stops_when_it_is_interrupted_and_can_be_made_again() {
 
     let boxes = Tensor::new([100, 5], [0.0, 0.0, 0.0, 31.0, 31.0].repeat(100)).unwrap();
     let given = random.tensor([100, 2, 4, 4], 1.0);
-    let parameters = r#"{"output_size": [4, 4], "spatial_scale": 1, "sampling_ratio": 0, "aligned": false, "mode": "avg"}"#;
-    let align = Operator::new("roi_align", parameters).unwrap();
+    let align = Operator::new("roi_align", r#"{"output_size": 4}"#).unwrap();
     assert_interruptible("a gradient that is one task", 100, |device| {
-        align.backward(device, &[image.view(), boxes.view()], given.view(), &[0])
+        align.backward(device, &[image.view(), boxes.view(), given.view()], &[0])
     });
 
     let frames = [0.0, 1.0].map(|shift| frame([64, 48], shift));
@@ -100,7 +99,7 @@ fn a_gradient_that_is_wanted_twice_is_written_twice() {
     let (x, given) =
         (Tensor::new([1, 2, 1, 1], vec![3.0, 4.0]).unwrap(), Tensor::new([1; 4], vec![10.0]).unwrap());
     let norm = Operator::new("channelnorm", "{}").unwrap();
-    let gradients = norm.backward(&Device::cpu().unwrap(), &[x.view()], given.view(), &[0, 0]).unwrap();
+    let gradients = norm.backward(&Device::cpu().unwrap(), &[x.view(), given.view()], &[0, 0]).unwrap();
     let rounded: Vec<f32> = gradients.iter().flat_map(Tensor::as_slice).map(|value| value.round()).collect();
     assert_eq!(rounded, [6.0, 8.0, 6.0, 8.0]);
 }

@@ -37,7 +37,10 @@ impl Card {
         output: Span,
         stream: StreamHandle,
     ) -> Result<()> {
-        let Some(job) = self.device.job(op, shapes)? else { return Ok(()) };
+        if op.output_shapes(shapes)?[0].contains(&0) {
+            return Ok(());
+        }
+        let job = self.device.job(op, shapes, &[])?;
         let inputs: Vec<_> = inputs.iter().copied().map(Input::Cuda).collect();
         job.run(&Run { stream: Some(stream), ..Run::new(&inputs, &[Output::Cuda(output)]) }).map(drop)
     }

@@ -26,6 +26,7 @@ impl Graph {
             Op::GridSample(op) => sampled(&mut b, Sampler::Grid(op), inputs)?,
             Op::RoiAlign(op) => sampled(&mut b, Sampler::Roi(op), inputs)?,
             Op::DeformAttention => sampled(&mut b, Sampler::Attention, inputs)?,
+            Op::DeformSample(op) => sampled(&mut b, Sampler::Deform(op), inputs)?,
             Op::DeformConv(op) => convolved(&mut b, op, inputs)?,
             _ => Vec::new(),
         };

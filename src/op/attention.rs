@@ -3,9 +3,54 @@
 //! As a node it takes `value [N, S, M, D]`, `levels [1, 1, L, 3]` with each one's height, width and start along `S`,
 //! `locations [N, Q, M, L * P * 2]` and `weights [N, Q, M, L * P]`, and gives `[N, Q, M, D]`.
 
-use super::check;
+use super::schema::{Arranged, Role, Schema};
+use super::{Op, check};
 use crate::base::error::{Error, Result};
 use crate::base::tensor::Tensor;
+
+pub(super) const SCHEMA: Schema = Schema {
+    name: "ms_deform_attn",
+    title: "DeformAttention",
+    summary: "Deformable DETR's multi-scale attention. It takes `[N, S, M, D]`, each level's height and width, \
+        `[N, Q, M, L, P, 2]` with x first and `[N, Q, M, L, P]`, and gives `[N, Q, M * D]`.",
+    inputs: &[
+        ("value", Role::Tensor),
+        ("spatial_shapes", Role::Sizes),
+        ("sampling_locations", Role::Tensor),
+        ("attention_weights", Role::Tensor),
+    ],
+    build: |_| Op::DeformAttention,
+    call_shapes,
+    arrange: Some(arrange),
+    ..Schema::USUAL
+};
+
+/// The rest is checked when it runs, since that takes the values of `spatial_shapes`.
+fn call_shapes(_: Op, inputs: &[&[usize]]) -> Result<Vec<Vec<usize>>> {
+    match *inputs {
+        [&[n, _, heads, channels], [_, 2], &[_, queries, ..], _] => {
+            Ok(vec![vec![n, queries, heads.saturating_mul(channels)]])
+        }
+        _ => Err(Error::invalid(format!(
+            "ms_deform_attn: value needs shape [batch, positions, heads, channels], spatial_shapes [levels, 2] and \
+             sampling_locations [batch, queries, heads, levels, points, 2], but the inputs have {inputs:?}"
+        ))),
+    }
+}
+
+fn arrange(shapes: &[&[usize]], sizes: &[f32]) -> Result<Arranged> {
+    if let Some(side) = sizes.iter().find(|side| side.fract() != 0.0 || **side < 0.0) {
+        return Err(Error::invalid(format!(
+            "spatial_shapes needs heights and widths in whole pixels, but has {side}"
+        )));
+    }
+    let (value, levels) = (shapes[0], sizes.as_chunks().0.iter().map(|size| size.map(|side| side as usize)));
+    let Operands { levels, locations, weights, .. } =
+        Operands::new(value, &levels.collect::<Vec<_>>(), shapes[2], shapes[3])?;
+    let output = [value[0], weights[1], value[2], value[3]];
+    let shapes = [value, levels.shape(), &locations, &weights, &output].map(Vec::from).into();
+    Ok(Arranged { shapes, table: levels.into_vec() })
+}
 
 /// A call's operands as the node takes them.
 pub(crate) struct Operands {

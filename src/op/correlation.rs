@@ -1,25 +1,49 @@
 //! Correlation, in FlowNet2's convention and in the spatial sampler's.
 
-use super::check;
+use super::parameter::{Choice, MAX, Parameter, parameters};
+use super::schema::{Role, Schema, sum_over_channels};
+use super::{Op, check};
 use crate::base::error::{Error, Result};
 use crate::base::tensor::nchw;
 
-/// Parameters of FlowNet2's correlation layer, for [`Device::correlation`](crate::Device::correlation).
-///
-/// ```
-/// use anywarp::Correlation;
-///
-/// let flownetc = Correlation::new(20).stride2(2); // 21 x 21 shifts
-/// let pwcnet = Correlation::new(4); // 9 x 9 shifts
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Correlation {
-    pub(crate) pad_size: usize,
-    pub(crate) kernel_size: usize,
-    pub(crate) max_displacement: usize,
-    pub(crate) stride1: usize,
-    pub(crate) stride2: usize,
-    pub(crate) window: CorrelationWindow,
+pub(super) const FLOWNET: Schema = Schema {
+    name: "correlation",
+    title: "Correlation",
+    summary: "FlowNet2's and PWC-Net's cost volume of two `[N, C, H, W]` maps: a mean over the channels at each shift.",
+    inputs: &[("input1", Role::Tensor), ("input2", Role::Tensor)],
+    parameters: || [Correlation::parameters(), vec![Parameter::one("corr_multiply")]].concat(),
+    build: |given| Op::Correlation(Correlation::read(given)),
+    ..Schema::USUAL
+};
+
+parameters! {
+    /// Parameters of FlowNet2's correlation layer, for [`Device::correlation`](crate::Device::correlation). By default it
+    /// compares single pixels, and keeps the height and width.
+    ///
+    /// ```
+    /// use anywarp::Correlation;
+    ///
+    /// let flownetc = Correlation::new(20).stride2(2); // 21 x 21 shifts
+    /// let pwcnet = Correlation::new(4); // 9 x 9 shifts
+    /// ```
+    #[derive(Eq, Hash)]
+    pub struct Correlation;
+    new {
+        /// The largest shift, in pixels.
+        max_displacement: usize;
+    }
+    set {
+        /// Zeros added on every side of both inputs.
+        pad_size: usize = max_displacement;
+        /// The side of the compared patches, which must be odd.
+        kernel_size: usize = 1, 1..=MAX;
+        /// The step between output pixels.
+        stride1: usize = 1, 1..=MAX;
+        /// The step between shifts.
+        stride2: usize = 1, 1..=MAX;
+        /// Which original to follow when `kernel_size` is above 1.
+        window: CorrelationWindow = CorrelationWindow::Nvidia;
+    }
 }
 
 /// Where a [`Correlation`] kernel wider than one pixel lies. The two originals disagree.
@@ -33,60 +57,18 @@ pub enum CorrelationWindow {
     Caffe,
 }
 
+impl Choice for CorrelationWindow {
+    const WORDS: &[(&str, Self)] = &[("nvidia", Self::Nvidia), ("caffe", Self::Caffe)];
+}
+
 impl Correlation {
-    /// Compares single pixels at every shift up to `max_displacement`, keeping the height and width.
-    pub fn new(max_displacement: usize) -> Self {
-        Self {
-            pad_size: max_displacement,
-            kernel_size: 1,
-            max_displacement,
-            stride1: 1,
-            stride2: 1,
-            window: CorrelationWindow::Nvidia,
-        }
-    }
-
-    /// Zeros added on every side of both inputs. The default is `max_displacement`.
-    #[must_use]
-    pub fn pad_size(self, pad_size: usize) -> Self {
-        Self { pad_size, ..self }
-    }
-
-    /// The side of the compared patches, which must be odd. The default is 1.
-    #[must_use]
-    pub fn kernel_size(self, kernel_size: usize) -> Self {
-        Self { kernel_size, ..self }
-    }
-
-    /// The step between output pixels. The default is 1.
-    #[must_use]
-    pub fn stride1(self, stride1: usize) -> Self {
-        Self { stride1, ..self }
-    }
-
-    /// The step between shifts. The default is 1.
-    #[must_use]
-    pub fn stride2(self, stride2: usize) -> Self {
-        Self { stride2, ..self }
-    }
-
-    /// Which original to follow when `kernel_size` is above 1. The default is NVIDIA's.
-    #[must_use]
-    pub fn window(self, window: CorrelationWindow) -> Self {
-        Self { window, ..self }
-    }
-
     pub(super) fn window_area(&self) -> f64 {
         (self.kernel_size as f64).powi(2)
     }
 
     pub(super) fn output_shape(&self, inputs: [&[usize]; 2]) -> Result<Vec<usize>> {
         let [n, _, h, w] = same_images(inputs)?;
-        check::parameter("pad_size", &[self.pad_size], 0)?;
-        check::parameter("kernel_size", &[self.kernel_size], 1)?;
-        check::parameter("max_displacement", &[self.max_displacement], 0)?;
-        check::parameter("stride1", &[self.stride1], 1)?;
-        check::parameter("stride2", &[self.stride2], 1)?;
+        self.check()?;
         if self.kernel_size.is_multiple_of(2) {
             return Err(Error::invalid(format!("kernel_size must be odd, but is {}", self.kernel_size)));
         }
@@ -127,67 +109,46 @@ impl Correlation {
     }
 }
 
-/// Parameters of the `spatial-correlation-sampler` package and of mmcv's `Correlation`, for
-/// [`Device::spatial_correlation`](crate::Device::spatial_correlation). Pairs are `[height, width]`.
-///
-/// ```
-/// let flownetc = anywarp::SpatialCorrelation::new([21, 21]).dilation_patch([2, 2]);
-/// let stereo = anywarp::SpatialCorrelation::new([1, 81]);
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct SpatialCorrelation {
-    pub(crate) patch_size: [usize; 2],
-    pub(crate) kernel_size: [usize; 2],
-    pub(crate) stride: [usize; 2],
-    pub(crate) padding: [usize; 2],
-    pub(crate) dilation: [usize; 2],
-    pub(crate) dilation_patch: [usize; 2],
+pub(super) const SPATIAL: Schema = Schema {
+    name: "spatial_correlation",
+    title: "SpatialCorrelation",
+    summary: "The correlation of spatial-correlation-sampler and mmcv: a sum, of shape `[N, patch height, patch width, Ho, Wo]`.",
+    inputs: FLOWNET.inputs,
+    parameters: SpatialCorrelation::parameters,
+    build: |given| Op::SpatialCorrelation(SpatialCorrelation::read(given)),
+    call_shapes: sum_over_channels,
+    ..Schema::USUAL
+};
+
+parameters! {
+    /// Parameters of the `spatial-correlation-sampler` package and of mmcv's `Correlation`, for
+    /// [`Device::spatial_correlation`](crate::Device::spatial_correlation). Pairs are `[height, width]`.
+    ///
+    /// ```
+    /// let flownetc = anywarp::SpatialCorrelation::new([21, 21]).dilation_patch([2, 2]);
+    /// let stereo = anywarp::SpatialCorrelation::new([1, 81]);
+    /// ```
+    #[derive(Eq, Hash)]
+    pub struct SpatialCorrelation;
+    new {
+        /// The number of shifts.
+        patch_size: [usize; 2] = [1, 1], 1..=MAX;
+    }
+    set {
+        /// The size of the compared windows.
+        kernel_size: [usize; 2] = [1, 1], 1..=MAX;
+        /// The step between output pixels.
+        stride: [usize; 2] = [1, 1], 1..=MAX;
+        /// Zeros added on each side.
+        padding: [usize; 2] = [0, 0];
+        /// The step between a window's pixels.
+        dilation: [usize; 2] = [1, 1], 1..=MAX;
+        /// The step between shifts.
+        dilation_patch: [usize; 2] = [1, 1], 1..=MAX;
+    }
 }
 
 impl SpatialCorrelation {
-    /// Compares single pixels at `patch_size` shifts, keeping the height and width.
-    pub fn new(patch_size: [usize; 2]) -> Self {
-        let one = [1, 1];
-        Self {
-            patch_size,
-            kernel_size: one,
-            stride: one,
-            padding: [0, 0],
-            dilation: one,
-            dilation_patch: one,
-        }
-    }
-
-    /// The size of the compared windows. The default is 1.
-    #[must_use]
-    pub fn kernel_size(self, kernel_size: [usize; 2]) -> Self {
-        Self { kernel_size, ..self }
-    }
-
-    /// The step between output pixels. The default is 1.
-    #[must_use]
-    pub fn stride(self, stride: [usize; 2]) -> Self {
-        Self { stride, ..self }
-    }
-
-    /// Zeros added on each side. The default is 0.
-    #[must_use]
-    pub fn padding(self, padding: [usize; 2]) -> Self {
-        Self { padding, ..self }
-    }
-
-    /// The step between a window's pixels. The default is 1.
-    #[must_use]
-    pub fn dilation(self, dilation: [usize; 2]) -> Self {
-        Self { dilation, ..self }
-    }
-
-    /// The step between shifts. The default is 1.
-    #[must_use]
-    pub fn dilation_patch(self, dilation_patch: [usize; 2]) -> Self {
-        Self { dilation_patch, ..self }
-    }
-
     pub(super) fn window_area(&self) -> f64 {
         self.kernel_size[0] as f64 * self.kernel_size[1] as f64
     }
@@ -195,8 +156,7 @@ impl SpatialCorrelation {
     pub(super) fn output_shape(&self, inputs: [&[usize]; 2]) -> Result<Vec<usize>> {
         let [n, _, h, w] = same_images(inputs)?;
         let [ph, pw] = self.patch_size;
-        check::parameter("patch_size", &self.patch_size, 1)?;
-        check::parameter("dilation_patch", &self.dilation_patch, 1)?;
+        self.check()?;
         let reach = [0, 1].map(|axis| (self.patch_size[axis] - 1).saturating_mul(self.dilation_patch[axis]));
         check::parameter("(patch_size - 1) * dilation_patch", &reach, 0)?;
         // An empty side stays empty, whatever the window.

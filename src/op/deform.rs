@@ -1,51 +1,72 @@
 //! Deformable sampling and deformable convolution.
 
-use super::check;
+use super::parameter::{MAX, Parameter, Type, parameters};
+use super::schema::Role::{Optional, Tensor};
+use super::schema::Schema;
+use super::{Op, check};
 use crate::base::error::{Error, Result};
 use crate::base::tensor::nchw;
 
-/// Where a deformable kernel's taps lie before their offsets move them, for
-/// [`Device::deform_conv`](crate::Device::deform_conv) and
-/// [`Device::deform_sample`](crate::Device::deform_sample). Pairs are `[height, width]`.
-///
-/// ```
-/// let same_size_3x3 = anywarp::Deform::new().padding([1, 1]);
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Deform {
-    pub(crate) stride: [usize; 2],
-    pub(crate) padding: [usize; 2],
-    pub(crate) dilation: [usize; 2],
+pub(super) const SAMPLE: Schema = Schema {
+    name: "deform_sample",
+    title: "DeformSample",
+    summary: "The sampling half of deformable convolution, to `[N, C * taps, Ho, Wo]`.",
+    inputs: &[("input", Tensor), ("offset", Tensor), ("mask", Optional)],
+    parameters: || {
+        let kernel =
+            Parameter::new::<[usize; 2]>("kernel_size", "The taps down and across.", None, Some(1..=MAX));
+        [vec![kernel], Deform::parameters()].concat()
+    },
+    build: |given| {
+        let (taps, kernel) = (Deform::read(given), Type::read(&given["kernel_size"]));
+        Op::DeformSample(DeformSample { taps, kernel, masked: given["mask"] == true })
+    },
+    ..Schema::USUAL
+};
+
+pub(super) const CONVOLUTION: Schema = Schema {
+    name: "deform_conv",
+    title: "DeformConv",
+    summary: "Deformable convolution, as in torchvision and mmcv: version 1, or version 2 with a mask.",
+    inputs: &[
+        ("input", Tensor),
+        ("offset", Tensor),
+        ("mask", Optional),
+        ("weight", Tensor),
+        ("bias", Optional),
+    ],
+    parameters: Deform::parameters,
+    build: |given| {
+        let (masked, biased) = (given["mask"] == true, given["bias"] == true);
+        Op::DeformConv(DeformConv { taps: Deform::read(given), masked, biased })
+    },
+    ..Schema::USUAL
+};
+
+parameters! {
+    /// Where a deformable kernel's taps lie before their offsets move them, for
+    /// [`Device::deform_conv`](crate::Device::deform_conv) and
+    /// [`Device::deform_sample`](crate::Device::deform_sample). Pairs are `[height, width]`.
+    ///
+    /// ```
+    /// let same_size_3x3 = anywarp::Deform::new().padding([1, 1]);
+    /// ```
+    #[derive(Eq, Hash)]
+    pub struct Deform;
+    new {}
+    set {
+        /// The step between output pixels.
+        stride: [usize; 2] = [1, 1], 1..=MAX;
+        /// Zeros added on each side.
+        padding: [usize; 2] = [0, 0];
+        /// The step between taps.
+        dilation: [usize; 2] = [1, 1], 1..=MAX;
+    }
 }
 
 impl Default for Deform {
     fn default() -> Self {
-        Self { stride: [1, 1], padding: [0, 0], dilation: [1, 1] }
-    }
-}
-
-impl Deform {
-    /// Stride 1, no padding, dilation 1.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The step between output pixels.
-    #[must_use]
-    pub fn stride(self, stride: [usize; 2]) -> Self {
-        Self { stride, ..self }
-    }
-
-    /// Zeros added on each side.
-    #[must_use]
-    pub fn padding(self, padding: [usize; 2]) -> Self {
-        Self { padding, ..self }
-    }
-
-    /// The step between taps.
-    #[must_use]
-    pub fn dilation(self, dilation: [usize; 2]) -> Self {
-        Self { dilation, ..self }
+        Self::new()
     }
 }
 
@@ -61,6 +82,7 @@ impl DeformSample {
     pub(super) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
         check::input_count(inputs, 2 + usize::from(self.masked))?;
         let [n, c, h, w] = check::image("input", inputs[0])?;
+        self.taps.check()?;
         let Deform { stride, padding, dilation } = self.taps;
         let [ho, wo] = check::window_output([h, w], self.kernel, stride, padding, dilation)?;
         let taps = self.kernel[0].saturating_mul(self.kernel[1]);

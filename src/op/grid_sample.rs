@@ -1,20 +1,45 @@
 //! PyTorch's `grid_sample`.
 
-use super::check;
+use super::parameter::{Choice, parameters};
+use super::schema::{Role, Schema};
+use super::{Op, check};
 use crate::base::error::{Error, Result};
 
-/// Parameters of [`Device::grid_sample`](crate::Device::grid_sample), with PyTorch's defaults.
-///
-/// ```
-/// use anywarp::{GridSample, Interpolation, Padding};
-///
-/// let smooth = GridSample::new().mode(Interpolation::Bicubic).padding_mode(Padding::Border);
-/// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub struct GridSample {
-    pub(crate) mode: Interpolation,
-    pub(crate) padding_mode: Padding,
-    pub(crate) align_corners: bool,
+pub(super) const SCHEMA: Schema = Schema {
+    name: "grid_sample",
+    title: "GridSample",
+    summary: "PyTorch's `grid_sample` of `[N, C, H, W]` at the points `[N, Ho, Wo, 2]`.",
+    inputs: &[("input", Role::Tensor), ("grid", Role::Tensor)],
+    parameters: GridSample::parameters,
+    build: |given| Op::GridSample(GridSample::read(given)),
+    ..Schema::USUAL
+};
+
+parameters! {
+    /// Parameters of [`Device::grid_sample`](crate::Device::grid_sample), with PyTorch's defaults.
+    ///
+    /// ```
+    /// use anywarp::{GridSample, Interpolation, Padding};
+    ///
+    /// let smooth = GridSample::new().mode(Interpolation::Bicubic).padding_mode(Padding::Border);
+    /// ```
+    #[derive(Eq, Hash)]
+    pub struct GridSample;
+    new {}
+    set {
+        /// How values between pixels are made.
+        mode: Interpolation = Interpolation::Bilinear;
+        /// What lies outside the image.
+        padding_mode: Padding = Padding::Zeros;
+        /// Whether -1 and 1 are the centres of the edge pixels (true) or their outer edges (false).
+        align_corners: bool = false;
+    }
+}
+
+impl Default for GridSample {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 /// How a value between pixels is made.
@@ -43,29 +68,14 @@ pub enum Padding {
     Reflection,
 }
 
-impl GridSample {
-    /// Bilinear, zeros outside, corners not aligned.
-    pub fn new() -> Self {
-        Self::default()
-    }
+impl Choice for Padding {
+    const WORDS: &[(&str, Self)] =
+        &[("zeros", Self::Zeros), ("border", Self::Border), ("reflection", Self::Reflection)];
+}
 
-    /// How values between pixels are made.
-    #[must_use]
-    pub fn mode(self, mode: Interpolation) -> Self {
-        Self { mode, ..self }
-    }
-
-    /// What lies outside the image.
-    #[must_use]
-    pub fn padding_mode(self, padding_mode: Padding) -> Self {
-        Self { padding_mode, ..self }
-    }
-
-    /// Whether -1 and 1 are the centres of the edge pixels (true) or their outer edges (false).
-    #[must_use]
-    pub fn align_corners(self, align_corners: bool) -> Self {
-        Self { align_corners, ..self }
-    }
+impl Choice for Interpolation {
+    const WORDS: &[(&str, Self)] =
+        &[("bilinear", Self::Bilinear), ("nearest", Self::Nearest), ("bicubic", Self::Bicubic)];
 }
 
 impl Interpolation {

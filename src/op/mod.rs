@@ -2,6 +2,7 @@
 
 pub(crate) mod attention;
 pub(crate) mod builtin;
+pub(crate) mod channel_norm;
 pub(crate) mod check;
 pub(crate) mod conv;
 pub(crate) mod conv_pass;
@@ -14,12 +15,14 @@ pub(crate) mod grid_sample;
 pub(crate) mod layout;
 pub(crate) mod named;
 pub(crate) mod packing;
+pub(crate) mod parameter;
 pub(crate) mod pointwise;
 pub(crate) mod probe;
 pub(crate) mod raft;
 pub(crate) mod resample;
 pub(crate) mod roi_align;
 pub(crate) mod samples;
+pub(crate) mod schema;
 pub(crate) mod taps;
 pub(crate) mod tensor_ops;
 pub(crate) mod winograd;
@@ -243,7 +246,9 @@ impl Op {
             Self::ConvPass(part) => part.flops_per_output(),
             Self::Probe(probe) => 2.0 * (Probe::CHAINS * probe.rounds) as f64,
             // Adaptive sampling is taken to be of boxes a few pixels a bin.
-            Self::RoiAlign(op) => BILINEAR * if op.ratio > 0 { op.ratio.pow(2) as f64 } else { 9.0 },
+            Self::RoiAlign(op) => {
+                BILINEAR * if op.sampling_ratio > 0 { op.sampling_ratio.pow(2) as f64 } else { 9.0 }
+            }
             Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
             Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),

@@ -1,17 +1,55 @@
 //! RAFT's two operators.
 
-use super::check;
+use super::parameter::{MAX, Parameter, Type, parameters};
+use super::schema::{Role, Schema};
+use super::{Op, check};
 use crate::base::error::{Error, Result};
 
-/// Correlates each pixel of the first input with a window of the second, which is a pooled level of a
-/// pyramid. Nothing is stored between calls, so memory grows with pixels and not with their square.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Lookup {
-    pub radius: usize,
-    /// How often the second input has been halved.
-    pub level: u32,
-    /// Whether the positions are flow, rather than coordinates.
-    pub relative: bool,
+pub(super) const LOOKUP: Schema = Schema {
+    name: "corr_lookup",
+    title: "CorrLookup",
+    summary: "One level of RAFT's lookup around `coords`, `[N, 2, H, W]`: divided by the root of the channels, with x varying slowest.",
+    inputs: &[("fmap1", Role::Tensor), ("fmap2", Role::Tensor), ("coords", Role::Fixed)],
+    parameters: Lookup::parameters,
+    is_public: false,
+    build: |given| Op::Lookup(Lookup::read(given)),
+    ..Schema::USUAL
+};
+
+pub(super) const UPSAMPLE: Schema = Schema {
+    name: "convex_upsample",
+    title: "ConvexUpsample",
+    summary: "RAFT's upsampling of flow. `mask` has 9 logits for each new pixel.",
+    inputs: &[("flow", Role::Tensor), ("mask", Role::Tensor)],
+    parameters: || {
+        vec![Parameter::new::<usize>(
+            "factor",
+            "How many times as large a side becomes.",
+            None,
+            Some(1..=MAX),
+        )]
+    },
+    is_public: false,
+    build: |given| Op::ConvexUpsample(Type::read(&given["factor"])),
+    ..Schema::USUAL
+};
+
+parameters! {
+    /// Correlates each pixel of the first input with a window of the second, which is a pooled level of a
+    /// pyramid. Nothing is stored between calls, so memory grows with pixels and not with their square.
+    #[derive(Eq)]
+    pub struct Lookup;
+    new {
+        /// How far the window reaches from its centre. More than 15 is not implemented.
+        radius: usize;
+    }
+    set {}
+    internal {
+        /// How often the second input has been halved.
+        level: u32 = 0;
+        /// Whether the positions are flow, rather than coordinates.
+        relative: bool = false;
+    }
 }
 
 impl Lookup {

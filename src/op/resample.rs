@@ -1,12 +1,29 @@
 //! FlowNet2's warp.
 
-use super::check;
+use super::parameter::{Parameter, parameters};
+use super::schema::{Role, Schema};
+use super::{Op, check};
 use crate::base::error::{Error, Result};
 
-/// Parameters of FlowNet2's warp, for [`Device::resample2d`](crate::Device::resample2d).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Resample2d {
-    pub(crate) bilinear: bool,
+pub(super) const SCHEMA: Schema = Schema {
+    name: "resample2d",
+    title: "Resample2d",
+    summary: "Samples `input` at each pixel plus its `flow`, `[N, 2, H, W]` with x first. The border is replicated.",
+    inputs: &[("input", Role::Tensor), ("flow", Role::Tensor)],
+    parameters: || [Resample2d::parameters(), vec![Parameter::one("kernel_size")]].concat(),
+    build: |given| Op::Resample2d(Resample2d::read(given)),
+    ..Schema::USUAL
+};
+
+parameters! {
+    /// Parameters of FlowNet2's warp, for [`Device::resample2d`](crate::Device::resample2d).
+    #[derive(Eq, Hash)]
+    pub struct Resample2d;
+    new {
+        /// Whether four pixels are blended. If not, the nearest is taken.
+        bilinear: bool = true;
+    }
+    set {}
 }
 
 impl Resample2d {

@@ -289,7 +289,8 @@ fn on_grid(op: GridSample, value: f32, pixels: usize) -> [Option<Pair>; 2] {
 fn in_bin(op: RoiAlign, roi: &[f32], axis: usize, bin: usize, size: usize) -> impl Iterator<Item = Pair> {
     let [start, length, samples] = op.bins(axis, roi);
     let origin = start + bin as f32 * length;
-    let first = if op.ratio > 0 { 0.0 } else { ((-1.0 - origin) * samples / length - 1.5).floor().max(0.0) };
+    let first =
+        if op.sampling_ratio > 0 { 0.0 } else { ((-1.0 - origin) * samples / length - 1.5).floor().max(0.0) };
     (0..((samples - first) as usize).min(op.most_samples(size)))
         .map(move |index| origin + (first + index as f32 + 0.5) * length / samples)
         .filter(move |position| (-1.0..=size as f32).contains(position))

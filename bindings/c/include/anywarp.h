@@ -320,6 +320,19 @@ anywarp_status anywarp_model_run(const struct anywarp_model *model,
 
 void anywarp_model_free(struct anywarp_model *model);
 
+// Runs any operator by its name. docs/operators.md lists each one's inputs, outputs and parameters.
+//
+// `parameters` is a JSON object, such as {"max_displacement": 4}, or NULL. What it leaves out has the default of that
+// list. `inputs` has a place for each input, which is NULL for an optional one that is left out. All are ANYWARP_F32.
+// `outputs` has a place for each output. On failure they are all NULL.
+anywarp_status anywarp_apply(const struct anywarp_device *device,
+                             const char *name,
+                             const char *parameters,
+                             const struct anywarp_tensor *const *inputs,
+                             size_t input_count,
+                             struct anywarp_array **outputs,
+                             size_t output_count);
+
 // FlowNet2's and PWC-Net's correlation, from two [N, C, H, W] to [N, D * D, Ho, Wo], where
 // D = 2 * (max_displacement / stride2) + 1.
 anywarp_status anywarp_correlation(const struct anywarp_device *device,

@@ -99,6 +99,22 @@ static void operators(const anywarp_device *d) {
                                  TENSOR(SHAPE(1, 1, 1, 1, 1), 2), &out),
           TENSOR(SHAPE(1, 1, 1), 30));
 
+#define APPLY(name, parameters, ...) \
+    anywarp_apply(d, name, parameters, (const anywarp_tensor *[]){__VA_ARGS__}, COUNT(const anywarp_tensor *, __VA_ARGS__), &out, 1)
+    GIVES(APPLY("resample2d", NULL, row, half), TENSOR(SHAPE(1, 1, 1, 2), 2.25f, 3));
+    GIVES(APPLY("roi_align", "{\"output_size\": [2, 1], \"aligned\": true}", square, TENSOR(SHAPE(1, 5), 0, 0, 0, 2, 2)),
+          TENSOR(SHAPE(1, 1, 2, 1), 1.5f, 3.5f));
+    GIVES(APPLY("deform_conv", "{}", row, right, NULL, TENSOR(SHAPE(1, 1, 1, 1), 2), TENSOR(SHAPE(1), 1)), TENSOR(SHAPE(1, 1, 1, 2), 6, 4));
+    FAILS(APPLY("blur", NULL, row), ANYWARP_UNSUPPORTED, "\"blur\"");
+    CHECK(out == NULL);
+    INVALID(APPLY(NULL, NULL, row), "`name` is NULL");
+    INVALID(APPLY("resample2d", "bilinear=0", row, half), "JSON");
+    INVALID(APPLY("resample2d", "{\"bilnear\": false}", row, half), "no parameter \"bilnear\"");
+    INVALID(APPLY("resample2d", NULL, row), "a length of 2");
+    INVALID(APPLY("resample2d", NULL, row, NULL), "`flow` is NULL");
+    INVALID(APPLY("correlation", NULL, row, row), "max_displacement must be given");
+    INVALID(anywarp_apply(d, "channelnorm", NULL, &row, 1, &out, 0), "a length of 1");
+
     INVALID(anywarp_channelnorm(NULL, row, &out), "`device` is NULL");
     CHECK(out == NULL);
     INVALID(anywarp_channelnorm(d, NULL, &out), "`input` is NULL");

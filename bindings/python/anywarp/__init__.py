@@ -7,9 +7,9 @@ The operators take NumPy arrays or torch tensors. `install()` stands in for comp
 from __future__ import annotations
 
 import importlib
-from types import ModuleType
+from typing import Any
 
-from . import _native
+from . import _derived, _native
 from ._devices import DeviceInfo, devices
 from ._dropin import install
 from ._flow import Flow, flow_to_rgb, read_flow, write_flow
@@ -44,9 +44,11 @@ __all__ = [
     "spatial_correlation",
     "write_flow",
 ]
+__all__ += list(_derived.FUNCTIONS)
+globals().update(_derived.FUNCTIONS)
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name == "torch":
         return importlib.import_module("anywarp.torch")
     raise AttributeError(f"module 'anywarp' has no attribute {name!r}")

@@ -2,37 +2,19 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import numpy
 
 from . import _native
 from ._arrays import floats, is_tensor
 from ._devices import device
+from ._schema import Operation
 
-
-class Operation(NamedTuple):
-    """Plain text, so that it can be part of a captured graph."""
-
-    name: str
-    parameters: str
-
-
-def _number(value: Any) -> Any:
-    if not hasattr(value, "tolist"):
-        raise TypeError(f"a parameter must be a number, a pair or a name, not {value!r}")
-    return value.tolist()
-
-
-_encode = json.JSONEncoder(default=_number, check_circular=False).encode
-
-
-def operation(name: str, **parameters: object) -> Operation:
-    """The parameters are those of stored cases, which docs/parity.md lists."""
-    return Operation(name, _encode(parameters))
+# A NumPy array or a torch tensor.
+Array = TypeVar("Array")
 
 
 @lru_cache(maxsize=256)
@@ -40,14 +22,22 @@ def native(op: Operation) -> _native.Operator:
     return _native.Operator(*op)
 
 
-def apply(op: Operation, inputs: Sequence[Any], backend: str = "auto") -> Any:
-    """The result is a tensor if any input is one, and has the first input's type if that is a float."""
-    if any(map(is_tensor, inputs)):
-        from .torch._bridge import apply
+def returned(results: Sequence[Any]) -> Any:
+    """The only one, or a tuple of several."""
+    return results[0] if len(results) == 1 else tuple(results)
 
-        return apply(op, inputs, backend)
-    result, dtype = (
-        native(op).forward(device(backend), [floats(each) for each in inputs]),
-        numpy.asarray(inputs[0]).dtype,
-    )
-    return result if dtype.kind in "iub" else result.astype(dtype, copy=False)
+
+def apply(op: Operation, backend: str, first: Array, *others: Any) -> Array:
+    """A result is a tensor if any input is one, and has the first input's type if that is a float."""
+    inputs = first, *others
+    result: Array
+    if any(map(is_tensor, inputs)):
+        from .torch._bridge import call
+
+        result = call(op, inputs, backend)
+    else:
+        arrays = native(op).forward(device(backend), [floats(each) for each in inputs])
+        dtype = numpy.asarray(first).dtype
+        is_kept = dtype.kind in "iub" or dtype == arrays[0].dtype
+        result = returned(arrays if is_kept else [each.astype(dtype) for each in arrays])
+    return result

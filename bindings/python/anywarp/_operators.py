@@ -1,19 +1,18 @@
-"""The operators. docs/operators.md has their formulas, and docs/python.md what they accept."""
+"""The operators whose arguments follow another library's. `_derived.py` has the others.
+
+docs/operators.md has their formulas, and docs/python.md what they accept.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy
 
-from . import _operations
 from ._arrays import floats, is_tensor
-from ._call import apply, operation
-from ._operations import Pair
-
-# A NumPy array or a torch tensor.
-Array = TypeVar("Array")
+from ._call import Array, apply
+from ._schema import Pair, operation, with_inputs
 
 
 def correlation(
@@ -30,10 +29,8 @@ def correlation(
     backend: str = "auto",
 ) -> Array:
     """FlowNet2's and PWC-Net's cost volume of two `[N, C, H, W]` maps. `pad_size` is by default `max_displacement`."""
-    pad_size = max_displacement if pad_size is None else pad_size
-    op = _operations.correlation(pad_size, kernel_size, max_displacement, stride1, stride2, corr_multiply, window)
-    result: Array = apply(op, [input1, input2], backend)
-    return result
+    op = operation("correlation", max_displacement, pad_size, kernel_size, stride1, stride2, window, corr_multiply)
+    return apply(op, backend, input1, input2)
 
 
 def spatial_correlation(
@@ -49,21 +46,18 @@ def spatial_correlation(
     backend: str = "auto",
 ) -> Array:
     """spatial-correlation-sampler's and mmcv's: a plain sum, of shape `[N, patch height, patch width, Ho, Wo]`."""
-    op = _operations.spatial_correlation(kernel_size, patch_size, stride, padding, dilation, dilation_patch)
-    result: Array = apply(op, [input1, input2], backend)
-    return result
+    op = operation("spatial_correlation", patch_size, kernel_size, stride, padding, dilation, dilation_patch)
+    return apply(op, backend, input1, input2)
 
 
 def resample2d(input: Array, flow: Any, kernel_size: int = 1, bilinear: bool = True, *, backend: str = "auto") -> Array:
     """Samples `input` at each pixel plus its `flow`, `[N, 2, H, W]` with x first. The border is replicated."""
-    result: Array = apply(_operations.resample2d(kernel_size, bilinear), [input, flow], backend)
-    return result
+    return apply(operation("resample2d", bool(bilinear), kernel_size), backend, input, flow)
 
 
 def channelnorm(input: Array, norm_deg: int = 2, *, backend: str = "auto") -> Array:
     """The length of each pixel's vector, `[N, 1, H, W]`. As in the original, `norm_deg` is ignored."""
-    result: Array = apply(_operations.CHANNELNORM, [input], backend)
-    return result
+    return apply(operation("channelnorm"), backend, input)
 
 
 def ms_deform_attn(
@@ -73,10 +67,7 @@ def ms_deform_attn(
 
     It takes `[N, S, M, D]`, each level's height and width, `[N, Q, M, L, P, 2]` with x first, and `[N, Q, M, L, P]`.
     """
-    result: Array = apply(
-        _operations.ATTENTION, [value, spatial_shapes, sampling_locations, attention_weights], backend
-    )
-    return result
+    return apply(operation("ms_deform_attn"), backend, value, spatial_shapes, sampling_locations, attention_weights)
 
 
 def deform_conv2d(
@@ -92,10 +83,8 @@ def deform_conv2d(
     backend: str = "auto",
 ) -> Array:
     """As `torchvision.ops.deform_conv2d`: version 1, or version 2 with a mask."""
-    result: Array = apply(
-        *_operations.deform_conv(input, offset, mask, weight, bias, stride, padding, dilation), backend
-    )
-    return result
+    op, inputs = with_inputs("deform_conv", [input, offset, mask, weight, bias], stride, padding, dilation)
+    return apply(op, backend, input, *inputs[1:])
 
 
 def roi_align(
@@ -115,10 +104,8 @@ def roi_align(
     """
     if isinstance(boxes, (list, tuple)) and all(getattr(each, "ndim", 0) == 2 for each in boxes):
         boxes = _numbered(boxes)
-    result: Array = apply(
-        _operations.roi_align(output_size, spatial_scale, sampling_ratio, aligned, mode), [input, boxes], backend
-    )
-    return result
+    op = operation("roi_align", output_size, spatial_scale, sampling_ratio, bool(aligned), mode)
+    return apply(op, backend, input, boxes)
 
 
 def _numbered(boxes: Sequence[Any]) -> Any:
@@ -141,6 +128,4 @@ def grid_sample(
     backend: str = "auto",
 ) -> Array:
     """As `torch.nn.functional.grid_sample`, in two dimensions."""
-    op = operation("grid_sample", mode=mode, padding_mode=padding_mode, align_corners=bool(align_corners))
-    result: Array = apply(op, [input, grid], backend)
-    return result
+    return apply(operation("grid_sample", mode, padding_mode, bool(align_corners)), backend, input, grid)

@@ -72,7 +72,7 @@ mod native {
         Device,
         flow::{Flow, colour_flow, read_flow, write_flow},
         model::Model,
-        operator::Operator,
+        operator::{Operator, schemas},
     };
 
     #[pymodule_export]

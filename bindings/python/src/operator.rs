@@ -1,6 +1,7 @@
 //! The operators and their gradients.
 
-use anywarp::internals;
+use anywarp::internals::{self, Kind, Role, SCHEMAS};
+use anywarp::{Tensor, TensorView};
 use pyo3::prelude::*;
 
 use crate::Device;
@@ -17,25 +18,64 @@ impl Operator {
         operator.map(Self).map_err(|error| pyo3::exceptions::PyValueError::new_err(error.to_string()))
     }
 
-    fn output_shape(&self, shapes: Vec<Vec<usize>>) -> PyResult<Vec<usize>> {
-        guarded(|| self.0.output_shape(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()))
+    fn output_shapes(&self, shapes: Vec<Vec<usize>>) -> PyResult<Vec<Vec<usize>>> {
+        guarded(|| self.0.output_shapes(&shapes.iter().map(Vec::as_slice).collect::<Vec<_>>()))
     }
 
-    fn forward<'py>(&self, py: Python<'py>, device: &Device, inputs: Vec<Given<'py>>) -> PyResult<Made<'py>> {
-        let inputs = inputs.iter().map(view).collect::<PyResult<Vec<_>>>()?;
-        tensor(py, detached(py, || self.0.forward(&device.0, &inputs))?)
+    fn differentiable(&self, count: usize) -> Vec<usize> {
+        self.0.schema.differentiable(count)
+    }
+
+    fn forward<'py>(
+        &self,
+        py: Python<'py>,
+        device: &Device,
+        inputs: Vec<Given<'py>>,
+    ) -> PyResult<Vec<Made<'py>>> {
+        run(py, &inputs, |inputs| self.0.forward(&device.0, inputs))
     }
 
     fn backward<'py>(
         &self,
         py: Python<'py>,
         device: &Device,
-        inputs: Vec<Given<'py>>,
-        given: Given<'py>,
+        operands: Vec<Given<'py>>,
         wanted: Vec<usize>,
     ) -> PyResult<Vec<Made<'py>>> {
-        let (inputs, given) = (inputs.iter().map(view).collect::<PyResult<Vec<_>>>()?, view(&given)?);
-        let gradients = detached(py, || self.0.backward(&device.0, &inputs, given, &wanted))?;
-        gradients.into_iter().map(|gradient| tensor(py, gradient)).collect()
+        run(py, &operands, |operands| self.0.backward(&device.0, operands, &wanted))
     }
+}
+
+fn run<'py>(
+    py: Python<'py>,
+    operands: &[Given<'py>],
+    work: impl FnOnce(&[TensorView<'_>]) -> anywarp::Result<Vec<Tensor>> + Send,
+) -> PyResult<Vec<Made<'py>>> {
+    let operands = operands.iter().map(view).collect::<PyResult<Vec<_>>>()?;
+    detached(py, || work(&operands))?.into_iter().map(|result| tensor(py, result)).collect()
+}
+
+/// The fields of `Parameter` and of `Schema` in `_schema.py`, which has their meanings.
+type Parameter = (&'static str, &'static str, &'static str, Option<String>);
+type Schema =
+    (&'static str, &'static str, &'static str, Vec<(&'static str, bool)>, usize, bool, Vec<Parameter>);
+
+#[pyfunction]
+pub fn schemas() -> Vec<Schema> {
+    let parameter = |internals::Parameter { name, doc, kind, default, .. }| {
+        let hint = match kind {
+            Kind::Flag => "bool",
+            Kind::Integer => "int",
+            Kind::Pair => "Pair",
+            Kind::Float => "float",
+            Kind::Choice(_) => "str",
+        };
+        (name, doc, hint, default.map(|value| value.to_string()))
+    };
+    let schema = |of: &internals::Schema| {
+        let inputs = of.inputs.iter().map(|&(name, role)| (name, role == Role::Optional)).collect();
+        let parameters = (of.parameters)().into_iter().map(parameter).collect();
+        (of.name, of.title, of.summary, inputs, of.outputs.len(), of.is_public, parameters)
+    };
+    SCHEMAS.iter().map(schema).collect()
 }

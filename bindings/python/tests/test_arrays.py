@@ -1,5 +1,6 @@
 """All that needs only NumPy."""
 
+import inspect
 import json
 import pickle
 import subprocess
@@ -14,7 +15,7 @@ import pytest
 from safetensors import safe_open
 
 import anywarp
-from anywarp import _doctor
+from anywarp import _derived, _doctor, _operators, _schema
 
 RANDOM = numpy.random.default_rng(0)
 
@@ -40,6 +41,31 @@ def test_the_originals_results_come_from_the_originals_names(stored_case, backen
     if name == "roi_align":
         given["boxes"] = given.pop("rois")
     assert close(getattr(anywarp, name)(**given, backend=backend), want)
+
+
+# Where a signature follows another library's, and not the declaration.
+THEIR_NAMES = {"deform_conv": "deform_conv2d", "rois": "boxes"}
+THEIR_DEFAULTS = {"max_displacement": 4, "sampling_ratio": -1, "align_corners": None}
+
+
+@pytest.mark.parametrize("name", [name for name, schema in _schema.SCHEMAS.items() if schema.is_public])
+def test_a_function_has_the_declared_arguments_and_passes_each_on(name, monkeypatch):
+    schema, function = _schema.SCHEMAS[name], getattr(anywarp, THEIR_NAMES.get(name, name))
+    listed = inspect.signature(function).parameters
+    inputs = [THEIR_NAMES.get(each, each) for each in schema.inputs]
+    assert set(listed) - {"norm_deg"} == {*inputs, *schema.parameters, "backend"}
+    assert function.__name__ in anywarp.__all__ and function.__doc__
+    for each in schema.parameters.values():
+        default = THEIR_DEFAULTS.get(each.name, _derived._default(each))
+        assert _schema.pair(listed[each.name].default) == _schema.pair(default), each.name
+        assert listed[each.name].annotation.split(" | ")[0] == each.hint
+
+    for module in (_operators, _derived):
+        monkeypatch.setattr(module, "apply", lambda *arguments: arguments)
+    values = {each.name: each.hint == "bool" or each.name for each in schema.parameters.values()}
+    op, *rest = function(**{each: each for each in inputs}, **values, backend="here")
+    flags = {each: True for each, is_optional in schema.inputs.items() if is_optional}
+    assert (op.name, json.loads(op.parameters), rest) == (name, values | flags, ["here", *inputs])
 
 
 def test_any_strides_and_types_are_taken_and_the_type_returns():

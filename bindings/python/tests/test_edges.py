@@ -68,6 +68,7 @@ CALLS = {
     anywarp.channelnorm: [(2, 3, 4, 5)],
     anywarp.grid_sample: [(2, 3, 4, 5), (2, 4, 5, 2)],
     anywarp.deform_conv2d: [(2, 3, 4, 5), (2, 2, 4, 5), (6, 3, 1, 1), (6,)],
+    anywarp.deform_sample: [(2, 3, 4, 5), (2, 2, 4, 5)],
     anywarp.roi_align: [(2, 3, 4, 5), (6, 5)],
     anywarp.ms_deform_attn: [(2, 1, 3, 4), (1, 2), (2, 5, 3, 1, 6, 2), (2, 5, 3, 1, 6)],
 }
@@ -102,7 +103,7 @@ def odd_call(function, chance):
         shape[chance.randrange(len(shape)) :] = chance.choice([[], [1], [0, 2**40], [1, 1, 2]])
     arrays = [numpy.full(shape, chance.choice([1] * 8 + [-1, 1e30, numpy.nan, numpy.inf]), "f4") for shape in shapes]
     names = [name for name in list(inspect.signature(function).parameters)[len(shapes) :] if name != "backend"]
-    options = {"output_size": 2} if "output_size" in names else {}
+    options = {anywarp.roi_align: {"output_size": 2}, anywarp.deform_sample: {"kernel_size": 1}}.get(function, {})
     for name in chance.sample(names, min(len(names), chance.randrange(3))):
         options[name] = chance.choice([chance.choice(NUMBERS), (chance.choice(NUMBERS), chance.randrange(4))])
     return arrays, options

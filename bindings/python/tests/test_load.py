@@ -32,12 +32,11 @@ def test_ctrl_c_stops_an_operator_and_its_gradient(python):
         assert_interrupted(lambda: correlate(2500))
         assert correlate(201)[0, 2, 2, 0, 0] == 4 * 201 * 201
 
-        parameters = '{"output_size": [1, 1], "spatial_scale": 1, "sampling_ratio": 0, "aligned": false, "mode": "avg"}'
-        align, image = _native.Operator("roi_align", parameters), numpy.ones((1, 1, 1000, 1000), "f4")
+        align, image = _native.Operator("roi_align", '{"output_size": 1}'), numpy.ones((1, 1, 1000, 1000), "f4")
 
         def gradient(count):
             boxes = numpy.tile(numpy.float32([0, 0, 0, 999, 999]), (count, 1))
-            return align.backward(_devices.device("cpu"), [image, boxes], numpy.ones((count, 1, 1, 1), "f4"), [0])[0]
+            return align.backward(_devices.device("cpu"), [image, boxes, numpy.ones((count, 1, 1, 1), "f4")], [0])[0]
 
         assert_interrupted(lambda: gradient(1_000_000))
         assert abs(gradient(1).sum() - 1) < 1e-3

@@ -1,7 +1,9 @@
 """Tensors, gradients and layers, against PyTorch's and torchvision's own."""
 
 import copy
+import inspect
 import itertools
+import pickle
 
 import numpy
 import pytest
@@ -46,6 +48,31 @@ def test_deformable_convolution_is_torchvisions(backend):
         return lambda *x: function(*x[:4], (2, 1), (1, 0), (1, 2), x[4], **more)
 
     agree(call(anywarp.deform_conv2d, backend=backend), call(torchvision.ops.deform_conv2d), inputs)
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_deformable_sampling_is_a_convolution_that_picks_each_tap(count):
+    inputs = [torch.randn(shape) for shape in [(2, 3, 5, 6), (2, 4, 3, 5), (2, 2, 3, 5)]][:count]
+    layer, weight = (
+        pickle.loads(pickle.dumps(anywarp.torch.DeformSample((1, 2), (2, 1)))),
+        torch.eye(6).view(6, 3, 1, 2),
+    )
+    agree(
+        layer,
+        lambda x, offset, mask=None: torchvision.ops.deform_conv2d(x, offset, weight, None, (2, 1), mask=mask),
+        inputs,
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in anywarp.torch.__all__ if name[0].isupper()])
+def test_a_layer_takes_its_functions_options(name):
+    kind = getattr(anywarp.torch, name)
+    own = inspect.signature(kind).parameters
+    layer = kind(*(1 for each in own.values() if each.default is each.empty))
+    theirs = inspect.signature(layer._function).parameters
+    options = [each for each in theirs if theirs[each].annotation not in ("Array", "Any")]
+    assert sorted(layer._options) == sorted(options)
+    assert [own[each] for each in options] == [theirs[each] for each in options]
 
 
 @pytest.mark.parametrize(("ratio", "aligned"), [(-1, True), (2, False)])

@@ -1,6 +1,6 @@
 //! The handle through which users compute.
 
-pub(crate) mod named;
+pub(crate) mod call;
 mod operators;
 
 use std::fmt;
@@ -8,9 +8,7 @@ use std::sync::Arc;
 
 use crate::backend::info::{Backend, DeviceInfo};
 use crate::base::error::Result;
-use crate::base::tensor::{Tensor, TensorView};
 use crate::graph::Graph;
-use crate::op::Op;
 use crate::runtime::DeviceOptions;
 use crate::runtime::Job;
 use crate::runtime::fallback::Fallback;
@@ -113,47 +111,6 @@ impl Device {
 
     pub(crate) fn verify(&self, job: &Job, inputs: &[&[f32]], measure: Measure) -> Result<Verification> {
         job.verify(inputs, measure, self.0.fallback.limits())
-    }
-
-    /// The cached job of an operator that has one output. `None` if that is empty.
-    pub(crate) fn job(&self, op: Op, shapes: &[&[usize]]) -> Result<Option<Arc<Job>>> {
-        let Shared { fallback, cache } = &*self.0;
-        if let Some(job) = cache.find(op, &[], shapes) {
-            return Ok(Some(job));
-        }
-        let graph = Graph::single(op, shapes)?;
-        if graph.words(graph.outputs[0]) == 0 {
-            return Ok(None);
-        }
-        let engine = fallback.for_host_data(graph.cost(&graph.nodes[0]));
-        let job = Job::new(fallback, graph, engine, 0).map_err(|error| error.within(op.name()))?;
-        Ok(Some(cache.insert(op, &[], job)))
-    }
-
-    /// Runs an operator that has one output.
-    pub(crate) fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
-        let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
-        let Some(job) = self.job(op, &shapes)? else {
-            return Tensor::new(op.output_shapes(&shapes)?.swap_remove(0), Vec::new());
-        };
-        let values: Vec<&[f32]> = inputs.iter().map(TensorView::as_slice).collect();
-        let mut outputs = self.run(&job, &values, |_| Ok(())).map_err(|error| error.within(op.name()))?;
-        Tensor::new(job.graph.shape(job.graph.outputs[0]), outputs.swap_remove(0))
-    }
-
-    /// Runs a [backward pass](Graph::backward), which is cached in the same way.
-    fn differentiate(&self, op: Op, inputs: &[TensorView<'_>], wanted: &[usize]) -> Result<Vec<Vec<f32>>> {
-        let Shared { fallback, cache } = &*self.0;
-        let shapes: Vec<&[usize]> = inputs.iter().map(TensorView::shape).collect();
-        let job = match cache.find(op, wanted, &shapes) {
-            Some(job) => job,
-            None => cache.insert(
-                op,
-                wanted,
-                Job::new(fallback, Graph::backward(op, &shapes, wanted)?, fallback.best(&[]), 0)?,
-            ),
-        };
-        self.run(&job, &inputs.iter().map(TensorView::as_slice).collect::<Vec<_>>(), |_| Ok(()))
     }
 }
 

@@ -1,11 +1,10 @@
 //! The operators as users call them. `docs/operators.md` has their formulas.
 
 use super::Device;
-use crate::base::error::{Error, Result};
-use crate::base::memory;
+use super::call::Operator;
+use crate::base::error::Result;
 use crate::base::tensor::{Tensor, TensorView};
 use crate::op::Op;
-use crate::op::attention::Operands;
 use crate::op::correlation::{Correlation, SpatialCorrelation};
 use crate::op::deform::{Deform, DeformConv, DeformSample};
 use crate::op::grid_sample::GridSample;
@@ -58,7 +57,7 @@ impl Device {
         input2: impl Into<TensorView<'a>>,
         parameters: SpatialCorrelation,
     ) -> Result<Tensor> {
-        self.sum_channels(Op::SpatialCorrelation(parameters), &[input1.into(), input2.into()])
+        self.apply(Op::SpatialCorrelation(parameters), &[input1.into(), input2.into()])
     }
 
     /// FlowNet2's warp: each output pixel is `input` at that pixel plus its flow, with the border
@@ -88,7 +87,7 @@ impl Device {
     /// FlowNet2's channel norm: the Euclidean length of each pixel, from `[N, C, H, W]` to `[N, 1, H, W]`.
     /// [`Device`] has an example.
     pub fn channelnorm<'a>(&self, input: impl Into<TensorView<'a>>) -> Result<Tensor> {
-        self.sum_channels(Op::ChannelNorm, &[input.into()])
+        self.apply(Op::ChannelNorm, &[input.into()])
     }
 
     /// Deformable convolution, as in torchvision and mmcv: v1 without a mask, v2 with one.
@@ -199,10 +198,7 @@ impl Device {
         rois: impl Into<TensorView<'a>>,
         parameters: RoiAlign,
     ) -> Result<Tensor> {
-        let (op, [input, rois]) = (Op::RoiAlign(parameters), [input.into(), rois.into()]);
-        op.output_shapes(&[input.shape(), rois.shape()])?;
-        check_images(input, rois)?;
-        self.apply(op, &[input, rois])
+        self.apply(Op::RoiAlign(parameters), &[input.into(), rois.into()])
     }
 
     /// Deformable DETR's multi-scale deformable attention: for each query and head, a weighted sum of bilinear samples
@@ -234,52 +230,14 @@ impl Device {
         sampling_locations: impl Into<TensorView<'a>>,
         attention_weights: impl Into<TensorView<'a>>,
     ) -> Result<Tensor> {
+        let sides = spatial_shapes.as_flattened();
+        let sizes = Tensor::from_fn([spatial_shapes.len(), 2], |index| sides[index] as f32);
         let [value, locations, weights] = [value.into(), sampling_locations.into(), attention_weights.into()];
-        let operands = Operands::new(value.shape(), spatial_shapes, locations.shape(), weights.shape())
-            .map_err(|error| error.within(Op::DeformAttention.name()))?;
-        if operands.output.contains(&0) || operands.weights.contains(&0) {
-            return zeros(operands.output.into());
-        }
-        let locations = TensorView::new(&operands.locations, locations.as_slice())?;
-        let weights = TensorView::new(&operands.weights, weights.as_slice())?;
-        let output = self.apply(Op::DeformAttention, &[value, operands.levels.view(), locations, weights])?;
-        Tensor::new(operands.output, output.into_vec())
+        self.apply(Op::DeformAttention, &[value, sizes.view(), locations, weights])
     }
 
-    /// Applies an operator that sums over the channels, of which there may be none.
-    pub(super) fn sum_channels(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
-        match shape_without_channels(op, &inputs.iter().map(TensorView::shape).collect::<Vec<_>>()) {
-            Some(shape) => zeros(shape?),
-            None => self.apply(op, inputs),
-        }
+    /// For an operator that has one output.
+    fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
+        Ok(Operator::of(op)?.forward(self, inputs)?.swap_remove(0))
     }
-}
-
-/// Each box is in an image of the batch. The shapes have been checked.
-pub(super) fn check_images(input: TensorView<'_>, rois: TensorView<'_>) -> Result<()> {
-    let (batch, indices) = (input.shape()[0], rois.as_slice().iter().step_by(5));
-    if let Some((row, index)) = indices.enumerate().find(|(_, index)| !(0.0..batch as f32).contains(index)) {
-        return Err(Error::invalid(format!(
-            "roi_align: box {row} is in image {index}, but the batch has {batch}"
-        ))
-        .with_help("each row is (batch index, x1, y1, x2, y2)"));
-    }
-    Ok(())
-}
-
-/// If the inputs have no channels, the output's shape, which is the same for any number.
-pub(super) fn shape_without_channels(op: Op, inputs: &[&[usize]]) -> Option<Result<Vec<usize>>> {
-    let with_one = |shape: &&[usize]| match **shape {
-        [n, 0, h, w] => Some([n, 1, h, w]),
-        _ => None,
-    };
-    let shapes = inputs.iter().map(with_one).collect::<Option<Vec<_>>>()?;
-    let outputs = op.output_shapes(&shapes.iter().map(|shape| &shape[..]).collect::<Vec<_>>());
-    Some(outputs.map(|mut outputs| outputs.swap_remove(0)))
-}
-
-/// Sums of nothing. Empty inputs can ask for any number of them.
-fn zeros(shape: Vec<usize>) -> Result<Tensor> {
-    let values = memory::zeroed(shape.iter().fold(1, |all, &side| side.saturating_mul(all)))?;
-    Tensor::new(shape, values)
 }

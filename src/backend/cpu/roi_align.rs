@@ -38,7 +38,7 @@ impl Align {
         for (number, entries) in table.chunks_exact_mut(self.room[axis]).enumerate() {
             let origin = start + number as f32 * bin;
             // A huge box costs no more than its part of the image.
-            let first = if self.op.ratio > 0 {
+            let first = if self.op.sampling_ratio > 0 {
                 0.0
             } else {
                 ((-1.0 - origin) * samples / bin - 1.5).floor().max(0.0)
@@ -110,13 +110,13 @@ unsafe impl Kernel for Align {
     }
 
     fn scratch(&self) -> usize {
-        4 * (self.room[0] * self.op.size[0] + self.room[1] * self.op.size[1])
+        4 * (self.room[0] * self.op.output_size[0] + self.room[1] * self.op.output_size[1])
     }
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
         let ([index, part], [batch, channels, height, width]) = (task.position(self.grid), self.input);
-        let (lanes, [down, across]) = (S::f32s::LEN, self.op.size);
+        let (lanes, [down, across]) = (S::f32s::LEN, self.op.output_size);
         let (roi, blocks, bins) =
             (&task.inputs[1][5 * index..][..5], channels.div_ceil(lanes), down * across);
         let (rows, columns) = cast_slice_mut::<f32, Sample>(&mut task.scratch[..self.scratch()])

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use safetensors::{Dtype, SafeTensors};
+use serde::de::DeserializeOwned;
 
 use super::tensor_ops::attention;
 use crate::base::error::{Error, ErrorKind, Result};
@@ -12,8 +13,10 @@ use crate::graph::Graph;
 use crate::graph::builder::Builder;
 use crate::io::source::malformed;
 use crate::op::Op;
-use crate::op::named::Parameters;
+use crate::op::named;
+use crate::op::parameter::Given;
 use crate::op::raft::Lookup;
+use crate::op::schema::Role;
 use crate::runtime::case::Case;
 
 /// A case's file, not yet read.
@@ -71,8 +74,9 @@ impl Stored {
         let Some(mut case) = self.forward(&file)?.backward(file.tensor("grad_output")?.into_vec())? else {
             return Ok(None);
         };
-        let (_, names) = file.parameters.operator(&self.op, |name| file.has(name))?;
-        for (expected, name) in case.expected.iter_mut().zip(names) {
+        let schema = named::find(&self.op)?;
+        let names = schema.differentiable(schema.inputs.len()).into_iter().map(|index| schema.inputs[index]);
+        for (expected, (name, _)) in case.expected.iter_mut().zip(names.filter(|&input| file.holds(input))) {
             *expected = Tensor::new(expected.shape(), file.tensor(&format!("grad_{name}"))?.into_vec())?;
         }
         Ok(Some(case))
@@ -83,10 +87,12 @@ impl Stored {
     }
 
     fn forward(&self, file: &File<'_>) -> Result<Case> {
-        let (op, names) = file.parameters.operator(&self.op, |name| file.has(name))?;
-        let inputs = names.iter().map(|name| file.tensor(name)).collect::<Result<Vec<_>>>()?;
+        let schema = named::find(&self.op)?;
+        let op = schema.op(file.parameters.clone(), |index| file.holds(schema.inputs[index]))?;
+        let inputs = schema.inputs.iter().filter(|&&input| file.holds(input));
+        let inputs = inputs.map(|(name, _)| file.tensor(name)).collect::<Result<Vec<_>>>()?;
         if let (Op::DeformAttention, [value, locations, weights]) = (op, inputs.as_slice()) {
-            let levels: Vec<[usize; 2]> = file.parameters.get("spatial_shapes")?;
+            let levels: Vec<[usize; 2]> = file.parameter("spatial_shapes")?;
             let mut case = attention(&self.name, &levels, [value, locations, weights].map(Tensor::clone))?;
             case.expected[0] = Tensor::new(case.expected[0].shape(), file.tensor("output")?.into_vec())?;
             return Ok(case);
@@ -95,11 +101,11 @@ impl Stored {
         if let Op::Lookup(Lookup { radius, .. }) = op {
             let mut b = Builder::default();
             let [first, second, coords] = [0, 1, 2].map(|index| b.input(inputs[index].shape()));
-            let pyramid = b.pyramid(&second, file.parameters.get("num_levels")?)?;
+            let pyramid = b.pyramid(&second, file.parameter("num_levels")?)?;
             let windows = b.lookup(&first, &pyramid, &coords, radius, false)?;
             graph = b.finish(&[&windows])?;
         }
-        let mut results = vec!["output"];
+        let mut results = schema.outputs.to_vec();
         if let Op::DeformConv(op) = op
             && file.has("columns")
         {
@@ -129,7 +135,7 @@ impl Stored {
 
 struct File<'a> {
     tensors: SafeTensors<'a>,
-    parameters: Parameters,
+    parameters: Given,
 }
 
 impl<'a> File<'a> {
@@ -137,12 +143,22 @@ impl<'a> File<'a> {
         let damaged = |error| malformed(format!("not a whole safetensors file: {error}"));
         let (_, header) = SafeTensors::read_metadata(bytes).map_err(damaged)?;
         let text = header.metadata().as_ref().and_then(|metadata| metadata.get("params"));
-        let parameters = Parameters::parse(text.map_or("{}", String::as_str))?;
+        let parameters = named::parse(text.map_or("{}", String::as_str))?;
         Ok(Self { tensors: SafeTensors::deserialize(bytes).map_err(damaged)?, parameters })
     }
 
     fn has(&self, name: &str) -> bool {
         self.tensors.tensor(name).is_ok()
+    }
+
+    /// Whether an input is to be among its tensors. Sizes are among its parameters.
+    fn holds(&self, (name, role): (&str, Role)) -> bool {
+        role != Role::Sizes && (role != Role::Optional || self.has(name))
+    }
+
+    fn parameter<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let value = self.parameters.get(name).ok_or_else(|| malformed(format!("`params` lacks `{name}`")))?;
+        T::deserialize(value).map_err(|error| malformed(format!("parameter `{name}`: {error}")))
     }
 
     fn tensor(&self, name: &str) -> Result<Tensor> {

@@ -2,15 +2,19 @@
 
 mod parameters;
 
+use std::ffi::c_char;
+use std::ptr;
+
+use anywarp::internals::{Operator, Role};
 use anywarp::{Device, Tensor, TensorView};
 
-use crate::arguments::{self, give, many, one};
+use crate::arguments::{self, check, give, many, one, room, text};
 use crate::device::anywarp_device;
-use crate::status::{Result, anywarp_status};
+use crate::status::{Result, anywarp_status, call, invalid};
 use crate::tensor::{anywarp_array, anywarp_tensor, floats};
 use parameters::*;
 
-/// This and the next need the contract to hold for their pointers.
+/// This and the next three need the contract to hold for their pointers.
 unsafe fn apply(
     device: *const anywarp_device,
     output: *mut *mut anywarp_array,
@@ -25,6 +29,70 @@ unsafe fn optional<'a>(name: &str, tensor: *const anywarp_tensor) -> Result<Opti
     (!tensor.is_null()).then(|| unsafe { floats(name, tensor) }).transpose()
 }
 
+/// There is a place in `inputs` for each of the schema's.
+unsafe fn forward(
+    device: &Device,
+    operator: Operator,
+    inputs: &[*const anywarp_tensor],
+) -> Result<Vec<Tensor>> {
+    let given = operator.schema.inputs.iter().zip(inputs);
+    let given = given.filter(|((_, role), tensor)| *role != Role::Optional || !tensor.is_null());
+    // SAFETY: the contract.
+    let views = given.map(|((name, _), &tensor)| unsafe { floats(name, tensor) });
+    Ok(operator.forward(device, &views.collect::<Result<Vec<_>>>()?)?)
+}
+
+/// The body of a function whose options are all of its operator's parameters.
+unsafe fn typed(
+    device: *const anywarp_device,
+    inputs: &[*const anywarp_tensor],
+    options: *const impl Options,
+    output: *mut *mut anywarp_array,
+) -> anywarp_status {
+    // SAFETY: the contract.
+    unsafe {
+        apply(device, output, |device| {
+            let operator = Operator::of(arguments::options("options", options)?.op()?)?;
+            Ok(forward(device, operator, inputs)?.swap_remove(0))
+        })
+    }
+}
+
+/// Runs any operator by its name. docs/operators.md lists each one's inputs, outputs and parameters.
+///
+/// `parameters` is a JSON object, such as {"max_displacement": 4}, or NULL. What it leaves out has the default of that
+/// list. `inputs` has a place for each input, which is NULL for an optional one that is left out. All are ANYWARP_F32.
+/// `outputs` has a place for each output. On failure they are all NULL.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anywarp_apply(
+    device: *const anywarp_device,
+    name: *const c_char,
+    parameters: *const c_char,
+    inputs: *const *const anywarp_tensor,
+    input_count: usize,
+    outputs: *mut *mut anywarp_array,
+    output_count: usize,
+) -> anywarp_status {
+    // SAFETY: the contract.
+    call(|| unsafe {
+        check("outputs", outputs, output_count)?;
+        (0..output_count).for_each(|index| outputs.add(index).write(ptr::null_mut()));
+        let (name, inputs) = (text("name", name)?, many("inputs", inputs, input_count)?);
+        let parameters = if parameters.is_null() { "{}" } else { text("parameters", parameters)? };
+        let has = |index: usize| inputs.get(index).is_some_and(|tensor| !tensor.is_null());
+        let operator = Operator::with_inputs(name, parameters, has)?;
+        let places = operator.schema.inputs.len();
+        if input_count != places {
+            return Err(invalid(format!("`inputs` must have a length of {places}, but has {input_count}")));
+        }
+        room("outputs", outputs, output_count, operator.schema.outputs.len())?;
+        for (index, result) in forward(&one("device", device)?.0, operator, inputs)?.into_iter().enumerate() {
+            outputs.add(index).write(Box::into_raw(Box::new(anywarp_array(result.into()))));
+        }
+        Ok(())
+    })
+}
+
 /// FlowNet2's and PWC-Net's correlation, from two [N, C, H, W] to [N, D * D, Ho, Wo], where
 /// D = 2 * (max_displacement / stride2) + 1.
 #[unsafe(no_mangle)]
@@ -36,12 +104,7 @@ pub unsafe extern "C" fn anywarp_correlation(
     output: *mut *mut anywarp_array,
 ) -> anywarp_status {
     // SAFETY: the contract.
-    unsafe {
-        apply(device, output, |device| {
-            let parameters = arguments::options("options", options)?.parameters()?;
-            Ok(device.correlation(floats("input1", input1)?, floats("input2", input2)?, parameters)?)
-        })
-    }
+    unsafe { typed(device, &[input1, input2], options, output) }
 }
 
 /// The correlation of spatial-correlation-sampler, from two [N, C, H, W] to [N, patch height, patch width, Ho, Wo].
@@ -54,16 +117,7 @@ pub unsafe extern "C" fn anywarp_spatial_correlation(
     output: *mut *mut anywarp_array,
 ) -> anywarp_status {
     // SAFETY: the contract.
-    unsafe {
-        apply(device, output, |device| {
-            let parameters = arguments::options("options", options)?.parameters();
-            Ok(device.spatial_correlation(
-                floats("input1", input1)?,
-                floats("input2", input2)?,
-                parameters,
-            )?)
-        })
-    }
+    unsafe { typed(device, &[input1, input2], options, output) }
 }
 
 /// FlowNet2's warp of [N, C, H, W] along flow of [N, 2, H, W], in pixels and horizontal first.
@@ -76,12 +130,7 @@ pub unsafe extern "C" fn anywarp_resample2d(
     output: *mut *mut anywarp_array,
 ) -> anywarp_status {
     // SAFETY: the contract.
-    unsafe {
-        apply(device, output, |device| {
-            let parameters = arguments::options("options", options)?.parameters()?;
-            Ok(device.resample2d(floats("input", input)?, floats("flow", flow)?, parameters)?)
-        })
-    }
+    unsafe { typed(device, &[input, flow], options, output) }
 }
 
 /// Each pixel's length, from [N, C, H, W] to [N, 1, H, W].
@@ -152,12 +201,7 @@ pub unsafe extern "C" fn anywarp_grid_sample(
     output: *mut *mut anywarp_array,
 ) -> anywarp_status {
     // SAFETY: the contract.
-    unsafe {
-        apply(device, output, |device| {
-            let parameters = arguments::options("options", options)?.parameters()?;
-            Ok(device.grid_sample(floats("input", input)?, floats("grid", grid)?, parameters)?)
-        })
-    }
+    unsafe { typed(device, &[input, grid], options, output) }
 }
 
 /// RoIAlign of [N, C, H, W] and [R, 5] rows of (batch index, x1, y1, x2, y2), to [R, C, bins down, bins across].
@@ -170,12 +214,7 @@ pub unsafe extern "C" fn anywarp_roi_align(
     output: *mut *mut anywarp_array,
 ) -> anywarp_status {
     // SAFETY: the contract.
-    unsafe {
-        apply(device, output, |device| {
-            let parameters = arguments::options("options", options)?.parameters()?;
-            Ok(device.roi_align(floats("input", input)?, floats("rois", rois)?, parameters)?)
-        })
-    }
+    unsafe { typed(device, &[input, rois], options, output) }
 }
 
 /// Deformable DETR's attention. `value` is [N, S, M, D], `spatial_shapes` has a height and a width for each of the L

@@ -1,5 +1,8 @@
-//! The operators' options. Where 0 makes no sense, it stands for 1.
+//! The options of the operators that have a function of their own. Where 0 makes no sense, it stands for 1.
+//!
+//! A new operator needs neither, since `anywarp_apply` reaches it.
 
+use anywarp::internals::Op;
 use anywarp::{
     Correlation, CorrelationWindow, Deform, GridSample, Interpolation, Padding, Pooling, Resample2d,
     RoiAlign, SpatialCorrelation,
@@ -115,6 +118,10 @@ growing!(
     anywarp_roi_align_options: 24
 );
 
+pub(super) trait Options: Growing {
+    fn op(self) -> Result<Op>;
+}
+
 fn plain(number: u32) -> usize {
     number as usize
 }
@@ -123,43 +130,36 @@ fn or_one(number: u32) -> usize {
     plain(number.max(1))
 }
 
-impl anywarp_correlation_options {
-    pub(super) fn parameters(self) -> Result<Correlation> {
-        Ok(Correlation::new(plain(self.max_displacement))
+impl Options for anywarp_correlation_options {
+    fn op(self) -> Result<Op> {
+        let windows = [
+            (ANYWARP_WINDOW_NVIDIA, CorrelationWindow::Nvidia),
+            (ANYWARP_WINDOW_CAFFE, CorrelationWindow::Caffe),
+        ];
+        let op = Correlation::new(plain(self.max_displacement))
             .pad_size(plain(self.pad_size))
-            .kernel_size(or_one(self.kernel_size))
-            .stride1(or_one(self.stride1))
-            .stride2(or_one(self.stride2))
-            .window(choice(
-                "window",
-                self.window,
-                &[
-                    (ANYWARP_WINDOW_NVIDIA, CorrelationWindow::Nvidia),
-                    (ANYWARP_WINDOW_CAFFE, CorrelationWindow::Caffe),
-                ],
-            )?))
+            .kernel_size(or_one(self.kernel_size));
+        let op = op.stride1(or_one(self.stride1)).stride2(or_one(self.stride2));
+        Ok(Op::Correlation(op.window(choice("window", self.window, &windows)?)))
     }
 }
 
-impl anywarp_spatial_correlation_options {
-    pub(super) fn parameters(self) -> SpatialCorrelation {
-        SpatialCorrelation::new(self.patch_size.map(or_one))
+impl Options for anywarp_spatial_correlation_options {
+    fn op(self) -> Result<Op> {
+        let op = SpatialCorrelation::new(self.patch_size.map(or_one))
             .kernel_size(self.kernel_size.map(or_one))
             .stride(self.stride.map(or_one))
             .padding(self.padding.map(plain))
-            .dilation(self.dilation.map(or_one))
-            .dilation_patch(self.dilation_patch.map(or_one))
+            .dilation(self.dilation.map(or_one));
+        Ok(Op::SpatialCorrelation(op.dilation_patch(self.dilation_patch.map(or_one))))
     }
 }
 
-impl anywarp_resample2d_options {
-    pub(super) fn parameters(self) -> Result<Resample2d> {
+impl Options for anywarp_resample2d_options {
+    fn op(self) -> Result<Op> {
         reserved(self.reserved)?;
-        choice(
-            "mode",
-            self.mode,
-            &[(ANYWARP_BILINEAR, Resample2d::bilinear()), (ANYWARP_NEAREST, Resample2d::nearest())],
-        )
+        let bilinear = choice("mode", self.mode, &[(ANYWARP_BILINEAR, true), (ANYWARP_NEAREST, false)])?;
+        Ok(Op::Resample2d(Resample2d::new(bilinear)))
     }
 }
 
@@ -172,27 +172,29 @@ impl anywarp_deform_options {
     }
 }
 
-impl anywarp_grid_sample_options {
-    pub(super) fn parameters(self) -> Result<GridSample> {
+impl Options for anywarp_grid_sample_options {
+    fn op(self) -> Result<Op> {
         use {Interpolation::*, Padding::*};
         reserved(self.reserved)?;
         let modes = [(ANYWARP_BILINEAR, Bilinear), (ANYWARP_NEAREST, Nearest), (ANYWARP_BICUBIC, Bicubic)];
         let paddings =
             [(ANYWARP_PAD_ZEROS, Zeros), (ANYWARP_PAD_BORDER, Border), (ANYWARP_PAD_REFLECTION, Reflection)];
-        Ok(GridSample::new()
-            .mode(choice("mode", self.mode, &modes)?)
-            .padding_mode(choice("padding_mode", self.padding_mode, &paddings)?)
-            .align_corners(self.align_corners != 0))
+        let op = GridSample::new().mode(choice("mode", self.mode, &modes)?).padding_mode(choice(
+            "padding_mode",
+            self.padding_mode,
+            &paddings,
+        )?);
+        Ok(Op::GridSample(op.align_corners(self.align_corners != 0)))
     }
 }
 
-impl anywarp_roi_align_options {
-    pub(super) fn parameters(self) -> Result<RoiAlign> {
+impl Options for anywarp_roi_align_options {
+    fn op(self) -> Result<Op> {
         let modes = [(ANYWARP_POOL_AVERAGE, Pooling::Average), (ANYWARP_POOL_MAX, Pooling::Max)];
-        Ok(RoiAlign::new(self.output_size.map(or_one))
+        let op = RoiAlign::new(self.output_size.map(or_one))
             .spatial_scale(if self.spatial_scale == 0.0 { 1.0 } else { self.spatial_scale })
             .sampling_ratio(plain(self.sampling_ratio))
-            .aligned(self.aligned != 0)
-            .mode(choice("mode", self.mode, &modes)?))
+            .aligned(self.aligned != 0);
+        Ok(Op::RoiAlign(op.mode(choice("mode", self.mode, &modes)?)))
     }
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import json
 import math
 from typing import Any
 
@@ -11,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .. import _operations, _operators
-from .._call import Operation, native, operation
-from .._operations import Pair
+from .. import _operators
+from .._call import native
+from .._schema import Operation, Pair, operation
 from ..torch import SpatialCorrelation
-from ..torch._bridge import apply, gradients, output_shape
+from ..torch._bridge import apply, gradients, output_shapes
 
 
 class Window:
@@ -27,7 +26,7 @@ class Window:
 
     def __init__(self, op: Operation) -> None:
         native(op)
-        given = json.loads(op.parameters)
+        given = op.given()
         self._op = op
         self._down, self._right = (
             0 if side % 2 else step // 2 for side, step in zip(given["patch_size"], given["dilation_patch"])
@@ -39,17 +38,17 @@ class Window:
     def forward(self, input1: Tensor, input2: Tensor, backend: str = "auto") -> Tensor:
         if not (self._down or self._right):
             return apply(self._op, [input1, input2], backend)
-        *_, height, width = output_shape(self._op, [input1, input2])
+        *_, height, width = output_shapes(self._op, [input1, input2])[0]
         return apply(self._op, self._moved(input1, input2), backend)[..., :height, :width].contiguous()
 
     def backward(self, input1: Tensor, input2: Tensor, given: Tensor) -> list[Tensor]:
         if not (self._down or self._right):
-            return gradients(self._op, [input1, input2], given, [0, 1])
-        shape, moved = output_shape(self._op, [input1, input2]), self._moved(input1, input2)
+            return gradients(self._op, [input1, input2, given], [0, 1])
+        shape, moved = output_shapes(self._op, [input1, input2])[0], self._moved(input1, input2)
         if list(given.shape) != shape:
             raise ValueError(f"grad_output needs shape {shape}, but has shape {list(given.shape)}")
-        *_, height, width = output_shape(self._op, moved)
-        first, second = gradients(self._op, moved, pad(given, (0, width - shape[4], 0, height - shape[3])), [0, 1])
+        *_, height, width = output_shapes(self._op, moved)[0]
+        first, second = gradients(self._op, [*moved, pad(given, (0, width - shape[4], 0, height - shape[3]))], [0, 1])
         first, second = first[..., : input1.shape[2], : input1.shape[3]], second[..., self._down :, self._right :]
         return [first.contiguous(), second.contiguous()]
 
@@ -70,7 +69,7 @@ def window(
 ) -> Window:
     taps = (dH, dW), (padH, padW), (dilationH, dilationW)
     return Window(
-        _operations.spatial_correlation((kH, kW), (patchH, patchW), *taps, (dilation_patchH, dilation_patchW))
+        operation("spatial_correlation", (patchH, patchW), (kH, kW), *taps, (dilation_patchH, dilation_patchW))
     )
 
 
@@ -86,7 +85,7 @@ def spatial_correlation_sample(
     *,
     backend: str = "auto",
 ) -> Tensor:
-    op = _operations.spatial_correlation(kernel_size, patch_size, stride, padding, dilation, dilation_patch)
+    op = operation("spatial_correlation", patch_size, kernel_size, stride, padding, dilation, dilation_patch)
     return Window(op).forward(input1, input2, backend)
 
 

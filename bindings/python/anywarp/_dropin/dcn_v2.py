@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 
 from torch import Tensor, nn
 
-from .._operations import Pair, pair
 from .._operators import deform_conv2d
+from .._schema import Pair, pair
 from ..torch import DeformConv2d
 from .deform import check_shapes
 

@@ -5,9 +5,16 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .._operations import deform_conv
+from .._schema import Operation, Pair, with_inputs
 from ..torch._bridge import apply, gradients
 from .outputs import backward_into, forward_into
+
+
+def deform_conv(
+    input: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, bias: Tensor | None, *taps: Pair
+) -> tuple[Operation, list[Tensor]]:
+    """The taps are the stride, the padding and the dilation."""
+    return with_inputs("deform_conv", [input, offset, mask, weight, bias], *taps)
 
 
 def check_shapes(
@@ -109,7 +116,7 @@ class BasicSr:
         # The weight's gradient does not depend on its values, so anything of its shape will do.
         op, inputs = deform_conv(input, offset, None, gradWeight, None, (dH, dW), (padH, padW), (dilationH, dilationW))
         with torch.no_grad():
-            gradWeight.add_(gradients(op, inputs, gradOutput, [2])[0], alpha=scale)
+            gradWeight.add_(gradients(op, [*inputs, gradOutput], [2])[0], alpha=scale)
         return 1
 
     @staticmethod
@@ -229,4 +236,4 @@ class DcnV2:
         op, inputs = deform_conv(
             input, offset, mask, weight, bias, (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
         )
-        return gradients(op, inputs, grad_output, range(5))
+        return gradients(op, [*inputs, grad_output], range(5))

@@ -10,8 +10,8 @@ import numpy
 import torch
 from torch import Tensor
 
-from .. import _operations
 from .._arrays import Floats, floats
+from .._schema import operation
 from ..torch._bridge import apply, gradients, is_captured
 from .outputs import backward_into, forward_into
 
@@ -31,7 +31,7 @@ class RoiAlign:
     ) -> int:
         return forward_into(
             output,
-            _operations.roi_align((out_h, out_w), 1.0, sample_num, True),
+            operation("roi_align", (out_h, out_w), 1.0, sample_num, True),
             [features, _legacy(rois, spatial_scale)],
         )
 
@@ -45,7 +45,7 @@ class RoiAlign:
         sample_num: int,
         grad_input: Tensor,
     ) -> int:
-        op = _operations.roi_align((out_h, out_w), 1.0, sample_num, True)
+        op = operation("roi_align", (out_h, out_w), 1.0, sample_num, True)
         return backward_into([grad_input], op, [grad_input, _legacy(rois, spatial_scale)], grad_output)
 
     @staticmethod
@@ -53,7 +53,7 @@ class RoiAlign:
         features: Tensor, rois: Tensor, spatial_scale: float, out_h: int, out_w: int, sample_num: int, aligned: bool
     ) -> Tensor:
         with torch.no_grad():
-            return apply(_operations.roi_align((out_h, out_w), spatial_scale, sample_num, aligned), [features, rois])
+            return apply(operation("roi_align", (out_h, out_w), spatial_scale, sample_num, aligned), [features, rois])
 
     @staticmethod
     def backward_v2(
@@ -69,8 +69,8 @@ class RoiAlign:
         sample_num: int,
         aligned: bool,
     ) -> Tensor:
-        op = _operations.roi_align((out_h, out_w), spatial_scale, sample_num, aligned)
-        return gradients(op, [grad_output.new_zeros(batch, channels, height, width), rois], grad_output, [0])[0]
+        op = operation("roi_align", (out_h, out_w), spatial_scale, sample_num, aligned)
+        return gradients(op, [grad_output.new_zeros(batch, channels, height, width), rois, grad_output], [0])[0]
 
     # mmdetection 1.0's names.
     forward, backward = forward_v1, backward_v1
@@ -169,7 +169,7 @@ class Attention:
     ) -> Tensor:
         check_starts(spatial_shapes, level_start_index)
         with torch.no_grad():
-            return apply(_operations.ATTENTION, [value, spatial_shapes, sampling_loc, attn_weight])
+            return apply(operation("ms_deform_attn"), [value, spatial_shapes, sampling_loc, attn_weight])
 
     @staticmethod
     def ms_deform_attn_backward(
@@ -183,5 +183,5 @@ class Attention:
     ) -> Sequence[Tensor]:
         check_starts(spatial_shapes, level_start_index)
         return gradients(
-            _operations.ATTENTION, [value, spatial_shapes, sampling_loc, attn_weight], grad_output, [0, 2, 3]
+            operation("ms_deform_attn"), [value, spatial_shapes, sampling_loc, attn_weight, grad_output], [0, 2, 3]
         )

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from .. import _operations
-from ..torch._bridge import output_shape
+from .._schema import operation
+from ..torch._bridge import output_shapes
 from .outputs import backward_into, forward_into
 
 
@@ -31,8 +31,8 @@ class Correlation:
         stride2: int,
         corr_multiply: int,
     ) -> int:
-        op = _operations.correlation(pad_size, kernel_size, max_displacement, stride1, stride2)
-        return forward_into(_resizable(output, output_shape(op, [input1, input2])), op, [input1, input2])
+        op = operation("correlation", max_displacement, pad_size, kernel_size, stride1, stride2)
+        return forward_into(_resizable(output, output_shapes(op, [input1, input2])[0]), op, [input1, input2])
 
     @staticmethod
     def backward(
@@ -50,7 +50,7 @@ class Correlation:
         stride2: int,
         corr_multiply: int,
     ) -> int:
-        op = _operations.correlation(pad_size, kernel_size, max_displacement, stride1, stride2)
+        op = operation("correlation", max_displacement, pad_size, kernel_size, stride1, stride2)
         return backward_into(
             [_resizable(each, input1.shape) for each in (grad_input1, grad_input2)], op, [input1, input2], grad_output
         )
@@ -59,7 +59,7 @@ class Correlation:
 class Resample2d:
     @staticmethod
     def forward(image: Tensor, flow: Tensor, output: Tensor, kernel_size: int, bilinear: bool = True) -> int:
-        return forward_into(output, _operations.resample2d(kernel_size, bilinear), [image, flow])
+        return forward_into(output, operation("resample2d", bool(bilinear), kernel_size), [image, flow])
 
     @staticmethod
     def backward(
@@ -72,15 +72,15 @@ class Resample2d:
         bilinear: bool = True,
     ) -> int:
         return backward_into(
-            [grad_image, grad_flow], _operations.resample2d(kernel_size, bilinear), [image, flow], grad_output
+            [grad_image, grad_flow], operation("resample2d", bool(bilinear), kernel_size), [image, flow], grad_output
         )
 
 
 class ChannelNorm:
     @staticmethod
     def forward(input: Tensor, output: Tensor, norm_deg: int) -> int:
-        return forward_into(output, _operations.CHANNELNORM, [input])
+        return forward_into(output, operation("channelnorm"), [input])
 
     @staticmethod
     def backward(input: Tensor, output: Tensor, grad_output: Tensor, grad_input: Tensor, norm_deg: int) -> int:
-        return backward_into([grad_input], _operations.CHANNELNORM, [input], grad_output)
+        return backward_into([grad_input], operation("channelnorm"), [input], grad_output)

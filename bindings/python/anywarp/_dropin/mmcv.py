@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .. import _operations
+from .._schema import operation
 from .correlation import window
 from .deform import BasicSr
 from .detection import Attention, CompilingInfo, check_starts, suppress
@@ -37,7 +37,7 @@ class Extension(BasicSr, CompilingInfo):
         check_starts(spatial_shapes, level_start_index)
         inputs = [value, spatial_shapes, sampling_loc, attn_weight]
         backward_into(
-            [grad_value, None, grad_sampling_loc, grad_attn_weight], _operations.ATTENTION, inputs, grad_output
+            [grad_value, None, grad_sampling_loc, grad_attn_weight], operation("ms_deform_attn"), inputs, grad_output
         )
 
     @staticmethod
@@ -75,8 +75,8 @@ class Extension(BasicSr, CompilingInfo):
         pool_mode: int,
         aligned: bool,
     ) -> None:
-        op = _operations.roi_align(
-            (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _mode(pool_mode)
+        op = operation(
+            "roi_align", (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _mode(pool_mode)
         )
         forward_into(output, op, [input, rois])
 
@@ -94,8 +94,8 @@ class Extension(BasicSr, CompilingInfo):
         pool_mode: int,
         aligned: bool,
     ) -> None:
-        op = _operations.roi_align(
-            (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _mode(pool_mode)
+        op = operation(
+            "roi_align", (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _mode(pool_mode)
         )
         backward_into([grad_input], op, [grad_input, rois], grad_output)
 

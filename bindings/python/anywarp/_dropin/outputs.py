@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from .._call import Operation
+from .._schema import Operation
 from ..torch._bridge import apply, gradients
 
 
@@ -33,6 +33,6 @@ def backward_into(outs: Sequence[Tensor | None], op: Operation, inputs: Sequence
     """`outs` has a place for each input's gradient, or None."""
     wanted = {index: out for index, out in enumerate(outs) if out is not None}
     with torch.no_grad():
-        for out, result in zip(wanted.values(), gradients(op, inputs, given, list(wanted))):
+        for out, result in zip(wanted.values(), gradients(op, [*inputs, given], list(wanted))):
             store(out, result)
     return 1

@@ -1,5 +1,8 @@
 """anywarp's operators as PyTorch layers, and whole modules in its engine."""
 
+from typing import TYPE_CHECKING, Any
+
+from . import _layers
 from ._accelerate import accelerate, export
 from ._layers import (
     ChannelNorm,
@@ -24,6 +27,13 @@ __all__ = [
     "accelerate",
     "export",
 ]
+__all__ += list(_layers.DERIVED)
+globals().update(_layers.DERIVED)
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any: ...
+
 
 # So that a pickled model names what is public.
 for _name in __all__:

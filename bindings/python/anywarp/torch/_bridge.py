@@ -13,22 +13,11 @@ import torch
 from torch import Tensor
 
 from .._arrays import Floats, floats
-from .._call import Operation, native
+from .._call import native, returned
 from .._devices import device
+from .._schema import SCHEMAS, Operation
 from . import _onnx_nodes
 
-# The operators, each with the inputs that have no gradient.
-_FIXED = {
-    "correlation": (),
-    "spatial_correlation": (),
-    "resample2d": (),
-    "channelnorm": (),
-    "deform_conv": (),
-    "grid_sample": (),
-    "roi_align": (1,),
-    "ms_deform_attn": (1,),
-    "corr_lookup": (0, 1, 2),
-}
 _HAS_CUSTOM_OPS = hasattr(getattr(torch, "library", None), "custom_op")
 
 
@@ -42,16 +31,17 @@ def _like(values: Floats, tensor: Tensor) -> Tensor:
     return result if is_same else result.to(_result_type(tensor)).to(tensor.device)
 
 
-def _forward(op: Operation, inputs: Sequence[Tensor], backend: str) -> Tensor:
+def _forward(op: Operation, inputs: Sequence[Tensor], backend: str) -> Any:
     if inputs[0].is_meta:
-        return _empty_result(op, inputs)
-    return _like(native(op).forward(device(backend), [floats(each) for each in inputs]), inputs[0])
+        return returned(_empty_results(op, inputs))
+    results = native(op).forward(device(backend), [floats(each) for each in inputs])
+    return returned([_like(values, inputs[0]) for values in results])
 
 
-def _backward(op: Operation, inputs: Sequence[Tensor], given: Tensor, wanted: Sequence[int]) -> list[Tensor]:
+def _backward(op: Operation, operands: Sequence[Tensor], wanted: Sequence[int]) -> list[Tensor]:
     # Only the CPU backend has these kernels, whichever ran the forward pass.
-    found = native(op).backward(device("cpu"), [floats(each) for each in inputs], floats(given), wanted)
-    return [_like(values, inputs[index]) for index, values in zip(wanted, found)]
+    found = native(op).backward(device("cpu"), [floats(each) for each in operands], wanted)
+    return [_like(values, operands[index]) for index, values in zip(wanted, found)]
 
 
 def is_captured(inputs: Sequence[Tensor]) -> bool:
@@ -64,76 +54,78 @@ def is_captured(inputs: Sequence[Tensor]) -> bool:
 
 
 def apply(op: Operation, inputs: Sequence[Any], backend: str = "auto") -> Tensor:
+    """For an operator that has one output."""
+    result: Tensor = call(op, inputs, backend)
+    return result
+
+
+def call(op: Operation, inputs: Sequence[Any], backend: str) -> Any:
+    """A tensor, or a tuple of them if the operator has several outputs."""
     if not all(isinstance(each, Tensor) for each in inputs):
         place = next(each.device for each in inputs if isinstance(each, Tensor))
         inputs = [each if isinstance(each, Tensor) else torch.tensor(floats(each), device=place) for each in inputs]
-    result: Tensor
     if not is_captured(inputs):
         is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
         # Without custom ops, a trace would take the result for a constant. It does record a Function.
         is_recorded |= torch._C._get_tracing_state() is not None
         # Forward-mode derivatives are then refused, rather than lost.
         is_recorded |= getattr(getattr(torch.autograd, "forward_ad", None), "_current_level", -1) >= 0
-        result = _Recorded.apply(op, backend, *inputs) if is_recorded else _forward(op, inputs, backend)
-    elif _onnx_nodes.is_exporting():
-        result = _onnx_nodes.node(op, inputs, _empty_result(op, inputs))
-    else:
-        result = getattr(torch.ops.anywarp, op.name)(list(inputs), op.parameters, backend)
-    return result
+        return _Recorded.apply(op, backend, *inputs) if is_recorded else _forward(op, inputs, backend)
+    if _onnx_nodes.is_exporting():
+        return _onnx_nodes.node(op, inputs, _empty_results(op, inputs))
+    return getattr(torch.ops.anywarp, op.name)(list(inputs), op.parameters, backend)
 
 
-def gradients(op: Operation, inputs: Sequence[Tensor], given: Tensor, wanted: Sequence[int]) -> list[Tensor]:
-    """Those of the inputs that are `wanted`, from that of the output."""
-    if is_captured([*inputs, given]):
-        return list(torch.ops.anywarp.backward(*op, list(inputs), given, list(wanted)))
-    if torch.is_grad_enabled() and any(each.requires_grad for each in (*inputs, given)):
-        return list(_Gradients.apply(op, wanted, given, *inputs))
-    return _backward(op, inputs, given, wanted)
+def gradients(op: Operation, operands: Sequence[Tensor], wanted: Sequence[int]) -> list[Tensor]:
+    """Those of the inputs that are `wanted`. The operands are the inputs, and then each output's gradient."""
+    if is_captured(operands):
+        return list(torch.ops.anywarp.backward(*op, list(operands), list(wanted)))
+    if torch.is_grad_enabled() and any(each.requires_grad for each in operands):
+        return list(_Gradients.apply(op, wanted, *operands))
+    return _backward(op, operands, wanted)
 
 
-def _all_gradients(
-    op: Operation, inputs: Sequence[Tensor], given: Tensor, needed: Sequence[bool]
-) -> list[Tensor | None]:
-    wanted = [index for index, is_needed in enumerate(needed) if is_needed and index not in _FIXED[op.name]]
-    found = dict(zip(wanted, gradients(op, inputs, given, wanted)))
-    return [found.get(index) for index in range(len(inputs))]
+def _all_gradients(ctx: Any, given: Sequence[Tensor], needed: Sequence[bool]) -> list[Tensor | None]:
+    wanted = [index for index in native(ctx.op).differentiable(len(needed)) if needed[index]]
+    found = dict(zip(wanted, gradients(ctx.op, [*ctx.saved_tensors, *given], wanted)))
+    return [found.get(index) for index in range(len(needed))]
 
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, op: Operation, backend: str, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, op: Operation, backend: str, *inputs: Tensor) -> Any:
         ctx.op = op
         ctx.save_for_backward(*inputs)
         return _forward(op, inputs, backend)
 
     @staticmethod
-    def backward(ctx: Any, given: Tensor) -> tuple[Tensor | None, ...]:
-        return (None, None, *_all_gradients(ctx.op, ctx.saved_tensors, given, ctx.needs_input_grad[2:]))
+    def backward(ctx: Any, *given: Tensor) -> tuple[Tensor | None, ...]:
+        return (None, None, *_all_gradients(ctx, given, ctx.needs_input_grad[2:]))
 
 
 class _Gradients(torch.autograd.Function):
     """For `create_graph=True`, where a second derivative must fail rather than be zero."""
 
     @staticmethod
-    def forward(ctx: Any, op: Operation, wanted: Sequence[int], given: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, op: Operation, wanted: Sequence[int], *operands: Tensor) -> tuple[Tensor, ...]:
         ctx.op = op
-        return tuple(_backward(op, inputs, given, wanted))
+        return tuple(_backward(op, operands, wanted))
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor) -> None:
         raise NotImplementedError(f"anywarp's {ctx.op.name} has no second derivative")
 
 
-def output_shape(op: Operation, inputs: Sequence[Tensor]) -> list[int]:
-    return native(op).output_shape([[int(side) for side in each.shape] for each in inputs])
+def output_shapes(op: Operation, inputs: Sequence[Tensor]) -> list[list[int]]:
+    return native(op).output_shapes([[int(side) for side in each.shape] for each in inputs])
 
 
-def _empty_result(op: Operation, inputs: Sequence[Tensor]) -> Tensor:
-    return inputs[0].new_empty(output_shape(op, inputs), dtype=_result_type(inputs[0]))
+def _empty_results(op: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
+    return [inputs[0].new_empty(shape, dtype=_result_type(inputs[0])) for shape in output_shapes(op, inputs)]
 
 
 def _register(name: str) -> None:
-    def remember(ctx: Any, inputs: tuple[list[Tensor], str, str], output: Tensor) -> None:
+    def remember(ctx: Any, inputs: tuple[list[Tensor], str, str], output: Any) -> None:
         ctx.op, ctx.needed = Operation(name, inputs[1]), [each.requires_grad for each in inputs[0]]
         ctx.save_for_backward(*inputs[0])
 
@@ -141,23 +133,20 @@ def _register(name: str) -> None:
         f"anywarp::{name}",
         lambda inputs, parameters, backend: _forward(Operation(name, parameters), inputs, backend),
         mutates_args=(),
-        schema="(Tensor[] inputs, str parameters, str backend) -> Tensor",
+        schema=f"(Tensor[] inputs, str parameters, str backend) -> ({', '.join(['Tensor'] * SCHEMAS[name].outputs)})",
     )
-    custom.register_fake(lambda inputs, parameters, _: _empty_result(Operation(name, parameters), inputs))
+    custom.register_fake(lambda inputs, parameters, _: returned(_empty_results(Operation(name, parameters), inputs)))
     custom.register_autograd(
-        lambda ctx, given: (_all_gradients(ctx.op, ctx.saved_tensors, given, ctx.needed), None, None),
-        setup_context=remember,
+        lambda ctx, *given: (_all_gradients(ctx, given, ctx.needed), None, None), setup_context=remember
     )
 
 
 if _HAS_CUSTOM_OPS:
-    for _name in _FIXED:
+    for _name in SCHEMAS:
         _register(_name)
     torch.library.custom_op(
         "anywarp::backward",
-        lambda name, parameters, inputs, given, wanted: _backward(Operation(name, parameters), inputs, given, wanted),
+        lambda name, parameters, operands, wanted: _backward(Operation(name, parameters), operands, wanted),
         mutates_args=(),
-        schema="(str name, str parameters, Tensor[] inputs, Tensor given, int[] wanted) -> Tensor[]",
-    ).register_fake(
-        lambda _, __, inputs, ___, wanted: [inputs[index].new_empty(inputs[index].shape) for index in wanted]
-    )
+        schema="(str name, str parameters, Tensor[] operands, int[] wanted) -> Tensor[]",
+    ).register_fake(lambda _, __, operands, wanted: [operands[at].new_empty(operands[at].shape) for at in wanted])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,15 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import _operators
-from .._operations import Pair, pair
+from .. import _derived, _operators
+from .._schema import SCHEMAS, Pair, Schema, pair
 
 
 class _Layer(nn.Module):
-    """Calls a function with the options that it was made with, which are attributes."""
+    """Calls a function with those of the arguments that it takes, which become attributes."""
 
-    def __init__(self, function: Callable[..., Tensor], **options: Any) -> None:
+    def __init__(self, function: Callable[..., Tensor], arguments: dict[str, Any]) -> None:
         super().__init__()
+        options = {name: arguments[name] for name in inspect.signature(function).parameters if name in arguments}
         self._function, self._options = function, list(options)
         self.__dict__.update(options)
 
@@ -41,17 +43,7 @@ class Correlation(_Layer):
         *,
         backend: str = "auto",
     ) -> None:
-        super().__init__(
-            _operators.correlation,
-            pad_size=pad_size,
-            kernel_size=kernel_size,
-            max_displacement=max_displacement,
-            stride1=stride1,
-            stride2=stride2,
-            corr_multiply=corr_multiply,
-            window=window,
-            backend=backend,
-        )
+        super().__init__(_operators.correlation, locals())
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return self._call(input1, input2)
@@ -69,16 +61,7 @@ class SpatialCorrelation(_Layer):
         *,
         backend: str = "auto",
     ) -> None:
-        super().__init__(
-            _operators.spatial_correlation,
-            kernel_size=kernel_size,
-            patch_size=patch_size,
-            stride=stride,
-            padding=padding,
-            dilation=dilation,
-            dilation_patch=dilation_patch,
-            backend=backend,
-        )
+        super().__init__(_operators.spatial_correlation, locals())
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
         return self._call(input1, input2)
@@ -86,7 +69,7 @@ class SpatialCorrelation(_Layer):
 
 class Resample2d(_Layer):
     def __init__(self, kernel_size: int = 1, bilinear: bool = True, *, backend: str = "auto") -> None:
-        super().__init__(_operators.resample2d, kernel_size=kernel_size, bilinear=bilinear, backend=backend)
+        super().__init__(_operators.resample2d, locals())
 
     def forward(self, input: Tensor, flow: Tensor) -> Tensor:
         return self._call(input, flow)
@@ -94,7 +77,7 @@ class Resample2d(_Layer):
 
 class ChannelNorm(_Layer):
     def __init__(self, norm_deg: int = 2, *, backend: str = "auto") -> None:
-        super().__init__(_operators.channelnorm, norm_deg=norm_deg, backend=backend)
+        super().__init__(_operators.channelnorm, locals())
 
     def forward(self, input: Tensor) -> Tensor:
         return self._call(input)
@@ -109,9 +92,7 @@ class GridSample(_Layer):
         *,
         backend: str = "auto",
     ) -> None:
-        super().__init__(
-            _operators.grid_sample, mode=mode, padding_mode=padding_mode, align_corners=align_corners, backend=backend
-        )
+        super().__init__(_operators.grid_sample, locals())
 
     def forward(self, input: Tensor, grid: Tensor) -> Tensor:
         return self._call(input, grid)
@@ -128,15 +109,7 @@ class RoIAlign(_Layer):
         mode: str = "avg",
         backend: str = "auto",
     ) -> None:
-        super().__init__(
-            _operators.roi_align,
-            output_size=output_size,
-            spatial_scale=spatial_scale,
-            sampling_ratio=sampling_ratio,
-            aligned=aligned,
-            mode=mode,
-            backend=backend,
-        )
+        super().__init__(_operators.roi_align, locals())
 
     def forward(self, input: Tensor, rois: Any) -> Tensor:
         return self._call(input, rois)
@@ -146,7 +119,7 @@ class DeformAttention(_Layer):
     """The sampling alone, without Deformable DETR's projections."""
 
     def __init__(self, *, backend: str = "auto") -> None:
-        super().__init__(_operators.ms_deform_attn, backend=backend)
+        super().__init__(_operators.ms_deform_attn, locals())
 
     def forward(
         self, value: Tensor, spatial_shapes: Any, sampling_locations: Tensor, attention_weights: Tensor
@@ -172,13 +145,8 @@ class DeformConv2d(_Layer):
     ) -> None:
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(f"{groups} groups must divide {in_channels} input and {out_channels} output channels")
-        super().__init__(
-            _operators.deform_conv2d,
-            stride=tuple(pair(stride)),
-            padding=tuple(pair(padding)),
-            dilation=tuple(pair(dilation)),
-            backend=backend,
-        )
+        taps = {"stride": tuple(pair(stride)), "padding": tuple(pair(padding)), "dilation": tuple(pair(dilation))}
+        super().__init__(_operators.deform_conv2d, {**taps, "backend": backend})
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size = tuple(pair(kernel_size))
         self.weight = nn.Parameter(torch.empty(out_channels, in_channels // groups, *self.kernel_size))
@@ -197,3 +165,28 @@ class DeformConv2d(_Layer):
 
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
         return self._call(input, offset, self.weight, self.bias, mask=mask)
+
+
+def _layer(schema: Schema) -> type[_Layer]:
+    """It is made with the function's parameters, and called with its inputs."""
+    function = _derived.FUNCTIONS[schema.name]
+    listed = inspect.signature(function).parameters.values()
+    options = inspect.Signature([each for each in listed if each.name not in schema.inputs])
+    inputs = inspect.Signature([each for each in listed if each.name in schema.inputs])
+
+    class Layer(_Layer):
+        __doc__, __signature__ = function.__doc__, options
+
+        def __init__(self, *arguments: Any, **keywords: Any) -> None:
+            bound = options.bind(*arguments, **keywords)
+            bound.apply_defaults()
+            super().__init__(function, bound.arguments)
+
+        def forward(self, *arguments: Any, **keywords: Any) -> Any:
+            return self._call(**inputs.bind(*arguments, **keywords).arguments)
+
+    Layer.__name__ = Layer.__qualname__ = schema.title
+    return Layer
+
+
+DERIVED = {SCHEMAS[name].title: _layer(SCHEMAS[name]) for name in _derived.FUNCTIONS}

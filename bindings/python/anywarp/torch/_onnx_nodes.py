@@ -1,24 +1,16 @@
-"""The operators as ONNX nodes: the standard ones where there are any."""
+"""The operators as ONNX nodes: the standard's or mmcv's where there are any, and otherwise those of our own domain."""
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from .._call import Operation
+from .._schema import SCHEMAS, Operation
 
 OPSET = 20
-_OWN = {
-    "correlation": "Correlation",
-    "spatial_correlation": "SpatialCorrelation",
-    "resample2d": "Resample2d",
-    "channelnorm": "ChannelNorm",
-    "corr_lookup": "CorrLookup",
-}
 
 
 def is_exporting() -> bool:
@@ -26,24 +18,28 @@ def is_exporting() -> bool:
     return bool(hasattr(torch.onnx, "ops") and torch.onnx.is_in_onnx_export() and torch._C._get_tracing_state() is None)
 
 
-def node(op: Operation, inputs: Sequence[Tensor], like: Tensor) -> Tensor:
-    """Its result is `like` this one."""
-    given: dict[str, Any] = json.loads(op.parameters)
+def node(op: Operation, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> Any:
+    """It gives tensors like these results."""
+    schema, given, like, rest = SCHEMAS[op.name], op.given(), results[0], iter(inputs)
+    places = [
+        None if is_optional and not given.pop(name) else next(rest) for name, is_optional in schema.inputs.items()
+    ]
 
-    def make(name: str, operands: Sequence[Tensor | None], **attributes: Any) -> Tensor:
+    def make(name: str, operands: Sequence[Tensor | None], **attributes: Any) -> Any:
         # An operand of another float type would make the graph invalid.
         operands = [each.to(like.dtype) if each is not None and each.is_floating_point() else each for each in operands]
         attributes = {key: int(value) if isinstance(value, bool) else value for key, value in attributes.items()}
-        version = 1 if "::" in name else OPSET
-        return torch.onnx.ops.symbolic(name, operands, attributes, dtype=like.dtype, shape=like.shape, version=version)
+        call, version = (name, operands, attributes), 1 if "::" in name else OPSET
+        if len(results) == 1:
+            return torch.onnx.ops.symbolic(*call, dtype=like.dtype, shape=like.shape, version=version)
+        dtypes, shapes = [each.dtype for each in results], [each.shape for each in results]
+        return tuple(torch.onnx.ops.symbolic_multi_out(*call, dtypes=dtypes, shapes=shapes, version=version))
 
     if op.name == "grid_sample":
         return torch.nn.functional.grid_sample(inputs[0], inputs[1].to(like.dtype), **given)
     if op.name == "deform_conv":
-        image, offset, *rest = inputs
-        mask = rest.pop(0) if given["mask"] else None
-        weight, bias = [*rest, None][:2]
-        assert weight is not None
+        image, offset, mask, weight, bias = places
+        assert image is not None and offset is not None and weight is not None
         groups = {
             "group": image.shape[1] // weight.shape[1],
             "offset_group": offset.shape[1] // (2 * weight[0, 0].numel()),
@@ -52,9 +48,9 @@ def node(op: Operation, inputs: Sequence[Tensor], like: Tensor) -> Tensor:
         return make("DeformConv", [image, weight, offset, bias, mask], **groups, **taps)
     if op.name == "roi_align":
         (height, width), (image, rois) = given["output_size"], inputs
-        bins = {"output_height": height, "output_width": width, "spatial_scale": float(given["spatial_scale"])}
+        bins = {"output_height": height, "output_width": width, "spatial_scale": given["spatial_scale"]}
         bins["sampling_ratio"] = max(given["sampling_ratio"], 0)
-        if given["mode"] == "max":
+        if given.get("mode") == "max":
             return make("mmcv::MMCVRoiAlign", inputs, mode="max", aligned=given["aligned"], **bins)
         shift = "half_pixel" if given["aligned"] else "output_half_pixel"
         return make("RoiAlign", [image, rois[:, 1:], rois[:, 0].long()], coordinate_transformation_mode=shift, **bins)
@@ -67,4 +63,4 @@ def node(op: Operation, inputs: Sequence[Tensor], like: Tensor) -> Tensor:
         )
     if given.pop("window", "nvidia") != "nvidia" and given["kernel_size"] > 1:
         raise NotImplementedError("correlation with window='caffe' has no ONNX node")
-    return make(f"anywarp::{_OWN[op.name]}", inputs, **given)
+    return make(f"anywarp::{schema.title}", places, **given)

@@ -8,7 +8,8 @@ use crate::op::layout::{Blocks, Layout};
 use crate::op::roi_align::{Pooling, RoiAlign};
 
 pub(crate) fn roi_align(op: RoiAlign, input: &[usize], output: &[usize]) -> Box<dyn Kernel> {
-    let ([images, channels, height, width], elements) = (nchw(input), Elements(op.size[0], op.size[1]));
+    let ([images, channels, height, width], elements) =
+        (nchw(input), Elements(op.output_size[0], op.output_size[1]));
     let launch = move |piece: &Piece| Launch {
         operands: vec![
             Operand::input("src", 0, piece).batch(ALL).planes(piece.channels.clone()).rows(ALL),
@@ -17,8 +18,8 @@ pub(crate) fn roi_align(op: RoiAlign, input: &[usize], output: &[usize]) -> Box<
         ],
         scalars: vec![
             ("images", (images as f32).to_bits()),
-            ("scale", op.scale.to_bits()),
-            ("ratio", op.ratio as u32),
+            ("scale", op.spatial_scale.to_bits()),
+            ("ratio", op.sampling_ratio as u32),
             ("aligned", op.aligned.into()),
             ("mode", u32::from(op.mode == Pooling::Max) + u32::from(op.by_corner)),
         ],
@@ -28,7 +29,7 @@ pub(crate) fn roi_align(op: RoiAlign, input: &[usize], output: &[usize]) -> Box<
     Box::new(Plain {
         variant: "direct",
         program: elements.program(source!("roi_align", "elements", "bilinear", "exact")),
-        domain: [output[0], channels.div_ceil(4), op.size[0], 1],
+        domain: [output[0], channels.div_ceil(4), op.output_size[0], 1],
         layouts: vec![(0, Layout::Channels(Blocks { segment: channels, lanes: 4 }))],
         launch,
     })

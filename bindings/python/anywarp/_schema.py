@@ -1,0 +1,81 @@
+"""The operators' declarations, which come from the native half, and an operator with its parameters."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Union
+
+from . import _native
+
+Pair = Union[int, Sequence[int]]
+
+
+class Parameter(NamedTuple):
+    name: str
+    doc: str
+    hint: str
+    # As JSON, or None if it must be given.
+    default: str | None
+
+
+class Schema(NamedTuple):
+    name: str
+    title: str
+    summary: str
+    # Each with whether it is optional.
+    inputs: dict[str, bool]
+    outputs: int
+    is_public: bool
+    parameters: dict[str, Parameter]
+
+
+SCHEMAS = {
+    name: Schema(name, title, summary, dict(inputs), outputs, is_public, {each[0]: Parameter(*each) for each in rest})
+    for name, title, summary, inputs, outputs, is_public, rest in _native.schemas()
+}
+
+
+def pair(value: Any) -> list[Any]:
+    """Height and width. A single number stands for both."""
+    values = list(value) if isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0 else [value]
+    return values * 2 if len(values) == 1 else values
+
+
+class Operation(NamedTuple):
+    """Plain text, so that it can be part of a captured graph."""
+
+    name: str
+    parameters: str
+
+    def given(self) -> dict[str, Any]:
+        """The parameters that are not left to their defaults, with each pair in full and each float as one."""
+        declared = SCHEMAS[self.name].parameters
+        forms: dict[str, Any] = {"Pair": pair, "float": float, "bool": bool, "int": int, "str": str}
+        return {
+            name: forms[declared[name].hint](value) if name in declared else value
+            for name, value in json.loads(self.parameters).items()
+            if value is not None
+        }
+
+
+def _number(value: Any) -> Any:
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"a parameter must be a number, a pair or a name, not {value!r}")
+    return value.tolist()
+
+
+_encode = json.JSONEncoder(default=_number, check_circular=False).encode
+
+
+def operation(name: str, /, *values: object, **named: object) -> Operation:
+    """The values are in the order of the declaration. One that is None, or is left out, has its default."""
+    named.update(zip(SCHEMAS[name].parameters, values))
+    return Operation(name, _encode(named) if named else "{}")
+
+
+def with_inputs(name: str, inputs: Sequence[Any], /, *values: object) -> tuple[Operation, list[Any]]:
+    """The same for an operator that has optional inputs. Those that are None are left out of the list."""
+    declared = SCHEMAS[name].inputs
+    flags = {place: each is not None for place, each in zip(declared, inputs) if declared[place]}
+    return operation(name, *values, **flags), [each for place, each in zip(declared, inputs) if flags.get(place, True)]
