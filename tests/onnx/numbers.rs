@@ -151,6 +151,10 @@ fn nan_is_no_integer() {
         let model =
             open(&device, &model(&[input("x", FLOAT, "n"), node("y = Cast x to=7"), output("y")])).unwrap();
         let error = model.run(&[("x", Tensor::new([3], vec![1.0, NAN, 2.0]).unwrap().into())]).unwrap_err();
-        assert!(error.to_string().contains("the integer NaN"), "{}: {error}", device.info());
+        assert!(
+            error.to_string().contains("(Cast): a result is not an integer"),
+            "{}: {error}",
+            device.info()
+        );
     }
 }

@@ -41,7 +41,8 @@ fn best_rate(engine: &dyn Engine, probe: Probe, amount: fn(Cost) -> f64) -> Resu
     for rows in ROWS {
         let graph = Graph::single(Op::Probe(probe), &[&[1, 1, rows, Probe::WIDTH]])?;
         let plan = engine.compile(&graph, &Compile::new(Choice::Defaults, u64::MAX))?;
-        let (input, mut outputs, mut least) = (vec![0.5; rows * Probe::WIDTH], [Vec::new()], Duration::MAX);
+        let (input, mut outputs, mut least) =
+            (vec![0.5_f32; rows * Probe::WIDTH], [Vec::new()], Duration::MAX);
         for _ in 0..8 {
             least = least.min(plan.measure(&[&input], &mut outputs, false)?.compute);
         }
