@@ -25,7 +25,7 @@ pub(super) struct Layout {
     pub bits: usize,
     pub float: bool,
     compression: u16,
-    planar: bool,
+    pub planar: bool,
     chunk: Size,
     ranges: Vec<Range<usize>>,
 }
@@ -113,77 +113,45 @@ impl Layout {
         for index in 0..per_plane * stored_planes {
             let (first_band, place) = (index / per_plane, index % per_plane);
             let (left, top) = (place % across * self.chunk.width, place / across * self.chunk.height);
-            let visible = Size {
-                width: self.chunk.width.min(width - left),
-                height: self.chunk.height.min(height - top),
+            let (columns, rows) = (self.chunk.width.min(width - left), self.chunk.height.min(height - top));
+            // The stride is in samples.
+            let (data, stride) = if self.is_jpeg() {
+                let bytes = [&tables[..], &decoder.inner().get_ref()[self.ranges[index].clone()]].concat();
+                jpeg_chunk(&bytes, [columns, rows, interleaved])?
+            } else {
+                let stride = (columns * interleaved * self.bits).next_multiple_of(8) / self.bits;
+                (decoder.read_chunk(index as u32).map_err(undecodable)?, stride)
             };
-            let (data, stride) = match self.compression {
-                JPEG => self.jpeg_chunk(&mut decoder, index, &tables, visible, interleaved)?,
-                _ => self.plain_chunk(&mut decoder, index, visible.width * interleaved)?,
-            };
-            for band in 0..interleaved.min(bands) {
-                let plane = &mut planes[(first_band + band) * self.size.pixels()..];
-                for y in 0..visible.height {
-                    let row = &mut plane[(top + y) * width + left..][..visible.width];
-                    self.copy_row(&data, y * stride + band, interleaved, row, &store);
+            for (band, y) in (0..interleaved.min(bands)).flat_map(|band| (0..rows).map(move |y| (band, y))) {
+                let row = &mut planes[((first_band + band) * height + top + y) * width + left..][..columns];
+                for (x, target) in row.iter_mut().enumerate() {
+                    *target = store(sample(&data, y * stride + x * interleaved + band, self.bits));
                 }
             }
         }
         Ok(planes)
     }
+}
 
-    /// A chunk's samples, and how many of them lie between the starts of two rows.
-    fn plain_chunk(
-        &self,
-        decoder: &mut Decoder,
-        index: usize,
-        row: usize,
-    ) -> Result<(DecodingResult, usize)> {
-        let data = decoder.read_chunk(index as u32).map_err(undecodable)?;
-        Ok((data, (row * self.bits).next_multiple_of(8) / self.bits))
+/// The samples, in the colour space that the directory names, and their stride. The crate would pad damage with grey.
+fn jpeg_chunk(bytes: &[u8], [columns, rows, bands]: [usize; 3]) -> Result<(DecodingResult, usize)> {
+    let jpeg = Jpeg::scan(bytes)?;
+    let samples = jpeg.decode(|stored| stored)?;
+    if jpeg.size.width < columns || jpeg.size.height < rows || samples.len() != jpeg.size.pixels() * bands {
+        return Err(damaged("TIFF", "a JPEG inside it does not match the directory"));
     }
+    Ok((DecodingResult::U8(samples), jpeg.size.width * bands))
+}
 
-    /// Like [`Self::plain_chunk`]. The samples stay in the colour space that the directory names.
-    fn jpeg_chunk(
-        &self,
-        decoder: &mut Decoder,
-        index: usize,
-        tables: &[u8],
-        visible: Size,
-        interleaved: usize,
-    ) -> Result<(DecodingResult, usize)> {
-        let bytes = [tables, &decoder.inner().get_ref()[self.ranges[index].clone()]].concat();
-        let jpeg = Jpeg::scan(&bytes)?;
-        let samples = jpeg.decode(|stored| stored)?;
-        let covers = jpeg.size.width >= visible.width && jpeg.size.height >= visible.height;
-        if !covers || samples.len() != jpeg.size.pixels() * interleaved {
-            return Err(damaged("TIFF", "a JPEG inside it does not match the directory"));
-        }
-        Ok((DecodingResult::U8(samples), jpeg.size.width * interleaved))
-    }
-
-    /// Fills `row` with every `step`th sample from `start` on.
-    fn copy_row<T>(
-        &self,
-        data: &DecodingResult,
-        start: usize,
-        step: usize,
-        row: &mut [T],
-        store: impl Fn(f64) -> T,
-    ) {
-        let bits = self.bits;
-        let targets = row.iter_mut().zip((start..).step_by(step));
-        match data {
-            DecodingResult::U8(data) => targets.for_each(|(target, at)| {
-                let aligned = data[at * bits / 8] << (at * bits % 8);
-                *target = store((aligned >> (8 - bits)).into());
-            }),
-            DecodingResult::U16(data) => targets.for_each(|(target, at)| *target = store(data[at].into())),
-            DecodingResult::F16(data) => targets.for_each(|(target, at)| *target = store(data[at].into())),
-            DecodingResult::F32(data) => targets.for_each(|(target, at)| *target = store(data[at].into())),
-            DecodingResult::F64(data) => targets.for_each(|(target, at)| *target = store(data[at])),
-            _ => unreachable!("`Layout::read` refuses other sample types"),
-        }
+#[inline]
+fn sample(data: &DecodingResult, at: usize, bits: usize) -> f64 {
+    match data {
+        DecodingResult::U8(data) => ((data[at * bits / 8] << (at * bits % 8)) >> (8 - bits)).into(),
+        DecodingResult::U16(data) => data[at].into(),
+        DecodingResult::F16(data) => data[at].into(),
+        DecodingResult::F32(data) => data[at].into(),
+        DecodingResult::F64(data) => data[at],
+        _ => unreachable!("`Layout::read` refuses other sample types"),
     }
 }
 

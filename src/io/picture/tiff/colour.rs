@@ -34,8 +34,8 @@ enum Space {
 }
 
 impl Model {
-    pub fn read(decoder: &mut Decoder, photometric: u64, layout: &Layout) -> Result<Self> {
-        let space = match photometric {
+    pub fn read(decoder: &mut Decoder, layout: &Layout) -> Result<Self> {
+        let space = match tag(decoder, Tag::PhotometricInterpretation)?.unwrap_or(1) {
             0 => Space::WhiteIsZero,
             1 => Space::BlackIsZero,
             2 => Space::Rgb,
@@ -84,27 +84,24 @@ impl Model {
             let level = |at: usize| table[at / pixels * (table.len() / 3) + planes[at % pixels] as usize];
             return Ok(Frame::from_planes(size, memory::collect((0..3 * pixels).map(level))?));
         }
-        if layout.float && matches!(self.space, Space::BlackIsZero | Space::Rgb) {
-            if self.premultiplied {
-                let (colours, alpha) = planes.split_at_mut(self.colours() * pixels);
-                let opaque = white_of(alpha, size)?;
-                for (sample, &alpha) in colours.iter_mut().zip(alpha.iter().cycle()) {
-                    *sample = if alpha > 0.0 { *sample * (opaque / alpha) } else { 0.0 };
-                }
+        // Floats of light keep their unit. All else is scaled to levels.
+        let keeps_unit = layout.float && matches!(self.space, Space::BlackIsZero | Space::Rgb);
+        let integer_white = u16::MAX >> (16 - layout.bits.min(16));
+        if !keeps_unit {
+            let white = if layout.float { white_of(&planes, size)? } else { integer_white.into() };
+            if white != 255.0 {
+                planes.iter_mut().for_each(|sample| *sample = *sample * 255.0 / white);
             }
-            return Frame::of_float_planes(size, three(planes, self.colours(), pixels)?);
-        }
-        let (white, unit) = match u16::MAX >> (16 - layout.bits.min(16)) {
-            _ if layout.float => (white_of(&planes, size)?, Unit::FLOATS),
-            white => (white.into(), Unit::of_integers(white)),
-        };
-        if white != 255.0 {
-            planes.iter_mut().for_each(|sample| *sample = *sample * 255.0 / white);
         }
         let (colours, last) = planes.split_at_mut(self.colours().min(3) * pixels);
         if self.premultiplied {
+            let opaque = if keeps_unit { white_of(last, size)? } else { 255.0 };
             for (sample, &alpha) in colours.iter_mut().zip(last.iter().cycle()) {
-                *sample = if alpha > 0.0 { (*sample * 255.0 / alpha).min(255.0) } else { 0.0 };
+                *sample = match alpha > 0.0 {
+                    true if keeps_unit => *sample * (opaque / alpha),
+                    true => (*sample * opaque / alpha).min(opaque),
+                    false => 0.0,
+                };
             }
         }
         match self.space {
@@ -117,7 +114,11 @@ impl Model {
             Space::YCbCr => ycbcr_to_rgb(colours, pixels),
             _ => {}
         }
-        Ok(Frame::in_unit(size, three(planes, self.colours(), pixels)?, unit))
+        let planes = three(planes, self.colours(), pixels)?;
+        if layout.float {
+            return Frame::of_float_planes(size, planes);
+        }
+        Ok(Frame::in_unit(size, planes, Unit::of_integers(integer_white)))
     }
 }
 
@@ -148,8 +149,8 @@ fn palette(decoder: &mut Decoder, layout: &Layout) -> Result<Vec<f32>> {
 
 /// Whether this is JPEG's YCbCr, with one sample of each band for every pixel once unpacked.
 fn is_plain_ycbcr(decoder: &mut Decoder, layout: &Layout) -> Result<bool> {
-    let upsampled = layout.is_jpeg() && tag(decoder, Tag::PlanarConfiguration)? != Some(2);
-    let whole = upsampled || tags::<u16>(decoder, Tag::ChromaSubsampling)? == [1, 1];
+    let whole =
+        (layout.is_jpeg() && !layout.planar) || tags::<u16>(decoder, Tag::ChromaSubsampling)? == [1, 1];
     Ok(whole
         && layout.bits == 8
         && is_absent_or(decoder, LUMA_WEIGHTS, &[0.299, 0.587, 0.114])

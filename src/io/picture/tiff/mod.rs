@@ -1,7 +1,8 @@
 //! TIFF and BigTIFF: the first page.
 //!
-//! The `tiff` crate rejects palettes, ignores the fill order and decodes JPEG leniently. So it is
-//! told that every file holds plain bands, and only unpacks them; `colour` gives them their meaning.
+//! The `tiff` crate reads the directory, and decompresses strips and tiles. Version 0.11 rejects palettes, misreads RGB
+//! with a spare band and a predictor, and overruns planar tiles. So it is told that every file holds plain bands;
+//! `bands` puts the pieces together, and `colour` gives them their meaning.
 
 mod bands;
 mod colour;
@@ -9,23 +10,21 @@ mod colour;
 use std::io::Cursor;
 
 use tiff::TiffError;
-use tiff::tags::Tag;
+use tiff::tags::{ByteOrder, Tag};
 
 use self::bands::Layout;
 use self::colour::Model;
 use crate::base::error::{Error, ErrorKind, Result};
-use crate::io::source::{damaged, malformed, rare_form, truncated};
+use crate::io::source::{damaged, malformed, rare_form};
 use crate::media::Frame;
 
 type Decoder = tiff::decoder::Decoder<Cursor<Vec<u8>>>;
 
-const BLACK_IS_ZERO: u8 = 1;
-
-pub(super) fn read(mut bytes: Vec<u8>) -> Result<Frame> {
-    let photometric = take_photometric(&mut bytes)?;
+pub(super) fn read(bytes: Vec<u8>) -> Result<Frame> {
     let mut decoder = Decoder::new(Cursor::new(bytes)).map_err(undecodable)?;
     let layout = Layout::read(&mut decoder)?;
-    let model = Model::read(&mut decoder, photometric, &layout)?;
+    let model = Model::read(&mut decoder, &layout)?;
+    declare_plain_bands(&mut decoder).map_err(undecodable)?;
     let orientation = tag(&mut decoder, Tag::Orientation).ok().flatten().unwrap_or(1);
     let frame = if layout.bits == 64 && model.is_plain() {
         Frame::of_double_planes(layout.size, &layout.unpack(decoder, model.bands(), |sample| sample)?)
@@ -39,36 +38,21 @@ pub(super) fn read(mut bytes: Vec<u8>) -> Result<Frame> {
     frame.map_err(in_file)?.upright(orientation)
 }
 
-/// Returns the first page's photometric interpretation, and overwrites it with black-is-zero.
-fn take_photometric(bytes: &mut [u8]) -> Result<u64> {
-    let big_endian = bytes.starts_with(b"MM");
-    let number = |at: usize, length: usize| {
-        let digits = bytes.get(at..).and_then(|rest| rest.get(..length));
-        let digits = digits.ok_or_else(|| truncated("it ends before the TIFF directory does"))?;
-        let push = |number: u64, &digit: &u8| number << 8 | u64::from(digit);
-        Ok::<_, Error>(if big_endian {
-            digits.iter().fold(0, push)
-        } else {
-            digits.iter().rev().fold(0, push)
-        })
-    };
-    // BigTIFF widens offsets and counts.
-    let (word, count_bytes) = if number(2, 2)? == 43 { (8, 8) } else { (4, 2) };
-    let directory = usize::try_from(number(word, word)?).unwrap_or(usize::MAX);
-    let mut found = None;
-    for index in 0..number(directory, count_bytes)? as usize {
-        // An entry is a tag, a type, a count and a value.
-        let entry = directory + count_bytes + index * (4 + 2 * word);
-        if number(entry, 2)? == u64::from(Tag::PhotometricInterpretation.to_u16()) {
-            let is_long = number(entry + 2, 2)? == 4;
-            let (at, length) = (entry + 4 + word, if is_long { 4 } else { 2 });
-            found = Some((number(at, length)?, at, length));
-        }
+/// Overwrites the first page's photometric interpretation with black-is-zero.
+fn declare_plain_bands(decoder: &mut Decoder) -> tiff::TiffResult<()> {
+    let start = decoder.ifd_pointer().map_or(0, |directory| directory.0 as usize);
+    let encode =
+        if decoder.byte_order() == ByteOrder::BigEndian { u16::to_be_bytes } else { u16::to_le_bytes };
+    let [name, short, black_is_zero] = [Tag::PhotometricInterpretation.to_u16(), 3, 1].map(encode);
+    let bytes = decoder.inner().get_mut();
+    // The entries follow their count. Each is a tag, a type, a count and a value. BigTIFF widens counts and values.
+    let (count, word) = if bytes[2..4] == encode(43) { (8, 8) } else { (2, 4) };
+    let mut entries = bytes[start + count..].chunks_exact_mut(4 + 2 * word);
+    if let Some(entry) = entries.find(|entry| entry.starts_with(&name)) {
+        entry[2..4].copy_from_slice(&short);
+        entry[4 + word..][..2].copy_from_slice(&black_is_zero);
     }
-    let (photometric, at, length) = found.ok_or_else(|| damaged("TIFF", "it names no colour model"))?;
-    bytes[at..at + length].fill(0);
-    bytes[if big_endian { at + length - 1 } else { at }] = BLACK_IS_ZERO;
-    Ok(photometric)
+    decoder.seek_to_image(0)
 }
 
 /// All values of a tag: none if it is absent.
