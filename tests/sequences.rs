@@ -255,7 +255,7 @@ fn a_signal_leaves_only_whole_files() {
     for (signal, out) in [(2, "interrupted"), (9, "killed")] {
         scratch.interrupt(&format!("flow in -o {out}"), out, signal);
         for (name, bytes) in scratch.tree(out) {
-            let unavoidable = signal == 9 && !cfg!(target_os = "linux") && name.ends_with(".part");
+            let unavoidable = signal == 9 && name.ends_with(".part");
             let is_whole = name.ends_with(".flo") && bytes.len() == 12 + 8 * 64 * 48;
             assert!(unavoidable || is_whole || name.ends_with(".anywarp-record"), "{name}");
         }

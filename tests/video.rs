@@ -249,6 +249,15 @@ fn a_signal_leaves_no_part_of_a_video() {
     ffmpeg(&scratch, "-f lavfi -i testsrc=s=64x48:d=120 -c:v mpeg4 long.mp4");
     for (signal, out) in [(2, "interrupted"), (9, "killed")] {
         scratch.interrupt(&format!("flow long.mp4 -o {out} -o {out}/flow.mp4 --max-flow 4"), out, signal);
+        if signal == 9 {
+            assert!(!scratch.path("killed/flow.mp4").exists());
+            // The encoder holds its file until it sees that its input has ended. Then the next run removes that.
+            for name in results(&scratch, out).iter().filter(|name| name.ends_with(".part")) {
+                std::fs::File::open(scratch.path(&format!("{out}/{name}"))).unwrap().lock().unwrap();
+            }
+            scratch.frames("in", SIZE, &SHIFTS);
+            scratch.json("flow in -o killed");
+        }
         assert!(results(&scratch, out).iter().all(|name| name.ends_with(".flo")), "{:?}", scratch.list(out));
     }
 }

@@ -8,11 +8,11 @@ use crate::internals::{
 use crate::{Device, DeviceInfo, DeviceOptions, FlowEstimator};
 use serde_json::{Value, json};
 
+use super::Outcome;
 use super::args::Flow;
 use super::estimator::Loaded;
 use super::findings::{Findings, timed};
 use super::terminal::{print, progress};
-use super::{Outcome, interrupt};
 
 pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
     let (options, request) = (args.compute.options(), request(args));
@@ -54,7 +54,6 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
         method,
         weights: args.model.weights.clone(),
     };
-    interrupt::clean_up_first()?;
     let sequence = Sequence::open(&args.first, request(args), &settings)?;
     let (width, height) = sequence.size();
 

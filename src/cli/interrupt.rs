@@ -1,4 +1,4 @@
-//! Ctrl-C, on systems where an unfinished file has a name.
+//! Ctrl-C, which must leave no unfinished file.
 
 /// From now on, an interrupt removes unfinished files before it ends the process.
 #[cfg(unix)]

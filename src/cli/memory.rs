@@ -6,14 +6,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use crate::base::memory;
 use crate::internals::abandon_files;
 
-/// If a block below this size is refused, there may be no memory for a message or a path.
+/// If a block below this size is refused, there may be no memory for a message.
 const LAST_CRUMBS: usize = 1 << 16;
 
 /// Says so, and exits as for any other error. The allocator calls it, on any thread.
 pub fn exhausted(bytes: usize) -> ! {
     static IS_ENDING: AtomicBool = AtomicBool::new(false);
     let mut stderr = std::io::stderr().lock();
-    if IS_ENDING.swap(true, Ordering::Relaxed) || bytes < LAST_CRUMBS {
+    let is_ending = IS_ENDING.swap(true, Ordering::Relaxed);
+    if is_ending || bytes < LAST_CRUMBS {
         stderr
             .write_all(
                 b"error: out of memory\n  help: close other programs, or raise the process's memory limit\n",
@@ -21,6 +22,8 @@ pub fn exhausted(bytes: usize) -> ! {
             .ok();
     } else {
         writeln!(stderr, "error: {}", memory::exhausted(bytes)).ok();
+    }
+    if !is_ending {
         abandon_files(|| exit());
     }
     exit()

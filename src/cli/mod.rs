@@ -35,7 +35,18 @@ pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     if let Some(compute) = whole_job(&cli.command) {
         crate::base::memory::limit_process(compute.options().limits().budget);
     }
-    let outcome = match &cli.command {
+    match run(&cli) {
+        Ok(()) => 0,
+        Err(error) => {
+            terminal::note(format_args!("error: {error}"));
+            1
+        }
+    }
+}
+
+fn run(cli: &Cli) -> Outcome {
+    interrupt::clean_up_first()?;
+    match &cli.command {
         Command::Flow(flow) => match &flow.second {
             Some(second) => flow::pair(flow, second, cli.json),
             None if is_frame_name(&flow.first) && !flow.first.is_dir() => missing(
@@ -67,13 +78,6 @@ pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             let mut script = Vec::new();
             clap_complete::generate(*shell, &mut Cli::command(), "anywarp", &mut script);
             terminal::print(String::from_utf8_lossy(&script).trim_end())
-        }
-    };
-    match outcome {
-        Ok(()) => 0,
-        Err(error) => {
-            terminal::note(format_args!("error: {error}"));
-            1
         }
     }
 }
