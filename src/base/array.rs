@@ -5,7 +5,7 @@ use std::fmt;
 
 use super::error::Result;
 use super::tensor::{Tensor, TensorView, check_length};
-pub(crate) use super::values::Values;
+use super::values::Values;
 
 /// A row-major array of floats, integers or booleans, owned or borrowed: an input or an output of a
 /// [`Model`](crate::Model). Floats come from a [`Tensor`] or a [`TensorView`], by `into`.

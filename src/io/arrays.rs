@@ -7,15 +7,16 @@ use std::path::{Path, PathBuf};
 use safetensors::Dtype as Stored;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::dtype::Dtype;
 use super::npy::{Npy, header_bytes, write_header};
 use super::source::{self, Content, damaged, field, malformed, truncated, unreadable};
 use super::target::{Target, unwritable};
-use crate::base::array::{Array, Values};
+use crate::base::array::Array;
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::base::tensor::element_count;
 use crate::base::tensor::offset;
+use crate::base::values::Values;
 
 pub(crate) type Named = Vec<(String, Array<'static>)>;
 
@@ -58,11 +59,11 @@ fn elements(
     file: &mut Rest<'_>,
     dtype: Dtype,
     count: usize,
-    [is_bool, is_big_endian]: [bool; 2],
+    is_big_endian: bool,
     place: impl Fn(usize) -> usize,
 ) -> Result<Values<'static>> {
     let size = dtype.bytes() as usize;
-    let (mut values, mut block) = (dtype.zeros(count, is_bool)?, vec![0; BLOCK.min(count) * size]);
+    let (mut values, mut block) = (dtype.zeros(count)?, vec![0; BLOCK.min(count) * size]);
     for first in (0..count).step_by(BLOCK) {
         let block = &mut block[..BLOCK.min(count - first) * size];
         file.read_exact(block).map_err(unreadable)?;
@@ -102,7 +103,7 @@ fn parse_npy(file: &mut Rest<'_>) -> Result<Array<'static>> {
             ("u2", U16),
             ("u4", U32),
             ("u8", U64),
-            ("b1", U8),
+            ("b1", Bool),
         ]
     };
     let (_, dtype) = types.into_iter().find(|(code, _)| name.get(1..) == Some(code)).ok_or_else(|| {
@@ -113,15 +114,15 @@ fn parse_npy(file: &mut Rest<'_>) -> Result<Array<'static>> {
     let bytes = file.limit();
     let count = element_count(&shape).filter(|&count| (count as u64).checked_mul(size as u64) == Some(bytes));
     let count = count.ok_or_else(|| damaged(".npy", format!("{bytes} bytes do not make shape {shape:?}")))?;
-    let form = [name.ends_with("b1"), name.starts_with('>')];
+    let is_big_endian = name.starts_with('>');
     if !by_column {
-        return Array::new(shape, elements(file, dtype, count, form, |index| index)?);
+        return Array::new(shape, elements(file, dtype, count, is_big_endian, |index| index)?);
     }
     // The axes as the file runs through them, each with its step in the array.
     let steps = (shape.iter().rev())
         .scan(1, |step, &side| Some((side, std::mem::replace(step, side.saturating_mul(*step)) as isize)));
     let axes: Vec<_> = steps.collect();
-    Array::new(shape, elements(file, dtype, count, form, |index| offset(&axes, index) as usize)?)
+    Array::new(shape, elements(file, dtype, count, is_big_endian, |index| offset(&axes, index) as usize)?)
 }
 
 pub(crate) fn read_safetensors(path: &Path) -> Result<Named> {
@@ -154,7 +155,7 @@ fn parse_safetensors(file: &mut Rest<'_>) -> Result<Named> {
         let dtype =
             dtype.ok_or_else(|| malformed(format!("{name:?} is {:?}, which is not read", info.dtype)))?;
         let count = (info.data_offsets.1 - info.data_offsets.0) / dtype.bytes() as usize;
-        let values = elements(file, dtype, count, [info.dtype == Stored::BOOL, false], |index| index)?;
+        let values = elements(file, dtype, count, false, |index| index)?;
         Ok((name, Array::new(info.shape.clone(), values)?))
     };
     tensors.into_iter().map(array).collect()

@@ -2,14 +2,13 @@
 
 use half::{bf16, f16};
 
-#[cfg(feature = "onnx")]
-use crate::base::array::Values;
+use crate::base::dtype::Dtype;
 #[cfg(feature = "onnx")]
 use crate::base::error::Result;
 #[cfg(feature = "onnx")]
 use crate::base::memory;
-
-pub(crate) use crate::base::dtype::Dtype;
+#[cfg(feature = "onnx")]
+use crate::base::values::Values;
 
 impl Dtype {
     /// `None` for a type that is not read.
@@ -24,7 +23,8 @@ impl Dtype {
             Stored::I16 => Self::I16,
             Stored::I32 => Self::I32,
             Stored::I64 => Self::I64,
-            Stored::U8 | Stored::BOOL => Self::U8,
+            Stored::BOOL => Self::Bool,
+            Stored::U8 => Self::U8,
             Stored::U16 => Self::U16,
             Stored::U32 => Self::U32,
             Stored::U64 => Self::U64,
@@ -34,19 +34,19 @@ impl Dtype {
 
     /// All the little-endian elements of `bytes`.
     #[cfg(feature = "onnx")]
-    pub(crate) fn values(self, bytes: &[u8], is_bool: bool) -> Result<Values<'static>> {
+    pub(crate) fn values(self, bytes: &[u8]) -> Result<Values<'static>> {
         let count = bytes.len() / self.bytes() as usize;
-        let mut values = self.zeros(count, is_bool)?;
+        let mut values = self.zeros(count)?;
         self.scatter(bytes, 0.., &mut values);
         Ok(values)
     }
 
     /// Room for `count` elements of this type.
     #[cfg(feature = "onnx")]
-    pub(crate) fn zeros(self, count: usize, is_bool: bool) -> Result<Values<'static>> {
+    pub(crate) fn zeros(self, count: usize) -> Result<Values<'static>> {
         Ok(match self {
             Self::F16 | Self::Bf16 | Self::F32 | Self::F64 => Values::Real(memory::zeroed(count)?.into()),
-            _ if is_bool => Values::Bool(memory::zeroed(count)?.into()),
+            Self::Bool => Values::Bool(memory::zeroed(count)?.into()),
             _ => Values::Integer(memory::zeroed(count)?.into()),
         })
     }

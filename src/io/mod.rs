@@ -6,7 +6,7 @@
 pub(crate) mod arrays;
 mod checkpoint;
 pub(crate) mod digest;
-pub(crate) mod dtype;
+mod dtype;
 mod flow;
 pub(crate) mod folder;
 mod header;

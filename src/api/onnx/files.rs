@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::path::{self, Path, PathBuf};
 
 use super::Model;
-use crate::base::array::{Array, Values};
+use crate::base::array::Array;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory::collect;
+use crate::base::values::Values;
 use crate::import::onnx::{Network, Port, Side};
 use crate::io::arrays::{Named, npy_folder, read_npy, read_safetensors, write_npy, write_safetensors};
 use crate::io::target::Target;

@@ -4,11 +4,12 @@ use std::path::Path;
 
 use super::files::Inputs;
 use super::nothing_to_run;
-use crate::base::array::{Array, Values};
+use crate::base::array::Array;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::random::Random;
 use crate::base::tensor::{Tensor, element_count};
+use crate::base::values::Values;
 use crate::import::onnx::{Given, Network, Port, Side};
 use crate::runtime::workload::Workload;
 

@@ -43,7 +43,7 @@ pub(super) fn read(tensor: &proto::Tensor, name: &str, folder: &mut Folder) -> R
             Dtype::U64 if words().any(|word| i64::from_le_bytes(word) < 0) => {
                 Err(Error::unsupported("an integer from 2^63 up is not supported"))
             }
-            _ => dtype.values(&bytes, dtype == Dtype::Bool),
+            _ => dtype.values(&bytes),
         }
     };
     Ok(if count <= FEW {

@@ -8,8 +8,8 @@ use super::extent::Extent;
 use super::unsupported;
 use super::view::View;
 use super::{Contents, Notes, Set, shortened};
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
-use crate::io::dtype::Dtype;
 use crate::io::source::{damaged, field};
 
 /// Room for over 100,000 tensors. Parsed, a header can take twenty times its length.

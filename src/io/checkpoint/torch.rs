@@ -6,8 +6,8 @@ use super::pickle::bad;
 use super::unsupported;
 use super::view::{MAX_RANK, View};
 use super::{Contents, Notes, Set, state_dict};
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
-use crate::io::dtype::Dtype;
 
 /// A parameter of a tensor subclass has two. The limit ends cycles.
 const MAX_WRAPPERS: usize = 4;

@@ -6,9 +6,9 @@ use std::ops::Range;
 use bytemuck::Pod;
 
 use super::extent::Extent;
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::memory;
-use crate::io::dtype::Dtype;
 use crate::io::source::{damaged, malformed};
 
 /// Convolutions in three dimensions need five.
