@@ -256,7 +256,7 @@ fn a_signal_leaves_no_part_of_a_video() {
                 std::fs::File::open(scratch.path(&format!("{out}/{name}"))).unwrap().lock().unwrap();
             }
             scratch.frames("in", SIZE, &SHIFTS);
-            scratch.json("flow in -o killed");
+            assert!(scratch.run("flow in -o killed").status.success());
         }
         assert!(results(&scratch, out).iter().all(|name| name.ends_with(".flo")), "{:?}", scratch.list(out));
     }
