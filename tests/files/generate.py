@@ -133,6 +133,7 @@ magick("grey1.group4-reversed-bits.tif", "-compress Group4 -define tiff:fill-ord
 magick("grey2.strips.tif", "-depth 2 -define tiff:rows-per-strip=5")
 run("tiffcp", "-c", "jpeg:95", "-r", "16", PICTURES / "rgb.plain.tif", PICTURES / "rgb.lossy-jpeg-ycbcr.tif")
 tiff("grey.lossy-jpeg-tiles.tif", GREY, "minisblack", compression="jpeg", compressionargs={"level": 98}, tile=(16, 16))
+tiff("grey.lzw-tiles.tif", SCENES["grey"], "minisblack", compression="lzw", predictor=True, tile=(16, 16))
 tiff("rgb.lzw-tiles.tif", RGB, compression="lzw", predictor=True, tile=(16, 16))
 tiff("rgb.planar-strips.tif", RGB.transpose(2, 0, 1), planarconfig="separate", rowsperstrip=5)
 tiff("rgb.planar-tiles.tif", RGB.transpose(2, 0, 1), planarconfig="separate", tile=(16, 16))

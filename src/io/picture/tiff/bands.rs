@@ -26,7 +26,7 @@ pub(super) struct Layout {
     pub float: bool,
     compression: u16,
     pub planar: bool,
-    chunk: Size,
+    pub chunk: Size,
     ranges: Vec<Range<usize>>,
 }
 
@@ -119,7 +119,7 @@ impl Layout {
                 let bytes = [&tables[..], &decoder.inner().get_ref()[self.ranges[index].clone()]].concat();
                 jpeg_chunk(&bytes, [columns, rows, interleaved])?
             } else {
-                let stride = (columns * interleaved * self.bits).next_multiple_of(8) / self.bits;
+                let stride = (self.chunk.width * interleaved * self.bits).next_multiple_of(8) / self.bits;
                 (decoder.read_chunk(index as u32).map_err(undecodable)?, stride)
             };
             for (band, y) in (0..interleaved.min(bands)).flat_map(|band| (0..rows).map(move |y| (band, y))) {

@@ -1,8 +1,8 @@
 //! TIFF and BigTIFF: the first page.
 //!
 //! The `tiff` crate reads the directory, and decompresses strips and tiles. Version 0.11 rejects palettes, misreads RGB
-//! with a spare band and a predictor, and overruns planar tiles. So it is told that every file holds plain bands;
-//! `bands` puts the pieces together, and `colour` gives them their meaning.
+//! with a spare band and a predictor, overruns planar tiles, and can fail to crop LZW tiles. So it is told that every
+//! file holds plain bands in whole tiles; `bands` puts the pieces together, and `colour` gives them their meaning.
 
 mod bands;
 mod colour;
@@ -20,11 +20,16 @@ use crate::media::Frame;
 
 type Decoder = tiff::decoder::Decoder<Cursor<Vec<u8>>>;
 
+const BLACK_IS_ZERO: u16 = 1;
+
 pub(super) fn read(bytes: Vec<u8>) -> Result<Frame> {
     let mut decoder = Decoder::new(Cursor::new(bytes)).map_err(undecodable)?;
     let layout = Layout::read(&mut decoder)?;
     let model = Model::read(&mut decoder, &layout)?;
-    declare_plain_bands(&mut decoder).map_err(undecodable)?;
+    let padded_width = layout.size.width.next_multiple_of(layout.chunk.width) as u16;
+    overwrite(&mut decoder, Tag::ImageWidth, padded_width);
+    overwrite(&mut decoder, Tag::PhotometricInterpretation, BLACK_IS_ZERO);
+    decoder.seek_to_image(0).map_err(undecodable)?;
     let orientation = tag(&mut decoder, Tag::Orientation).ok().flatten().unwrap_or(1);
     let frame = if layout.bits == 64 && model.is_plain() {
         Frame::of_double_planes(layout.size, &layout.unpack(decoder, model.bands(), |sample| sample)?)
@@ -38,21 +43,20 @@ pub(super) fn read(bytes: Vec<u8>) -> Result<Frame> {
     frame.map_err(in_file)?.upright(orientation)
 }
 
-/// Overwrites the first page's photometric interpretation with black-is-zero.
-fn declare_plain_bands(decoder: &mut Decoder) -> tiff::TiffResult<()> {
+/// Changes a tag of the first page in the file's bytes.
+fn overwrite(decoder: &mut Decoder, name: Tag, value: u16) {
     let start = decoder.ifd_pointer().map_or(0, |directory| directory.0 as usize);
     let encode =
         if decoder.byte_order() == ByteOrder::BigEndian { u16::to_be_bytes } else { u16::to_le_bytes };
-    let [name, short, black_is_zero] = [Tag::PhotometricInterpretation.to_u16(), 3, 1].map(encode);
+    let [name, short, value] = [name.to_u16(), 3, value].map(encode);
     let bytes = decoder.inner().get_mut();
     // The entries follow their count. Each is a tag, a type, a count and a value. BigTIFF widens counts and values.
     let (count, word) = if bytes[2..4] == encode(43) { (8, 8) } else { (2, 4) };
     let mut entries = bytes[start + count..].chunks_exact_mut(4 + 2 * word);
     if let Some(entry) = entries.find(|entry| entry.starts_with(&name)) {
         entry[2..4].copy_from_slice(&short);
-        entry[4 + word..][..2].copy_from_slice(&black_is_zero);
+        entry[4 + word..][..2].copy_from_slice(&value);
     }
-    decoder.seek_to_image(0)
 }
 
 /// All values of a tag: none if it is absent.
