@@ -4,7 +4,7 @@
 mod support;
 
 use anywarp::Backend;
-use anywarp::internals::{OPERATORS, Status, Target, Workload, seeded, seeded_backward, stored};
+use anywarp::internals::{OPERATORS, SCHEMAS, Status, Target, Workload, seeded, seeded_backward, stored};
 use support::{ALL, SUBJECTS, adapters, adapters_for_long, assert_all_ok, in_repository, say, test_data};
 
 /// `ANYWARP_EXPECT` lists, with commas, what must be present: a backend, or `backend:part of the driver`.
@@ -31,6 +31,11 @@ fn the_expected_backends_are_present() {
 #[test]
 fn seeded_cases_match_the_reference() {
     let cases = [seeded().unwrap(), seeded_backward().unwrap()].concat();
+    for schema in SCHEMAS.iter().filter(|schema| schema.is_public) {
+        for op in [schema.name, &format!("{}_backward", schema.name)] {
+            assert!(cases.iter().any(|case| case.op == op), "{op} has no case");
+        }
+    }
     assert_all_ok(SUBJECTS.iter().flat_map(|subject| cases.iter().flat_map(|case| subject.check(case))));
 }
 

@@ -12,7 +12,7 @@ use crate::op::tensor_ops::Reduction::Sum;
 type Gradients = Vec<(usize, Term)>;
 
 impl Graph {
-    /// `shapes` are those of the operator's inputs, and then of its output. The outputs are the gradients of the inputs
+    /// `shapes` are those of the operator's inputs, and then of its outputs. The outputs are the gradients of the inputs
     /// that are `wanted`, in order. Each has its input's elements, though perhaps not its shape.
     pub fn backward(op: Op, shapes: &[&[usize]], wanted: &[usize]) -> Result<Self> {
         let mut b = Builder::default();

@@ -6,7 +6,7 @@
 use super::schema::{Arranged, Role, Schema};
 use super::{Op, check};
 use crate::base::error::{Error, Result};
-use crate::base::tensor::Tensor;
+use crate::base::tensor::{Tensor, nchw};
 
 pub(super) const SCHEMA: Schema = Schema {
     name: "ms_deform_attn",
@@ -39,75 +39,43 @@ fn call_shapes(_: Op, inputs: &[&[usize]]) -> Result<Vec<Vec<usize>>> {
 }
 
 fn arrange(shapes: &[&[usize]], sizes: &[f32]) -> Result<Arranged> {
+    let ([n, positions, heads, channels], locations, weights) = (nchw(shapes[0]), shapes[2], shapes[3]);
     if let Some(side) = sizes.iter().find(|side| side.fract() != 0.0 || **side < 0.0) {
         return Err(Error::invalid(format!(
             "spatial_shapes needs heights and widths in whole pixels, but has {side}"
         )));
     }
-    let (value, levels) = (shapes[0], sizes.as_chunks().0.iter().map(|size| size.map(|side| side as usize)));
-    let Operands { levels, locations, weights, .. } =
-        Operands::new(value, &levels.collect::<Vec<_>>(), shapes[2], shapes[3])?;
-    let output = [value[0], weights[1], value[2], value[3]];
-    let shapes = [value, levels.shape(), &locations, &weights, &output].map(Vec::from).into();
-    Ok(Arranged { shapes, table: levels.into_vec() })
-}
-
-/// A call's operands as the node takes them.
-pub(crate) struct Operands {
-    pub levels: Tensor,
-    pub locations: [usize; 4],
-    pub weights: [usize; 4],
-    /// As the caller gets it.
-    pub output: [usize; 3],
-}
-
-impl Operands {
-    /// From the shapes that callers use.
-    pub fn new(
-        value: &[usize],
-        levels: &[[usize; 2]],
-        locations: &[usize],
-        weights: &[usize],
-    ) -> Result<Self> {
-        let &[n, positions, heads, channels] = value else {
-            return Err(Error::invalid(format!(
-                "value needs shape [batch, positions, heads, channels], but has {value:?}"
-            )));
-        };
-        check::parameter("a level's side", levels.as_flattened(), 1)?;
-        check::parameter("the number of positions", &[positions], 1)?;
-        let (mut table, mut start) = (Vec::new(), 0_usize);
-        for &[height, width] in levels {
-            table.extend([height, width, start].map(|number| number as f32));
-            start = start.saturating_add(height.saturating_mul(width));
-        }
-        if start != positions {
-            return Err(Error::invalid(format!(
-                "spatial_shapes {levels:?} have {start} positions, but value has {positions}"
-            )));
-        }
-        let count = levels.len();
-        let (queries, points) = match *locations {
-            [batch, queries, m, l, points, 2] if [batch, m, l] == [n, heads, count] => (queries, points),
-            _ => {
-                return Err(Error::invalid(format!(
-                    "sampling_locations needs shape [{n}, queries, {heads}, {count}, points, 2], but has {locations:?}"
-                )));
-            }
-        };
-        if weights != &locations[..5] {
-            return Err(Error::invalid(format!(
-                "attention_weights needs shape {:?}, but has {weights:?}",
-                &locations[..5]
-            )));
-        }
-        Ok(Self {
-            levels: Tensor::new([1, 1, count, 3], table)?,
-            locations: [n, queries, heads, 2 * count * points],
-            weights: [n, queries, heads, count * points],
-            output: [n, queries, heads * channels],
-        })
+    let levels: Vec<[usize; 2]> =
+        sizes.as_chunks().0.iter().map(|size| size.map(|side| side as usize)).collect();
+    check::parameter("a level's side", levels.as_flattened(), 1)?;
+    check::parameter("the number of positions", &[positions], 1)?;
+    let (mut table, mut start, count) = (Vec::new(), 0_usize, levels.len());
+    for &[height, width] in &levels {
+        table.extend([height, width, start].map(|number| number as f32));
+        start = start.saturating_add(height.saturating_mul(width));
     }
+    if start != positions {
+        return Err(Error::invalid(format!(
+            "spatial_shapes {levels:?} have {start} positions, but value has {positions}"
+        )));
+    }
+    let (queries, points) = match *locations {
+        [batch, queries, m, l, points, 2] if [batch, m, l] == [n, heads, count] => (queries, points),
+        _ => {
+            return Err(Error::invalid(format!(
+                "sampling_locations needs shape [{n}, queries, {heads}, {count}, points, 2], but has {locations:?}"
+            )));
+        }
+    };
+    if weights != &locations[..5] {
+        return Err(Error::invalid(format!(
+            "attention_weights needs shape {:?}, but has {weights:?}",
+            &locations[..5]
+        )));
+    }
+    let [locations, weights, output] =
+        [2 * count * points, count * points, channels].map(|last| vec![n, queries, heads, last]);
+    Ok(Arranged { shapes: vec![shapes[0].to_vec(), vec![1, 1, count, 3], locations, weights, output], table })
 }
 
 pub(super) fn output_shape([value, levels, locations, weights]: [&[usize]; 4]) -> Result<Vec<usize>> {
@@ -128,4 +96,17 @@ pub(super) fn output_shape([value, levels, locations, weights]: [&[usize]; 4]) -
         "a pair for each weight",
     )?;
     Ok(vec![n, queries, heads, channels])
+}
+
+/// The node's inputs, from the value, the locations and the weights in the shapes that callers use.
+pub(crate) fn node_inputs(
+    levels: &[[usize; 2]],
+    [value, locations, weights]: [Tensor; 3],
+) -> Result<Vec<Tensor>> {
+    let sizes: Vec<f32> = levels.as_flattened().iter().map(|&side| side as f32).collect();
+    let shapes = [value.shape(), &[levels.len(), 2], locations.shape(), weights.shape()];
+    call_shapes(Op::DeformAttention, &shapes)?;
+    let Arranged { shapes, table } = arrange(&shapes, &sizes)?;
+    let values = [value.into_vec(), table, locations.into_vec(), weights.into_vec()];
+    shapes.into_iter().zip(values).map(|(shape, values)| Tensor::new(shape, values)).collect()
 }

@@ -1,7 +1,8 @@
 //! FlowNet2's channel norm.
 
-use super::Op;
 use super::schema::{Role, Schema, sum_over_channels};
+use super::{Op, check};
+use crate::base::error::Result;
 
 pub(super) const SCHEMA: Schema = Schema {
     name: "channelnorm",
@@ -12,3 +13,8 @@ pub(super) const SCHEMA: Schema = Schema {
     call_shapes: sum_over_channels,
     ..Schema::USUAL
 };
+
+pub(super) fn output_shape([input]: [&[usize]; 1]) -> Result<Vec<usize>> {
+    let [n, _, h, w] = check::axes("input", input)?;
+    check::made_from("input", input, vec![n, 1, h, w])
+}

@@ -89,16 +89,21 @@ impl Interpolation {
     }
 }
 
-pub(super) fn output_shape([input, grid]: [&[usize]; 2]) -> Result<Vec<usize>> {
-    let [n, c, _, _] = check::axes("input", input)?;
-    let [batch, h, w, coordinates] = check::axes("grid", grid)?;
-    if batch == n && coordinates == 2 {
-        return check::made_from("input", input, vec![n, c, h, w]);
+impl GridSample {
+    pub(super) fn output_shape(&self, [input, grid]: [&[usize]; 2]) -> Result<Vec<usize>> {
+        self.check()?;
+        let [n, c, _, _] = check::axes("input", input)?;
+        let [batch, h, w, coordinates] = check::axes("grid", grid)?;
+        if batch == n && coordinates == 2 {
+            return check::made_from("input", input, vec![n, c, h, w]);
+        }
+        let error =
+            Error::invalid(format!("grid needs shape [{n}, height, width, 2], but has shape {grid:?}"));
+        Err(match [batch, h] == [n, 2] {
+            true => error.with_help(format!(
+                "this looks channels-first; transpose it to [{n}, {w}, {coordinates}, 2]"
+            )),
+            false => error,
+        })
     }
-    let error = Error::invalid(format!("grid needs shape [{n}, height, width, 2], but has shape {grid:?}"));
-    Err(match [batch, h] == [n, 2] {
-        true => error
-            .with_help(format!("this looks channels-first; transpose it to [{n}, {w}, {coordinates}, 2]")),
-        false => error,
-    })
 }

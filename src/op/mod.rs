@@ -49,22 +49,16 @@ use tensor_ops::TensorOp;
 /// Added to a variance before its root is taken, as PyTorch's norms do by default.
 pub(crate) const NORM_EPSILON: f32 = 1e-5;
 
-/// Everything a graph node can do.
+/// Everything a graph node can do. Those that list no inputs here have a [schema](schema::Schema), which does.
+#[allow(missing_docs, reason = "the schemas have them")]
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Op {
-    /// `(input1, input2)`
     Correlation(Correlation),
-    /// `(input1, input2)`
     SpatialCorrelation(SpatialCorrelation),
-    /// `(input, flow)`
     Resample2d(Resample2d),
-    /// `(input)`
     ChannelNorm,
-    /// `(input, offset, [mask])`
     DeformSample(DeformSample),
-    /// `(input, offset, [mask], weight, [bias])`
     DeformConv(DeformConv),
-    /// `(input, grid)`
     GridSample(GridSample),
     /// `(input, weight, bias, [residual])`
     Conv(Conv),
@@ -74,13 +68,11 @@ pub enum Op {
     Taps(Taps),
     /// `(input [N, C, ...])`: each plane's mean, and the inverse root of its variance plus this.
     Moments(f32),
-    /// `(input, rois)`
     RoiAlign(RoiAlign),
     /// See `op::attention`.
     DeformAttention,
     /// A strided copy, a reduction, a matrix product or the like.
     TensorOp(TensorOp),
-    /// `(fmap1, one level of fmap2, positions)`
     Lookup(Lookup),
     /// `(flow, mask)`: RAFT's upsampling by this factor.
     ConvexUpsample(usize),
@@ -126,24 +118,23 @@ impl Op {
     /// The name used in messages, reports and the folders of stored cases.
     pub fn name(&self) -> &'static str {
         match self {
-            Self::Correlation(_) => "correlation",
-            Self::SpatialCorrelation(_) => "spatial_correlation",
-            Self::Resample2d(_) => "resample2d",
-            Self::ChannelNorm => "channelnorm",
-            Self::DeformSample(_) => "deform_sample",
-            Self::DeformConv(_) => "deform_conv",
-            Self::GridSample(_) => "grid_sample",
+            Self::Correlation(_) => correlation::FLOWNET.name,
+            Self::SpatialCorrelation(_) => correlation::SPATIAL.name,
+            Self::Resample2d(_) => resample::SCHEMA.name,
+            Self::ChannelNorm => channel_norm::SCHEMA.name,
+            Self::DeformSample(_) => deform::SAMPLE.name,
+            Self::DeformConv(_) => deform::CONVOLUTION.name,
+            Self::GridSample(_) => grid_sample::SCHEMA.name,
             Self::Conv(Conv { transposed: false, .. }) => "conv",
             Self::Conv(_) => "conv_transpose",
             Self::Pointwise(_) => "pointwise",
             Self::Taps(_) => "taps",
             Self::Moments(_) => "moments",
-            Self::RoiAlign(_) => "roi_align",
-            Self::DeformAttention => "ms_deform_attn",
+            Self::RoiAlign(_) => roi_align::SCHEMA.name,
+            Self::DeformAttention => attention::SCHEMA.name,
             Self::TensorOp(op) => op.name(),
-
-            Self::Lookup(_) => "corr_lookup",
-            Self::ConvexUpsample(_) => "convex_upsample",
+            Self::Lookup(_) => raft::LOOKUP.name,
+            Self::ConvexUpsample(_) => raft::UPSAMPLE.name,
             Self::Concat(_) => "concat",
             Self::View(_) => "view",
             Self::Builtin(stage) => stage.name(),
@@ -185,15 +176,11 @@ impl Op {
         Ok(vec![match self {
             Self::Correlation(op) => op.output_shape(check::arity(inputs)?)?,
             Self::SpatialCorrelation(op) => op.output_shape(check::arity(inputs)?)?,
-            Self::Resample2d(_) => resample::output_shape(check::arity(inputs)?)?,
-            Self::ChannelNorm => {
-                let [input] = check::arity(inputs)?;
-                let [n, _, h, w] = check::axes("input", input)?;
-                check::made_from("input", input, vec![n, 1, h, w])?
-            }
+            Self::Resample2d(op) => op.output_shape(check::arity(inputs)?)?,
+            Self::ChannelNorm => channel_norm::output_shape(check::arity(inputs)?)?,
             Self::DeformSample(op) => op.output_shape(inputs)?,
             Self::DeformConv(op) => op.output_shape(inputs)?,
-            Self::GridSample(_) => grid_sample::output_shape(check::arity(inputs)?)?,
+            Self::GridSample(op) => op.output_shape(check::arity(inputs)?)?,
             Self::Conv(op) => op.output_shape(inputs)?,
             Self::Pointwise(op) => op.output_shape(inputs)?,
             Self::Taps(_) => taps::output_shape(check::arity(inputs)?)?,
@@ -245,10 +232,7 @@ impl Op {
             Self::ConvexUpsample(_) => 100.0,
             Self::ConvPass(part) => part.flops_per_output(),
             Self::Probe(probe) => 2.0 * (Probe::CHAINS * probe.rounds) as f64,
-            // Adaptive sampling is taken to be of boxes a few pixels a bin.
-            Self::RoiAlign(op) => {
-                BILINEAR * if op.sampling_ratio > 0 { op.sampling_ratio.pow(2) as f64 } else { 9.0 }
-            }
+            Self::RoiAlign(op) => BILINEAR * op.usual_samples() as f64,
             Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
             Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),

@@ -263,7 +263,6 @@ macro_rules! parameters {
                 Self::new($(Type::read(&given[stringify!($new)])),*)$(.$field(Type::read(&given[stringify!($field)])))*
             }
 
-            #[allow(dead_code, reason = "some have no limits")]
             fn check(&self) -> Result<()> {
                 use super::parameter::Type;
                 $(Type::check(self.$new, stringify!($new), None$(.or(Some($new_limits)))?)?;)*

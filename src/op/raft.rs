@@ -65,6 +65,7 @@ impl Lookup {
     }
 
     pub(super) fn output_shape(&self, [first, second, positions]: [&[usize]; 3]) -> Result<Vec<usize>> {
+        self.check()?;
         let [n, c, h, w] = check::axes("fmap1", first)?;
         let [_, _, level_h, level_w] = check::axes("fmap2", second)?;
         check::shape_is("fmap2", second, [n, c, level_h, level_w], "the batch and channels of fmap1")?;

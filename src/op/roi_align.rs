@@ -73,6 +73,11 @@ impl RoiAlign {
         }
     }
 
+    /// The samples of a bin. Adaptive sampling is taken to be of boxes a few pixels a bin.
+    pub(super) fn usual_samples(&self) -> usize {
+        if self.sampling_ratio > 0 { self.sampling_ratio.pow(2) } else { 9 }
+    }
+
     /// Where a box starts along an axis, a bin's length, and its samples, which may be very many.
     #[inline(always)]
     pub(crate) fn bins(&self, axis: usize, roi: &[f32]) -> [f32; 3] {

@@ -7,7 +7,7 @@ use crate::base::tensor::Tensor;
 use crate::graph::Graph;
 use crate::import::flow::Estimator;
 use crate::op::Op;
-use crate::op::attention::Operands;
+use crate::op::attention::node_inputs;
 use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
 use crate::op::resample::Resample2d;
@@ -120,12 +120,11 @@ fn attention(random: &mut Random) -> Result<(Op, Vec<Tensor>)> {
     let level = |[h, w]: [usize; 2]| (0..h * w).map(move |at| [centre(at % w, w), centre(at / w, h)]);
     let centres: Vec<_> = LEVELS.into_iter().flat_map(level).collect();
     let (value, points) = ([1, centres.len(), 8, 32], [1, centres.len(), 8, 4, 4]);
-    let operands = Operands::new(&value, &LEVELS, &[&points[..], &[2]].concat(), &points)?;
-    let locations = Tensor::from_fn(operands.locations, |index| {
+    let locations = Tensor::from_fn([&points[..], &[2]].concat(), |index| {
         centres[index / 256][index % 2] + 4.0 * random.signed() / LEVELS[index / 8 % 4][1 - index % 2] as f32
     });
-    let (value, weights) = (random.tensor(value, 1.0), random.tensor(operands.weights, 1.0));
-    Ok((Op::DeformAttention, vec![value, operands.levels, locations, weights]))
+    let (value, weights) = (random.tensor(value, 1.0), random.tensor(points, 1.0));
+    Ok((Op::DeformAttention, node_inputs(&LEVELS, [value, locations, weights])?))
 }
 
 #[cfg(test)]

@@ -10,8 +10,13 @@ mod structure;
 #[path = "../support/mod.rs"]
 mod support;
 
-use anywarp::internals::{Inputs, Random, Session, operator_table};
-use anywarp::{Array, Correlation, Deform, Device, Model, Pooling, Resample2d, RoiAlign, Tensor};
+use anywarp::internals::{
+    Inputs, Kind, Operator, Parameter, Random, Role, SCHEMAS, Schema, Session, operator_table,
+};
+use anywarp::{
+    Array, Correlation, CorrelationWindow, Deform, Device, Model, Pooling, Resample2d, RoiAlign,
+    SpatialCorrelation, Tensor,
+};
 use forge::*;
 use support::scratch::Scratch;
 use support::{devices, in_repository, test_data};
@@ -71,6 +76,9 @@ fn custom_nodes_are_the_public_operators() {
     let rois = Tensor::new([2, 5], vec![1.0, 1.5, 2.0, 14.0, 9.0, 0.0, 0.0, 0.0, 5.0, 5.0]).unwrap();
     let (cpu, taps) = (Device::cpu().unwrap(), Deform::new().stride([1, 2]).padding([1, 2]));
     let pooling = RoiAlign::new([2, 3]).spatial_scale(0.5).aligned(true).mode(Pooling::Max);
+    let wide = Correlation::new(1).kernel_size(3);
+    let [places, shares] = [&[2, 3, 7, 2, 2, 2][..], &[2, 3, 7, 2, 2]].map(|shape| random.tensor(shape, 1.0));
+    let attended = cpu.ms_deform_attn(&x, &[[1, 3], [1, 1]], &places, &shares);
     let rows = [
         (
             "anywarp::Correlation x other max_displacement=2 stride2=2",
@@ -79,6 +87,33 @@ fn custom_nodes_are_the_public_operators() {
         ("anywarp::Resample2d x flow", cpu.resample2d(&x, &flow, Resample2d::bilinear())),
         ("anywarp::Resample2d x flow bilinear=0", cpu.resample2d(&x, &flow, Resample2d::nearest())),
         ("anywarp::ChannelNorm x", cpu.channelnorm(&x)),
+        (
+            "anywarp::SpatialCorrelation x other",
+            cpu.spatial_correlation(&x, &other, SpatialCorrelation::new([1, 1])),
+        ),
+        (
+            "anywarp::SpatialCorrelation x other patch_size=3 stride=1,2",
+            cpu.spatial_correlation(&x, &other, SpatialCorrelation::new([3, 3]).stride([1, 2])),
+        ),
+        ("anywarp::Correlation x other max_displacement=1 kernel_size=3", cpu.correlation(&x, &other, wide)),
+        (
+            "anywarp::Correlation x other max_displacement=1 kernel_size=3 window=caffe",
+            cpu.correlation(&x, &other, wide.window(CorrelationWindow::Caffe)),
+        ),
+        (
+            "anywarp::DeformConv x offset  weight stride=1,2 padding=1,2",
+            cpu.deform_conv(&x, &offset, None, &weight, None, taps),
+        ),
+        (
+            "anywarp::DeformSample x offset mask kernel_size=3 stride=1,2 padding=1,2",
+            cpu.deform_sample(&x, &offset, Some(mask.view()), [3, 3], taps),
+        ),
+        (
+            "anywarp::RoiAlign x rois output_size=2,3 spatial_scale=0.5 aligned=1 mode=max",
+            cpu.roi_align(&x, &rois, pooling),
+        ),
+        ("anywarp::DeformAttention x sizes places shares", attended.clone()),
+        ("mmdeploy::MMCVMultiScaleDeformableAttention x sizes starts places shares", attended),
         (
             "mmcv::MMCVDeformConv2d x offset weight stride=1,2 padding=1,2 bias=0",
             cpu.deform_conv(&x, &offset, None, &weight, None, taps),
@@ -103,10 +138,13 @@ fn custom_nodes_are_the_public_operators() {
         ("offset", &offset),
         ("mask", &mask),
         ("rois", &rois),
+        ("places", &places),
+        ("shares", &shares),
     ];
     let mut parts: Vec<_> =
         inputs.iter().map(|(name, tensor)| input(name, FLOAT, &"n ".repeat(tensor.shape().len()))).collect();
     parts.push(floats("weight", &[6, 4, 3, 3], weight.as_slice()));
+    parts.extend([integers("sizes", &[2, 2], &[1, 3, 1, 1]), integers("starts", &[2], &[0, 3])]);
     parts.extend(
         rows.iter()
             .enumerate()
@@ -265,12 +303,101 @@ fn relu_clears_what_was_masked_with_infinity() {
 }
 
 #[test]
-fn the_docs_list_the_operators_that_there_are() {
-    let path = in_repository("docs/onnx-operators.md");
-    let page = std::fs::read_to_string(&path).unwrap().replace('\r', "");
-    let wanted = format!("{}{}", &page[..page.find("| Operator |").unwrap()], operator_table());
-    if std::env::var_os("ANYWARP_WRITE_DOCS").is_some() {
-        std::fs::write(&path, &wanted).unwrap();
+fn a_declared_node_refuses_what_its_declaration_does() {
+    let x = Tensor::new([1; 4], vec![1.0]).unwrap();
+    for (line, words) in [
+        ("Correlation x x", "max_displacement must be given"),
+        ("CorrLookup x x x", "radius must be given"),
+        ("Correlation x x max_displacement=-1", "max_displacement must be an integer from 0"),
+        ("Correlation x x max_displacement=1 corr_multiply=2", "only 1"),
+        ("SpatialCorrelation x x stride=1,1,1", "stride must be one or two"),
+        ("ChannelNorm x norm_deg=2", "\"norm_deg\" is not supported"),
+        ("RoiAlign x rois output_size=1 spatial_scale=NaN", "spatial_scale must be a finite number"),
+        ("RoiAlign x rois output_size=1", "the batch index 1"),
+    ] {
+        let rois = floats("rois", &[1, 5], &[1.0; 5]);
+        let parts = [input("x", FLOAT, "1 1 1 1"), rois, node(&format!("y = anywarp::{line}")), output("y")];
+        let ran =
+            open(&Device::cpu().unwrap(), &model(&parts)).and_then(|model| model.run(&[("x", (&x).into())]));
+        let error = ran.unwrap_err().to_string();
+        assert!(error.contains(words), "{line}: {error}");
     }
-    assert!(page == wanted, "the table is out of date; run this test with ANYWARP_WRITE_DOCS=1");
+}
+
+/// Holds the table that starts with `head` to `rows`.
+fn assert_table(page: &str, head: &str, rows: impl Iterator<Item = String>) {
+    let path = in_repository(page);
+    let text = std::fs::read_to_string(&path).unwrap().replace('\r', "");
+    let start = text.find(head).unwrap_or_else(|| panic!("{page} lacks the table {head}"));
+    let old: usize =
+        text[start..].split_inclusive('\n').take_while(|line| line.starts_with('|')).map(str::len).sum();
+    let rule = "|---".repeat(head.matches('|').count() - 1) + "|";
+    let table: String = [head.to_owned(), rule].into_iter().chain(rows).map(|line| line + "\n").collect();
+    if std::env::var_os("ANYWARP_WRITE_DOCS").is_some() {
+        return std::fs::write(&path, [&text[..start], &table, &text[start + old..]].concat()).unwrap();
+    }
+    assert!(text[start..][..old] == table, "{page} is out of date; run this test with ANYWARP_WRITE_DOCS=1");
+}
+
+#[test]
+fn the_docs_and_the_methods_follow_the_declarations() {
+    let list = |items: Vec<String>| items.join(", ");
+    let inputs = |schema: &Schema| {
+        let input =
+            |&(name, role)| format!("`{name}`{}", if role == Role::Optional { " (optional)" } else { "" });
+        list(schema.inputs.iter().map(input).collect())
+    };
+    let default = |of: &Parameter| {
+        of.default.as_ref().map_or("required".into(), |value| value.to_string().replace('"', "`"))
+    };
+    let operators = SCHEMAS.iter().map(|schema @ Schema { name, summary, outputs, .. }| {
+        format!("| `{name}` | {} | `{}` | {summary} |", inputs(schema), outputs.join("`, `"))
+    });
+    assert_table("docs/operators.md", "| Name | Inputs | Outputs | What it computes |", operators);
+    let parameters = SCHEMAS.iter().flat_map(|schema| {
+        let row = |of: Parameter| {
+            format!(
+                "| `{}` | `{}` | {} | {} | {} |",
+                schema.name,
+                of.name,
+                default(&of),
+                of.allowed(),
+                of.doc
+            )
+        };
+        (schema.parameters)().into_iter().map(row)
+    });
+    assert_table("docs/operators.md", "| Operator | Parameter | Default | Values | Meaning |", parameters);
+    let nodes = SCHEMAS.iter().map(|schema| {
+        let attributes =
+            (schema.parameters)().iter().map(|of| format!("`{}` ({})", of.name, default(of))).collect();
+        format!("| `{}` | `{}` | {} | {} |", schema.title, schema.name, inputs(schema), list(attributes))
+    });
+    assert_table("docs/onnx.md", "| Node | Operator | Inputs | Attributes, with their defaults |", nodes);
+
+    let [page, methods] = ["docs/operators.md", "src/api/device/operators.rs"]
+        .map(|path| std::fs::read_to_string(in_repository(path)).unwrap());
+    for Schema { name, inputs, parameters, is_public, .. } in SCHEMAS {
+        let has_formula =
+            page.lines().any(|line| line.starts_with('#') && line.contains(&format!("`{name}`")));
+        assert!(
+            !is_public || has_formula && methods.contains(&format!("pub fn {name}<")),
+            "{name} lacks its section or method"
+        );
+        let mut late = inputs.iter().map(|input| input.1).skip_while(|&role| role != Role::Optional);
+        assert!(late.all(|role| matches!(role, Role::Tensor | Role::Optional)), "{name}: see `Role`");
+        // Each default is a value that its parameter allows.
+        let required = parameters().into_iter().filter(|of| of.default.is_none()).map(|of| match of.kind {
+            Kind::Choice(words) => format!("{:?}: {:?}", of.name, words[0]),
+            _ => format!("{:?}: 1", of.name),
+        });
+        Operator::new(name, &format!("{{{}}}", list(required.collect()))).unwrap();
+    }
+}
+
+#[test]
+fn the_docs_list_the_operators_that_there_are() {
+    let table = operator_table();
+    let head = table.lines().next().unwrap();
+    assert_table("docs/onnx-operators.md", head, table.lines().skip(2).map(String::from));
 }

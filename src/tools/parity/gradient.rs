@@ -1,39 +1,41 @@
 //! Cases of the backward passes.
 
+use std::sync::LazyLock;
+
 use super::seeded::seeded;
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, Result};
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::graph::Graph;
 use crate::op::Op;
-use crate::op::roi_align::{Pooling, RoiAlign};
+use crate::op::named::SCHEMAS;
+use crate::op::schema::Schema;
 use crate::runtime::case::Case;
 
-/// What a backward pass is listed as, and the inputs that it serves. `None` for a case that has none.
-fn differentiable(case: &Case) -> Option<(&'static str, Vec<usize>)> {
-    let all = (0..case.inputs.len()).collect();
-    Some(match case.graph.nodes[0].op {
-        _ if case.graph.nodes[0].inputs != case.graph.inputs => return None,
-        Op::Correlation(_) => ("correlation_backward", all),
-        Op::SpatialCorrelation(_) => ("spatial_correlation_backward", all),
-        Op::Resample2d(_) => ("resample2d_backward", all),
-        Op::ChannelNorm => ("channelnorm_backward", all),
-        Op::DeformConv(_) => ("deform_conv_backward", all),
-        Op::GridSample(_) => ("grid_sample_backward", all),
-        Op::RoiAlign(RoiAlign { mode: Pooling::Average, .. }) => ("roi_align_backward", vec![0]),
-        Op::DeformAttention => ("ms_deform_attn_backward", vec![0, 2, 3]),
-        _ => return None,
-    })
-}
+/// What each schema's backward pass is listed as.
+static NAMES: LazyLock<Vec<String>> =
+    LazyLock::new(|| SCHEMAS.iter().map(|schema| format!("{}_backward", schema.name)).collect());
 
 impl Case {
-    /// The backward pass of one operator's case, judged by the reference, if it has one.
-    pub fn backward(&self, given: Vec<f32>) -> Result<Option<Self>> {
-        let Some((op, wanted)) = differentiable(self) else { return Ok(None) };
+    /// The backward pass of one operator's case, judged by the reference, if it has one. `gradient` gives an output's,
+    /// from its name and shape.
+    pub(super) fn backward(
+        &self,
+        mut gradient: impl FnMut(&str, &[usize]) -> Result<Tensor>,
+    ) -> Result<Option<Self>> {
+        let node = &self.graph.nodes[0];
+        let is_own =
+            |(schema, _): &(&Schema, _)| schema.name == node.op.name() && node.inputs == self.graph.inputs;
+        let Some((schema, op)) = SCHEMAS.iter().zip(&*NAMES).find(is_own) else { return Ok(None) };
         let mut inputs = self.inputs.clone();
-        inputs.push(Tensor::new(self.expected[0].shape(), given)?);
+        for (name, output) in schema.outputs.iter().zip(&self.expected) {
+            inputs.push(gradient(name, output.shape())?);
+        }
         let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
-        let graph = Graph::backward(self.graph.nodes[0].op, &shapes, &wanted)?;
+        let graph = match Graph::backward(node.op, &shapes, &schema.differentiable(self.inputs.len())) {
+            Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
+            graph => graph?,
+        };
         let case = Self::of_graph(&self.name, graph, inputs)?;
         // Even the nearest pixel's gradient is a sum.
         Ok(Some(Self { op, tolerance: self.tolerance.max(case.tolerance), ..case }))
@@ -41,7 +43,8 @@ impl Case {
 
     /// The same with a random gradient.
     pub fn random_backward(&self) -> Result<Option<Self>> {
-        self.backward(Random::named(&self.name).tensor(self.expected[0].shape(), 1.0).into_vec())
+        let mut random = Random::named(&self.name);
+        self.backward(|_, shape| Ok(random.tensor(shape, 1.0)))
     }
 
     /// Whether this is a warp's backward pass whose gradient of the positions is all small, but not zero. That is a sum of

@@ -7,6 +7,7 @@ use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::op::Op;
+use crate::op::attention::node_inputs;
 use crate::op::builtin::{BuiltinStep, CANDIDATES, FEATURES, SYSTEM};
 use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 use crate::op::deform::Deform;
@@ -203,7 +204,7 @@ fn wild_positions(random: &mut Random) -> Result<Vec<Case>> {
         .for_each(|(query, &value)| locations.as_mut_slice()[4 * query + query % 4] = value);
     let operands =
         [random.tensor([1, 15, 1, 5], 1.0), locations, random.tensor([1, WILD.len() + 1, 1, 1, 2], 1.0)];
-    cases.push(tensor_ops::attention("wild-positions", &[[3, 5]], operands)?);
+    cases.push(Case::new("wild-positions", Op::DeformAttention, node_inputs(&[[3, 5]], operands)?)?);
     Ok(cases)
 }
 

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
 
-use super::tensor_ops::attention;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::tensor::Tensor;
 use crate::graph::Graph;
 use crate::graph::builder::Builder;
 use crate::io::source::malformed;
 use crate::op::Op;
+use crate::op::attention::node_inputs;
 use crate::op::named;
 use crate::op::parameter::Given;
 use crate::op::raft::Lookup;
@@ -68,16 +68,19 @@ impl Stored {
     pub fn load_backward(&self) -> Result<Option<Case>> {
         let bytes = self.read()?;
         let file = File::parse(&bytes)?;
-        if !file.has("grad_output") {
+        let schema = named::find(&self.op)?;
+        if !file.has(&format!("grad_{}", schema.outputs[0])) {
             return Ok(None);
         }
-        let Some(mut case) = self.forward(&file)?.backward(file.tensor("grad_output")?.into_vec())? else {
+        let gradient = |name: &str, shape: &[usize]| {
+            Tensor::new(shape, file.tensor(&format!("grad_{name}"))?.into_vec())
+        };
+        let Some(mut case) = self.forward(&file)?.backward(gradient)? else {
             return Ok(None);
         };
-        let schema = named::find(&self.op)?;
         let names = schema.differentiable(schema.inputs.len()).into_iter().map(|index| schema.inputs[index]);
         for (expected, (name, _)) in case.expected.iter_mut().zip(names.filter(|&input| file.holds(input))) {
-            *expected = Tensor::new(expected.shape(), file.tensor(&format!("grad_{name}"))?.into_vec())?;
+            *expected = gradient(name, expected.shape())?;
         }
         Ok(Some(case))
     }
@@ -93,7 +96,8 @@ impl Stored {
         let inputs = inputs.map(|(name, _)| file.tensor(name)).collect::<Result<Vec<_>>>()?;
         if let (Op::DeformAttention, [value, locations, weights]) = (op, inputs.as_slice()) {
             let levels: Vec<[usize; 2]> = file.parameter("spatial_shapes")?;
-            let mut case = attention(&self.name, &levels, [value, locations, weights].map(Tensor::clone))?;
+            let inputs = node_inputs(&levels, [value, locations, weights].map(Tensor::clone))?;
+            let mut case = Case::new(&self.name, op, inputs)?;
             case.expected[0] = Tensor::new(case.expected[0].shape(), file.tensor("output")?.into_vec())?;
             return Ok(case);
         }

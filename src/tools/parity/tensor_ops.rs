@@ -6,7 +6,7 @@ use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::op::Op;
-use crate::op::attention::Operands;
+use crate::op::attention::node_inputs;
 use crate::op::conv::Conv;
 use crate::op::deform::{Deform, DeformConv};
 use crate::op::function::Function;
@@ -132,18 +132,6 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
         .collect()
 }
 
-/// From the value, the locations and the weights, in the shapes that callers use.
-pub(super) fn attention(
-    name: &str,
-    levels: &[[usize; 2]],
-    [value, locations, weights]: [Tensor; 3],
-) -> Result<Case> {
-    let operands = Operands::new(value.shape(), levels, locations.shape(), weights.shape())?;
-    let locations = Tensor::new(operands.locations, locations.into_vec())?;
-    let weights = Tensor::new(operands.weights, weights.into_vec())?;
-    Case::new(name, Op::DeformAttention, vec![value, operands.levels, locations, weights])
-}
-
 pub(super) fn detection(random: &mut Random) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     let max = RoiAlign::new([3, 2]).mode(Pooling::Max).aligned(true);
@@ -169,7 +157,7 @@ pub(super) fn detection(random: &mut Random) -> Result<Vec<Case>> {
             locations,
             random.tensor([n, queries, heads, 2, 3], 1.0),
         ];
-        cases.push(attention(name, &[[3, 5], [2, 1]], operands)?);
+        cases.push(Case::new(name, Op::DeformAttention, node_inputs(&[[3, 5], [2, 1]], operands)?)?);
     }
     Ok(cases)
 }

@@ -61,6 +61,4 @@ def node(op: Operation, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> 
             "mmdeploy::MMCVMultiScaleDeformableAttention",
             [value, sizes.long(), areas.cumsum(0) - areas, locations, weights],
         )
-    if given.pop("window", "nvidia") != "nvidia" and given["kernel_size"] > 1:
-        raise NotImplementedError("correlation with window='caffe' has no ONNX node")
     return make(f"anywarp::{schema.title}", places, **given)

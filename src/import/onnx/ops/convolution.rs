@@ -1,6 +1,7 @@
 //! ONNX's own convolutions and samplers.
 
 use super::Operator as Op;
+use super::declared;
 use super::window::{Slide, padded};
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
@@ -9,7 +10,6 @@ use crate::import::onnx::call::Call;
 use crate::op;
 use crate::op::conv::Conv;
 use crate::op::deform::{Deform, DeformConv};
-use crate::op::function::Function;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::roi_align::{Pooling, RoiAlign};
 
@@ -238,9 +238,5 @@ pub(super) fn pool_boxes(
         .aligned(aligned)
         .mode(if is_max { Pooling::Max } else { Pooling::Average });
     let op = op::Op::RoiAlign(RoiAlign { by_corner: is_max && max_by_corner, ..op });
-    let count = op.output_shapes(&[&x.shape, &rois.shape])?[0][0];
-    let images = b.narrow(&rois.reshaped([count, 5])?, 1, 0, 1)?;
-    let images = b.map(Function::Floor, &[&images]).and_then(|whole| b.cast(&whole, Dtype::I64))?;
-    b.confine(&images, "the batch index", [0, x.shape[0] as i64 - 1])?;
-    b.apply(op, &[x, &rois.reshaped([count, 5])?])
+    Ok(declared::apply(b, op, &[x, rois])?.swap_remove(0))
 }

@@ -4,6 +4,7 @@ mod arithmetic;
 mod composite;
 mod convolution;
 mod custom;
+mod declared;
 mod indexing;
 mod reduction;
 mod shape;
@@ -68,11 +69,11 @@ impl Operator {
     /// All that can be told without shapes. `version` is that of the node's domain.
     pub fn check(&self, node: &Node, version: Option<i64>) -> Result<()> {
         let refuse = |what: String| Err(Error::unsupported(what));
-        if node.domain == custom::DOMAIN && version != Some(custom::VERSION) {
+        if node.domain == declared::DOMAIN && version != Some(declared::VERSION) {
             return refuse(format!(
                 "the model must import version {} of the domain `{}`",
-                custom::VERSION,
-                custom::DOMAIN
+                declared::VERSION,
+                declared::DOMAIN
             ));
         }
         if !(self.inputs[0]..=self.inputs[1]).contains(&node.inputs.len()) {
@@ -132,6 +133,7 @@ fn all() -> impl Iterator<Item = &'static Operator> {
         composite::ALL,
         convolution::ALL,
         custom::ALL,
+        &declared::ALL,
     ]
     .into_iter()
     .flatten()
