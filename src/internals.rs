@@ -64,10 +64,12 @@ pub mod memory {
 }
 
 /// Other libraries' CUDA memory and streams.
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", feature = "onnx"))]
 pub mod cuda {
-    pub use crate::api::cuda::Card;
+    pub use crate::api::cuda::{Card, Operand, View};
+    pub use crate::api::onnx::cuda::ModelCall;
     pub use crate::backend::gpu::cuda::{Buffer, Event, Pool, Span, StreamHandle};
+    pub use crate::base::dtype::Dtype;
 }
 
 /// What `auto` would be if `subject` were the best GPU, and a function that loses that GPU as a driver

@@ -1,6 +1,6 @@
 //! What users call. `lib.rs` exports it.
 
-#[cfg(feature = "cuda")]
+#[cfg(all(feature = "cuda", feature = "onnx"))]
 pub(crate) mod cuda;
 pub(crate) mod device;
 pub(crate) mod flow;

@@ -90,6 +90,7 @@ pub(crate) enum Input<'a> {
     /// From the buffer's start: the words themselves, or a picture to convert.
     Wgpu(&'a wgpu::Buffer, Option<Picture>),
     #[cfg(feature = "cuda")]
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
     Cuda(cuda::Span),
 }
 
@@ -104,6 +105,7 @@ pub(crate) enum Output {
     },
     /// It overlaps no other operand.
     #[cfg(feature = "cuda")]
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
     Cuda(cuda::Span),
 }
 
@@ -134,17 +136,28 @@ fn elsewhere() -> Error {
     Error::invalid("an operand is in another device's memory")
 }
 
-/// Runs from host memory to host memory, where `T` is any type of the size of a word.
+/// What host memory may hold a run's words as.
+pub(crate) trait Word: Pod {}
+
+impl Word for u32 {}
+impl Word for f32 {}
+
+/// Runs from host memory to host memory.
 impl dyn Plan + '_ {
-    pub fn run_on_host<T: Pod>(&self, inputs: &[&[T]], outputs: &mut [Vec<T>]) -> Result<()> {
+    pub fn run_on_host<T: Word>(&self, inputs: &[&[T]], outputs: &mut [Vec<T>]) -> Result<()> {
         self.on_host(inputs, outputs, None).map(drop)
     }
 
-    pub fn measure<T: Pod>(&self, inputs: &[&[T]], outputs: &mut [Vec<T>], by_layer: bool) -> Result<Timing> {
+    pub fn measure<T: Word>(
+        &self,
+        inputs: &[&[T]],
+        outputs: &mut [Vec<T>],
+        by_layer: bool,
+    ) -> Result<Timing> {
         self.on_host(inputs, outputs, Some(by_layer))
     }
 
-    fn on_host<T: Pod>(
+    fn on_host<T: Word>(
         &self,
         inputs: &[&[T]],
         outputs: &mut [Vec<T>],

@@ -2,6 +2,7 @@
 
 /// What a tensor's elements are. Any of them can be stored, and a device computes with [three](Self::computed).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[allow(missing_docs, reason = "the names say it")]
 pub enum Dtype {
     F16,
     Bf16,
@@ -65,6 +66,7 @@ impl Dtype {
         }
     }
 
+    /// Whether it is neither an integer nor a boolean.
     pub fn is_float(self) -> bool {
         self.range().is_none()
     }

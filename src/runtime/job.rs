@@ -3,7 +3,6 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use parking_lot::Mutex;
 
 use super::Limits;
@@ -12,7 +11,7 @@ use super::profile::Profile;
 use super::recent::{Recent, Room};
 use super::verify::{Measure, Verification, extra_memory, verify};
 use crate::backend::info::DeviceInfo;
-use crate::backend::{Engine, Run};
+use crate::backend::{Engine, Run, Word};
 use crate::base::error::Result;
 use crate::base::interrupt;
 use crate::base::memory;
@@ -96,7 +95,7 @@ impl Job {
     }
 
     /// Moves to the next device if its own fails, or gives what `accept` refuses.
-    pub(crate) fn run_on_host<T: Pod>(
+    pub(crate) fn run_on_host<T: Word>(
         &self,
         fallback: &Fallback,
         inputs: &[&[T]],

@@ -1,6 +1,6 @@
 """Optical flow, correlation, warping and deformable convolution on any GPU or CPU.
 
-The operators take NumPy arrays or torch tensors. `install()` stands in for compiled CUDA extensions, and
+The operators take NumPy arrays, torch tensors, or any CUDA array that has DLPack. `install()` stands in for compiled CUDA extensions, and
 `anywarp.torch` has layers and `accelerate`. Importing this package imports neither torch nor a GPU driver.
 """
 
@@ -11,6 +11,7 @@ from typing import Any
 
 from . import _derived, _native
 from ._devices import DeviceInfo, devices
+from ._dlpack import CudaArray
 from ._dropin import install
 from ._flow import Flow, flow_to_rgb, read_flow, write_flow
 from ._model import Model
@@ -27,6 +28,7 @@ from ._operators import (
 
 __version__: str = _native.VERSION
 __all__ = [
+    "CudaArray",
     "DeviceInfo",
     "Flow",
     "Model",

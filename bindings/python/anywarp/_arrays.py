@@ -1,4 +1,4 @@
-"""Whatever callers give, as the NumPy arrays that the native half takes."""
+"""Whatever callers give, as the arrays that the native half takes."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
+from ._dlpack import Place, card_of
+
 Floats = NDArray[numpy.float32]
 
 
@@ -16,12 +18,26 @@ def is_tensor(value: object) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def place_of(value: Any) -> Place | None:
+    """`None` unless it is on an NVIDIA card."""
+    if not is_tensor(value):
+        return None if card_of(value) is None else Place(value)
+    # Builds for AMD's cards call their devices the same.
+    if value.device.type != "cuda" or sys.modules["torch"].version.hip:
+        return None
+    from .torch._cuda import TorchPlace
+
+    return TorchPlace(value)
+
+
 def on_host(value: Any) -> NDArray[Any]:
-    """Shares the memory where it can. A tensor on a GPU is copied, which waits for the stream that made it."""
+    """Shares the memory where it can. An array on a GPU is copied, which waits for the stream that made it."""
     if is_tensor(value):
         value = value.detach() if value.device.type == "cpu" else value.detach().cpu()
         # NumPy has no bfloat16.
         value = (value.float() if value.is_floating_point() else value).numpy()
+    elif card_of(value) is not None:
+        value = Place(value).download(value)
     array: NDArray[Any] = numpy.asarray(value)
     if array.dtype.kind not in "fiub" and array.dtype.name != "bfloat16":
         raise TypeError(

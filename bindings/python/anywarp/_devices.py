@@ -10,6 +10,7 @@ import ctypes
 import os
 import threading
 import weakref
+from collections import deque
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -18,9 +19,26 @@ from . import _native
 Native = TypeVar("Native")
 
 
+class Card:
+    """An NVIDIA card on which other libraries have their arrays."""
+
+    def __init__(self, number: int) -> None:
+        self.native = _native.Card(number)
+        self._held: deque[tuple[_native.Event, object]] = deque()
+        self._lock = threading.RLock()
+
+    def hold(self, arrays: object, until: _native.Event) -> None:
+        """Keeps `arrays` from being freed, until a later call finds the event reached."""
+        with self._lock:
+            while self._held and self._held[0][0].is_reached():
+                self._held.popleft()
+            self._held.append((until, arrays))
+
+
 class _Process:
     def __init__(self, inherited_driver: bool) -> None:
         self.devices: dict[str, _native.Device] = {}
+        self.cards: dict[int, Card] = {}
         self.natives: weakref.WeakKeyDictionary[PerProcess[Any], Any] = weakref.WeakKeyDictionary()
         self.lock = threading.RLock()
         self.inherited_driver = self.loaded_driver = inherited_driver
@@ -40,7 +58,7 @@ _process = _Process(inherited_driver=False)
 def _after_fork() -> None:
     global _process
     # Even freeing them could wait for a thread that is gone, so they get a reference that is never dropped.
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object([_process.devices, list(_process.natives.values())]))
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object([_process.devices, _process.cards, list(_process.natives.values())]))
     _process = _Process(_process.loaded_driver)
 
 
@@ -67,6 +85,14 @@ def _open(backend: str) -> _native.Device:
                 "cpu" if on_cpu else backend, int(threads) or None if threads.isdecimal() else None
             )
         return _process.devices[backend]
+
+
+def card(number: int) -> Card:
+    if number not in _process.cards:
+        with _process.lock:
+            _process.load_driver()
+            _process.cards[number] = _process.cards.get(number) or Card(number)
+    return _process.cards[number]
 
 
 class PerProcess(Generic[Native]):

@@ -11,8 +11,9 @@ import numpy
 from numpy.typing import NDArray
 
 from . import _native
-from ._arrays import on_host, packed
+from ._arrays import on_host, packed, place_of
 from ._devices import PerProcess, device
+from ._dlpack import Place
 
 
 class Model(PerProcess[_native.Model]):
@@ -41,11 +42,34 @@ class Model(PerProcess[_native.Model]):
     def outputs(self) -> list[str]:
         return self._native.outputs()
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
-        """Takes every input by name, and gives every output as `float32`, `int64` or `bool`."""
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
+        """Takes every input by name, and gives every output as `float32`, `int64` or `bool`.
+
+        The outputs are NumPy arrays, unless an input is on an NVIDIA card. They then stay on the first such input's card, as
+        tensors if that input is one, and otherwise as `CudaArray`s.
+        """
         if not isinstance(inputs, Mapping):
             raise TypeError(f"give a dict of arrays with the keys {self.inputs}, not {type(inputs).__name__}")
-        return dict(self._native.run([(name, _widened(on_host(value))) for name, value in inputs.items()]))
+        place = next(filter(None, map(place_of, inputs.values())), None)
+        results = self._on_card(inputs, place) if place is not None and place.serves(self._backend) else None
+        if results is not None:
+            return dict(zip(self.outputs, results))
+        arrays = self._native.run([(name, _widened(on_host(value))) for name, value in inputs.items()])
+        return {name: array if place is None else place.upload(array) for name, array in arrays}
+
+    def _on_card(self, inputs: Mapping[str, Any], place: Place) -> list[Any] | None:
+        def operand(name: str, value: Any) -> NDArray[Any] | _native.CudaView:
+            view = place.view(value)
+            if view is None or view.dtype == "float64" or native.is_read_on_host(name, view.shape):
+                return _widened(on_host(value))
+            return view
+
+        native = self._native
+        operands = [(name, operand(name, value)) for name, value in inputs.items()]
+        outputs = place.attempt(self._backend, lambda card: native.plan_on(card, operands))
+        if outputs is None:
+            return None
+        return place.compute(self._backend, outputs, lambda card, to: native.run_on(card, operands, to, place.stream))
 
     def __repr__(self) -> str:
         return f"Model({self._path!r}, backend={self._backend!r})"

@@ -1,6 +1,8 @@
-//! `anywarp._native`. It takes contiguous NumPy arrays, and releases the GIL for all work. The Python half does the rest.
+//! `anywarp._native`. It takes contiguous NumPy arrays and DLPack's capsules, and releases the GIL for all work. The Python half does the rest.
 
 mod convert;
+mod cuda;
+mod dlpack;
 mod flow;
 mod model;
 mod operator;
@@ -22,9 +24,7 @@ impl Device {
     /// With `auto`, the variables `ANYWARP_BACKEND` and `ANYWARP_DEVICE` have their say.
     #[new]
     fn new(py: Python<'_>, backend: &str, threads: Option<usize>) -> PyResult<Self> {
-        if log::set_logger(&Logging).is_ok() {
-            log::set_max_level(log::LevelFilter::Warn);
-        }
+        log_warnings();
         detached(py, || {
             let options = match backend.parse()? {
                 anywarp::Backend::Auto => anywarp::DeviceOptions::from_env()?,
@@ -38,6 +38,12 @@ impl Device {
 
 /// Passes the library's warnings to Python's logger `anywarp`.
 struct Logging;
+
+fn log_warnings() {
+    if log::set_logger(&Logging).is_ok() {
+        log::set_max_level(log::LevelFilter::Warn);
+    }
+}
 
 impl log::Log for Logging {
     fn enabled(&self, metadata: &log::Metadata<'_>) -> bool {
@@ -70,6 +76,7 @@ mod native {
     #[pymodule_export]
     use super::{
         Device,
+        cuda::{Card, CudaBuffer, CudaView, Event},
         flow::{Flow, colour_flow, read_flow, write_flow},
         model::Model,
         operator::{Operator, schemas},
@@ -79,10 +86,10 @@ mod native {
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 
     /// A device's name, backends, kind and driver.
-    type Card = (String, Vec<&'static str>, String, String);
+    type Row = (String, Vec<&'static str>, String, String);
 
     #[pyfunction]
-    fn devices(py: Python<'_>) -> PyResult<Vec<Card>> {
+    fn devices(py: Python<'_>) -> PyResult<Vec<Row>> {
         let describe = |card: Vec<anywarp::DeviceInfo>| {
             let backends = card.iter().map(|info| info.backend.name()).collect();
             (card[0].name.clone(), backends, card[0].kind.to_string(), card[0].driver.clone())

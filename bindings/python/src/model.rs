@@ -3,36 +3,16 @@
 use std::path::PathBuf;
 
 use anywarp::Array;
+use anywarp::internals::cuda::{ModelCall, Operand};
 use anywarp::internals::memory::copy;
-use numpy::{PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 
 use crate::Device;
-use crate::convert::{Given, array, detached, exception, reading, tensor, values, view};
+use crate::convert::{array, detached, exception, reading, tensor};
+use crate::cuda::{Card, CudaView, Input, handle};
 
 #[pyclass(frozen, module = "anywarp._native")]
 pub struct Model(anywarp::Model);
-
-#[derive(FromPyObject)]
-enum Input<'py> {
-    Floats(Given<'py>),
-    Integers(PyReadonlyArrayDyn<'py, i64>),
-    Booleans(PyReadonlyArrayDyn<'py, bool>),
-}
-
-impl Input<'_> {
-    fn borrowed(&self) -> PyResult<Array<'_>> {
-        match self {
-            Self::Floats(floats) => Ok(view(floats)?.into()),
-            Self::Integers(integers) => {
-                Array::integers(integers.shape(), values(integers)?).map_err(exception)
-            }
-            Self::Booleans(booleans) => {
-                Array::booleans(booleans.shape(), values(booleans)?).map_err(exception)
-            }
-        }
-    }
-}
 
 #[pymethods]
 impl Model {
@@ -54,13 +34,45 @@ impl Model {
         anywarp::internals::model_files(&self.0)
     }
 
+    fn is_read_on_host(&self, name: &str, shape: Vec<usize>) -> bool {
+        ModelCall::is_read_on_host(&self.0, name, &shape)
+    }
+
+    /// Makes the plan if there is none, and gives each output's shape and type.
+    fn plan_on(
+        &self,
+        py: Python<'_>,
+        card: &Card,
+        inputs: Vec<(String, Input<'_>)>,
+    ) -> PyResult<Vec<(Vec<usize>, &'static str)>> {
+        let inputs = operands(card, &inputs)?;
+        detached(py, || {
+            Ok(ModelCall::new(&self.0, &card.0, &inputs)?
+                .outputs()
+                .map(|(shape, dtype)| (shape.into(), dtype.name()))
+                .collect())
+        })
+    }
+
+    fn run_on(
+        &self,
+        py: Python<'_>,
+        card: &Card,
+        inputs: Vec<(String, Input<'_>)>,
+        outputs: Vec<Bound<'_, CudaView>>,
+        stream: usize,
+    ) -> PyResult<()> {
+        let (inputs, outputs) = (operands(card, &inputs)?, card.views(&outputs)?);
+        detached(py, || ModelCall::new(&self.0, &card.0, &inputs)?.run(&outputs, handle(stream)))
+    }
+
     fn run<'py>(
         &self,
         py: Python<'py>,
         inputs: Vec<(String, Input<'py>)>,
     ) -> PyResult<Vec<(&str, Bound<'py, PyAny>)>> {
         let inputs =
-            inputs.iter().map(|(name, input)| Ok((name, input.borrowed()?))).collect::<PyResult<Vec<_>>>()?;
+            inputs.iter().map(|(name, input)| Ok((name, input.on_host()?))).collect::<PyResult<Vec<_>>>()?;
         let mut outputs = detached(py, || self.0.run(&inputs))?;
         let convert = |(name, output): (_, Array<'_>)| {
             let made = match (output.as_i64(), output.as_bool()) {
@@ -76,4 +88,8 @@ impl Model {
         };
         self.0.outputs().filter_map(|name| Some((name, outputs.remove(name)?))).map(convert).collect()
     }
+}
+
+fn operands<'a>(card: &Card, inputs: &'a [(String, Input<'_>)]) -> PyResult<Vec<(&'a str, Operand<'a>)>> {
+    inputs.iter().map(|(name, input)| Ok((name.as_str(), card.operand(input)?))).collect()
 }

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 
 use crate::Device;
 use crate::convert::{Given, Made, detached, guarded, tensor, view};
+use crate::cuda::{Card, CudaView, Input, handle};
 
 #[pyclass(frozen, module = "anywarp._native")]
 pub struct Operator(internals::Operator);
@@ -33,6 +34,23 @@ impl Operator {
         inputs: Vec<Given<'py>>,
     ) -> PyResult<Vec<Made<'py>>> {
         run(py, &inputs, |inputs| self.0.forward(&device.0, inputs))
+    }
+
+    fn is_read_on_host(&self, index: usize) -> bool {
+        self.0.is_read_on_host(index)
+    }
+
+    fn forward_on(
+        &self,
+        py: Python<'_>,
+        card: &Card,
+        inputs: Vec<Input<'_>>,
+        outputs: Vec<Bound<'_, CudaView>>,
+        stream: usize,
+    ) -> PyResult<()> {
+        let inputs = inputs.iter().map(|input| card.operand(input)).collect::<PyResult<Vec<_>>>()?;
+        let outputs = card.views(&outputs)?;
+        detached(py, || card.0.forward(self.0, &inputs, &outputs, handle(stream)))
     }
 
     fn backward<'py>(

@@ -77,8 +77,37 @@ impl Operator {
         self.run(device, operands, wanted, results).map_err(|error| error.within(name))
     }
 
-    /// The one place where operands become a run. Their shapes have been checked, and `results` are those that the caller
-    /// gets. With no gradients `wanted`, it is the forward pass.
+    /// Whether the host needs this input's values, wherever the operator runs.
+    pub fn is_read_on_host(self, input: usize) -> bool {
+        [Role::Boxes, Role::Sizes].into_iter().any(|role| self.schema.position(role) == Some(input))
+    }
+
+    /// The one place where operands become a job. Their shapes have been checked, and `results` are those that the caller
+    /// gets. With no gradients `wanted`, it is the forward pass. `None` if the results are all zeros.
+    pub(crate) fn prepare<'a>(
+        self,
+        device: &Device,
+        shapes: &[&[usize]],
+        values: impl Fn(usize) -> Result<&'a [f32]>,
+        wanted: &[usize],
+        results: &[Vec<usize>],
+    ) -> Result<Option<Call>> {
+        if let Some(at) = self.schema.position(Role::Boxes) {
+            check_images(TensorView::new(shapes[at], values(at)?)?, shapes[0][0])?;
+        }
+        let arranged;
+        let (mut shapes, mut table) = (shapes.to_vec(), None);
+        if let Some((at, arrange)) = self.schema.position(Role::Sizes).zip(self.schema.arrange) {
+            arranged = arrange(&shapes, values(at)?)?;
+            shapes = arranged.shapes.iter().take(shapes.len()).map(Vec::as_slice).collect();
+            table = Some((at, arranged.table));
+        }
+        if shapes.iter().any(|shape| shape.contains(&0)) || results.iter().all(|shape| shape.contains(&0)) {
+            return Ok(None);
+        }
+        Ok(Some(Call { job: device.job(self.op, &shapes, wanted)?, table }))
+    }
+
     fn run(
         self,
         device: &Device,
@@ -86,35 +115,40 @@ impl Operator {
         wanted: &[usize],
         results: Vec<Vec<usize>>,
     ) -> Result<Vec<Tensor>> {
-        let (mut shapes, mut values) =
-            (shapes(operands), operands.iter().map(TensorView::as_slice).collect::<Vec<_>>());
-        if let Some(at) = self.schema.position(Role::Boxes) {
-            check_images(operands[at], shapes[0][0])?;
-        }
-        let arranged;
-        if let Some((at, arrange)) = self.schema.position(Role::Sizes).zip(self.schema.arrange) {
-            arranged = arrange(&shapes, values[at])?;
-            shapes = arranged.shapes.iter().take(operands.len()).map(Vec::as_slice).collect();
-            values[at] = &arranged.table;
-        }
-        let outputs = if shapes.iter().any(|shape| shape.contains(&0))
-            || results.iter().all(|shape| shape.contains(&0))
+        let values = |index: usize| operands[index].as_slice();
+        let outputs = if let Some(call) =
+            self.prepare(device, &shapes(operands), |index| Ok(values(index)), wanted, &results)?
         {
+            let inputs: Vec<_> =
+                (0..operands.len()).map(|index| call.table(index).unwrap_or(values(index))).collect();
+            device.run(&call.job, &inputs, |_| Ok(()))?
+        } else {
             // Sums of nothing. Empty inputs can ask for any number of them.
             let zeros = |shape: &Vec<usize>| {
                 memory::zeroed(shape.iter().fold(1, |all, &side| side.saturating_mul(all)))
             };
             results.iter().map(zeros).collect::<Result<_>>()?
-        } else {
-            device.run(&*device.job(self.op, &shapes, wanted)?, &values, |_| Ok(()))?
         };
         results.into_iter().zip(outputs).map(|(shape, values)| Tensor::new(shape, values)).collect()
     }
 }
 
+/// What is left of a call once its checks have passed.
+pub(crate) struct Call {
+    pub job: Arc<Job>,
+    table: Option<(usize, Vec<f32>)>,
+}
+
+impl Call {
+    /// What the job reads in place of this input, if not the caller's.
+    pub fn table(&self, input: usize) -> Option<&[f32]> {
+        self.table.as_ref().filter(|(at, _)| *at == input).map(|(_, table)| &table[..])
+    }
+}
+
 impl Device {
     /// A cached graph of one node or, if gradients are `wanted`, of its [backward pass](Graph::backward).
-    pub(crate) fn job(&self, op: Op, shapes: &[&[usize]], wanted: &[usize]) -> Result<Arc<Job>> {
+    fn job(&self, op: Op, shapes: &[&[usize]], wanted: &[usize]) -> Result<Arc<Job>> {
         let (fallback, cache) = (&self.0.fallback, &self.0.cache);
         if let Some(job) = cache.find(op, wanted, shapes) {
             return Ok(job);

@@ -6,6 +6,7 @@ mod operators;
 use std::fmt;
 use std::sync::Arc;
 
+use crate::backend::Word;
 use crate::backend::info::{Backend, DeviceInfo};
 use crate::base::error::Result;
 use crate::graph::Graph;
@@ -100,7 +101,7 @@ impl Device {
     }
 
     /// A device whose outputs `accept` refuses has failed the job.
-    pub(crate) fn run<T: bytemuck::Pod>(
+    pub(crate) fn run<T: Word>(
         &self,
         job: &Job,
         inputs: &[&[T]],

@@ -1,5 +1,7 @@
 //! ONNX models as users run them.
 
+#[cfg(feature = "cuda")]
+pub(crate) mod cuda;
 pub(crate) mod files;
 pub(crate) mod inspect;
 mod workload;
@@ -45,8 +47,8 @@ pub struct Model {
     plans: Mutex<Recent<Key, Arc<Plan>>>,
 }
 
-/// Each input's shape, and the bytes of its values if those decide a shape.
-type Key = Vec<(Vec<usize>, Option<Vec<u8>>)>;
+/// The card that has the operands, if one has. Then each input's shape and type, and its bytes if those decide a shape.
+type Key = (Option<i32>, Vec<(Vec<usize>, Dtype, Option<Vec<u8>>)>);
 
 struct Plan {
     lowered: Lowered,
@@ -101,25 +103,31 @@ impl Model {
         work: impl FnOnce(&Plan, &[&[f32]]) -> Result<T>,
     ) -> Result<T> {
         let given = self.network.arrange(inputs.iter().map(|(name, array)| (name.as_ref(), array.into())))?;
-        let plan = self.plan(&given)?;
+        let plan = self.plan(&given, None, &self.device, Dtype::computed)?;
         let words = plan.lowered.inputs.iter().flat_map(|&index| given[index].values).map(Values::words);
         work(&plan, &words.collect::<Result<Vec<_>>>()?.iter().map(AsRef::as_ref).collect::<Vec<_>>())
     }
 
-    fn plan(&self, given: &[Given<'_>]) -> Result<Arc<Plan>> {
+    /// `stored` is as for [`Network::lower`].
+    fn plan(
+        &self,
+        given: &[Given<'_>],
+        card: Option<i32>,
+        device: &Device,
+        stored: fn(Dtype) -> Dtype,
+    ) -> Result<Arc<Plan>> {
         let key = |(port, &given): (&Port, &Given<'_>)| {
-            (given.shape.to_vec(), port.key(given).map(|values| values.bytes().to_vec()))
+            (given.shape.to_vec(), given.stored, port.key(given).map(|values| values.bytes().to_vec()))
         };
-        let key: Key = self.network.inputs.iter().zip(given).map(key).collect();
+        let key: Key = (card, self.network.inputs.iter().zip(given).map(key).collect());
         let plans = || self.plans.lock();
         if let Some(plan) = plans().get(&key) {
             return Ok(plan);
         }
 
-        let (graph, lowered) = self.network.lower(given, Dtype::computed)?;
+        let (graph, lowered) = self.network.lower(given, stored)?;
         let beside = self.file_bytes + self.host_bytes(given, &lowered);
-        let job =
-            (!graph.outputs.is_empty()).then(|| self.device.prepare_beside(graph, beside)).transpose()?;
+        let job = (!graph.outputs.is_empty()).then(|| device.prepare_beside(graph, beside)).transpose()?;
         let plan = Arc::new(Plan { lowered, job });
         plans().insert(key, plan.clone(), plan.job.as_ref(), Self::PLANS);
         Ok(plan)

@@ -1,6 +1,10 @@
 //! What all GPUs share: a graph becomes one [recording](Recording), whichever API then runs it.
 
 #[cfg(feature = "cuda")]
+#[cfg_attr(
+    not(feature = "onnx"),
+    allow(dead_code, unused_imports, reason = "only `api::cuda` shares a card")
+)]
 pub(crate) mod cuda;
 pub(crate) mod hosted;
 pub(crate) mod kernels;

@@ -116,24 +116,29 @@ impl Lowered {
     pub fn arrays(&self, results: Vec<Vec<f32>>) -> Result<Vec<Array<'static>>> {
         let mut results = results.into_iter();
         let array = |term: &Term| {
-            let mut values = match term.is_constant() {
-                true => {
-                    let (values, dtype) =
-                        (term.values()?, if term.dtype.is_float() { Dtype::F32 } else { term.dtype });
-                    Values::computed(dtype, values.len(), &|index| Ok(values.get(index)))?
-                }
-                false => Values::of_words(term.dtype.computed(), results.next().unwrap_or_default())?,
-            };
-            if let (Values::Real(values), Dtype::F16 | Dtype::Bf16) = (&mut values, term.dtype) {
-                let round = |value: f32| {
-                    Function::Cast(term.dtype)
-                        .apply([Number::Real(value.into()); 3])
-                        .map_or(value, |rounded| rounded.real() as f32)
-                };
-                values.to_mut().iter_mut().for_each(|value| *value = round(*value));
-            }
-            Array::new(term.shape.clone(), values)
+            Self::array(term, if term.is_constant() { None } else { results.next() }.unwrap_or_default())
         };
         self.outputs.iter().map(array).collect()
+    }
+
+    /// One of the model's outputs. A constant needs no `words`.
+    pub fn array(term: &Term, words: Vec<f32>) -> Result<Array<'static>> {
+        let mut values = match term.is_constant() {
+            true => {
+                let (values, dtype) =
+                    (term.values()?, if term.dtype.is_float() { Dtype::F32 } else { term.dtype });
+                Values::computed(dtype, values.len(), &|index| Ok(values.get(index)))?
+            }
+            false => Values::of_words(term.dtype.computed(), words)?,
+        };
+        if let (Values::Real(values), Dtype::F16 | Dtype::Bf16) = (&mut values, term.dtype) {
+            let round = |value: f32| {
+                Function::Cast(term.dtype)
+                    .apply([Number::Real(value.into()); 3])
+                    .map_or(value, |rounded| rounded.real() as f32)
+            };
+            values.to_mut().iter_mut().for_each(|value| *value = round(*value));
+        }
+        Array::new(term.shape.clone(), values)
     }
 }

@@ -98,7 +98,12 @@ impl Port {
 
     /// The values for which a plan is made, if their shape is not all that counts.
     pub(crate) fn key<'a>(&self, given: Given<'a>) -> Option<&'a Values<'a>> {
-        given.values.filter(|values| self.shapes_the_plan && values.len() <= Self::MAX_KEY)
+        given.values.filter(|values| self.is_key(values.len()))
+    }
+
+    /// Whether a plan is made for the values of an input that has so many.
+    pub(crate) fn is_key(&self, count: usize) -> bool {
+        self.shapes_the_plan && count <= Self::MAX_KEY
     }
 
     pub(crate) fn check(&self, given: Given<'_>) -> Result<()> {

@@ -11,10 +11,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
-from .._arrays import Floats, floats
-from .._call import native, returned
+from .._arrays import Floats, floats, place_of
+from .._call import native, on_card, returned
 from .._devices import device
+from .._dlpack import card_of
 from .._schema import SCHEMAS, Operation
 from . import _onnx_nodes
 
@@ -31,9 +33,18 @@ def _like(values: Floats, tensor: Tensor) -> Tensor:
     return result if is_same else result.to(_result_type(tensor)).to(tensor.device)
 
 
+def _tensor(value: Any, place: torch.device) -> Tensor:
+    if place.type == "cuda" and card_of(value) == place.index:
+        return from_dlpack(value)
+    return torch.tensor(floats(value), device=place)
+
+
 def _forward(op: Operation, inputs: Sequence[Tensor], backend: str) -> Any:
     if inputs[0].is_meta:
         return returned(_empty_results(op, inputs))
+    on_their_card = on_card(op, inputs, backend, place_of(inputs[0]))
+    if on_their_card is not None:
+        return returned(on_their_card)
     results = native(op).forward(device(backend), [floats(each) for each in inputs])
     return returned([_like(values, inputs[0]) for values in results])
 
@@ -63,7 +74,7 @@ def call(op: Operation, inputs: Sequence[Any], backend: str) -> Any:
     """A tensor, or a tuple of them if the operator has several outputs."""
     if not all(isinstance(each, Tensor) for each in inputs):
         place = next(each.device for each in inputs if isinstance(each, Tensor))
-        inputs = [each if isinstance(each, Tensor) else torch.tensor(floats(each), device=place) for each in inputs]
+        inputs = [each if isinstance(each, Tensor) else _tensor(each, place) for each in inputs]
     if not is_captured(inputs):
         is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
         # Without custom ops, a trace would take the result for a constant. It does record a Function.

@@ -220,9 +220,13 @@ class Graph:
         """The outputs, and whether these inputs take the branches that were captured."""
         results = self.model.run(dict(zip(self.model.inputs, tensors)))
         named = zip(self.model.outputs, self._kinds)
-        return [torch.from_numpy(results[name]).to(dtype).to(place) for name, (place, dtype) in named], bool(
+        return [_tensor(results[name]).to(dtype).to(place) for name, (place, dtype) in named], bool(
             results.get(_HOLDS, True)
         )
+
+
+def _tensor(result: Any) -> Tensor:
+    return result if isinstance(result, Tensor) else torch.from_numpy(result)
 
 
 def _input_names(module: nn.Module, arguments: tuple[Any, ...], count: int) -> list[str]:

@@ -162,6 +162,11 @@ impl Span {
         self.address
     }
 
+    /// Its length.
+    pub fn words(self) -> usize {
+        self.words
+    }
+
     pub(super) fn part(self, words: &Range<usize>) -> Result<Self> {
         if words.end > self.words {
             return Err(Error::device(format!("words {words:?} are outside a buffer of {}", self.words)));

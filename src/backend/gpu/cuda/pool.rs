@@ -96,9 +96,9 @@ impl Drop for Pool {
 }
 
 impl Buffer {
-    /// Where it starts, which is a multiple of 256.
-    pub fn address(&self) -> u64 {
-        self.memory.as_ref().map_or(0, |memory| memory.span().address)
+    /// It starts at a multiple of 256 bytes.
+    pub fn span(&self) -> Span {
+        self.memory.as_ref().expect("it is there until it is dropped").span()
     }
 
     /// Notes that work on `stream`, or on one that is not known, may use it.

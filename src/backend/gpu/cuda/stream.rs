@@ -55,6 +55,19 @@ impl StreamHandle {
         Self(handle)
     }
 
+    /// A CUDA graph would go on using the addresses of a plan that has been dropped.
+    fn refuse_capture(self, api: &Api) -> Result<()> {
+        let (Some(ask), mut status) = (api.cuStreamIsCapturing, 0) else { return Ok(()) };
+        // SAFETY: it writes one integer.
+        api.check("cuStreamIsCapturing", unsafe { ask(self.raw(), &raw mut status) })?;
+        match status {
+            0 => Ok(()),
+            _ => Err(Error::invalid("a CUDA graph cannot capture anywarp's kernels").with_help(
+                "call it outside the capture; with torch.compile, use a mode without CUDA graphs",
+            )),
+        }
+    }
+
     fn raw(self) -> CUstream {
         std::ptr::with_exposed_provenance_mut(self.0)
     }
@@ -74,6 +87,7 @@ impl Event {
     pub(super) fn after(context: &Arc<Context>, stream: StreamHandle) -> Result<Self> {
         let (event, _current) =
             (Self::new(context, CUevent_flags::CU_EVENT_DISABLE_TIMING)?, context.enter()?);
+        stream.refuse_capture(context.api)?;
         event.record(stream.raw()).map(|()| event)
     }
 
@@ -120,17 +134,8 @@ impl Stream {
     /// Starts to queue on the `borrowed` stream, or else on its own.
     pub fn enter(&self, borrowed: Option<StreamHandle>) -> Result<Queue<'_>> {
         let (api, _current) = (self.own.context.api, self.own.context.enter()?);
-        let (stream, mut capture) = (borrowed.unwrap_or(StreamHandle(self.own.raw.0.expose_provenance())), 0);
-        if let Some(ask) = api.cuStreamIsCapturing.filter(|_| borrowed.is_some()) {
-            // SAFETY: it writes one integer.
-            api.check("cuStreamIsCapturing", unsafe { ask(stream.raw(), &raw mut capture) })?;
-        }
-        // A CUDA graph would go on using the addresses of a plan that has been dropped.
-        if capture != 0 {
-            return Err(Error::invalid("a CUDA graph cannot capture anywarp's kernels").with_help(
-                "call it outside the capture; with torch.compile, use a mode without CUDA graphs",
-            ));
-        }
+        borrowed.map_or(Ok(()), |stream| stream.refuse_capture(api))?;
+        let stream = borrowed.unwrap_or(StreamHandle(self.own.raw.0.expose_provenance()));
         self.borrowed.hold_up(stream)?;
         Ok(Queue {
             stream: self,

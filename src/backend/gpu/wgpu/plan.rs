@@ -8,8 +8,6 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use wgpu::{BufferUsages as Usage, MapMode};
 
-use super::Wgpu;
-use super::bind;
 use super::command::Command;
 use super::guard::{failed, never_done, without_panic};
 use super::link::bytes;
@@ -17,6 +15,7 @@ use super::port::Resident;
 use super::proof::Proof;
 use super::stopwatch::Stopwatch;
 use super::turns::Held;
+use super::{Uploaded, Wgpu, bind};
 use crate::backend::gpu::Driver;
 use crate::backend::gpu::recording::{Recording, Slice};
 use crate::backend::gpu::target::Target;
@@ -28,10 +27,8 @@ pub(super) struct GpuPlan {
     gpu: Arc<Wgpu>,
     target: Target,
     buffers: Vec<wgpu::Buffer>,
-    /// How many of the buffers, from the first on, hold constants.
-    constants: usize,
-    /// Other plans find a constant for as long as one holds it.
-    _shared: Vec<Arc<dyn std::any::Any + Send + Sync>>,
+    /// Those in the first buffers. Other plans find one for as long as any plan holds it.
+    constants: Vec<Arc<Held<Uploaded>>>,
     inputs: Vec<Slice>,
     outputs: Vec<Slice>,
     commands: Vec<Command>,
@@ -90,8 +87,7 @@ impl GpuPlan {
             layers: recording.steps.iter().map(|&(layer, _)| layer).collect(),
             submissions: recording.submissions(target).into_iter().map(range).collect(),
             buffers,
-            constants: constants.len(),
-            _shared: constants.iter().map(|constant| constant.clone() as _).collect(),
+            constants,
             inputs: recording.inputs.clone(),
             outputs: recording.outputs.clone(),
             staging: Mutex::default(),
@@ -124,7 +120,7 @@ impl GpuPlan {
 
     fn load(&self, Staging { inputs, proof, .. }: &mut Staging, run: &Run<'_>) -> Result<()> {
         let link = &self.gpu.link;
-        for buffer in self.buffers[self.constants..].iter().filter(|_| self.poison) {
+        for buffer in self.buffers[self.constants.len()..].iter().filter(|_| self.poison) {
             link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
         }
         proof.start()?;
@@ -302,6 +298,6 @@ impl Plan for Held<GpuPlan> {
     }
 
     fn memory(&self) -> u64 {
-        4 * self.words + self.buffers[..self.constants].iter().map(wgpu::Buffer::size).sum::<u64>()
+        4 * self.words + self.buffers[..self.constants.len()].iter().map(wgpu::Buffer::size).sum::<u64>()
     }
 }
