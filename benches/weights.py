@@ -58,7 +58,7 @@ def main() -> int:
                 save(Path(folder, "inputs.onnx"), node, []),
             ]
             rounds = [[measure(given.binary, model) for model in models] for _ in range(given.rounds)]
-            constants, inputs = (statistics.median(times) for times in zip(*rounds))
+            constants, inputs = (statistics.median(times) for times in zip(*rounds, strict=True))
             ratios.append(inputs / constants)
             print(f"{name:22} constants {constants:7.2f} ms   inputs {inputs:7.2f} ms   ratio {ratios[-1]:.2f}")
     return int(max(ratios) > TARGET)

@@ -1,4 +1,4 @@
-//! Constants, and operations on them, which the host computes in 64 bits.
+//! Operations on constants, which the host computes in 64 bits.
 //!
 //! What follows from a model's large tensors stays a recipe, named for how it is made. So plans for other shapes find it on the
 //! device, and neither compute nor hold it again.
@@ -6,16 +6,13 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use twox_hash::XxHash3_128;
-
 use super::Builder;
+use super::host::{Host, digest};
 use super::term::{Data, Term, count};
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
-use crate::base::memory;
 use crate::base::values::{Number, Values};
 use crate::graph::check::failure;
-use crate::graph::constant::{Constant, Store};
 use crate::op::function::Fault;
 
 /// A result of up to this many elements is computed at once.
@@ -31,59 +28,6 @@ const MOST_FOLDED: usize = 1 << 28;
 
 /// One element of a result, from the operands' values and its index.
 type Element = dyn Fn(&[Arc<Values<'static>>], usize) -> std::result::Result<Number, Fault> + Send + Sync;
-
-#[derive(Clone)]
-pub(super) struct Host {
-    /// Within a model, equal names mean equal values.
-    name: Arc<str>,
-    is_lasting: bool,
-    /// The operations that loading takes: none if the values are in memory.
-    steps: usize,
-    load: Arc<dyn Fn() -> Result<Arc<Values<'static>>> + Send + Sync>,
-}
-
-fn digest(bytes: &[u8]) -> String {
-    format!("{:x}", XxHash3_128::oneshot(bytes))
-}
-
-impl Host {
-    pub fn known(values: Values<'static>) -> Self {
-        let (name, values) = (format!("{} {}", values.type_name(), digest(values.bytes())), Arc::new(values));
-        Self { name: name.into(), is_lasting: false, steps: 0, load: Arc::new(move || Ok(values.clone())) }
-    }
-
-    pub fn lazy(
-        name: &str,
-        is_lasting: bool,
-        steps: usize,
-        load: impl Fn() -> Result<Values<'static>> + Send + Sync + 'static,
-    ) -> Self {
-        Self { name: name.into(), is_lasting, steps, load: Arc::new(move || load().map(Arc::new)) }
-    }
-
-    pub fn values(&self) -> Result<Arc<Values<'static>>> {
-        (self.load)()
-    }
-
-    /// As a device gets it. An integer that none holds is an error now, while the node that needs it is known.
-    pub fn constant(&self, shape: &[usize], dtype: Dtype, store: &Store) -> Result<Constant> {
-        let host = self.clone();
-        let constant =
-            store.constant(
-                format!("{} {shape:?}", self.name),
-                self.is_lasting,
-                move || match Arc::try_unwrap(host.values()?) {
-                    Ok(Values::Real(values)) => Ok(values.into_owned()),
-                    Ok(values) => memory::copy(&values.words()?),
-                    Err(values) => memory::copy(&values.words()?),
-                },
-            );
-        if dtype.computed() == Dtype::I32 {
-            constant.load()?;
-        }
-        Ok(constant)
-    }
-}
 
 impl Builder {
     /// Whether a result of this shape is to be computed on the host. An empty one always is.
@@ -137,6 +81,7 @@ mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
+    use crate::graph::constant::Store;
     use crate::op::function::Function;
 
     #[test]

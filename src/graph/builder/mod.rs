@@ -4,6 +4,7 @@
 
 mod elementwise;
 mod fold;
+mod host;
 mod images;
 mod movement;
 mod reduce;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::fold::Host;
+use super::host::Host;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::tensor::element_count;
