@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, Union
 
 from . import _native
@@ -68,10 +69,20 @@ def _number(value: Any) -> Any:
 _encode = json.JSONEncoder(default=_number, check_circular=False).encode
 
 
-def operation(name: str, /, *values: object, **named: object) -> Operation:
+def _operation(name: str, /, *values: object, **named: object) -> Operation:
+    return Operation(name, _encode(dict(zip(SCHEMAS[name].parameters, values), **named)))
+
+
+# Encoding takes as long as the rest of a small call. A list or a tensor could change, so only these are remembered.
+_IMMUTABLE = {int, float, bool, str, type(None)}
+_remembered = lru_cache(maxsize=256, typed=True)(_operation)
+
+
+def operation(name: str, /, *values: Any, **named: Any) -> Operation:
     """The values are in the order of the declaration. One that is None, or is left out, has its default."""
-    named.update(zip(SCHEMAS[name].parameters, values))
-    return Operation(name, _encode(named) if named else "{}")
+    if not named and _IMMUTABLE.issuperset(map(type, values)):
+        return _remembered(name, *values)
+    return _operation(name, *values, **named)
 
 
 def with_inputs(name: str, inputs: Sequence[Any], /, *values: object) -> tuple[Operation, list[Any]]:
