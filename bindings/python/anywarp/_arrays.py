@@ -20,6 +20,8 @@ def is_tensor(value: object) -> bool:
 
 def place_of(value: Any) -> Place | None:
     """`None` unless it is on an NVIDIA card."""
+    if isinstance(value, numpy.ndarray):
+        return None
     if not is_tensor(value):
         return None if card_of(value) is None else Place(value)
     # Builds for AMD's cards call their devices the same.
@@ -32,7 +34,9 @@ def place_of(value: Any) -> Place | None:
 
 def on_host(value: Any) -> NDArray[Any]:
     """Shares the memory where it can. An array on a GPU is copied, which waits for the stream that made it."""
-    if is_tensor(value):
+    if isinstance(value, numpy.ndarray):
+        pass
+    elif is_tensor(value):
         value = value.detach() if value.device.type == "cpu" else value.detach().cpu()
         # NumPy has no bfloat16.
         value = (value.float() if value.is_floating_point() else value).numpy()

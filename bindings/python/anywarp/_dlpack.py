@@ -63,7 +63,7 @@ class CudaArray:
 
 def card_of(value: Any) -> int | None:
     """The number of the card that an array is on, if it is on one."""
-    if isinstance(value, numpy.ndarray) or not hasattr(value, "__dlpack_device__"):
+    if not hasattr(value, "__dlpack_device__"):
         return None
     kind, number = value.__dlpack_device__()
     return int(number) if kind in (CUDA, MANAGED) else None
