@@ -8,7 +8,7 @@ use crate::api::device::Device;
 use crate::backend::info::DeviceInfo;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::graph::Graph;
-use crate::import::flow::Settings;
+use crate::import::flow::{Settings, builtin_graph};
 use crate::media::{FlowField, Frame, Pair, Size};
 use crate::runtime::Job;
 use crate::runtime::profile::Profile;
@@ -100,15 +100,7 @@ impl FlowEstimator {
             }
             Ok(graph)
         });
-        estimator.map_err(|error| match error.kind() {
-            ErrorKind::OutOfMemory => {
-                error.with_help("compute at a lower resolution (--scale), or raise the budget (--max-memory)")
-            }
-            ErrorKind::Unsupported => {
-                error.with_help("compute at a lower resolution (--scale), or use the `cpu` or `auto` backend")
-            }
-            _ => error,
-        })
+        estimator.map_err(with_advice)
     }
 
     /// Short for [`new`](Self::new) with [`FlowModel::builtin`] and the default options.
@@ -117,7 +109,8 @@ impl FlowEstimator {
     ///
     /// Those of [`new`](Self::new).
     pub fn builtin(device: &Device, width: usize, height: usize) -> Result<Self> {
-        Self::new(device, &FlowModel::builtin(), width, height, &FlowOptions::new())
+        // Not through `new`, so that an app which needs no more does not link the networks and tuning.
+        Self::of(device, width, height, builtin_graph).map_err(with_advice)
     }
 
     /// `graph` gets the height and width. Its first output is the flow.
@@ -217,5 +210,17 @@ impl Workload {
         let work = format!("{size}{}", model.0.describe(&options.settings));
         // The built-in estimator chooses among candidates, so rounding can tip a pixel far.
         Ok(Self::estimator(model.name(), work, graph, if model.0.is_builtin() { 1e-2 } else { 1e-3 }))
+    }
+}
+
+fn with_advice(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::OutOfMemory => {
+            error.with_help("compute at a lower resolution (--scale), or raise the budget (--max-memory)")
+        }
+        ErrorKind::Unsupported => {
+            error.with_help("compute at a lower resolution (--scale), or use the `cpu` or `auto` backend")
+        }
+        _ => error,
     }
 }

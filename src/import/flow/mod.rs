@@ -179,6 +179,14 @@ impl Estimator {
     }
 }
 
+/// [`Estimator::builtin`] at full resolution.
+pub(crate) fn builtin_graph([height, width]: [usize; 2]) -> Result<Graph> {
+    let mut b = Builder::default();
+    let frames = [(); 2].map(|()| b.input(&[1, 3, height, width]));
+    let flow = builtin::flow(&mut b, &frames)?;
+    b.finish(&[&flow])
+}
+
 impl Network {
     fn name(self) -> String {
         match self {
