@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 use safetensors::Dtype as Stored;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::npy::{Npy, header_bytes, write_header};
-use super::source::{self, Content, damaged, field, malformed, truncated, unreadable};
+use super::npy::{Npy, write_header};
+use super::source::{self, Content, damaged, field, malformed, read_part, unreadable};
 use super::target::{Target, unwritable};
 use crate::base::array::Array;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::base::memory;
 use crate::base::tensor::element_count;
 use crate::base::tensor::offset;
 use crate::base::values::Values;
@@ -22,7 +21,7 @@ pub(crate) type Named = Vec<(String, Array<'static>)>;
 
 /// The elements in a block.
 const BLOCK: usize = 1 << 13;
-/// Enough to tell either format, and the length of its header.
+/// Enough to tell either format.
 const HEAD: usize = 12;
 
 /// What is left of a file.
@@ -43,15 +42,6 @@ fn stream<T>(
 fn from_bytes<T>(mut bytes: &[u8], parse: fn(&mut Rest<'_>) -> Result<T>) -> Result<T> {
     let length = bytes.len() as u64;
     parse(&mut (&mut bytes as &mut dyn Read).take(length))
-}
-
-/// The next bytes of a header.
-fn header_part(file: &mut Rest<'_>, length: u64) -> Result<Vec<u8>> {
-    if length > file.limit() {
-        return Err(truncated("it ends before its header does"));
-    }
-    let mut bytes = memory::zeroed(length as usize)?;
-    file.read_exact(&mut bytes).map(|()| bytes).map_err(unreadable)
 }
 
 /// Reads `count` elements, each to its `place`.
@@ -85,10 +75,7 @@ pub(crate) fn read_npy(path: &Path) -> Result<Array<'static>> {
 }
 
 fn parse_npy(file: &mut Rest<'_>) -> Result<Array<'static>> {
-    let mut header = header_part(file, HEAD as u64)?;
-    let rest = header_bytes(&header)?.end.saturating_sub(HEAD);
-    header.extend(header_part(file, rest as u64)?);
-    let Npy { dtype: name, shape, by_column, .. } = Npy::parse(&header)?;
+    let Npy { dtype: name, shape, by_column } = Npy::read(file)?;
     let types = {
         use Dtype::*;
         [
@@ -139,9 +126,9 @@ pub(crate) fn read_safetensors(path: &Path) -> Result<Named> {
 }
 
 fn parse_safetensors(file: &mut Rest<'_>) -> Result<Named> {
-    let length = header_part(file, 8).and_then(|length| field(&length, 0)).map(u64::from_le_bytes);
+    let length = read_part(file, 8).and_then(|length| field(&length, 0)).map(u64::from_le_bytes);
     let length = length.ok().filter(|&length| length <= file.limit());
-    let header = header_part(file, length.ok_or_else(|| damaged("safetensors", "it has no whole header"))?)?;
+    let header = read_part(file, length.ok_or_else(|| damaged("safetensors", "it has no whole header"))?)?;
     // This checks that the tensors follow each other without gaps, and that each has the bytes of its shape.
     let header: Metadata = serde_json::from_slice(&header).map_err(|error| damaged("safetensors", error))?;
     if header.data_len() as u64 != file.limit() {

@@ -1,78 +1,62 @@
-//! The header of NumPy's `.npy` files, which is a Python dict.
+//! The header of NumPy's `.npy` files.
+//!
+//! `npyz` believes a header's length and its numbers, and takes exponential time over nested brackets. So those are
+//! checked first.
 
-use std::io::{self, Write};
-use std::ops::Range;
+use std::io::{self, Read, Write};
 
-use super::source::{damaged, field, truncated};
-use crate::base::error::{Error, Result};
+use npyz::{DType, NpyHeader, Order, WriteOptions, WriterBuilder};
 
-/// The signature and version 1.0.
-const START: &[u8] = b"\x93NUMPY\x01\x00";
-/// NumPy pads the header so that the data is aligned to this.
-const ALIGNMENT: usize = 64;
+use super::source::{damaged, field, malformed, read_part, without_panic};
+use crate::base::error::Result;
 
-pub(super) struct Npy<'a> {
+/// All that version 1 can hold. Only records need more.
+const MAX_HEADER_BYTES: u32 = 0xffff;
+
+pub(super) struct Npy {
     /// As `<f4`.
-    pub dtype: &'a str,
+    pub dtype: String,
     pub shape: Vec<u64>,
     /// Whether the first axis is the fastest.
     pub by_column: bool,
-    pub data: &'a [u8],
 }
 
-impl<'a> Npy<'a> {
-    pub fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let header = header_bytes(bytes)?;
-        let parts = bytes[header.start..].split_at_checked(header.len());
-        let (header, data) = parts.ok_or_else(|| truncated("it ends before its header does"))?;
-        let header = str::from_utf8(header).map_err(|_| bad_header("text"))?;
-
-        let tuple = value(header, "shape")?.strip_prefix('(').and_then(|rest| rest.split_once(')'));
-        let sides = tuple.ok_or_else(|| bad_header("shape"))?.0.split(',').map(str::trim);
+impl Npy {
+    /// Leaves `file` at the first element.
+    pub fn read(file: &mut dyn Read) -> Result<Self> {
+        let mut start = read_part(file, 8)?;
+        start.extend(read_part(file, if start[6] == 1 { 2 } else { 4 })?);
+        let length = u32::from_le_bytes(field(&[&start[8..], &[0; 2]].concat(), 0)?);
+        if length > MAX_HEADER_BYTES {
+            return Err(damaged(".npy", format!("its header claims {length} bytes")));
+        }
         // Python 2 wrote long integers with an L.
-        let sides = sides.filter(|side| !side.is_empty()).map(|side| side.trim_end_matches('L').parse());
-        let shape = sides.collect::<std::result::Result<_, _>>().map_err(|_| bad_header("shape"))?;
-        let by_column = match value(header, "fortran_order")? {
-            text if text.starts_with("True") => true,
-            text if text.starts_with("False") => false,
-            _ => return Err(bad_header("fortran_order")),
-        };
+        let text = String::from_utf8_lossy(&read_part(file, length.into())?).replace('L', " ");
+        if text.matches(['{', '(', '[']).count() > 2 {
+            return Err(malformed("the array has records, or its header is damaged")
+                .with_help("save one field of floats, integers or booleans"));
+        }
+        let numbers = text.split(|letter: char| !letter.is_ascii_digit()).flat_map(str::parse::<f64>);
+        if numbers.map(|number| number.max(1.0)).product::<f64>() > i64::MAX as f64 {
+            return Err(damaged(".npy", "its header's shape is too large for any file"));
+        }
+        let header = without_panic(|| {
+            let header = NpyHeader::from_reader(start.chain(text.as_bytes()));
+            // The lines after the first quote the whole header.
+            header.map_err(|error| {
+                damaged(".npy", format!("{:.99}", error.to_string().lines().next().unwrap_or("")))
+            })
+        })?;
         Ok(Self {
-            dtype: value(header, "descr")?.split(['\'', '"']).nth(1).unwrap_or_default(),
-            shape,
-            by_column,
-            data,
+            dtype: header.dtype().descr().replace('\'', ""),
+            shape: header.shape().into(),
+            by_column: header.order() == Order::Fortran,
         })
     }
 }
 
-/// Where the header's text is, as a file's first 12 bytes tell.
-pub(super) fn header_bytes(bytes: &[u8]) -> Result<Range<usize>> {
-    let (length, start) = match field(bytes, 6)? {
-        [1] => (usize::from(u16::from_le_bytes(field(bytes, 8)?)), 10),
-        [2 | 3] => (u32::from_le_bytes(field(bytes, 8)?) as usize, 12),
-        [version] => return Err(damaged(".npy", format!("there is no version {version}"))),
-    };
-    Ok(start..length.saturating_add(start))
-}
-
-/// The header from the value of `key` onwards.
-fn value<'a>(header: &'a str, key: &str) -> Result<&'a str> {
-    let found = header.split_once(key).and_then(|(_, rest)| rest.split_once(':'));
-    found.map(|(_, value)| value.trim_start()).ok_or_else(|| bad_header(key))
-}
-
-fn bad_header(part: &str) -> Error {
-    damaged(".npy", format!("its header has no valid {part}"))
-}
-
-pub(super) fn write_header(dtype: &str, shape: &[usize], out: &mut impl Write) -> io::Result<()> {
-    let sides = shape.iter().map(usize::to_string).collect::<Vec<_>>().join(", ")
-        + if shape.len() == 1 { "," } else { "" };
-    let dict = format!("{{'descr': '{dtype}', 'fortran_order': False, 'shape': ({sides}), }}");
-    let prefix = START.len() + size_of::<u16>();
-    let length = (prefix + dict.len() + 1).next_multiple_of(ALIGNMENT) - prefix;
-    out.write_all(START)?;
-    out.write_all(&(length as u16).to_le_bytes())?;
-    writeln!(out, "{dict:padded$}", padded = length - 1)
+pub(super) fn write_header(dtype: &str, shape: &[usize], out: &mut dyn Write) -> io::Result<()> {
+    let dtype = DType::Plain(dtype.parse().map_err(io::Error::other)?);
+    let shape: Vec<_> = shape.iter().map(|&side| side as u64).collect();
+    WriteOptions::new_header_only().dtype(dtype).shape(&shape).writer(out).write_header_only().map(drop)
 }

@@ -108,6 +108,15 @@ fn read_rest(file: File, bytes: &mut Vec<u8>) -> Result<()> {
     Ok(())
 }
 
+/// The next bytes of a header. Memory is taken as they arrive, so `length` need not be true.
+pub(super) fn read_part(file: &mut dyn Read, length: u64) -> Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if (file.take(length).read_to_end(&mut bytes).map_err(unreadable)? as u64) < length {
+        return Err(truncated("it ends before its header does"));
+    }
+    Ok(bytes)
+}
+
 /// Recognises what is commonly found under the name of the file that was wanted.
 pub(crate) fn refuse_failed_download(head: &[u8]) -> Result<()> {
     let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
@@ -125,7 +134,7 @@ pub(crate) fn refuse_failed_download(head: &[u8]) -> Result<()> {
 }
 
 /// No known file makes a decoder panic, but one that does should not take the caller down.
-fn without_panic<T>(parse: impl FnOnce() -> Result<T> + UnwindSafe) -> Result<T> {
+pub(super) fn without_panic<T>(parse: impl FnOnce() -> Result<T> + UnwindSafe) -> Result<T> {
     panic::catch_unwind(parse).unwrap_or_else(|_| {
         Err(malformed("the decoder panicked").with_help("the file is probably damaged; export it again"))
     })

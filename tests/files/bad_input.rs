@@ -186,3 +186,31 @@ fn mutated_files_never_panic() {
     }
     report.finish();
 }
+
+#[test]
+fn npy_headers_of_every_version_are_read_and_none_is_believed() {
+    let file = |version: u8, dtype: &str, shape: &str| {
+        let text = format!("{{'descr': {dtype}, 'fortran_order': False, 'shape': {shape}, }}\n");
+        let length = &(text.len() as u32).to_le_bytes()[..if version == 1 { 2 } else { 4 }];
+        [&b"\x93NUMPY"[..], &[version, 0], length, text.as_bytes(), &[0; 24]].concat()
+    };
+    let mut report = Report::default();
+    let expected = format!("{:?}", FlowField::new(3, 1, vec![0.0; 6]).unwrap());
+    for (version, shape) in [(1, "(1L, 3L, 2L)"), (1, "(1,3,2,)"), (2, "(1, 3, 2)"), (3, "(1, 3, 2)")] {
+        let found = open_bytes(FLOW, &file(version, "'<f4'", shape)).map_err(|error| error.to_string());
+        report.equal(&format!("version {version}, {shape}"), found, Ok(expected.clone()));
+    }
+    for (bytes, cause) in [
+        (file(4, "'<f4'", "(1, 3, 2)"), "version"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff{".to_vec(), "4294967295 bytes"),
+        (file(1, "[('x', '<f4'), ('y', '<f4')]", "(1, 3)"), "records"),
+        (file(1, "'<f4'", &"[".repeat(50_000)), "damaged"),
+        (file(1, "'<f4'", "(4294967296, 4294967296, 2)"), "too large"),
+        (file(1, "'<f4'", "(-1, 3, 2)"), "negative"),
+        (file(1, "'<f4'", "(1, 3, 2"), "syntax"),
+        (file(1, "'|O'", "(1, 3, 2)"), "|O"),
+    ] {
+        report.refused(cause, open_bytes(FLOW, &bytes), &[NAME, cause]);
+    }
+    report.finish();
+}

@@ -37,13 +37,20 @@ fn npy(scratch: &Scratch, name: &str) -> (String, Vec<f32>) {
 #[test]
 fn pictures_take_the_layout_and_the_range_that_are_asked_for() {
     let rows: [(_, _, _, _, &str, &[f32]); 7] = [
-        (FLOAT, "1 3 h w", "2,3", "", "(1, 3)", &[1.0, 0.2, 0.0]),
-        (FLOAT, "1 3 h w", "2,3", " --bgr --range 255 --mean 1,1,55 --std 2", "(1, 3)", &[-0.5, 25.0, 100.0]),
-        (FLOAT, "n h w 3", "1,2", " -i orange.png", "(2, 3)", &[1.0, 0.2, 0.0, 1.0, 0.2, 0.0]),
-        (FLOAT, "1 t 3 h w", "2,3,4", " -i x=orange.png", "(1, 2)", &[0.4, 0.4]),
-        (FLOAT, "3 h w", "1,2", "", "(3,)", &[1.0, 0.2, 0.0]),
-        (FLOAT, "1 1 h w", "2,3", "", "(1, 1)", &[0.4164]),
-        (INT64, "1 3 h w", "2,3", " --mean 9", "(1, 3)", &[255.0, 51.0, 0.0]),
+        (FLOAT, "1 3 h w", "2,3", "", "(1, 3, )", &[1.0, 0.2, 0.0]),
+        (
+            FLOAT,
+            "1 3 h w",
+            "2,3",
+            " --bgr --range 255 --mean 1,1,55 --std 2",
+            "(1, 3, )",
+            &[-0.5, 25.0, 100.0],
+        ),
+        (FLOAT, "n h w 3", "1,2", " -i orange.png", "(2, 3, )", &[1.0, 0.2, 0.0, 1.0, 0.2, 0.0]),
+        (FLOAT, "1 t 3 h w", "2,3,4", " -i x=orange.png", "(1, 2, )", &[0.4, 0.4]),
+        (FLOAT, "3 h w", "1,2", "", "(3, )", &[1.0, 0.2, 0.0]),
+        (FLOAT, "1 1 h w", "2,3", "", "(1, 1, )", &[0.4164]),
+        (INT64, "1 3 h w", "2,3", " --mean 9", "(1, 3, )", &[255.0, 51.0, 0.0]),
     ];
     for (ty, shape, axes, flags, means_shape, want) in rows {
         let scratch = folder(ty, shape, axes);

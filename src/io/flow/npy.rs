@@ -11,10 +11,10 @@ use crate::io::source::malformed;
 use crate::media::FlowField;
 use crate::media::size::Size;
 
-pub(super) fn read(bytes: &[u8]) -> Result<FlowField> {
-    let Npy { dtype, shape, by_column, data } = Npy::parse(bytes)?;
+pub(super) fn read(mut data: &[u8]) -> Result<FlowField> {
+    let Npy { dtype, shape, by_column } = Npy::read(&mut data)?;
     let array = Array { data, size: size(&shape)?, by_column };
-    match dtype {
+    match dtype.as_str() {
         "<f2" => array.read(|bytes| f16::from_le_bytes(bytes).to_f32()),
         ">f2" => array.read(|bytes| f16::from_be_bytes(bytes).to_f32()),
         "<f4" => array.read(f32::from_le_bytes),
