@@ -1,4 +1,4 @@
-//! The stages of the built-in estimator. `models::builtin` joins them, and `reference::builtin` defines them.
+//! The stages of the built-in estimator. `import::flow::builtin` joins them, and `reference::builtin` defines them.
 //!
 //! Each works on one image, and reads past a border as if the border were replicated. *Trust* says, from 0
 //! to 1, how well a pixel's flow is confirmed by the opposite flow.
@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 
 /// One stage, with its inputs in brackets.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum BuiltinStep {
+pub enum BuiltinStage {
     /// `(rgb)`: half the size, rounded up.
     Halve,
     /// `(trust)` or `(flow)`: the inverse of halving `[height, width]`. Flow doubles in value too.
@@ -95,7 +95,7 @@ constants! {
     OVERSHOOT = 1.85;
 }
 
-impl BuiltinStep {
+impl BuiltinStage {
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Halve => "flow_halve",

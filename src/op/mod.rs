@@ -30,7 +30,7 @@ pub(crate) mod winograd_line;
 
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use builtin::BuiltinStep;
+use builtin::BuiltinStage;
 use conv::Conv;
 use conv_pass::ConvPass;
 use correlation::{Correlation, SpatialCorrelation};
@@ -81,7 +81,7 @@ pub enum Op {
     /// `(input)`: its elements from this one on, in the output's shape. No backend sees it either.
     View(usize),
     /// A part of the built-in estimator.
-    Builtin(BuiltinStep),
+    Builtin(BuiltinStage),
     /// `(input)`: the same values in another layout. Only the layout pass inserts it.
     Repack(Layout),
     /// One of several dispatches that compute a convolution. Only `kernels::rewrite` inserts it.

@@ -9,6 +9,7 @@ use super::case::Case;
 use super::random_graph::RandomGraph;
 use crate::backend::info::DeviceInfo;
 use crate::backend::{Compile, Engine, Plan};
+use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt::interruptible;
 use crate::base::random::Random;
@@ -17,9 +18,11 @@ use crate::graph::builder::{ResizeMode, Term};
 use crate::graph::choice::{Choice, pick};
 use crate::graph::{Graph, Node};
 use crate::op::Op;
-use crate::op::builtin::{BuiltinStep, FEATURES};
+use crate::op::builtin::{BuiltinStage, FEATURES};
 use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
+use crate::op::function::Function;
+use crate::op::tensor_ops::TensorOp;
 
 /// Of a miniature's planes. They span two of the relaxation's tiles, and two workgroups of other kernels.
 const SIZE: [usize; 2] = [5, 37];
@@ -105,7 +108,7 @@ impl Engine for Checked {
     }
 }
 
-/// A layer's operator on small random operands. `None` for those that no flow model has, and if the operator's
+/// A layer's operator on small random operands. `None` for some that no flow model has, and if the operator's
 /// parameters need larger operands.
 fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
     let (random, shapes) = (&mut Random::new(0), graph.shapes(&node.inputs));
@@ -128,6 +131,13 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
             let image = d.input([1, 2, SIZE[0], SIZE[1]], 1.0);
             let resized = d.b.resize(&image, [7, 53], ResizeMode::Edges).ok()?;
             return d.case("", &[&resized]).ok().map(|case| Case { tolerance: TOLERANCE, ..case });
+        }
+        // Some products overflow, so this also has the reduction that reports faults.
+        Op::TensorOp(TensorOp::Typed(_)) => {
+            let floats = d.input(SIZE, 6e4);
+            let whole = d.b.cast(&floats, Dtype::I32).ok()?;
+            let squares = d.b.map(Function::Multiply, &[&whole, &whole]).ok()?;
+            return d.case("", &[&squares]).ok();
         }
         Op::Conv(op) => {
             d.has_weights_as_inputs = graph.values[node.inputs[1].0].constant.is_none();
@@ -177,10 +187,10 @@ fn convolution(d: &mut RandomGraph<'_>, op: Conv, weight: &[usize]) -> Option<(O
 }
 
 /// Values of the kinds that the estimator gives a stage whose first input has `channels`.
-fn stage_operands(stage: BuiltinStep, channels: usize, random: &mut Random) -> (BuiltinStep, Vec<Tensor>) {
+fn stage_operands(stage: BuiltinStage, channels: usize, random: &mut Random) -> (BuiltinStage, Vec<Tensor>) {
     let (stage, channels) = match stage {
-        BuiltinStep::Double(_) => (BuiltinStep::Double(SIZE.map(|side| 2 * side)), channels),
-        BuiltinStep::Peak { .. } => (stage, 25),
+        BuiltinStage::Double(_) => (BuiltinStage::Double(SIZE.map(|side| 2 * side)), channels),
+        BuiltinStage::Peak { .. } => (stage, 25),
         _ => (stage, channels),
     };
     let operand = |channels: usize| {

@@ -17,7 +17,7 @@ use crate::base::memory;
 use crate::graph::choice::{Choice, pick};
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
-use crate::op::builtin::BuiltinStep;
+use crate::op::builtin::BuiltinStage;
 
 /// Of a layer's largest value. Winograd's rounding on trained weights stays an order of magnitude below.
 const TOLERANCE: f32 = 1e-3;
@@ -209,7 +209,7 @@ fn compare(graph: &Graph, node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f
     let (count, all) = (1 + wrong.count(), want.len());
     let chooses = matches!(
         node.op,
-        Op::Builtin(BuiltinStep::Peak { .. } | BuiltinStep::Choose { .. } | BuiltinStep::Median { .. })
+        Op::Builtin(BuiltinStage::Peak { .. } | BuiltinStage::Choose { .. } | BuiltinStage::Median { .. })
     );
     (!chooses || count > 2 + (TIPPED * all as f64) as usize)
         .then(|| format!("{count} of {all} values are wrong; value {index} is {value:e}, not {expected:e}"))

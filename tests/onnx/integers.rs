@@ -50,6 +50,17 @@ fn integers_are_exact_to_32_bits() {
         ("y = Pow x 19", &[3, -2, 0], &[1_162_261_467, -524_288, 0]),
         ("a = Neg x; b = Relu a; y = Abs b", &[-MAX, 5], &[MAX, 0]),
         ("y = Clip x 16777217 9223372036854775807", &[1, MAX], &[ODD, MAX]),
+        ("a = Min x 9223372036854775807; y = Max -9223372036854775807 a", &[MIN, MAX], &[MIN, MAX]),
+        ("a = Less x 4294967296; b = Less 4294967296 x; y = Xor a b", &[MIN, MAX], &[1, 1]),
+        ("a = ReduceMax x keepdims=0; y = Clip [1,99] a", &[5, 7], &[7, 99]),
+        ("a = Cast x to=2; y = ReduceMean a", &[200, 255, 100], &[185]),
+        ("y = ReduceL2 x", &[3000, -4], &[3000]),
+        ("a = Reshape x [1,2]; b = Reshape x [2,1]; y = Gemm a b alpha=0.5", &[3, 5], &[17]),
+        (
+            "a = Reshape x [1,1,2,2]; g = Reshape [1,-1] [1,1,1,2]; f = Cast g to=1; y = GridSample a f mode=nearest align_corners=1",
+            &[1, 2, 3, 4],
+            &[2],
+        ),
         ("y = Equal x 16777216", &[ODD, ODD - 1], &[0, 1]),
         (
             "a = Less x 0; b = Greater x -9; c = Xor a b; d = Not c; y = Where d x -1",
@@ -140,14 +151,20 @@ fn no_length_is_refused_for_its_factors() {
         "rows = Expand x two",
         "sums = ReduceSum rows zero",
         "total = ReduceSum relu",
+        "tenths = Mul relu tenth",
+        "dot = MatMul tenths relu",
     ];
     let mut parts =
         vec![input("x", FLOAT, "n"), integers("pads", &[2], &[1, 0]), integers("two", &[2], &[2, 1])];
+    parts.push(floats("tenth", &[], &[0.1]));
     parts.extend(
         [("zero", 0), ("last", -1), ("first", i64::MIN)].map(|(name, value)| integers(name, &[1], &[value])),
     );
     parts.extend(
-        nodes.map(node).into_iter().chain(["relu", "backwards", "padded", "sums", "total"].map(output)),
+        nodes
+            .map(node)
+            .into_iter()
+            .chain(["relu", "backwards", "padded", "sums", "total", "dot"].map(output)),
     );
     let x: Vec<f32> = (0..PRIME).map(|index| (index % 3) as f32 - 1.0).collect();
     let given = Tensor::new([PRIME], x.clone()).unwrap();
@@ -160,6 +177,8 @@ fn no_length_is_refused_for_its_factors() {
         is("backwards", &mut x.iter().rev().copied());
         is("padded", &mut [0.0].into_iter().chain(x.iter().copied()));
         is("sums", &mut x.iter().map(|value| 2.0 * value));
+        let dot = outputs["dot"].as_f32().unwrap()[0] / (PRIME / 3) as f32;
+        assert!((dot - 0.1).abs() < 1e-4, "{}: {dot}", device.info());
         is("total", &mut [(PRIME / 3) as f32].into_iter());
     }
 }

@@ -29,6 +29,7 @@ class CudaArray:
     def __init__(self, card: int, stream: int, shape: Sequence[int], dtype: str) -> None:
         self.shape, self.dtype = tuple(shape), numpy.dtype(dtype)
         self._card, self._buffer = card, _devices.card(card).native.empty(shape, dtype, stream)
+        self._stream = stream
         self._written: _native.Event | None = None
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -78,7 +79,8 @@ class Place:
     def __init__(self, first: Any) -> None:
         self.number = int(first.__dlpack_device__()[1])
         # DLPack has no way to ask for it. CuPy and Numba tell it here.
-        self.stream: int = getattr(first, "__cuda_array_interface__", {}).get("stream") or DEFAULT_STREAM
+        told = getattr(first, "__cuda_array_interface__", {}).get("stream") or DEFAULT_STREAM
+        self.stream: int = first._stream if isinstance(first, CudaArray) else told
         self._borrowed: list[_native.CudaView] = []
 
     @property

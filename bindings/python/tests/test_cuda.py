@@ -63,10 +63,11 @@ def test_one_result_feeds_the_next_call_without_a_copy():
     def chain(image, flow, **options):
         return anywarp.channelnorm(anywarp.resample2d(image, flow, **options), **options)
 
-    arrays = Array(IMAGE), Array(FLOW)
-    read(chain(*arrays))
+    stream = new_stream()
+    arrays = Telling(IMAGE, stream=stream), Telling(FLOW, stream=stream)
+    read(chain(*arrays), stream)
     result, counts = calls(lambda: chain(*arrays))
-    assert counts == {"launches": 2}
+    assert counts == {"launches": 2} and queued(stream) >= 2
     assert isinstance(result, anywarp.CudaArray) and (result.shape, result.dtype) == ((1, 1, 5, 7), "f4")
     assert_close(numpy.asarray(result), chain(IMAGE, FLOW, backend="cpu"))
 
@@ -257,6 +258,14 @@ def test_a_model_takes_integers_booleans_and_arrays_on_the_host(tmp_path, backen
         run({**INDEXED, "i": numpy.array([0, 7])})
     with pytest.raises(ValueError, match=r"shape \[3, 4\]"):
         run({**INDEXED, "x": numbers(3, 4)})
+
+
+def test_only_a_views_own_integers_must_fit_32_bits(tmp_path):
+    ours = model(tmp_path, "(int64[n] x) => (int64 y) { y = Add(x, x) }")
+    table = numpy.array([[1, 2**40], [-2, 2**41], [0, 5]])
+    assert read(ours.run({"x": Array(table, lambda rows: rows[::-1, 0])})["y"]).tolist() == [0, -4, 2]
+    with pytest.raises(ValueError, match="an input.*32 bits"):
+        ours.run({"x": Array(table, lambda rows: rows[:, 1])})
 
 
 @pytest.fixture

@@ -147,15 +147,7 @@ impl Card {
                 Source::Cuda(view) => {
                     let (span, is_converted) = place(view, value)?;
                     if is_converted {
-                        let (types, count) = (
-                            [view.stored(), graph.dtype(value)],
-                            4 * view.span.words() / view.dtype.bytes() as usize,
-                        );
-                        self.convert(
-                            Conversion { types, count, start: view.start, axes: view.axes.clone() },
-                            [view.span, span],
-                            stream,
-                        )?;
+                        self.convert_input(view, graph.dtype(value), span, stream)?;
                     }
                     Input::Cuda(span)
                 }
@@ -180,12 +172,36 @@ impl Card {
         Ok(())
     }
 
+    fn convert_input(&self, view: &View, dtype: Dtype, to: Span, stream: StreamHandle) -> Result<()> {
+        let (types, start) = ([view.stored(), dtype], view.start);
+        if view.dtype.bytes() < 8 || view.is_dense() {
+            let count = 4 * view.span.words() / view.dtype.bytes() as usize;
+            return self.convert(
+                Conversion { types, count, start, axes: view.axes.clone() },
+                [view.span, to],
+                stream,
+            );
+        }
+        // What lies between its elements may be beyond 32 bits, so their words are gathered first.
+        let count = view.shape.iter().product();
+        let axes = view.axes.iter().map(|&(length, step)| (length, 2 * step)).chain([(2, 1)]).collect();
+        let words = Conversion { types: [Dtype::I32; 2], count: view.span.words(), start: 2 * start, axes };
+        let dense = self.pool.allocate(2 * count, stream)?;
+        self.convert(words, [view.span, dense.span()], stream)?;
+        self.convert(
+            Conversion { types, count, start: 0, axes: vec![(count, 1)] },
+            [dense.span(), to],
+            stream,
+        )
+    }
+
     fn convert(&self, conversion: Conversion, [from, to]: [Span; 2], stream: StreamHandle) -> Result<()> {
         let known = self.conversions.lock().get(&conversion);
         let job = known.map(Ok).unwrap_or_else(|| {
             let Conversion { types: [from, to], count, start, ref axes } = conversion;
             let mut builder = Builder::default();
-            let all = builder.stored_input(&[count], to.computed(), from)?;
+            let all = builder
+                .within("input", "an input".into(), |b| b.stored_input(&[count], to.computed(), from))?;
             let walked = builder.walk(&all, start, axes)?;
             let result = builder.stored_output(&walked, to)?;
             let job = Arc::new(self.device()?.prepare(builder.finish(&[&result])?)?);

@@ -1,4 +1,4 @@
-//! The built-in estimator's stages. [`BuiltinStep`] lists their inputs.
+//! The built-in estimator's stages. [`BuiltinStage`] lists their inputs.
 
 use super::{Plane, bilinear, generate};
 use crate::base::tensor::{Tensor, TensorView, nchw};
@@ -7,25 +7,25 @@ use crate::op::builtin::*;
 /// `[x, y]`.
 type Pixel = [i64; 2];
 
-pub(super) fn evaluate(stage: BuiltinStep, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
+pub(super) fn evaluate(stage: BuiltinStage, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
     let images: Vec<Image<'_>> = inputs.iter().copied().map(Image).collect();
     let pixel = |at: Pixel| match stage {
-        BuiltinStep::Halve => halve(images[0], at),
-        BuiltinStep::Double(_) => double(images[0], at),
-        BuiltinStep::Features => features(images[0], at),
-        BuiltinStep::Describe => describe(images[0], at),
-        BuiltinStep::Peak { backward } => peak(images[0], backward, at),
-        BuiltinStep::Mismatch { step } => mismatch(&images, step, at),
-        BuiltinStep::Choose { step } => choose(&images, step, at),
-        BuiltinStep::Trust => trust(images[0], images[1], at),
-        BuiltinStep::Median { step, fill } => median(&images, step, fill, at),
-        BuiltinStep::Linearise => linearise(&images, at),
-        BuiltinStep::Relax => unreachable!("it is not computed pixel by pixel"),
+        BuiltinStage::Halve => halve(images[0], at),
+        BuiltinStage::Double(_) => double(images[0], at),
+        BuiltinStage::Features => features(images[0], at),
+        BuiltinStage::Describe => describe(images[0], at),
+        BuiltinStage::Peak { backward } => peak(images[0], backward, at),
+        BuiltinStage::Mismatch { step } => mismatch(&images, step, at),
+        BuiltinStage::Choose { step } => choose(&images, step, at),
+        BuiltinStage::Trust => trust(images[0], images[1], at),
+        BuiltinStage::Median { step, fill } => median(&images, step, fill, at),
+        BuiltinStage::Linearise => linearise(&images, at),
+        BuiltinStage::Relax => unreachable!("it is not computed pixel by pixel"),
     };
     let [_, _, height, width] = nchw(shape);
     let grid = (0..height * width).map(|index| [(index % width) as i64, (index / width) as i64]);
     let pixels =
-        if stage == BuiltinStep::Relax { relax(&images, grid.collect()) } else { grid.map(pixel).collect() };
+        if stage == BuiltinStage::Relax { relax(&images, grid.collect()) } else { grid.map(pixel).collect() };
     generate(shape, |[_, c, y, x]| pixels[y * width + x][c])
 }
 

@@ -3,7 +3,7 @@
 use super::fold::FEW;
 use super::{Builder, Term};
 use crate::base::dtype::Dtype;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::tensor::offset;
 use crate::base::values::Number;
 use crate::op::Op;
@@ -30,6 +30,9 @@ impl Builder {
             };
         let promoted = operands.iter().enumerate().map(promote).collect::<Result<Vec<_>>>()?;
         let operands: Vec<&Term> = promoted.iter().collect();
+        if let Some(result) = self.decided(function, &operands)? {
+            return Ok(result);
+        }
         if dtype.is_float() || function.takes_integers() {
             return self.pointwise(
                 function,
@@ -53,12 +56,54 @@ impl Builder {
                     (self.map(Function::Min, &[x, zero])?, self.map(Function::Max, &[x, zero])?);
                 self.map(Function::MultiplyAdd, &[&below, slope, &above])
             }
-            _ => Err(Error::unsupported(format!(
-                "{} takes only floats, but got {}",
-                function.name(),
-                dtype.name()
-            ))),
+            _ => self.through_floats(operands[0], |b, x| b.map(function, &[&[x], &operands[1..]].concat())),
         }
+    }
+
+    /// Exporters write "no bound" as the largest 64-bit integer. No device holds that, but how it compares with any that a device
+    /// computes is known.
+    fn decided(&mut self, function: Function, operands: &[&Term]) -> Result<Option<Term>> {
+        let &[a, b] = operands else { return Ok(None) };
+        let (known, is_first) = if a.is_constant() { (a, true) } else { (b, false) };
+        if a.is_constant() == b.is_constant() || known.dtype.is_float() || known.count() != 1 {
+            return Ok(None);
+        }
+        let bound = known.values()?.get(0).integer();
+        let is_less = is_first == (bound < 0);
+        let result = match function {
+            _ if i32::try_from(bound).is_ok() => return Ok(None),
+            Function::Min | Function::Max => {
+                if is_less == (function == Function::Min) { a } else { b }.clone()
+            }
+            Function::Less | Function::LessOrEqual => {
+                self.cast(&Term::integer(is_less.into()), Dtype::Bool)?
+            }
+            Function::Equal => self.cast(&Term::integer(0), Dtype::Bool)?,
+            _ => return Ok(None),
+        };
+        self.expand(&result, &broadcast(&[&a.shape, &b.shape])?).map(Some)
+    }
+
+    /// As `f32`. An integer that none holds is an error.
+    pub fn exact_floats(&mut self, x: &Term) -> Result<Term> {
+        if !x.dtype.is_float() && x.dtype.bytes() > 2 {
+            self.confine(x, "the integer, which is needed as a float,", [-(1 << 24), 1 << 24])?;
+        }
+        self.cast(x, Dtype::F32)
+    }
+
+    /// For an operation that only floats have. Integers go there and back, or fail where that would not be exact.
+    pub fn through_floats(
+        &mut self,
+        x: &Term,
+        operation: impl FnOnce(&mut Self, &Term) -> Result<Term>,
+    ) -> Result<Term> {
+        if x.dtype.is_float() {
+            return operation(self, x);
+        }
+        let result = self.exact_floats(x).and_then(|floats| operation(self, &floats))?;
+        let whole = self.cast(&result, x.dtype)?;
+        self.exact_floats(&whole).map(|_| whole)
     }
 
     /// `x * scale + shift`
@@ -138,7 +183,7 @@ impl Builder {
     }
 
     fn fold_pointwise(
-        &self,
+        &mut self,
         function: Function,
         operands: &[&Term],
         result: (&[usize], Dtype),

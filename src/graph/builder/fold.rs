@@ -19,6 +19,8 @@ use crate::op::function::Fault;
 pub(super) const FEW: usize = 4096;
 /// The most operations in one recipe. It repeats what two operands share, which could otherwise double at each step.
 const MOST_STEPS: usize = 64;
+/// A result that is less than this part of its operands is computed at once too.
+const MOST_PARTS: usize = 16;
 /// A result may be this much larger than its operands, and all results this large together. Beyond that, a device computes them
 /// faster, and within the memory budget.
 const GROWTH: usize = 1 << 20;
@@ -43,7 +45,7 @@ impl Builder {
 
     /// The result of an operation that [folds](Self::folds). `what` tells it from any other with the same operands and shape.
     pub(super) fn fold(
-        &self,
+        &mut self,
         what: &dyn Debug,
         operands: &[&Term],
         (shape, dtype): (&[usize], Dtype),
@@ -60,19 +62,33 @@ impl Builder {
             hosts.push(host.clone());
         }
         let steps: usize = hosts.iter().map(|host| host.steps).sum();
-        let compute = move || {
-            let values = hosts.iter().map(Host::values).collect::<Result<Vec<_>>>()?;
+        let compute = move |values: &[Arc<Values<'static>>]| {
             Values::computed(dtype, count, &|index| {
-                element(&values, index).map_err(|fault| failure(fault, 64))
+                element(values, index).map_err(|fault| failure(fault, 64))
             })
         };
-        if count <= FEW || !(1..MOST_STEPS).contains(&steps) {
-            return Ok(Term::known(shape, dtype, compute()?));
+        // Each of many small parts of a tensor would load all of it.
+        let read: usize = operands.iter().map(|operand| operand.count()).sum();
+        let is_recipe = count > FEW.max(read / MOST_PARTS) && (1..MOST_STEPS).contains(&steps);
+        let name = digest(name.as_bytes());
+        // Integers are computed now in any case, since they may have faults.
+        if !is_recipe || !dtype.is_float() {
+            let values = compute(&hosts.iter().map(|host| self.recall(host)).collect::<Result<Vec<_>>>()?)?;
+            if !is_recipe {
+                return Ok(Term::known(shape, dtype, values));
+            }
+            self.recent.put(name.as_str().into(), Arc::new(values));
         }
-        let place = self.place.clone();
-        let load = move || compute().map_err(|error| error.within(&place));
-        let data = Data::Host(Host::lazy(&digest(name.as_bytes()), false, steps + 1, load));
-        Ok(Term { shape: shape.to_vec(), dtype, data })
+        let load = move || compute(&hosts.iter().map(Host::values).collect::<Result<Vec<_>>>()?);
+        Ok(Term { shape: shape.to_vec(), dtype, data: Data::Host(Host::lazy(&name, false, steps + 1, load)) })
+    }
+
+    fn recall(&mut self, host: &Host) -> Result<Arc<Values<'static>>> {
+        if host.steps == 0 {
+            host.values()
+        } else {
+            self.recent.try_get_or_insert(host.name.clone(), || host.values()).cloned()
+        }
     }
 }
 
@@ -105,6 +121,10 @@ mod tests {
         assert!(Arc::ptr_eq(&first, &second));
         assert_eq!((first[1], READS.load(Ordering::Relaxed)), (100.0, 1));
         assert_eq!(placed(1, 3.0)[1], 150.0);
+        let mut b = Builder::new(&store);
+        let (doubled, before) = (b.scale(&weight, 2.0).unwrap(), READS.load(Ordering::Relaxed));
+        (0..9).for_each(|row| drop(b.narrow(&doubled, 0, row, 1).unwrap()));
+        assert_eq!(READS.load(Ordering::Relaxed), before + 1);
         let held = Arc::downgrade(&first);
         drop((first, second));
         assert!(held.upgrade().is_none());

@@ -11,14 +11,17 @@ mod reduce;
 mod taps;
 pub(crate) mod term;
 
+use std::num::NonZero;
 use std::sync::Arc;
+
+use lru::LruCache;
 
 use super::check::{Check, Rule};
 use super::constant::Store;
 use super::{Graph, Value};
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
-use crate::base::values::within;
+use crate::base::values::{Values, within};
 use crate::op::Op;
 use crate::op::tensor_ops::{Reduction, TensorOp};
 pub(crate) use images::ResizeMode;
@@ -27,7 +30,6 @@ pub(crate) use taps::Table;
 use term::Data;
 pub(crate) use term::Term;
 
-#[derive(Default)]
 pub(crate) struct Builder {
     graph: Graph,
     /// The word for each of the graph's checks.
@@ -36,13 +38,25 @@ pub(crate) struct Builder {
     place: String,
     /// The elements computed on the host so far.
     folded: usize,
+    /// The values of the recipes that were last folded from.
+    recent: LruCache<Arc<str>, Arc<Values<'static>>>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self::new(&Store::default())
+    }
 }
 
 impl Builder {
     /// Graphs with the same store share their constants.
     pub fn new(store: &Store) -> Self {
         store.tidy();
-        Self { graph: Graph { store: store.clone(), ..Graph::default() }, ..Self::default() }
+        let (graph, recent) = (
+            Graph { store: store.clone(), ..Graph::default() },
+            LruCache::new(NonZero::<usize>::MIN.saturating_add(2)),
+        );
+        Self { graph, verdicts: Vec::new(), place: String::new(), folded: 0, recent }
     }
 
     /// One of floats.
@@ -69,10 +83,7 @@ impl Builder {
         if term.is_constant() || stored == term.dtype.computed() {
             return Ok(term.clone());
         }
-        if stored.is_float() && term.dtype.computed() == Dtype::I32 {
-            self.confine(term, "the integer, which is to be given as a float,", [-(1 << 24), 1 << 24])?;
-        }
-        let computed = self.cast(term, if stored.is_float() { Dtype::F32 } else { stored })?;
+        let computed = if stored.is_float() { self.exact_floats(term) } else { self.cast(term, stored) }?;
         if stored == stored.computed() {
             Ok(computed)
         } else {

@@ -107,25 +107,30 @@ impl Builder {
     /// As [`TensorOp::MatMul`], for any type.
     fn products(&mut self, x: &Term, y: &Term) -> Result<Term> {
         /// Multiplications that take the host about a second.
-        const MOST_FOLDED: usize = 1 << 28;
+        const MOST_ON_HOST: usize = 1 << 28;
+        /// Floats that are added one after another. Longer sums would lose their later terms to rounding.
+        const MOST_ADDED: usize = 1 << 16;
         /// Products of integers that are in memory at once.
         const MOST_HELD: usize = 1 << 24;
         let ([rows, depth], columns) = ([x.shape[1], x.shape[2]], y.shape[2]);
         let shape = [x.shape[0].max(y.shape[0]), rows, columns];
-        if !x.dtype.is_float() {
-            let (run, mut sum) = ((MOST_HELD / count(&shape)?).max(1), x.number(0.0)?);
-            for first in (0..depth).step_by(run) {
-                let run = run.min(depth - first);
-                let left = self.narrow(x, 2, first, run)?.reshaped([x.shape[0], rows, run, 1])?;
-                let right = self.narrow(y, 1, first, run)?.reshaped([y.shape[0], 1, run, columns])?;
-                let part = self
-                    .map(Function::Multiply, &[&left, &right])
-                    .and_then(|all| self.reduce(&all, &[2], Reduction::Sum))?;
-                sum = if first == 0 { part } else { self.map(Function::Add, &[&sum, &part])? };
-            }
-            return Ok(sum);
+        let run = if x.dtype.is_float() { MOST_ADDED } else { (MOST_HELD / count(&shape)?).max(1) };
+        if depth > run {
+            let half = (depth / 2).next_multiple_of(run);
+            let mut part = |first, length| {
+                let (x, y) = (self.narrow(x, 2, first, length)?, self.narrow(y, 1, first, length)?);
+                self.products(&x, &y)
+            };
+            let (first, second) = (part(0, half)?, part(half, depth - half)?);
+            return self.map(Function::Add, &[&first, &second]);
         }
-        let is_cheap = count(&shape)?.saturating_mul(depth) <= MOST_FOLDED;
+        if !x.dtype.is_float() {
+            let sides =
+                [&x.reshaped([x.shape[0], rows, depth, 1])?, &y.reshaped([y.shape[0], 1, depth, columns])?];
+            let all = self.map(Function::Multiply, &sides)?;
+            return self.reduce(&all, &[2], Reduction::Sum)?.reshaped(shape);
+        }
+        let is_cheap = count(&shape)?.saturating_mul(depth) <= MOST_ON_HOST;
         if !(x.is_double_constant() && is_cheap && self.folds(&[x, y], &shape)?) {
             return self.apply(Op::TensorOp(TensorOp::MatMul), &[x, y]);
         }

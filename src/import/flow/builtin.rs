@@ -2,7 +2,7 @@
 
 use crate::base::error::Result;
 use crate::graph::builder::{Builder, Term};
-use crate::op::builtin::BuiltinStep;
+use crate::op::builtin::BuiltinStage;
 use crate::op::correlation::Correlation;
 use crate::op::function::Function;
 use crate::op::{NORM_EPSILON, Op};
@@ -54,13 +54,13 @@ fn level(b: &mut Builder, frames: &[Term; 2], depth: usize) -> Result<[Estimate;
     let size @ [height, width] = frames[0].size();
     let mut coarser = None;
     if height.max(width) > TOP_SIDE {
-        let halved = both(|i| stage(b, BuiltinStep::Halve, &[&frames[i]]))?;
+        let halved = both(|i| stage(b, BuiltinStage::Halve, &[&frames[i]]))?;
         coarser = Some(level(b, &halved, depth + 1)?);
     }
-    let level = Level { features: both(|i| stage(b, BuiltinStep::Features, &[&frames[i]]))?, size, depth };
+    let level = Level { features: both(|i| stage(b, BuiltinStage::Features, &[&frames[i]]))?, size, depth };
     let mut estimates = both(|i| match &coarser {
         Some(small) => {
-            let mut double = |value| stage(b, BuiltinStep::Double(size), &[value]);
+            let mut double = |value| stage(b, BuiltinStage::Double(size), &[value]);
             Ok(Estimate { flow: double(&small[i].flow)?, trust: double(&small[i].trust)? })
         }
         None => level.start(b, i),
@@ -103,15 +103,15 @@ impl Level {
     /// One correlation serves both directions.
     fn search(&self, b: &mut Builder, affordable: usize) -> Result<[Term; 2]> {
         let reach = affordable.min(MAX_REACH).min(self.size[0].max(self.size[1]).div_ceil(3));
-        let patches = both(|i| stage(b, BuiltinStep::Describe, &[&self.features[i]]))?;
+        let patches = both(|i| stage(b, BuiltinStage::Describe, &[&self.features[i]]))?;
         let volume = b.apply(Op::Correlation(Correlation::new(reach)), &patches.each_ref())?;
-        both(|i| stage(b, BuiltinStep::Peak { backward: i == 1 }, &[&volume]))
+        both(|i| stage(b, BuiltinStage::Peak { backward: i == 1 }, &[&volume]))
     }
 
     fn choose(&self, b: &mut Builder, from: usize, flow: &Term, offer: &Term, step: usize) -> Result<Term> {
         let (first, second) = (&self.features[from], &self.features[1 - from]);
-        let mismatch = stage(b, BuiltinStep::Mismatch { step }, &[first, second, flow, offer])?;
-        stage(b, BuiltinStep::Choose { step }, &[&mismatch, first, flow, offer])
+        let mismatch = stage(b, BuiltinStage::Mismatch { step }, &[first, second, flow, offer])?;
+        stage(b, BuiltinStage::Choose { step }, &[&mismatch, first, flow, offer])
     }
 
     /// Fills what the opposite flow does not confirm, occlusions above all, and removes outliers.
@@ -119,7 +119,7 @@ impl Level {
         let back = b.warp(&flows[1 - from], &flows[from])?;
         let estimate = Estimate {
             flow: flows[from].clone(),
-            trust: stage(b, BuiltinStep::Trust, &[&flows[from], &back])?,
+            trust: stage(b, BuiltinStage::Trust, &[&flows[from], &back])?,
         };
         let filled = self.medians(b, from, estimate, &[32, 16, 8], true)?;
         self.medians(b, from, filled, &[8, 4, 2], false)
@@ -129,9 +129,9 @@ impl Level {
         let (mut flow, trust) = (flow.clone(), trust.clone());
         for _ in 0..WARPS[self.depth.min(1)] {
             let (start, warped) = (flow.clone(), b.warp(&self.features[1 - from], &flow)?);
-            let system = stage(b, BuiltinStep::Linearise, &[&self.features[from], &warped, &start, &trust])?;
+            let system = stage(b, BuiltinStage::Linearise, &[&self.features[from], &warped, &start, &trust])?;
             for _ in 0..RELAXATIONS {
-                flow = stage(b, BuiltinStep::Relax, &[&system, &start, &flow])?;
+                flow = stage(b, BuiltinStage::Relax, &[&system, &start, &flow])?;
             }
         }
         self.medians(
@@ -153,7 +153,7 @@ impl Level {
     ) -> Result<Estimate> {
         let Estimate { mut flow, trust } = start;
         for &step in steps {
-            flow = stage(b, BuiltinStep::Median { step, fill }, &[&flow, &self.features[from], &trust])?;
+            flow = stage(b, BuiltinStage::Median { step, fill }, &[&flow, &self.features[from], &trust])?;
         }
         Ok(Estimate { flow, trust })
     }
@@ -163,6 +163,6 @@ fn both<T>(mut make: impl FnMut(usize) -> Result<T>) -> Result<[T; 2]> {
     Ok([make(0)?, make(1)?])
 }
 
-fn stage(b: &mut Builder, stage: BuiltinStep, inputs: &[&Term]) -> Result<Term> {
+fn stage(b: &mut Builder, stage: BuiltinStage, inputs: &[&Term]) -> Result<Term> {
     b.apply(Op::Builtin(stage), inputs)
 }

@@ -71,13 +71,13 @@ impl FlowNet {
             let warped = if is_original { b.warp(second, flow) } else { pwcnet::warp(b, second, flow) }?;
             distance(b, first, &warped).map(|error| [warped, error])
         };
-        let part = |prefix| Part { prefix, batch_norm: self.batch_norm };
+        let subnet = |prefix| Subnet { prefix, batch_norm: self.batch_norm };
         let pair = &net.b.join(&[first, second])?;
         let coarse = match self.stack {
-            Stack::S => part("").simple(net, pair)?,
-            Stack::Sd => part("").small_displacement(net, pair)?,
-            Stack::C => part("").correlating(net, frames)?,
-            _ => part("flownetc.").correlating(net, frames)?,
+            Stack::S => subnet("").simple(net, pair)?,
+            Stack::Sd => subnet("").small_displacement(net, pair)?,
+            Stack::C => subnet("").correlating(net, frames)?,
+            _ => subnet("flownetc.").correlating(net, frames)?,
         };
         let factor = if self.stack == Stack::Sd && !is_original { unit.recip() } else { unit };
         let mut flow = enlarge(&mut net.b, &coarse, factor, ResizeMode::Edges)?;
@@ -90,21 +90,21 @@ impl FlowNet {
         for (prefix, mode) in refiners.into_iter().take(count) {
             let ([warped, error], scaled) = (residual(&mut net.b, &flow)?, net.b.scale(&flow, unit.recip())?);
             let input = net.b.join(&[pair, &warped, &scaled, &error])?;
-            let coarse = part(prefix).simple(net, &input)?;
+            let coarse = subnet(prefix).simple(net, &input)?;
             flow = enlarge(&mut net.b, &coarse, unit, mode)?;
         }
         if self.stack != Stack::Full {
             return Ok(flow);
         }
 
-        let coarse = part("flownets_d.").small_displacement(net, pair)?;
+        let coarse = subnet("flownets_d.").small_displacement(net, pair)?;
         let b = &mut net.b;
         // Here the original divides, where it multiplies for the same sub-network alone. ptlflow divides thrice.
         let small = enlarge(b, &coarse, if is_original { unit } else { unit.powi(3) }.recip(), last_mode)?;
         let lengths = [b.apply(Op::ChannelNorm, &[&small])?, b.apply(Op::ChannelNorm, &[&flow])?];
         let ([_, small_error], [_, error]) = (residual(b, &small)?, residual(b, &flow)?);
         let input = b.join(&[first, &small, &flow, &lengths[0], &lengths[1], &small_error, &error])?;
-        part("flownetfusion.").fusion(net, &input)
+        subnet("flownetfusion.").fusion(net, &input)
     }
 }
 
@@ -122,7 +122,7 @@ pub(super) fn distance(b: &mut Builder, first: &Term, warped: &Term) -> Result<T
 
 /// One sub-network.
 #[derive(Clone, Copy)]
-struct Part {
+struct Subnet {
     prefix: &'static str,
     batch_norm: bool,
 }
@@ -135,7 +135,7 @@ struct Decoder {
     biased_upsampling: bool,
 }
 
-impl Part {
+impl Subnet {
     fn correlating(self, net: &mut Net, frames: &[Term; 2]) -> Result<Term> {
         let [quarter, first] = self.stem(net, &frames[0])?;
         let [_, second] = self.stem(net, &frames[1])?;

@@ -13,7 +13,7 @@ use crate::graph::builder::term::shape;
 use crate::io::source::malformed;
 
 /// Values up to this many are read at once, since folding is likely to need them.
-const FEW: usize = 64;
+const READ_AT_ONCE: usize = 64;
 
 type Source = Box<dyn Fn() -> Result<Bytes> + Send + Sync>;
 
@@ -46,7 +46,7 @@ pub(super) fn read(tensor: &proto::Tensor, name: &str, folder: &mut Folder) -> R
             _ => dtype.values(&bytes),
         }
     };
-    Ok(if count <= FEW {
+    Ok(if count <= READ_AT_ONCE {
         Term::known(&shape, dtype, load()?)
     } else {
         Term::stored(&shape, dtype, &format!("stored {name}"), load)

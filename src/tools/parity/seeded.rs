@@ -8,7 +8,7 @@ use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::op::Op;
 use crate::op::attention::node_inputs;
-use crate::op::builtin::{BuiltinStep, CANDIDATES, FEATURES, SYSTEM};
+use crate::op::builtin::{BuiltinStage, CANDIDATES, FEATURES, SYSTEM};
 use crate::op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 use crate::op::deform::Deform;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
@@ -231,22 +231,22 @@ fn stages(random: &mut Random) -> Result<Vec<Case>> {
         let (coarse_trust, coarse_flow) = (planes(1, half, 0.0, 1.0), planes(2, half, -9.0, 9.0));
         let volume = planes(25, [height, width.min(37)], -5e-4, 5e-4);
         let mut rows = vec![
-            ("", BuiltinStep::Halve, vec![&rgb]),
-            ("trust-", BuiltinStep::Double(size), vec![&coarse_trust]),
-            ("flow-", BuiltinStep::Double(size), vec![&coarse_flow]),
-            ("", BuiltinStep::Features, vec![&rgb]),
-            ("forward-", BuiltinStep::Peak { backward: false }, vec![&volume]),
-            ("backward-", BuiltinStep::Peak { backward: true }, vec![&volume]),
-            ("", BuiltinStep::Mismatch { step: 4 }, vec![&first, &second, &flow, &other]),
-            ("", BuiltinStep::Choose { step: 4 }, vec![&costs, &first, &flow, &far]),
-            ("", BuiltinStep::Trust, vec![&flow, &other]),
-            ("filter-", BuiltinStep::Median { step: 2, fill: false }, vec![&flow, &first, &trust]),
-            ("fill-", BuiltinStep::Median { step: 16, fill: true }, vec![&flow, &first, &trust]),
-            ("", BuiltinStep::Linearise, vec![&first, &second, &flow, &trust]),
-            ("", BuiltinStep::Relax, vec![&system, &flow, &other]),
+            ("", BuiltinStage::Halve, vec![&rgb]),
+            ("trust-", BuiltinStage::Double(size), vec![&coarse_trust]),
+            ("flow-", BuiltinStage::Double(size), vec![&coarse_flow]),
+            ("", BuiltinStage::Features, vec![&rgb]),
+            ("forward-", BuiltinStage::Peak { backward: false }, vec![&volume]),
+            ("backward-", BuiltinStage::Peak { backward: true }, vec![&volume]),
+            ("", BuiltinStage::Mismatch { step: 4 }, vec![&first, &second, &flow, &other]),
+            ("", BuiltinStage::Choose { step: 4 }, vec![&costs, &first, &flow, &far]),
+            ("", BuiltinStage::Trust, vec![&flow, &other]),
+            ("filter-", BuiltinStage::Median { step: 2, fill: false }, vec![&flow, &first, &trust]),
+            ("fill-", BuiltinStage::Median { step: 16, fill: true }, vec![&flow, &first, &trust]),
+            ("", BuiltinStage::Linearise, vec![&first, &second, &flow, &trust]),
+            ("", BuiltinStage::Relax, vec![&system, &flow, &other]),
         ];
         // Only narrow levels are described.
-        rows.extend((width < 100).then(|| ("", BuiltinStep::Describe, vec![&first])));
+        rows.extend((width < 100).then(|| ("", BuiltinStage::Describe, vec![&first])));
         for (prefix, stage, inputs) in rows {
             let inputs = inputs.into_iter().cloned().collect();
             cases.push(Case::new(format!("{prefix}{size_name}"), Op::Builtin(stage), inputs)?);

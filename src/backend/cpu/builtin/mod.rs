@@ -11,27 +11,27 @@ use fearless_simd::prelude::*;
 use super::kernel::{Kernel, Machine, Output, Step, Task, run_of};
 use super::vector::{MAX_LANES, iota, load, splat};
 use crate::base::tensor::nchw;
-use crate::op::builtin::{BuiltinStep, COLOUR_RANGE};
+use crate::op::builtin::{BuiltinStage, COLOUR_RANGE};
 
-pub(super) fn step(stage: BuiltinStep, input: &[usize], output: &[usize], machine: Machine) -> Step {
+pub(super) fn step(stage: BuiltinStage, input: &[usize], output: &[usize], machine: Machine) -> Step {
     let ([_, channels, height, width], [_, _, out_height, out_width]) = (nchw(input), nchw(output));
     let grid = Grid { input: [height, width], output: [out_height, out_width] };
     match stage {
-        BuiltinStep::Halve => grid.step(pyramid::Halve, machine),
-        BuiltinStep::Double(_) => grid.step(pyramid::Double { channels }, machine),
-        BuiltinStep::Features => grid.step(pyramid::Features, machine),
-        BuiltinStep::Describe => grid.step(matching::Describe, machine),
-        BuiltinStep::Peak { backward } => {
+        BuiltinStage::Halve => grid.step(pyramid::Halve, machine),
+        BuiltinStage::Double(_) => grid.step(pyramid::Double { channels }, machine),
+        BuiltinStage::Features => grid.step(pyramid::Features, machine),
+        BuiltinStage::Describe => grid.step(matching::Describe, machine),
+        BuiltinStage::Peak { backward } => {
             grid.step(matching::Peak { side: channels.isqrt(), backward }, machine)
         }
-        BuiltinStep::Mismatch { step } => grid.step(matching::Mismatch { step: step as isize }, machine),
-        BuiltinStep::Choose { step } => grid.step(matching::Choose { step: step as isize }, machine),
-        BuiltinStep::Trust => grid.step(refine::Trust, machine),
-        BuiltinStep::Median { step, fill } => {
+        BuiltinStage::Mismatch { step } => grid.step(matching::Mismatch { step: step as isize }, machine),
+        BuiltinStage::Choose { step } => grid.step(matching::Choose { step: step as isize }, machine),
+        BuiltinStage::Trust => grid.step(refine::Trust, machine),
+        BuiltinStage::Median { step, fill } => {
             grid.step(refine::Median { step: step as isize, fill }, machine)
         }
-        BuiltinStep::Linearise => grid.step(refine::Linearise, machine),
-        BuiltinStep::Relax => relax::step(height, width, machine),
+        BuiltinStage::Linearise => grid.step(refine::Linearise, machine),
+        BuiltinStage::Relax => relax::step(height, width, machine),
     }
 }
 

@@ -113,6 +113,12 @@ impl Event {
         unsafe { call!(self.0.context.api, cuEventRecord(self.0.raw.0, stream)) }
     }
 
+    /// With no limit, for an event behind a caller's own work, which may itself wait for other machines.
+    fn outwait(&self) -> Result<()> {
+        while patiently(|| Ok(self.is_reached()?.then_some(())))?.is_none() {}
+        Ok(())
+    }
+
     fn wait(&self) -> Result<()> {
         patiently(|| Ok(self.is_reached()?.then_some(())))?.ok_or_else(|| self.0.context.abandon())
     }
@@ -151,7 +157,7 @@ impl Stream {
 impl Drop for Stream {
     /// Its owner's memory is freed next.
     fn drop(&mut self) {
-        drop(self.borrowed.wait());
+        drop(self.borrowed.outwait());
     }
 }
 
@@ -168,7 +174,9 @@ impl<'a> Queue<'a> {
     pub fn finish(&mut self, fill: impl FnOnce(&mut Self) -> Result<()>) -> Result<Duration> {
         let [_, start, end] = &self.stream.events;
         start.record(self.raw)?;
-        fill(self).and(end.record(self.raw).and_then(|()| end.wait()))?;
+        let (filled, is_borrowed) = (fill(self), self.is_borrowed);
+        let wait = |()| if is_borrowed { start.outwait() } else { Ok(()) }.and_then(|()| end.wait());
+        filled.and(end.record(self.raw).and_then(wait))?;
         let mut milliseconds = 0.0;
         // SAFETY: it writes one number, and both events are alive.
         unsafe { call!(self.api, cuEventElapsedTime(&raw mut milliseconds, start.0.raw.0, end.0.raw.0)) }?;

@@ -5,23 +5,23 @@ use std::ops::Range;
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS};
 use crate::backend::gpu::program::{Program, Source, source};
 use crate::base::tensor::nchw;
-use crate::op::builtin::{BuiltinStep, CANDIDATES, CONSTANTS, PATCH, SWEEPS};
+use crate::op::builtin::{BuiltinStage, CANDIDATES, CONSTANTS, PATCH, SWEEPS};
 
 /// The relaxation's tile with its halo, as `[height, width]`. Its corrections take 12 KiB.
 const TILE: [usize; 2] = [32, 48];
 const HALO: usize = 2 * SWEEPS;
 
 struct StageKernel {
-    stage: BuiltinStep,
+    stage: BuiltinStage,
     threads: usize,
     /// Of the first input.
     channels: usize,
     output: [usize; 4],
 }
 
-pub(crate) fn kernels(stage: BuiltinStep, input: &[usize], output: &[usize]) -> Vec<Box<dyn Kernel>> {
+pub(crate) fn kernels(stage: BuiltinStage, input: &[usize], output: &[usize]) -> Vec<Box<dyn Kernel>> {
     // More threads to a tile leave each fewer coefficients to hold.
-    let threads: &[usize] = if stage == BuiltinStep::Relax { &[2 * THREADS, THREADS] } else { &[THREADS] };
+    let threads: &[usize] = if stage == BuiltinStage::Relax { &[2 * THREADS, THREADS] } else { &[THREADS] };
     let kernel =
         |&threads| Box::new(StageKernel { stage, threads, channels: input[1], output: nchw(output) }) as _;
     threads.iter().map(kernel).collect()
@@ -30,19 +30,19 @@ pub(crate) fn kernels(stage: BuiltinStep, input: &[usize], output: &[usize]) -> 
 impl StageKernel {
     fn source(&self) -> Source {
         match self.stage {
-            BuiltinStep::Halve => source!("flow/halve", "builtin"),
-            BuiltinStep::Double(_) => source!("flow/double", "builtin"),
-            BuiltinStep::Features => source!("flow/features", "builtin"),
-            BuiltinStep::Describe => source!("flow/describe", "builtin", "features"),
-            BuiltinStep::Peak { .. } => source!("flow/peak", "builtin"),
-            BuiltinStep::Mismatch { .. } => {
+            BuiltinStage::Halve => source!("flow/halve", "builtin"),
+            BuiltinStage::Double(_) => source!("flow/double", "builtin"),
+            BuiltinStage::Features => source!("flow/features", "builtin"),
+            BuiltinStage::Describe => source!("flow/describe", "builtin", "features"),
+            BuiltinStage::Peak { .. } => source!("flow/peak", "builtin"),
+            BuiltinStage::Mismatch { .. } => {
                 source!("flow/mismatch", "builtin", "features", "candidates", "bilinear")
             }
-            BuiltinStep::Choose { .. } => source!("flow/choose", "builtin", "features", "candidates"),
-            BuiltinStep::Trust => source!("flow/trust", "builtin"),
-            BuiltinStep::Median { .. } => source!("flow/median", "builtin", "features"),
-            BuiltinStep::Linearise => source!("flow/linearise", "builtin", "features"),
-            BuiltinStep::Relax => source!("flow/relax", "builtin"),
+            BuiltinStage::Choose { .. } => source!("flow/choose", "builtin", "features", "candidates"),
+            BuiltinStage::Trust => source!("flow/trust", "builtin"),
+            BuiltinStage::Median { .. } => source!("flow/median", "builtin", "features"),
+            BuiltinStage::Linearise => source!("flow/linearise", "builtin", "features"),
+            BuiltinStage::Relax => source!("flow/relax", "builtin"),
         }
     }
 
@@ -50,15 +50,15 @@ impl StageKernel {
     fn inputs(&self, rows: &Range<usize>) -> Vec<(&'static str, Range<usize>)> {
         let within = |reach: usize| rows.start.saturating_sub(reach)..rows.end + reach;
         match self.stage {
-            BuiltinStep::Halve => vec![("src", (2 * rows.start).saturating_sub(1)..2 * rows.end + 1)],
-            BuiltinStep::Double(_) => vec![("src", (rows.start / 2).saturating_sub(1)..rows.end / 2 + 1)],
-            BuiltinStep::Features => vec![("src", within(1))],
-            BuiltinStep::Describe => vec![("features", within(PATCH / 2))],
-            BuiltinStep::Peak { .. } => vec![("src", within(self.channels.isqrt() / 2))],
-            BuiltinStep::Mismatch { step } => {
+            BuiltinStage::Halve => vec![("src", (2 * rows.start).saturating_sub(1)..2 * rows.end + 1)],
+            BuiltinStage::Double(_) => vec![("src", (rows.start / 2).saturating_sub(1)..rows.end / 2 + 1)],
+            BuiltinStage::Features => vec![("src", within(1))],
+            BuiltinStage::Describe => vec![("features", within(PATCH / 2))],
+            BuiltinStage::Peak { .. } => vec![("src", within(self.channels.isqrt() / 2))],
+            BuiltinStage::Mismatch { step } => {
                 vec![("features", within(0)), ("second", ALL), ("flow", within(0)), ("offer", within(step))]
             }
-            BuiltinStep::Choose { step } => {
+            BuiltinStage::Choose { step } => {
                 vec![
                     ("mismatch", within(1)),
                     ("features", within(1)),
@@ -66,14 +66,14 @@ impl StageKernel {
                     ("offer", within(step)),
                 ]
             }
-            BuiltinStep::Trust => vec![("flow", within(0)), ("back", within(0))],
-            BuiltinStep::Median { step, .. } => {
+            BuiltinStage::Trust => vec![("flow", within(0)), ("back", within(0))],
+            BuiltinStage::Median { step, .. } => {
                 ["flow", "features", "trust"].map(|name| (name, within(step))).to_vec()
             }
-            BuiltinStep::Linearise => {
+            BuiltinStage::Linearise => {
                 ["features", "second", "flow", "trust"].map(|name| (name, within(1))).to_vec()
             }
-            BuiltinStep::Relax => ["system", "start", "flow"].map(|name| (name, within(HALO))).to_vec(),
+            BuiltinStage::Relax => ["system", "start", "flow"].map(|name| (name, within(HALO))).to_vec(),
         }
     }
 }
@@ -81,8 +81,8 @@ impl StageKernel {
 impl Kernel for StageKernel {
     fn variant(&self) -> &'static str {
         match self.stage {
-            BuiltinStep::Relax if self.threads == THREADS => "tiled-128",
-            BuiltinStep::Relax => "tiled-256",
+            BuiltinStage::Relax if self.threads == THREADS => "tiled-128",
+            BuiltinStage::Relax => "tiled-256",
             _ => "direct",
         }
     }
@@ -101,7 +101,7 @@ impl Kernel for StageKernel {
     }
 
     fn shared_bytes(&self) -> usize {
-        if self.stage == BuiltinStep::Relax { 8 * TILE[0] * TILE[1] } else { 0 }
+        if self.stage == BuiltinStage::Relax { 8 * TILE[0] * TILE[1] } else { 0 }
     }
 
     fn domain(&self) -> [usize; 4] {
@@ -113,11 +113,11 @@ impl Kernel for StageKernel {
         let inputs = inputs.map(|(index, (name, rows))| Operand::input(name, index, piece).rows(rows));
         // Uniforms, so that all levels and steps share a stage's one pipeline.
         let scalars = match self.stage {
-            BuiltinStep::Peak { backward } => {
+            BuiltinStage::Peak { backward } => {
                 vec![("backward", backward.into()), ("side", self.channels.isqrt() as u32)]
             }
-            BuiltinStep::Mismatch { step } | BuiltinStep::Choose { step } => vec![("step", step as u32)],
-            BuiltinStep::Median { step, fill } => vec![("step", step as u32), ("fill", fill.into())],
+            BuiltinStage::Mismatch { step } | BuiltinStage::Choose { step } => vec![("step", step as u32)],
+            BuiltinStage::Median { step, fill } => vec![("step", step as u32), ("fill", fill.into())],
             _ => Vec::new(),
         };
         let width = self.output[3];
@@ -125,7 +125,7 @@ impl Kernel for StageKernel {
             operands: inputs.chain([Operand::dst(piece)]).collect(),
             scalars,
             workgroups: match self.stage {
-                BuiltinStep::Relax => {
+                BuiltinStage::Relax => {
                     piece.rows.len().div_ceil(TILE[0] - 2 * HALO) * width.div_ceil(TILE[1] - 2 * HALO)
                 }
                 _ => piece.workgroups(width, 1),

@@ -3,7 +3,6 @@
 use std::f64::consts::FRAC_2_PI;
 
 use super::Operator as Op;
-use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
@@ -114,13 +113,7 @@ fn power(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         Some(0.5) if x.dtype.is_float() => b.map(Sqrt, &[x]),
         _ if x.dtype.is_float() || !exponent.dtype.is_float() => b.map(Power, &[x, exponent]),
         Some(whole) if whole.fract() == 0.0 => b.map(Power, &[x, &Term::integer(whole as i64)]),
-        _ => {
-            let real = b.cast(x, Dtype::F64).and_then(|base| b.map(Power, &[&base, exponent]))?;
-            let (result, most) =
-                (b.cast(&real, x.dtype)?, if real.is_constant() { 1 << 53 } else { 1 << 24 });
-            b.confine(&result, "the power, which a float exponent makes a float,", [-most, most])
-                .map(|()| result)
-        }
+        _ => b.through_floats(x, |b, base| b.map(Power, &[base, exponent])),
     }
 }
 
@@ -135,17 +128,10 @@ fn not(b: &mut Builder, x: &Term) -> Result<Term> {
 
 fn clip(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let x = call.input(0)?;
-    // Exporters write an absent bound of integers as the largest one, which no device holds.
-    let [least, most] =
-        if x.is_constant() { [i64::MIN, i64::MAX] } else { [i32::MIN, i32::MAX].map(i64::from) };
-    let bound = |index: usize, far: f64| match call.optional(index) {
-        None if x.dtype.is_float() => x.number(far),
-        None => Ok(Term::integer((far as i64).clamp(least, most))),
-        Some(known) if known.is_constant() && !known.dtype.is_float() => {
-            let value = known.reshaped([])?.values()?.get(0).integer();
-            Ok(Term::integer(if far < 0.0 { value.max(least) } else { value.min(most) }))
-        }
-        Some(other) => other.reshaped([]),
+    let bound = |index: usize, far: f64| match (call.optional(index), x.dtype.range()) {
+        (Some(given), _) => given.reshaped([]),
+        (None, Some(range)) => Ok(Term::integer(range[index - 1])),
+        (None, None) => x.number(far),
     };
     b.map(Clip, &[x, &bound(1, f64::NEG_INFINITY)?, &bound(2, f64::INFINITY)?])
 }

@@ -212,7 +212,7 @@ fn grid_sample(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     };
     let op =
         GridSample::new().mode(mode).padding_mode(padding).align_corners(call.flag("align_corners", false));
-    b.apply(op::Op::GridSample(op), &call.all()?)
+    b.through_floats(call.input(0)?, |b, x| b.apply(op::Op::GridSample(op), &[x, call.input(1)?]))
 }
 
 fn roi_align(b: &mut Builder, call: &Call<'_>) -> Result<Term> {

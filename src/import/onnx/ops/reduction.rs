@@ -72,7 +72,10 @@ fn over_axes(
     if axes.is_empty() && !call.flag("noop_with_empty_axes", false) {
         axes.extend(0..x.rank());
     }
-    without(&reduce(b, x, &axes)?, if call.flag("keepdims", true) { &[] } else { &axes })
+    // Only the result need fit a narrow type.
+    let wide = if x.dtype.computed() == Dtype::I32 { b.cast(x, Dtype::I64)? } else { x.clone() };
+    let reduced = reduce(b, &wide, &axes)?;
+    without(&b.cast(&reduced, x.dtype)?, if call.flag("keepdims", true) { &[] } else { &axes })
 }
 
 fn mean(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
@@ -213,11 +216,26 @@ fn gemm(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     };
     let (x, y) = (operand(0, "transA")?, operand(1, "transB")?);
     let product = b.matmul(&x, &y)?;
-    let mut scaled =
-        |term: &Term, factor: f64| if factor == 1.0 { Ok(term.clone()) } else { b.affine(term, factor, 0.0) };
-    let (product, beta) = (scaled(&product, call.float("alpha", 1.0))?, call.float("beta", 1.0));
-    match call.optional(2).filter(|_| beta != 0.0) {
-        Some(bias) => scaled(bias, beta).and_then(|bias| b.map(Function::Add, &[&product, &bias])),
-        None => Ok(product),
+    let (alpha, beta) = (call.float("alpha", 1.0), call.float("beta", 1.0));
+    let finish = |b: &mut Builder, product: &Term| {
+        let mut scaled = |term: &Term, factor: f64| {
+            let term = if product.dtype.is_float() && !term.dtype.is_float() {
+                b.exact_floats(term)?
+            } else {
+                term.clone()
+            };
+            if factor == 1.0 { Ok(term) } else { b.affine(&term, factor, 0.0) }
+        };
+        match (scaled(product, alpha)?, call.optional(2).filter(|_| beta != 0.0)) {
+            (product, Some(bias)) => {
+                scaled(bias, beta).and_then(|bias| b.map(Function::Add, &[&product, &bias]))
+            }
+            (product, None) => Ok(product),
+        }
+    };
+    if alpha.fract() == 0.0 && beta.fract() == 0.0 {
+        finish(b, &product)
+    } else {
+        b.through_floats(&product, finish)
     }
 }

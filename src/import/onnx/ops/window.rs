@@ -1,7 +1,6 @@
 //! Pooling, resizing, padding and running sums: what reads a window along each axis.
 
 use super::Operator as Op;
-use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::base::values::Number;
@@ -15,14 +14,14 @@ pub(super) const ALL: &[Op] = &[
         "MaxPool",
         [1, 1],
         "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode dilations kernel_shape pads storage_order strides",
-        |b, call| pool(b, call, true),
+        |b, call| b.through_floats(call.input(0)?, |b, x| pool(b, call, x, true)),
     )
     .limits("no indices"),
     Op::new(
         "AveragePool",
         [1, 1],
         "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode count_include_pad dilations kernel_shape pads strides",
-        |b, call| pool(b, call, false),
+        |b, call| b.through_floats(call.input(0)?, |b, x| pool(b, call, x, false)),
     ),
     Op::new(
         "Resize",
@@ -80,14 +79,7 @@ impl Slide {
     }
 }
 
-fn pool(b: &mut Builder, call: &Call<'_>, max: bool) -> Result<Term> {
-    // The integers that ONNX pools have 8 bits, which floats hold.
-    let own = call.input(0)?.dtype;
-    let x = &if own.is_float() || own.bytes() > 1 {
-        call.input(0)?.clone()
-    } else {
-        b.cast(call.input(0)?, Dtype::F32)?
-    };
+fn pool(b: &mut Builder, call: &Call<'_>, x: &Term, max: bool) -> Result<Term> {
     let sides = &x.shape[x.axis(2)?..];
     let slides = Slide::all(call, sides, &call.sizes("kernel_shape", sides.len(), 0, 1)?)?;
     let table = |(axis, slide): (usize, Slide)| {
@@ -138,7 +130,7 @@ fn pool(b: &mut Builder, call: &Call<'_>, max: bool) -> Result<Term> {
     let divisor =
         counts.iter().try_fold(Term::scalar(1.0), |all, one| b.map(Function::Multiply, &[&all, one]))?;
     if divisor.is_constant() && divisor.values()?.iter().eq([Number::Real(1.0)]) {
-        b.cast(&pooled, own)
+        Ok(pooled)
     } else {
         b.map(Function::Divide, &[&pooled, &divisor])
     }
