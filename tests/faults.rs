@@ -227,7 +227,8 @@ fn the_self_check_has_every_kernel_of_the_built_in_estimator() {
     let kernels: BTreeSet<_> = layers.iter().map(|layer| layer["op"].as_str().unwrap()).collect();
     assert!(kernels.len() > 12, "{kernels:?}");
     for kernel in kernels {
-        let machine = cuda(format!("wrong={kernel}").leak());
+        let shader = if kernel == "pointwise" { "polynomial" } else { kernel };
+        let machine = cuda(format!("wrong={shader}").leak());
         assert_one_warning(machine, &scratch, &format!("{PAIR} -o auto.flo"), "failed its self-check", "cpu");
         assert_eq!(scratch.read("auto.flo"), scratch.read("right.flo"), "{kernel}");
     }

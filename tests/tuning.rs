@@ -79,7 +79,8 @@ fn flow_runs_the_variants_that_were_chosen() {
             .to_owned()
     };
     let stem = "Conv(Conv { stride: [2, 2], padding: [3, 3], overhang: [0, 0], dilation: [1, 1], groups: 1, \
-                transposed: false, activation: None, residual: None }) [[1, 3, 64, 64], [32, 3, 7, 7], [32]]";
+                transposed: false, activation: Identity, residual: None }) [[1, 3, 64, 64], [32, 3, 7, 7], [32]] \
+                [F32, F32, F32]";
     let default = variant(" --no-cache");
     for (stored, runs) in [(default.replace("direct", "winograd"), "winograd"), ("retired".into(), "direct")]
     {
@@ -96,7 +97,8 @@ fn a_tuning_that_needs_too_much_memory_is_left_out() {
     let scratch = with_model();
     scratch.printed(&format!("tune --size 64x48 --threads 1 {MODEL}"));
     let gate = "Conv(Conv { stride: [1, 1], padding: [1, 1], overhang: [0, 0], dilation: [1, 1], groups: 1, \
-                transposed: false, activation: Sigmoid, residual: None }) [[1, 242, 8, 8], [96, 242, 3, 3], [96]]";
+                transposed: false, activation: Sigmoid, residual: None }) [[1, 242, 8, 8], [96, 242, 3, 3], [96]] \
+                [F32, F32, F32]";
     rewrite(&scratch, &files(&scratch)[0], |file| {
         file["entry"]["variants"] = json!({ gate: "best-winograd" })
     });
