@@ -1,10 +1,11 @@
 //! Writes every shader in one language: `cargo run --example emit -- spirv|hlsl|msl|glsl|wgsl|ptx DIR`.
 //!
-//! `DIR/index.json` lists the files, with each one's bindings and whether real GPUs run it by default.
+//! `DIR/index.json` lists the files, with each one's bindings and constants, and whether real GPUs run it by default.
 
 #[path = "../tests/compilers/writers.rs"]
 mod writers;
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 use std::process::ExitCode;
@@ -36,7 +37,10 @@ fn emit(ending: &str, write: Writer, folder: &Path) -> Outcome<usize> {
             Ok(valid.bindings().map(|binding| binding.binding).collect::<Vec<_>>())
         };
         let bindings = translate().map_err(|error| format!("{file}: {error}"))?;
-        index.push(json!({ "file": file, "bindings": bindings, "default": shader.default }));
+        let constants: BTreeMap<_, _> = shader.numbers().collect();
+        index.push(
+            json!({ "file": file, "bindings": bindings, "constants": constants, "default": shader.default }),
+        );
     }
     fs::write(folder.join("index.json"), serde_json::to_string_pretty(&index)?)?;
     Ok(index.len())

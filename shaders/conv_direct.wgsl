@@ -13,14 +13,16 @@ fn main(id: Invocation) {
     }
     let tile = p.piece.channel + origin.block;
     var sites: array<Site, PIXELS>;
+    var samplers: array<Sampler, PIXELS>;
     for (var i = 0u; i < PIXELS; i++) {
         sites[i] = site_in(group, PIXELS * THREADS, i * THREADS + id.lane, p.piece.rows, p.grid_width, p.piece.channels);
+        samplers[i] = sampler_at(sites[i], tile);
     }
     var sums: array<vec4<f32>, PIXELS * TILE_QUADS>;
     for (var k = p.piece.depth; k < p.piece.depth + p.piece.depths; k++) {
         var samples: array<vec4<f32>, PIXELS>;
         for (var i = 0u; i < PIXELS; i++) {
-            samples[i] = sample_step(sites[i], tile, k);
+            samples[i] = sample_step(samplers[i], k);
         }
         for (var q = 0u; q < TILE_QUADS; q++) {
             let block = weight_block(tile, k, q);

@@ -19,10 +19,11 @@ fn main(id: Invocation) {
     let slice = id.lane / TILE_PIXELS;
     // Neighbouring steps read neighbouring taps, so a slice is a run of them.
     let share = div_ceil(p.piece.depths, SLICES);
+    let first = sampler_at(s, tile);
     var sum = vec4(0.0);
     for (var i = slice * share; i < min((slice + 1u) * share, steps); i++) {
         let k = p.piece.depth + i;
-        sum = accumulate(sum, weight_block(tile, k, 0u), sample_step(s, tile, k));
+        sum = accumulate(sum, weight_block(tile, k, 0u), sample_step(first, k));
     }
     partial[id.lane] = sum;
     workgroupBarrier();

@@ -10,12 +10,24 @@ fn grid_width() -> u32 {
     return p.dst.width;
 }
 
+struct Sampler {
+    site: Site,
+    tile: u32,
+}
+
+fn sampler_at(s: Site, tile: u32) -> Sampler {
+    return Sampler(s, tile);
+}
+
 // The steps of a run mostly share their corners. Offsets are fetched a stage ahead, since the corner loads
 // cannot start until they arrive.
-fn staged_samples(s: Site, tile: u32, k: u32, in_run: u32) -> vec4<f32> {
+fn staged_samples(own: Sampler, step: u32, in_run: u32) -> vec4<f32> {
+    let s = own.site;
+    let tile = own.tile;
     let last = p.piece.depth + p.piece.depths - 1u;
+    let k = min(step, last);
     if in_run == 0u {
-        if k < p.piece.depth + STAGE {
+        if step < p.piece.depth + STAGE {
             next_motion = step_motion(s, tile, k);
         }
         run_corners = step_corners(s, k, next_motion);
@@ -23,5 +35,5 @@ fn staged_samples(s: Site, tile: u32, k: u32, in_run: u32) -> vec4<f32> {
     } else if k % QUADS == 0u {
         run_corners = step_corners(s, k, step_motion(s, tile, k));
     }
-    return sample_step(s, tile, k, run_corners);
+    return select(vec4(0.0), sample_step(s, tile, k, run_corners), step <= last);
 }

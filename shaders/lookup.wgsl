@@ -1,9 +1,10 @@
-// RAFT's lookup in one level, computed from the features instead of a stored volume.
+// RAFT's lookup in all levels, computed from the features instead of a stored volume.
 //
 // Layout:    both feature maps are `Layout::Channels` in vec4s.
-// Work:      one invocation per pixel and row of the window. It blends two rows of features first, so that
-//            SIDE + 1 dot products give its SIDE outputs. Depth is the quad of channels.
-// Constants: SIDE.
+// Domain:    channel is the level; depth is the quad of channels.
+// Work:      a window of SIDE x SIDE outputs lies between EDGE x EDGE pixels. An invocation takes the dot products of one row
+//            of those, and blends them along it. Neighbouring rows then meet in workgroup memory.
+// Constants: SIDE, EDGE.
 // Matches:   `reference::raft::lookup`.
 
 struct Params {
@@ -13,8 +14,10 @@ struct Params {
     positions: View,
     dst: View,
     relative: f32,
-    shrink: f32,
     scale: f32,
+    // Of the first level.
+    height: u32,
+    width: u32,
 }
 
 @group(0) @binding(1) var<storage, read> first: array<vec4<f32>>;
@@ -22,37 +25,63 @@ struct Params {
 @group(0) @binding(3) var<storage, read> positions: array<f32>;
 @group(0) @binding(4) var<storage, read_write> dst: array<f32>;
 
+const PIXELS = THREADS / EDGE;
+
+var<workgroup> blended: array<array<f32, THREADS>, SIDE>;
+
+fn window_site(group: u32, pixel: u32) -> Site {
+    return site_in(group, PIXELS, pixel, p.piece.rows, p.dst.width, p.piece.channels);
+}
+
 @compute @workgroup_size(THREADS)
-fn main(id: Invocation) {
-    let s = locate(id, p.dst.width, SIDE);
-    if !s.live {
+fn main(
+    @builtin(workgroup_id) group_id: vec3<u32>,
+    @builtin(local_invocation_index) lane: u32,
+) {
+    let group = unfold(group_id);
+    let origin = window_site(group, 0u);
+    if !origin.live {
         return;
     }
+    let depth = p.piece.channel + origin.block;
+    var level = Level(1u, p.height, p.width, 0u);
+    for (var i = 0u; i < depth; i++) {
+        level = next_level(level);
+    }
+    // Past the last pixel, take the workgroup's first one again: that keeps every load in bounds.
+    let is_live = window_site(group, lane % PIXELS).live;
+    let s = window_site(group, select(0u, lane % PIXELS, is_live));
+    let row = lane / PIXELS;
+
     let given = vec2(positions[at(p.positions, s.n, 0u, s.y, s.x)], positions[at(p.positions, s.n, 1u, s.y, s.x)]);
     let is_spoiled = !is_finite(given.x) | !is_finite(given.y);
-    let position = clamp((vec2(tamed(given.x), tamed(given.y)) + p.relative * vec2(f32(s.x), f32(s.y))) * p.shrink, vec2(-1e8), vec2(1e8));
+    // A division need not be exact, even by a power of two.
+    let shrink = bitcast<f32>(ONE_BITS - (depth << 23u));
+    let position = clamp((vec2(tamed(given.x), tamed(given.y)) + p.relative * vec2(f32(s.x), f32(s.y))) * shrink, vec2(-1e8), vec2(1e8));
     let fraction = position - floor(position);
-    let corner = vec2<u32>(vec2<i32>(floor(position))) + vec2(0u, s.block) - SIDE / 2u;
-    let rows = corner.y + vec2(0u, 1u);
-    let inside = rows < vec2(p.second.height);
-    let weights = select(vec2(0.0), vec2(1.0 - fraction.y, fraction.y), inside);
-    // The other row stands in for one that is outside, since any third might hold NaN.
-    let starts = min(select(rows.yx, rows, inside), vec2(p.second.height - 1u)) * p.second.width;
-    let width = select(0u, p.second.width, any(inside));
+    let corner = vec2<u32>(vec2<i32>(floor(position))) + vec2(0u, row) - SIDE / 2u;
 
-    var dots: array<f32, SIDE + 1u>;
-    for (var quad = p.piece.depth; quad < p.piece.depth + p.piece.depths; quad++) {
+    var dots: array<f32, EDGE>;
+    let end = p.piece.depth + select(0u, p.piece.depths, corner.y < level.height);
+    for (var quad = p.piece.depth; quad < end; quad++) {
         let own = first[at(p.first, s.n, quad, s.y, s.x)];
-        let lines = starts + at(p.second, s.n, quad, 0u, 0u);
-        for (var i = 0u; i <= SIDE; i++) {
-            let x = min(corner.x + i, p.second.width - 1u);
-            dots[i] += dot(own, second[lines.x + x] * weights.x + second[lines.y + x] * weights.y);
+        let line = at(p.second, s.n, quad, 0u, level.start + corner.y * level.width);
+        for (var i = 0u; i < EDGE; i++) { // unroll
+            dots[i] += dot(own, second[line + min(corner.x + i, level.width - 1u)]);
         }
     }
+    for (var i = 0u; i < SIDE; i++) { // unroll
+        let pair = select(vec2(0.0), vec2(dots[i], dots[i + 1u]), corner.x + i + vec2(0u, 1u) < vec2(level.width));
+        blended[i][lane] = mix(pair.x, pair.y, fraction.x);
+    }
+    workgroupBarrier();
+
+    if !is_live | (row == SIDE) {
+        return;
+    }
     for (var i = 0u; i < SIDE; i++) {
-        let pair = select(vec2(0.0), vec2(dots[i], dots[i + 1u]), corner.x + i + vec2(0u, 1u) < vec2(width));
-        let index = at(p.dst, s.n, i * SIDE + s.block, s.y, s.x);
-        var value = mix(pair.x, pair.y, fraction.x) * p.scale;
+        let index = at(p.dst, s.n, (depth * SIDE + i) * SIDE + row, s.y, s.x);
+        var value = mix(blended[i][lane], blended[i][lane + PIXELS], fraction.y) * p.scale;
         if p.piece.depth > 0u {
             value += dst[index];
         }

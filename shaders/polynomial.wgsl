@@ -5,6 +5,5 @@ fn combine(a: f32, b: f32, c: f32) -> f32 {
     value = select(value, a + b * p.scale, p.kind == FN_ADD);
     value = select(value, a * b, p.kind == FN_MULTIPLY);
     value = select(value, fma(a, b, c), p.kind == FN_MULTIPLY_ADD);
-    value = select(value, (a - b) * c, p.kind == FN_NORMALISE);
-    return select(value, fma(b - a, c, a), p.kind == FN_MIX);
+    return select(value, (a - b) * c, p.kind == FN_NORMALISE);
 }

@@ -19,7 +19,8 @@ struct Params {
     x: Line,
     results: u32,
     channels: u32,
-    is_plain: u32,
+    // The channels that lie side by side at each remainder.
+    lanes: u32,
     is_transposed: u32,
 }
 
@@ -71,9 +72,9 @@ fn main(id: Invocation) {
 
     let across = min(p.x.stride, p.x.kernel);
     let remainders = min(p.y.stride, p.y.kernel) * across;
-    let channel = select(depth % p.channels, depth / remainders, p.is_plain != 0u);
-    let remainder = select(depth / p.channels, depth % remainders, p.is_plain != 0u);
-    let rows = select(0u, div_ceil(p.y.kernel - remainder / across, p.y.stride), depth < remainders * p.channels);
+    let channel = depth / p.lanes / remainders * p.lanes + depth % p.lanes;
+    let remainder = depth / p.lanes % remainders;
+    let rows = select(0u, div_ceil(p.y.kernel - remainder / across, p.y.stride), channel < p.channels);
     var sums = vec4(0.0);
     for (var j = 0u; j < rows; j++) {
         for (var i = 0u; i < div_ceil(p.x.kernel - remainder % across, p.x.stride); i++) {

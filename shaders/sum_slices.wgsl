@@ -8,6 +8,7 @@ struct Params {
     src: View,
     bias: View,
     residual: View,
+    update: View, // if UPDATES
     dst: View,
     activation: Activation,
     after: Activation,

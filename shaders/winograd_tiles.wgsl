@@ -10,6 +10,7 @@ struct Params {
     src: View,
     bias: View,
     residual: View,
+    update: View, // if UPDATES
     dst: View,
     y: Axis,
     x: Axis,

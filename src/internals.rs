@@ -41,7 +41,9 @@ pub use crate::runtime::workload::Workload;
 pub use crate::tools::bench::compare::{Comparisons, compare};
 pub use crate::tools::bench::page::Page;
 pub use crate::tools::bench::report::{DeviceReport, Measurement, Report, figure};
+pub use crate::tools::bench::verdict::{Fastest, fastest};
 pub use crate::tools::bench::{Bench, Prepared};
+pub use crate::tools::counts::Counts;
 pub use crate::tools::dataset::{Dataset, Row, Score};
 pub use crate::tools::doctor::{
     Api, Card, CheckUp, Choice, Coverage, Extension, Problem, Verdict, Way, check_up, examine,

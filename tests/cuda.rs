@@ -50,6 +50,23 @@ fn a_whole_network_gives_the_cpus_flow() {
 }
 
 #[test]
+fn a_sequence_is_replayed_as_a_graph_where_the_driver_can() {
+    let (scratch, line) = (folder(), |folder: &str| format!("flow frames -o {folder}/ --backend cuda"));
+    cuda("").json(&scratch, &line("replayed"));
+    for (settings, folder) in [("lacks=cuGraphLaunch", "old"), ("graphs=refused", "refused")] {
+        cuda(settings).json(&scratch, &line(folder));
+        for pair in 0..5 {
+            assert_eq!(
+                scratch.read(&format!("{folder}/{pair}.flo")),
+                scratch.read(&format!("replayed/{pair}.flo"))
+            );
+        }
+    }
+    let ran = cuda("graphs=crash").run(&scratch, &line("crashed"));
+    assert!(ran.code == Some(1) && ran.err.contains("cuGraphLaunch"), "{ran:?}");
+}
+
+#[test]
 fn each_of_several_cards_can_be_chosen() {
     let (scratch, machine) = (folder(), cuda("cards=37+120"));
     let found = machine.json(&scratch, "devices");

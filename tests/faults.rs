@@ -224,7 +224,8 @@ fn the_self_check_has_every_kernel_of_the_built_in_estimator() {
     scratch.frames("frames", [48, 16], &[0.0, 1.0, 3.0]);
     let report = scratch.json(&format!("{PAIR} -o right.flo --profile"));
     let layers = report["profile"]["layers"].as_array().unwrap();
-    let kernels: BTreeSet<_> = layers.iter().map(|layer| layer["op"].as_str().unwrap()).collect();
+    let kernels: BTreeSet<_> =
+        layers.iter().map(|layer| layer["op"].as_str().unwrap()).chain(["widen"]).collect();
     assert!(kernels.len() > 12, "{kernels:?}");
     for kernel in kernels {
         let shader = if kernel == "pointwise" { "polynomial" } else { kernel };

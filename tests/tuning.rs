@@ -79,7 +79,7 @@ fn flow_runs_the_variants_that_were_chosen() {
             .to_owned()
     };
     let stem = "Conv(Conv { stride: [2, 2], padding: [3, 3], overhang: [0, 0], dilation: [1, 1], groups: 1, \
-                transposed: false, activation: Identity, residual: None }) [[1, 3, 64, 64], [32, 3, 7, 7], [32]] \
+                transposed: false, activation: Identity, residual: None, gate: None }) [[2, 3, 64, 64], [32, 3, 7, 7], [32]] \
                 [F32, F32, F32]";
     let default = variant(" --no-cache");
     for (stored, runs) in [(default.replace("direct", "winograd"), "winograd"), ("retired".into(), "direct")]
@@ -97,8 +97,8 @@ fn a_tuning_that_needs_too_much_memory_is_left_out() {
     let scratch = with_model();
     scratch.printed(&format!("tune --size 64x48 --threads 1 {MODEL}"));
     let gate = "Conv(Conv { stride: [1, 1], padding: [1, 1], overhang: [0, 0], dilation: [1, 1], groups: 1, \
-                transposed: false, activation: Sigmoid, residual: None }) [[1, 242, 8, 8], [96, 242, 3, 3], [96]] \
-                [F32, F32, F32]";
+                transposed: false, activation: Sigmoid, residual: None, gate: Some(Reset) }) \
+                [[1, 178, 8, 8], [192, 178, 3, 3], [1, 192, 8, 8], [1, 96, 8, 8]] [F32, F32, F32, F32]";
     rewrite(&scratch, &files(&scratch)[0], |file| {
         file["entry"]["variants"] = json!({ gate: "best-winograd" })
     });

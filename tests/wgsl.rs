@@ -109,6 +109,15 @@ fn unsigned_integers() {
                 u32::from(a == 7 || b == 7) + u32::from(a > 7 && b > 7)
             }),
             ("dot(vec2(a, b), vec2(3u, 5u))", |a, b| a.wrapping_mul(3).wrapping_add(b.wrapping_mul(5))),
+            // Reciprocals of 32 bits, of 33, and of 32 where the dividend is small.
+            ("(a / 9u) ^ ((a - b) % 3u) ^ ((a - b) / 641u)", |a, b| {
+                (a / 9) ^ (a.wrapping_sub(b) % 3) ^ (a.wrapping_sub(b) / 641)
+            }),
+            ("(a - b) / 7u", |a, b| a.wrapping_sub(b) / 7),
+            ("(a - b) % 49u + (a - b) / 4294967294u", |a, b| {
+                a.wrapping_sub(b) % 49 + a.wrapping_sub(b) / 4_294_967_294
+            }),
+            ("((a - b) >> 1u) / 7u", |a, b| (a.wrapping_sub(b) >> 1) / 7),
             // Each is at the edge of what the translator knows of a range.
             ("(a % 8u + 1u) % 8u + (b % 8u + 1u) / 8u * 16u", |a, b| (a % 8 + 1) % 8 + (b % 8 + 1) / 8 * 16),
             ("u32((a & 7u) + 3u + (b % 8u + 2u) < 19u)", |a, b| u32::from((a & 7) + b % 8 < 14)),

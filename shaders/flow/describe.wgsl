@@ -15,7 +15,7 @@ fn direction(centre: vec3<f32>, pixel: vec2<i32>) -> vec2<f32> {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let s = locate(id, p.dst.width, 1u);
+    let s = own_site(id);
     if !s.live {
         return;
     }

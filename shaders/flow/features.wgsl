@@ -10,7 +10,7 @@ struct Params {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let s = locate(id, p.dst.width, 1u);
+    let s = own_site(id);
     if !s.live {
         return;
     }

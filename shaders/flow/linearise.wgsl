@@ -53,7 +53,7 @@ fn constancy(pixel: vec2<i32>, first: u32, end: u32, noise: f32, weight: f32) ->
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let s = locate(id, p.dst.width, 1u);
+    let s = own_site(id);
     if !s.live {
         return;
     }

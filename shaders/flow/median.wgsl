@@ -22,7 +22,7 @@ fn motion(pixel: vec2<i32>) -> vec2<f32> {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let s = locate(id, p.dst.width, 1u);
+    let s = own_site(id);
     if !s.live {
         return;
     }

@@ -15,13 +15,13 @@ struct Params {
 @group(0) @binding(5) var<storage, read> second: array<f32>;
 
 fn sample(plane: u32, taps: Corners) -> f32 {
-    let i = taps.offsets + at(p.second, 0u, plane, 0u, 0u);
+    let i = taps.offsets + at(p.second, image, plane, 0u, 0u);
     return dot(vec4(second[i.x], second[i.y], second[i.z], second[i.w]), taps.weights);
 }
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let s = locate(id, p.dst.width, 1u);
+    let s = own_site(id);
     if !s.live {
         return;
     }

@@ -33,13 +33,13 @@ fn pixel_in(corner: vec2<u32>, slot: u32, black: u32) -> vec2<u32> {
 // Zero outside the image.
 fn coefficient(plane: u32, pixel: vec2<u32>) -> f32 {
     if holds(p.system, pixel.y, pixel.x) {
-        return system[at(p.system, 0u, plane, pixel.y, pixel.x)];
+        return system[at(p.system, image, plane, pixel.y, pixel.x)];
     }
     return 0.0;
 }
 
 fn start_at(pixel: vec2<u32>) -> vec2<f32> {
-    let i = at(p.start, 0u, 0u, pixel.y, pixel.x);
+    let i = at(p.start, image, 0u, pixel.y, pixel.x);
     return vec2(start[i], start[i + p.start.plane_stride]);
 }
 
@@ -50,8 +50,12 @@ fn correction(black: u32, slot: u32) -> vec2<f32> {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let group = unfold(id.group);
     let columns = div_ceil(p.dst.width, KEPT.x);
+    let tiles = columns * div_ceil(p.piece.rows, KEPT.y);
+    // Workgroups past the end fall below the last image, and store nothing.
+    let n = min(unfold(id.group) / tiles, p.piece.batches - 1u);
+    let group = unfold(id.group) - n * tiles;
+    image = p.piece.batch + n;
     let corner = vec2(group % columns, group / columns) * KEPT + vec2(0u, p.piece.row) - HALO;
 
     var constants: array<vec2<f32>, 2u * PAIRS>;
@@ -71,7 +75,7 @@ fn main(id: Invocation) {
         );
         var so_far = vec2(0.0);
         if holds(p.flow, pixel.y, pixel.x) {
-            let j = at(p.flow, 0u, 0u, pixel.y, pixel.x);
+            let j = at(p.flow, image, 0u, pixel.y, pixel.x);
             so_far = vec2(flow[j], flow[j + p.flow.plane_stride]) - start_at(pixel);
         }
         corrections[i / PAIRS * SLOTS + slot] = so_far;

@@ -1,14 +1,23 @@
 // What the built-in estimator's stages share. `reference::builtin` defines each of them.
 //
-// Work:      unless a stage says otherwise, one invocation per pixel of one image.
+// Work:      unless a stage says otherwise, one invocation per pixel.
 // Constants: those of `op::builtin`.
 
 @group(0) @binding(1) var<storage, read_write> dst: array<f32>;
 
+// Which of the batch this invocation works on.
+var<private> image: u32;
+
+fn own_site(id: Invocation) -> Site {
+    let s = locate(id, p.dst.width, 1u);
+    image = s.n;
+    return s;
+}
+
 // The index of the nearest pixel inside the image, in a view's first plane.
 fn near(view: View, pixel: vec2<i32>) -> u32 {
     let inside = vec2<u32>(clamp(pixel, vec2(0), vec2(i32(view.width), i32(view.height)) - 1));
-    return at(view, 0u, 0u, inside.y, inside.x);
+    return at(view, image, 0u, inside.y, inside.x);
 }
 
 fn pixel_of(s: Site) -> vec2<i32> {
@@ -27,7 +36,7 @@ fn stays_inside(pixel: vec2<i32>, motion: vec2<f32>) -> bool {
 }
 
 fn put(s: Site, channel: u32, value: f32) {
-    dst[at(p.dst, 0u, channel, s.y, s.x)] = value;
+    dst[at(p.dst, image, channel, s.y, s.x)] = value;
 }
 
 fn put_pair(s: Site, first: u32, values: vec2<f32>) {

@@ -1,7 +1,8 @@
 // The operands of a convolution, and the two ends of its GEMM. `op::conv::Gemm` has the terms.
 //
 // Domain:    rows are those of the grid.
-// Constants: KERNEL_H, KERNEL_W, PHASES_Y, PHASES_X.
+// Constants: KERNEL_H, KERNEL_W, PHASES_Y, PHASES_X; BY_QUADS, whether a step is four channels at one tap, or else the next
+//            four of all channels' taps; RAGGED, whether the last quad is short.
 // Matches:   `reference::conv`.
 
 const TAPS = KERNEL_H * KERNEL_W;
@@ -12,6 +13,7 @@ struct Params {
     weight: View,
     bias: View,
     residual: View,
+    update: View, // if UPDATES
     dst: View,
     y: Axis,
     x: Axis,
@@ -27,15 +29,54 @@ struct Params {
 @group(0) @binding(1) var<storage, read> src: array<f32>;
 @group(0) @binding(2) var<storage, read> weight: array<vec4<f32>>;
 
+// The first tap of a site's window, in its group's first channel. Not every compiler moves this out of a loop by itself.
+struct Sampler {
+    index: u32,
+    // From the first row that is bound.
+    y: u32,
+    x: u32,
+}
+
+fn sampler_at(s: Site, tile: u32) -> Sampler {
+    let y = p.y.origin + s.y * p.y.stride;
+    let x = p.x.origin + s.x * p.x.stride;
+    return Sampler(at(p.src, s.n, tile / p.group_tiles * p.group_channels, y, x), y - p.src.row, x);
+}
+
+// Zeros past the piece's last step.
+fn sample_step(first: Sampler, k: u32) -> vec4<f32> {
+    if BY_QUADS {
+        return sample_quad(first, k);
+    }
+    return sample_taps(first, k);
+}
+
+// One division and one test serve four loads, and nothing waits for them here.
+fn sample_quad(first: Sampler, k: u32) -> vec4<f32> {
+    let quad = k / TAPS;
+    let down = k % TAPS / KERNEL_W * p.y.dilation;
+    let across = k % TAPS % KERNEL_W * p.x.dilation;
+    var samples = vec4(0.0);
+    if (first.y + down < p.src.rows) & (first.x + across < p.src.width) & (k < p.piece.depth + p.piece.depths) {
+        let i = first.index + quad * (4u * p.src.plane_stride) + down * p.src.width + across;
+        for (var c = 0u; c < 4u; c++) { // unroll
+            if !RAGGED | (c == 0u) | (4u * quad + c < p.group_channels) {
+                samples[c] = src[i + c * p.src.plane_stride];
+            }
+        }
+    }
+    return samples;
+}
+
 // Taps that fall outside read element 0 and are masked.
-fn sample_step(s: Site, tile: u32, k: u32) -> vec4<f32> {
+fn sample_taps(first: Sampler, k: u32) -> vec4<f32> {
     let depth = 4u * k + vec4(0u, 1u, 2u, 3u);
     let channel = depth / TAPS;
-    let y = p.y.origin + s.y * p.y.stride + depth % TAPS / KERNEL_W * p.y.dilation;
-    let x = p.x.origin + s.x * p.x.stride + depth % KERNEL_W * p.x.dilation;
-    let inside = (y - p.src.row < vec4(p.src.rows)) & (x < vec4(p.src.width)) & (channel < vec4(p.group_channels));
-    let first = at(p.src, s.n, tile / p.group_tiles * p.group_channels, 0u, 0u);
-    let i = select(vec4(0u), first + channel * p.src.plane_stride + y * p.src.width + x, inside);
+    let down = depth % TAPS / KERNEL_W * p.y.dilation;
+    let across = depth % KERNEL_W * p.x.dilation;
+    let channels = select(0u, p.group_channels, k < p.piece.depth + p.piece.depths);
+    let inside = (first.y + down < vec4(p.src.rows)) & (first.x + across < vec4(p.src.width)) & (channel < vec4(channels));
+    let i = select(vec4(0u), first.index + channel * p.src.plane_stride + down * p.src.width + across, inside);
     return select(vec4(0.0), vec4(src[i.x], src[i.y], src[i.z], src[i.w]), inside);
 }
 

@@ -34,7 +34,6 @@ const FN_LESS_OR_EQUAL = 30u;
 const FN_PRELU = 31u;
 const FN_MULTIPLY_ADD = 32u;
 const FN_NORMALISE = 33u;
-const FN_MIX = 34u;
 const FN_SELECT = 35u;
 const FN_CLIP = 36u;
 const FN_ELU = 37u;

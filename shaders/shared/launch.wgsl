@@ -70,12 +70,12 @@ struct Site {
 fn site_in(group: u32, span: u32, offset: u32, rows: u32, width: u32, blocks: u32) -> Site {
     let spans = div_ceil(rows * width, span);
     let start = group % spans * span;
-    let image = group / spans / blocks;
-    let live = image < p.piece.batches && start + offset < rows * width;
+    let n = group / spans / blocks;
+    let live = n < p.piece.batches && start + offset < rows * width;
     // Integer division is slow, so it is done once for the workgroup. What remains is exact in floats.
     let x = start % width + offset;
     let down = select(u32((f32(x) + 0.5) / f32(width)), u32(x >= width), width >= span);
-    return Site(p.piece.batch + image, group / spans % blocks, p.piece.row + start / width + down, x - down * width, live);
+    return Site(p.piece.batch + n, group / spans % blocks, p.piece.row + start / width + down, x - down * width, live);
 }
 
 // The usual case: one invocation for each pixel of the piece and each block.

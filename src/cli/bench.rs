@@ -45,6 +45,8 @@ pub fn run(args: &args::Bench, json: bool) -> Outcome {
     let report = Report::new(devices);
     if json {
         print(serde_json::to_string_pretty(&report)?)?;
+    } else {
+        internals::fastest(&report.devices).iter().try_for_each(print)?;
     }
     page.map_or(Ok(()), |page| page.write(&report))?;
     let results = || report.devices.iter().flat_map(|device| &device.results);

@@ -111,7 +111,7 @@ impl Constant {
         (self.load)()
     }
 
-    /// The same values in another order, which `name` tells from this one.
+    /// Some or all of its values, in an order that `name` tells from this one.
     pub fn reordered(
         &self,
         name: &str,
@@ -121,6 +121,18 @@ impl Constant {
         self.store.constant(format!("({} {name})", self.name), self.is_lasting, move || {
             let values = load()?;
             memory::probe(4 * values.len()).map(|()| reorder(&values))
+        })
+    }
+
+    /// Its values, and then those of `other`.
+    pub fn followed_by(&self, other: &Self) -> Self {
+        let (own, theirs) = (self.load.clone(), other.load.clone());
+        let name = format!("({} then {})", self.name, other.name);
+        self.store.constant(name, self.is_lasting && other.is_lasting, move || {
+            let (mut values, others) = (own()?, theirs()?);
+            memory::reserve(&mut values, others.len())?;
+            values.extend(others);
+            Ok(values)
         })
     }
 

@@ -43,6 +43,7 @@ impl Graph {
     fn merge(&mut self, producer: Node, next: Pointwise, others: &[Value]) -> Option<(Op, Vec<Value>)> {
         let (mut inputs, activation) = (producer.inputs, next.activation);
         let op = match (producer.op, next.function) {
+            (Op::Conv(Conv { gate: Some(_), .. }), _) => return None,
             (Op::Pointwise(op @ Pointwise { activation: Function::Identity, .. }), Function::Identity) => {
                 Op::Pointwise(Pointwise { activation, ..op })
             }

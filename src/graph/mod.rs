@@ -11,6 +11,7 @@ pub(crate) mod constant;
 mod fuse;
 pub(crate) mod memory;
 mod passes;
+mod recurrent;
 mod views;
 
 use std::sync::Arc;
@@ -61,6 +62,8 @@ pub(crate) struct Graph {
     pub values: Vec<ValueInfo>,
     pub nodes: Vec<Node>,
     pub inputs: Vec<Value>,
+    /// Whether the inputs are frames, whose values are usually whole numbers from 0 to 255.
+    pub takes_levels: bool,
     /// Distinct values, each made by a node. If there are checks, the last has a word for each.
     pub outputs: Vec<Value>,
     /// What must hold for a run's results to count. See [`Graph::judge`].

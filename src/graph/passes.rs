@@ -1,6 +1,7 @@
 //! Rewrites that leave a graph's results unchanged.
 
 use super::{Graph, Node, Value};
+use crate::base::dtype::Dtype;
 use crate::op::Op;
 use crate::op::layout::Layout;
 
@@ -10,6 +11,8 @@ impl Graph {
         let mut graph = self.clone();
         graph.prune();
         graph.fuse();
+        graph.rewrite_recurrent_cells();
+        graph.prune();
         graph.make_views();
         graph.nodes.iter_mut().enumerate().for_each(|(layer, node)| node.layer = layer);
         graph
@@ -26,6 +29,21 @@ impl Graph {
             keep
         });
         self.nodes.reverse();
+    }
+
+    /// If it [takes levels](Graph::takes_levels), gives each input a second one, of bytes, and starts with the nodes that
+    /// widen those into the first. It returns how many it added.
+    pub fn add_byte_inputs(&mut self) -> usize {
+        let count = if self.takes_levels { self.inputs.len() } else { 0 };
+        for index in 0..count {
+            let floats = self.inputs[index];
+            let bytes = self.typed_input(&[self.words(floats).div_ceil(4)], Dtype::I32);
+            self.nodes.insert(
+                index,
+                Node { op: Op::Widen, inputs: vec![bytes], outputs: vec![floats], layer: 0, name: None },
+            );
+        }
+        count
     }
 
     /// Gives each node its inputs in the layouts that `wanted` names, as `(input index, layout)`.

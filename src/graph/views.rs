@@ -41,8 +41,12 @@ impl Graph {
         }
     }
 
-    /// Puts `part` into `whole` from `start` on, unless it already has a place.
+    /// Puts `part` into `whole` from `start` on, unless it already has another place.
     fn try_place(&mut self, part: Value, whole: Value, start: usize) -> bool {
+        let (root, offset) = self.root(whole);
+        if self.root(part) == (root, offset + start) {
+            return true;
+        }
         // Another shape of a value takes that value along.
         let part =
             Some(self.root(part).0).filter(|&root| self.words(root) == self.words(part)).unwrap_or(part);

@@ -1,6 +1,6 @@
 //! The stages of the built-in estimator. `import::flow::builtin` joins them, and `reference::builtin` defines them.
 //!
-//! Each works on one image, and reads past a border as if the border were replicated. *Trust* says, from 0
+//! Each treats the images of a batch apart, and reads past a border as if the border were replicated. *Trust* says, from 0
 //! to 1, how well a pixel's flow is confirmed by the opposite flow.
 
 use super::check;
@@ -130,11 +130,11 @@ impl BuiltinStage {
     }
 
     pub(super) fn output_shape(self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
-        let [_, first, h, w] = check::image("input", inputs.first().copied().unwrap_or_default())?;
+        let [n, first, h, w] = check::image("input", inputs.first().copied().unwrap_or_default())?;
         let (expected, channels) = self.channels(first);
         check::input_count(inputs, expected.len())?;
         for (input, c) in inputs.iter().zip(expected) {
-            check::shape_is("an input", input, [1, c, h, w], "one image of the first input's size")?;
+            check::shape_is("an input", input, [n, c, h, w], "the first input's batch and size")?;
         }
         let half = |size: [usize; 2]| size.map(|side| side.div_ceil(2));
         let [h, w] = match self {
@@ -143,7 +143,7 @@ impl BuiltinStage {
             Self::Double(size) => return Err(Error::invalid(format!("{size:?} is not twice {h} x {w}"))),
             _ => [h, w],
         };
-        Ok(vec![1, channels, h, w])
+        Ok(vec![n, channels, h, w])
     }
 
     /// Roughly, for each pixel of the output.

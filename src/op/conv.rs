@@ -22,6 +22,17 @@ pub struct Conv {
     pub activation: Function,
     /// `after`, if there is a residual.
     pub residual: Option<Function>,
+    /// In place of a residual. The bias then has the output's shape.
+    pub gate: Option<Gate>,
+}
+
+/// How a recurrent cell's convolution combines its activated sums with the inputs that follow its bias.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gate {
+    /// `(state)`: the first channels, as many as the state has, are multiplied by it.
+    Reset,
+    /// `(state, update)`: `(1 - update) * state + update * value`.
+    Update,
 }
 
 impl Conv {
@@ -35,10 +46,17 @@ impl Conv {
         transposed: false,
         activation: Function::Identity,
         residual: None,
+        gate: None,
     };
 
+    /// The inputs after the bias.
+    pub(crate) fn fused_inputs(&self) -> usize {
+        usize::from(self.residual.is_some() || self.gate.is_some())
+            + usize::from(self.gate == Some(Gate::Update))
+    }
+
     pub(super) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
-        check::input_count(inputs, 3 + usize::from(self.residual.is_some()))?;
+        check::input_count(inputs, 3 + self.fused_inputs())?;
         self.residual.into_iter().chain([self.activation]).try_for_each(check::activation)?;
         let [n, c, h, w] = check::image("input", inputs[0])?;
         let [first, second, kernel @ ..] = check::image("weight", inputs[1])?;
@@ -51,7 +69,7 @@ impl Conv {
                 "weight {weight:?} does not fit {c} channels in {groups} groups"
             )));
         }
-        if inputs[2] != [outputs] {
+        if self.gate.is_none() && inputs[2] != [outputs] {
             return Err(Error::invalid(format!(
                 "bias needs shape [{outputs}], but has shape {:?}",
                 inputs[2]
@@ -66,8 +84,11 @@ impl Conv {
                 check::window_output(padded, kernel, self.stride, [0, 0], self.dilation)?
             }
         };
-        if self.residual.is_some() {
-            check::shape_is("residual", inputs[3], [n, outputs, h, w], "that of the output")?;
+        for (index, operand) in inputs.iter().enumerate().skip(if self.gate.is_some() { 2 } else { 3 }) {
+            let is_partial = index == 3 && self.gate == Some(Gate::Reset);
+            let channels =
+                operand.get(1).filter(|_| is_partial).map_or(outputs, |&own| own.clamp(1, outputs));
+            check::shape_is("a fused operand", operand, [n, channels, h, w], "that of the output")?;
         }
         Ok(vec![n, outputs, h, w])
     }
@@ -75,7 +96,7 @@ impl Conv {
     fn transposed_size(&self, size: [usize; 2], kernel: [usize; 2]) -> Result<[usize; 2]> {
         check::parameter("stride", &self.stride, 1)?;
         check::parameter("padding", &self.padding, 0)?;
-        if self.dilation != [1, 1] || self.residual.is_some() {
+        if self.dilation != [1, 1] || self.fused_inputs() > 0 {
             return Err(Error::unsupported("a transposed convolution takes no dilation and no residual"));
         }
         let sides = [0, 1].map(|a| {

@@ -3,7 +3,7 @@
 use super::conv::{Conv, Gemm};
 use super::winograd::Winograd;
 
-/// Those that end a convolution take `(sums, bias, [residual])`, and apply all that was fused.
+/// Those that end a convolution take its sums and then its inputs from the bias on, and apply all that was fused.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ConvPass {
     /// `(input)`: its tiles at every point, with planes by point, remainder and channel.

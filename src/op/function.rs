@@ -55,8 +55,6 @@ pub enum Function {
     MultiplyAdd,
     /// `(a - b) * c`
     Normalise,
-    /// `a + (b - a) * c`
-    Mix,
     /// `b` where `a` is true, and otherwise `c`.
     Select,
     /// `a`, at least `b`, and then at most `c`.
@@ -81,7 +79,7 @@ impl Function {
 
     pub(crate) fn arity(self) -> usize {
         match self {
-            MultiplyAdd | Normalise | Mix | Select | Clip | Elu => 3,
+            MultiplyAdd | Normalise | Select | Clip | Elu => 3,
             Add | Subtract | Multiply | Divide | Remainder | Power | Max | Min | Prelu => 2,
             _ => 1 + usize::from(self.compares()),
         }
@@ -94,7 +92,7 @@ impl Function {
 
     /// Whether it only adds and multiplies. These share one lean kernel.
     pub(crate) fn is_polynomial(self) -> bool {
-        matches!(self, Identity | Affine(..) | Add | Subtract | Multiply | MultiplyAdd | Normalise | Mix)
+        matches!(self, Identity | Affine(..) | Add | Subtract | Multiply | MultiplyAdd | Normalise)
     }
 
     pub(crate) fn compares(self) -> bool {
@@ -218,7 +216,6 @@ impl Function {
             Prelu => a,
             MultiplyAdd => a * b + c,
             Normalise => (a - b) * c,
-            Mix => a + (b - a) * c,
             Select if a == 0.0 => c,
             Select => b,
             Clip => least(greatest(a, b), c),

@@ -31,7 +31,7 @@ pub(crate) mod winograd_line;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use builtin::BuiltinStage;
-use conv::Conv;
+use conv::{Conv, Gate};
 use conv_pass::ConvPass;
 use correlation::{Correlation, SpatialCorrelation};
 use deform::{DeformConv, DeformSample};
@@ -60,7 +60,7 @@ pub enum Op {
     DeformSample(DeformSample),
     DeformConv(DeformConv),
     GridSample(GridSample),
-    /// `(input, weight, bias, [residual])`
+    /// `(input, weight, bias, ...)`, with a residual or a gate's operands last.
     Conv(Conv),
     /// `(a, [b], [c])`
     Pointwise(Pointwise),
@@ -74,6 +74,8 @@ pub enum Op {
     /// A strided copy, a reduction, a matrix product or the like.
     TensorOp(TensorOp),
     Lookup(Lookup),
+    /// `(input)`: so many [levels](raft::levels) of it, one after another in a single row.
+    Pyramid(usize),
     /// `(flow, mask)`: RAFT's upsampling by this factor.
     ConvexUpsample(usize),
     /// `(part, ...)`, joined along this axis. No backend sees it: see `graph::views`.
@@ -84,7 +86,9 @@ pub enum Op {
     Builtin(BuiltinStage),
     /// `(input)`: the same values in another layout. Only the layout pass inserts it.
     Repack(Layout),
-    /// One of several dispatches that compute a convolution. Only `kernels::rewrite` inserts it.
+    /// `(words)`: their bytes as floats. Only a GPU's planner inserts it.
+    Widen,
+    /// One of several dispatches that compute a convolution. Only `planner::rewrite` inserts it.
     ConvPass(ConvPass),
     /// `(input)`
     Probe(Probe),
@@ -125,6 +129,8 @@ impl Op {
             Self::DeformSample(_) => deform::SAMPLE.name,
             Self::DeformConv(_) => deform::CONVOLUTION.name,
             Self::GridSample(_) => grid_sample::SCHEMA.name,
+            Self::Conv(Conv { gate: Some(Gate::Reset), .. }) => "conv_reset",
+            Self::Conv(Conv { gate: Some(Gate::Update), .. }) => "conv_update",
             Self::Conv(Conv { transposed: false, .. }) => "conv",
             Self::Conv(_) => "conv_transpose",
             Self::Pointwise(_) => "pointwise",
@@ -134,11 +140,13 @@ impl Op {
             Self::DeformAttention => attention::SCHEMA.name,
             Self::TensorOp(op) => op.name(),
             Self::Lookup(_) => raft::LOOKUP.name,
+            Self::Pyramid(_) => "pyramid",
             Self::ConvexUpsample(_) => raft::UPSAMPLE.name,
             Self::Concat(_) => "concat",
             Self::View(_) => "view",
             Self::Builtin(stage) => stage.name(),
             Self::Repack(_) => "repack",
+            Self::Widen => "widen",
             Self::ConvPass(part) => part.name(),
             Self::Probe(_) => "probe",
             Self::Gradient(_) => "gradient",
@@ -197,9 +205,10 @@ impl Op {
                 return Ok(vec![input.iter().enumerate().map(side).collect(); 2]);
             }
             Self::Lookup(op) => op.output_shape(check::arity(inputs)?)?,
+            Self::Pyramid(levels) => raft::pyramid_shape(*levels, check::arity(inputs)?)?,
             Self::ConvexUpsample(factor) => raft::upsampled_shape(*factor, check::arity(inputs)?)?,
             Self::Concat(axis) => check::joined(inputs, *axis)?,
-            Self::View(_) => unreachable!("`Graph::view` gives it its shape"),
+            Self::View(_) | Self::Widen => unreachable!("it is given its output"),
             Self::Builtin(stage) => stage.output_shape(inputs)?,
             Self::Repack(_) => check::arity::<1>(inputs)?[0].to_vec(),
             Self::ConvPass(part) => part.output_shape().to_vec(),
@@ -229,6 +238,7 @@ impl Op {
             Self::Taps(_) => 2.0 * (inputs[1][1] * inputs[2][1]) as f64,
             Self::Moments(_) => 2.0 * count(inputs[0]) / count(outputs[0]),
             Self::Lookup(_) => 4.0 * inputs[0][1] as f64,
+            Self::Pyramid(levels) => *levels as f64,
             Self::ConvexUpsample(_) => 100.0,
             Self::ConvPass(part) => part.flops_per_output(),
             Self::Probe(probe) => 2.0 * (Probe::CHAINS * probe.rounds) as f64,
@@ -236,7 +246,7 @@ impl Op {
             Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
             Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),
-            Self::Repack(_) | Self::Concat(_) | Self::View(_) => 0.0,
+            Self::Repack(_) | Self::Widen | Self::Concat(_) | Self::View(_) => 0.0,
         };
         Cost {
             flops: flops_per_output * count(outputs[0]),

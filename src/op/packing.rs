@@ -21,6 +21,8 @@ pub struct Packing {
 pub(crate) enum Order {
     /// One point, with depth by channel and then tap.
     Plain,
+    /// One point, with depth by quad of channels, then tap, then channel.
+    Quads,
     /// A point for each tap, with depth by channel.
     Taps { multiple: usize },
     /// [Winograd's](super::winograd) points, with depth by remainder and then channel.
@@ -47,6 +49,7 @@ impl Packing {
         let [results, channels, h, w] = self.sizes(shape);
         let (points, depth) = match self.order {
             Order::Plain => (1, channels * h * w),
+            Order::Quads => (1, channels.next_multiple_of(Self::STEP) * h * w),
             Order::Taps { multiple } => (h * w, channels.next_multiple_of(multiple)),
             Order::Points { lines: [y, x], multiple } => (
                 y.points() * x.points(),
@@ -136,6 +139,13 @@ impl Tile {
         match self.packing.order {
             Order::Plain => {
                 self.spread(weight, 0..self.channels, packed, [self.places.len(), self.packing.tile])
+            }
+            Order::Quads => {
+                let (tile, step) = (self.packing.tile, Packing::STEP);
+                for first in (0..self.channels).step_by(step) {
+                    let rows = &mut packed[first * self.places.len()..];
+                    self.spread(weight, first..self.channels.min(first + step), rows, [tile, step * tile]);
+                }
             }
             Order::Taps { .. } => self.spread(weight, 0..self.channels, packed, [self.packing.tile, pitch]),
             Order::Points { lines, multiple } => {

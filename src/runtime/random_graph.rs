@@ -9,6 +9,7 @@ use crate::base::values::Values;
 use crate::graph::builder::{Builder, Term};
 use crate::op::Op;
 use crate::op::conv::Conv;
+use crate::op::function::Function;
 
 /// A graph under construction, with random inputs and constants.
 pub(crate) struct RandomGraph<'a> {
@@ -27,6 +28,14 @@ impl<'a> RandomGraph<'a> {
     pub fn input(&mut self, shape: impl AsRef<[usize]>, reach: f32) -> Term {
         self.inputs.push(self.random.motion(shape.as_ref(), reach));
         self.b.input(shape.as_ref())
+    }
+
+    /// Its only inputs: two frames of 8 bits.
+    pub fn frames(&mut self, size @ [height, width]: [usize; 2]) -> [Term; 2] {
+        let mut level = |_| (127.5 * (1.0 + self.random.signed())).round();
+        let frames = [(); 2].map(|()| Tensor::from_fn([1, 3, height, width], &mut level));
+        self.inputs.extend(frames);
+        self.b.frames(size)
     }
 
     pub fn weight(&mut self, shape: &[usize], reach: f32) -> Term {
@@ -50,5 +59,15 @@ impl<'a> RandomGraph<'a> {
 
     pub fn case(self, name: &str, outputs: &[&Term]) -> Result<Case> {
         Case::of_graph(name, self.b.finish(outputs)?, self.inputs)
+    }
+}
+
+impl Case {
+    /// The difference of two frames of 8 bits, which a GPU gets as bytes.
+    pub(crate) fn of_frames(name: &str, random: &mut Random, size: [usize; 2]) -> Result<Self> {
+        let mut d = RandomGraph::new(random);
+        let frames = d.frames(size);
+        let difference = d.b.map(Function::Subtract, &frames.each_ref())?;
+        Ok(Self { op: Op::Widen.name(), ..d.case(name, &[&difference])? })
     }
 }

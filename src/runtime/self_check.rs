@@ -22,6 +22,7 @@ use crate::op::builtin::{BuiltinStage, FEATURES};
 use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
 use crate::op::function::Function;
+use crate::op::raft::Lookup;
 use crate::op::tensor_ops::TensorOp;
 
 /// Of a miniature's planes. They span two of the relaxation's tiles, and two workgroups of other kernels.
@@ -69,6 +70,12 @@ impl Checked {
     fn check_layers(&self, graph: &Graph, choice: Choice<'_>) -> Result<()> {
         let graph = graph.optimised();
         let passed = || self.passed.lock();
+        let widening = (Op::Widen.name(), String::new());
+        if graph.takes_levels && !passed().contains(&widening) {
+            let case = Case::of_frames("", &mut Random::new(0), SIZE)?;
+            demand(self.engine.as_ref(), &case, None, "it failed its self-check of widen")?;
+            passed().insert(widening);
+        }
         for (node, wanted) in graph.nodes.iter().zip(choice.by_layer(&graph)) {
             let kernel = (node.op.name(), pick(&self.engine.layer_variants(&graph, node), wanted).to_owned());
             if kernel.1.is_empty() || passed().contains(&kernel) {
@@ -122,7 +129,15 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         op @ Op::Pointwise(_) => images(op, &vec![(2, 1.0); shapes.len()]),
         op @ Op::Correlation(_) => images(op, &[(2, 1.0); 2]),
         op @ Op::Resample2d(_) => images(op, &[(3, 1.0), (2, 3.0)]),
-        op @ Op::Lookup(_) => images(op, &[(4, 1.0), (4, 1.0), (2, 3.0)]),
+        Op::Pyramid(_) => images(Op::Pyramid(3), &[(2, 1.0)]),
+        Op::Lookup(lookup) => {
+            let op = Op::Lookup(Lookup { levels: lookup.levels.min(3), ..lookup });
+            let (op, mut inputs): (_, Vec<_>) = images(op, &[(4, 1.0), (4, 1.0), (2, 3.0)]);
+            if lookup.levels > 1 {
+                inputs[1] = d.b.apply(Op::Pyramid(lookup.levels.min(3)), &[&inputs[1]]).ok()?;
+            }
+            (op, inputs)
+        }
         op @ Op::ConvexUpsample(_) => images(op, &[(1, 1.0), (shapes[1][1], 3.0)]),
         op @ Op::DeformSample(sample) if sample.kernel == [1, 1] => {
             images(op, &[(3, 1.0), (2, 3.0), (1, 1.0)][..shapes.len()])
@@ -177,11 +192,12 @@ fn convolution(d: &mut RandomGraph<'_>, op: Conv, weight: &[usize]) -> Option<(O
         d.weight(&[first, second, kernel[0], kernel[1]], reach),
         d.weight(&[groups * outputs], 1.0),
     ];
-    if op.residual.is_some() {
+    if op.fused_inputs() > 0 {
         // It only gives the shape, and is pruned.
-        let plain =
-            d.b.apply(Op::Conv(Conv { residual: None, ..op }), &operands.iter().collect::<Vec<_>>()).ok()?;
-        operands.push(d.input(plain.shape, 1.0));
+        let plain = Op::Conv(Conv { residual: None, gate: None, ..op });
+        let shape = d.b.apply(plain, &operands.iter().collect::<Vec<_>>()).ok()?.shape;
+        operands.truncate(if op.gate.is_some() { 2 } else { 3 });
+        operands.resize_with(3 + op.fused_inputs(), || d.input(&shape, 1.0));
     }
     Some((Op::Conv(op), operands))
 }

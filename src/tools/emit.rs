@@ -27,6 +27,11 @@ impl Shader {
         self.program.wgsl()
     }
 
+    /// The numbers that it was made with, such as a kernel's height, by name.
+    pub fn numbers(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.program.numbers()
+    }
+
     /// What the CUDA backend gives the driver.
     #[cfg(feature = "cuda")]
     pub fn ptx(&self) -> Result<String> {

@@ -1,6 +1,7 @@
 //! Whole jobs, which the command and the tests share.
 
 pub(crate) mod bench;
+pub(crate) mod counts;
 pub(crate) mod dataset;
 pub(crate) mod doctor;
 pub(crate) mod emit;

@@ -1,4 +1,5 @@
 //! Compiles emitted SPIR-V with AMD's compiler, and fails on scratch memory, spills, or too many registers.
+//! It leaves each shader's assembly beside it, in a `.lst` file.
 //!
 //! `tests/compilers/run` sets up the driver: Mesa's RADV, told to act as a card that is not there. wgpu cannot open
 //! such a device, so this talks to Vulkan itself.
@@ -63,8 +64,8 @@ impl Compiler {
         }
     }
 
-    /// The objects are left for the end of the process to free.
-    fn statistics(&self, code: &[u32], bindings: &[u32]) -> Outcome<HashMap<String, u64>> {
+    /// Its statistics and its assembly. The objects are left for the end of the process to free.
+    fn compile(&self, code: &[u32], bindings: &[u32]) -> Outcome<(HashMap<String, u64>, Vec<u8>)> {
         let binding = |&number: &u32| {
             let kind = if number == 0 {
                 vk::DescriptorType::UNIFORM_BUFFER
@@ -91,20 +92,38 @@ impl Compiler {
                 .module(module)
                 .name(c"main");
             let request = vk::ComputePipelineCreateInfo::default().stage(stage).layout(layout);
-            let request = request.flags(vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR);
+            let request = request.flags(
+                vk::PipelineCreateFlags::CAPTURE_STATISTICS_KHR
+                    | vk::PipelineCreateFlags::CAPTURE_INTERNAL_REPRESENTATIONS_KHR,
+            );
             let pipeline = device
                 .create_compute_pipelines(vk::PipelineCache::null(), &[request], None)
                 .map_err(|(_, error)| error)?[0];
             let mut found = HashMap::new();
-            for statistic in self.properties.get_pipeline_executable_statistics(
-                &vk::PipelineExecutableInfoKHR::default().pipeline(pipeline),
-            )? {
+            let executable = vk::PipelineExecutableInfoKHR::default().pipeline(pipeline);
+            for statistic in self.properties.get_pipeline_executable_statistics(&executable)? {
                 if statistic.format == vk::PipelineExecutableStatisticFormatKHR::UINT64 {
                     found.insert(statistic.name_as_c_str()?.to_str()?.to_owned(), statistic.value.u64);
                 }
             }
-            Ok(found)
+            Ok((found, self.assembly(&executable)?))
         }
+    }
+
+    fn assembly(&self, executable: &vk::PipelineExecutableInfoKHR<'_>) -> Outcome<Vec<u8>> {
+        // SAFETY: the pipeline is alive. Without a pointer for a text, the driver gives only its size.
+        let mut texts =
+            unsafe { self.properties.get_pipeline_executable_internal_representations(executable) }?;
+        let text =
+            texts.iter_mut().find(|text| text.name_as_c_str() == Ok(c"Assembly")).ok_or("no assembly")?;
+        let mut assembly = vec![0_u8; text.data_size];
+        text.p_data = assembly.as_mut_ptr().cast();
+        let (fill, mut count) =
+            (self.properties.fp().get_pipeline_executable_internal_representations_khr, texts.len() as u32);
+        // SAFETY: there are `count` structures, and the one pointer among them has room for its `data_size`.
+        unsafe { fill(self.device.handle(), executable, &raw mut count, texts.as_mut_ptr()) }.result()?;
+        assembly.retain(|&byte| byte != 0);
+        Ok(assembly)
     }
 }
 
@@ -114,7 +133,8 @@ fn main() -> Outcome<()> {
     let (compiler, mut faults, mut most) = (Compiler::open()?, 0, [0; 2]);
     for Shader { file, bindings, default } in &shaders {
         let code = ash::util::read_spv(&mut File::open(Path::new(&folder).join(file))?)?;
-        let statistics = compiler.statistics(&code, bindings)?;
+        let (statistics, assembly) = compiler.compile(&code, bindings)?;
+        fs::write(Path::new(&folder).join(file).with_extension("lst"), assembly)?;
         let limits = FORBIDDEN.map(|name| (name, 0)).into_iter();
         for (name, limit) in limits.chain([("VGPRs", if *default { MOST_REGISTERS } else { u64::MAX })]) {
             let value = *statistics.get(name).ok_or(format!("the driver reports no {name}"))?;

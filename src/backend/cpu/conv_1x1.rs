@@ -39,7 +39,7 @@ pub(super) fn step(gemm: Gemm, machine: Machine) -> Option<Step> {
     let is_unpadded = [gemm.y, gemm.x].iter().all(|axis| {
         [axis.kernel, axis.phases] == [1, 1] && axis.origin == 0 && (axis.out - 1) * axis.stride < axis.size
     });
-    if !is_unpadded || gemm.group_channels < 8 || gemm.results() <= 16 {
+    if !is_unpadded || gemm.op.gate.is_some() || gemm.group_channels < 8 || gemm.results() <= 16 {
         return None;
     }
     let [tile, vectors] = register_tile(&gemm, machine.lanes);

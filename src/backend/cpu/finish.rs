@@ -7,7 +7,7 @@ use fearless_simd::prelude::*;
 use super::kernel::Task;
 use super::pointwise::activate;
 use super::vector::{load, load_or_zero};
-use crate::op::conv::Gemm;
+use crate::op::conv::{Gate, Gemm};
 use crate::op::function::Function;
 
 /// A rectangle of one image's and group's grid.
@@ -31,6 +31,9 @@ pub(super) fn finish<S: Simd>(
     pitches: [usize; 2],
 ) {
     assert!(results.start.is_multiple_of(2));
+    if let Some(gate) = gemm.op.gate {
+        return finish_gate(simd, (gemm, gate), task, share, results, sums, pitches);
+    }
     // The common case gets a loop with no choices in it.
     let slope = match gemm.op.activation {
         Function::Identity => Some(1.0),
@@ -99,6 +102,45 @@ pub(super) fn finish<S: Simd>(
         phase += together;
         if phase == gemm.phases() {
             (channel, phase) = (channel + 1, 0);
+        }
+    }
+}
+
+/// As [`finish`], for a convolution with a gate. None is transposed.
+#[inline(always)]
+fn finish_gate<S: Simd>(
+    simd: S,
+    (gemm, gate): (&Gemm, Gate),
+    task: &Task<'_>,
+    share: &Share,
+    results: Range<usize>,
+    sums: &[f32],
+    pitches: [usize; 2],
+) {
+    let (Gemm { op, batch, group_outputs, y, x, .. }, columns) = (*gemm, &share.columns);
+    let [outputs, states] = [2, 3].map(|input| task.inputs[input].len() / (batch * y.out * x.out));
+    for (index, result) in results.enumerate() {
+        let channel = share.group * group_outputs + result;
+        for row in share.rows.clone() {
+            let sums = &sums[index * pitches[0] + (row - share.rows.start) * pitches[1]..];
+            let [start, in_state] =
+                [outputs, states].map(|channels| ((share.n * channels + channel) * y.out + row) * x.out);
+            for point in columns.clone().step_by(S::f32s::LEN) {
+                let bias = load_or_zero(simd, task.inputs[2], start + point);
+                let mut values =
+                    activate(simd, op.activation, load(simd, sums, point - columns.start) + bias);
+                if channel < states {
+                    let state = load_or_zero(simd, task.inputs[3], in_state + point);
+                    values = match gate {
+                        Gate::Reset => values * state,
+                        Gate::Update => {
+                            let update = load_or_zero(simd, task.inputs[4], start + point);
+                            values.mul_add(update, (-update + 1.0) * state)
+                        }
+                    };
+                }
+                task.outputs[0].store::<S>(start + point, values, columns.end - point);
+            }
         }
     }
 }

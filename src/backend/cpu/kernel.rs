@@ -67,6 +67,29 @@ pub(super) struct Step {
     pub run: Box<dyn Fn(Task<'_>) + Send + Sync>,
 }
 
+impl Step {
+    /// From the step for one image, which has up to four inputs and one output, to the step for a batch.
+    pub fn for_each_image(self, batch: usize) -> Self {
+        let Self { tasks, scratch, run } = self;
+        let run = move |task: Task<'_>| {
+            let (n, mut inputs) = (task.index / tasks, [&[][..]; 4]);
+            for (own, all) in inputs.iter_mut().zip(task.inputs) {
+                *own = &all[part_of(n, batch, all.len())];
+            }
+            let (inputs, output) = (&inputs[..task.inputs.len()], task.outputs[0]);
+            let outputs = &[output.part(part_of(n, batch, output.words))];
+            run(Task {
+                index: task.index % tasks,
+                inputs,
+                outputs,
+                scratch: task.scratch,
+                should_stop: task.should_stop,
+            });
+        };
+        Self { tasks: batch * tasks, scratch, run: Box::new(run) }
+    }
+}
+
 pub(super) struct Task<'a> {
     pub index: usize,
     pub inputs: &'a [&'a [f32]],
@@ -116,6 +139,11 @@ impl Output {
     /// [`Kernel`] touch them.
     pub unsafe fn new(start: *mut f32, words: usize) -> Self {
         Self { start, words }
+    }
+
+    fn part(self, words: Range<usize>) -> Self {
+        assert!(words.start <= words.end && words.end <= self.words);
+        Self { start: self.start.wrapping_add(words.start), words: words.len() }
     }
 
     #[inline(always)]

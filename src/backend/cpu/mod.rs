@@ -212,7 +212,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         }
         Op::Probe(probe) => probe::step(*probe, output, machine),
         Op::Gradient(op) => gradient::step(*op, &inputs, machine),
-        Op::ConvPass(_) => unreachable!("only GPU kernels are rewritten"),
+        Op::ConvPass(_) | Op::Widen => unreachable!("only a GPU's planner inserts them"),
         Op::Pointwise(op) => pointwise::step(*op, &inputs, output, machine),
         Op::Taps(op) => taps::step(op.max, op.fill, &inputs, machine),
         Op::RoiAlign(op) => roi_align::step(*op, inputs[0], output, machine),
@@ -231,6 +231,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         },
         Op::Moments(epsilon) => moments::step(*epsilon, inputs[0], machine),
         Op::Lookup(op) => raft::lookup(*op, &inputs, machine),
+        Op::Pyramid(levels) => raft::pyramid(*levels, inputs[0], machine),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], machine),
         Op::Concat(_) | Op::View(_) => unreachable!("they have become views"),
         Op::Builtin(op) => builtin::step(*op, inputs[0], output, machine),

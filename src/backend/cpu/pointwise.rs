@@ -118,7 +118,6 @@ impl Elements {
                     Function::Multiply => a * b,
                     Function::MultiplyAdd => a.mul_add(b, c),
                     Function::Normalise => (a - b) * c,
-                    Function::Mix => (b - a).mul_add(c, a),
                     _ => a,
                 };
                 task.outputs[0].store::<S>(

@@ -4,10 +4,11 @@
 use std::sync::Arc;
 
 use super::program::named;
-use super::recording::{Recording, Slice, Step};
+use super::recording::{Inputs, Recording, Slice, Step};
 use super::target::Target;
+use super::upload::Upload;
 use super::{Driver, values_of};
-use crate::backend::{Plan, Run, Timing};
+use crate::backend::{Input, Plan, Run, Timing};
 use crate::base::error::{Error, Result};
 
 /// One dispatch.
@@ -29,7 +30,7 @@ struct HostedPlan {
     runner: Runner,
     /// The constants, and then NaN.
     buffers: Vec<Vec<u32>>,
-    inputs: Vec<Slice>,
+    inputs: Inputs,
     outputs: Vec<Slice>,
     commands: Vec<Command>,
 }
@@ -77,10 +78,13 @@ impl Plan for HostedPlan {
         }
         let mut buffers = self.buffers.clone();
         let read = |buffers: &[Vec<u32>], slice: &Slice| buffers[slice.buffer][slice.words.clone()].to_vec();
-        for (to, values) in self.inputs.iter().zip(run.host_inputs()?) {
-            buffers[to.buffer][to.words.clone()].copy_from_slice(values);
+        let upload = run.host_inputs().and_then(|_| Upload::new(&self.inputs, run.inputs))?;
+        for (input, to) in upload.inputs() {
+            if let Input::Host(words) = input {
+                buffers[to.buffer][to.words.clone()].copy_from_slice(words);
+            }
         }
-        for command in &self.commands {
+        for command in &self.commands[upload.first_step..] {
             match command {
                 Command::Copy { from, to } => {
                     let words = read(&buffers, from);

@@ -8,10 +8,12 @@
 pub(crate) mod cuda;
 pub(crate) mod hosted;
 pub(crate) mod kernels;
+pub(crate) mod pace;
 pub(crate) mod planner;
 pub(crate) mod program;
 pub(crate) mod recording;
 pub(crate) mod target;
+mod upload;
 pub(crate) mod wgpu;
 
 use std::collections::HashSet;

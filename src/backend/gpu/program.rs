@@ -105,6 +105,15 @@ impl Program {
         self
     }
 
+    /// Its constants that are not floats. A flag is 0 or 1.
+    pub fn numbers(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        self.constants.iter().filter_map(|&(name, value)| match value {
+            Constant::Number(number) => Some((name, number)),
+            Constant::Flag(flag) => Some((name, flag.into())),
+            Constant::Real(_) => None,
+        })
+    }
+
     pub fn wgsl(&self) -> String {
         let mut text = String::new();
         for (name, value) in &self.constants {
@@ -125,7 +134,7 @@ impl Program {
     }
 
     /// Appends `lines`, with each loop that is marked `// unroll` written out. WGSL has no such hint, and an array that
-    /// a loop indexes stays in registers only if a driver chooses to unroll it. The loop counts from 0 to a constant.
+    /// a loop indexes stays in registers only if a driver chooses to unroll it. The loop counts from 0 to a number, or to one of the host's constants.
     fn unroll(&self, mut lines: &[&str], text: &mut String) {
         while let [line, rest @ ..] = lines {
             let Some((counter, count, length)) = self.marked_loop(line, rest) else {
@@ -146,7 +155,10 @@ impl Program {
     fn marked_loop<'a>(&self, line: &'a str, rest: &[&str]) -> Option<(&'a str, usize, usize)> {
         let (indent, head) = line.strip_suffix("{ // unroll")?.split_once("for (var ")?;
         let (counter, bound) = (head.split_once(" = 0u;")?.0, head.split_once("< ")?.1.split_once(';')?.0);
-        let Ok(&Constant::Number(count)) = named(&self.constants, bound) else { return None };
+        let count = match named(&self.constants, bound) {
+            Ok(&Constant::Number(count)) => count,
+            _ => bound.strip_suffix('u')?.parse().ok()?,
+        };
         Some((counter, count, rest.iter().position(|line| line.strip_prefix(indent) == Some("}"))?))
     }
 

@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use super::program::Program;
-use super::target::Target;
 use crate::graph::ValueInfo;
 
 /// Everything that a driver needs to run a graph. Lengths and offsets are in 32-bit words.
@@ -13,7 +12,7 @@ pub(crate) struct Recording {
     pub constants: Vec<ValueInfo>,
     /// The lengths of the others.
     pub buffers: Vec<usize>,
-    pub inputs: Vec<Slice>,
+    pub inputs: Inputs,
     pub outputs: Vec<Slice>,
     /// Each with its [layer](crate::graph::Node::layer).
     pub steps: Vec<(usize, Step)>,
@@ -25,33 +24,22 @@ impl Recording {
         self.buffers.iter().map(|&words| words as u64).sum()
     }
 
-    /// The steps in runs that each stay within the target's work cap.
-    pub fn submissions(&self, target: &Target) -> Vec<&[(usize, Step)]> {
-        // Copies end a compute pass. On Metal, wgpu makes three command buffers of both, and gives up at 4096 unsubmitted ones.
-        const PASSES: usize = 128;
-        let (mut submissions, mut start, mut work, mut passes) = (Vec::new(), 0, 0.0, 0);
-        for (index, (_, step)) in self.steps.iter().enumerate() {
-            let own = if let Step::Dispatch(dispatch) = step { dispatch.work } else { 0.0 };
-            work += own;
-            passes += usize::from(matches!(
-                self.steps[index..],
-                [(_, Step::Dispatch(_)), (_, Step::Copy { .. }), ..]
-            ));
-            if work > target.work_cap || passes > PASSES {
-                submissions.push(&self.steps[start..index]);
-                (start, work, passes) = (index, own, 0);
-            }
-        }
-        submissions.push(&self.steps[start..]);
-        submissions
-    }
-
     pub fn dispatches(&self) -> impl Iterator<Item = &Dispatch> {
         self.steps.iter().filter_map(|(_, step)| match step {
             Step::Dispatch(dispatch) => Some(dispatch),
             Step::Copy { .. } => None,
         })
     }
+}
+
+/// Where a run's inputs go.
+#[derive(Clone, Debug)]
+pub(crate) struct Inputs {
+    pub words: Vec<Slice>,
+    /// For frames that arrive [as bytes](super::upload) instead. Other graphs have none.
+    pub bytes: Vec<Slice>,
+    /// So many of the first steps widen the bytes into the words.
+    pub widening: usize,
 }
 
 /// Part of a buffer.

@@ -8,29 +8,35 @@ use crate::op::builtin::*;
 type Pixel = [i64; 2];
 
 pub(super) fn evaluate(stage: BuiltinStage, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
-    let images: Vec<Image<'_>> = inputs.iter().copied().map(Image).collect();
+    let [batch, _, height, width] = nchw(shape);
+    let of_image =
+        |n| pixels(stage, &inputs.iter().map(|&input| Image(input, n)).collect::<Vec<_>>(), [height, width]);
+    let images: Vec<_> = (0..batch).map(of_image).collect();
+    generate(shape, |[n, c, y, x]| images[n][y * width + x][c])
+}
+
+/// The channels of each pixel of one image's result.
+fn pixels(stage: BuiltinStage, images: &[Image<'_>], [height, width]: [usize; 2]) -> Vec<Vec<f64>> {
     let pixel = |at: Pixel| match stage {
         BuiltinStage::Halve => halve(images[0], at),
         BuiltinStage::Double(_) => double(images[0], at),
         BuiltinStage::Features => features(images[0], at),
         BuiltinStage::Describe => describe(images[0], at),
         BuiltinStage::Peak { backward } => peak(images[0], backward, at),
-        BuiltinStage::Mismatch { step } => mismatch(&images, step, at),
-        BuiltinStage::Choose { step } => choose(&images, step, at),
+        BuiltinStage::Mismatch { step } => mismatch(images, step, at),
+        BuiltinStage::Choose { step } => choose(images, step, at),
         BuiltinStage::Trust => trust(images[0], images[1], at),
-        BuiltinStage::Median { step, fill } => median(&images, step, fill, at),
-        BuiltinStage::Linearise => linearise(&images, at),
+        BuiltinStage::Median { step, fill } => median(images, step, fill, at),
+        BuiltinStage::Linearise => linearise(images, at),
         BuiltinStage::Relax => unreachable!("it is not computed pixel by pixel"),
     };
-    let [_, _, height, width] = nchw(shape);
     let grid = (0..height * width).map(|index| [(index % width) as i64, (index / width) as i64]);
-    let pixels =
-        if stage == BuiltinStage::Relax { relax(&images, grid.collect()) } else { grid.map(pixel).collect() };
-    generate(shape, |[_, c, y, x]| pixels[y * width + x][c])
+    if stage == BuiltinStage::Relax { relax(images, grid.collect()) } else { grid.map(pixel).collect() }
 }
 
+/// One of a batch.
 #[derive(Clone, Copy)]
-struct Image<'a>(TensorView<'a>);
+struct Image<'a>(TensorView<'a>, usize);
 
 impl Image<'_> {
     fn channels(self) -> usize {
@@ -44,7 +50,7 @@ impl Image<'_> {
     /// With the border replicated.
     fn channel(self, c: usize, [x, y]: Pixel) -> f64 {
         let [width, height] = self.size();
-        Plane::of(self.0, 0, c).zero_padded(y.clamp(0, height - 1), x.clamp(0, width - 1))
+        Plane::of(self.0, self.1, c).zero_padded(y.clamp(0, height - 1), x.clamp(0, width - 1))
     }
 
     fn at(self, pixel: Pixel) -> Vec<f64> {

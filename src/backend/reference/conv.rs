@@ -2,7 +2,7 @@
 
 use super::{Plane, at, generate};
 use crate::base::tensor::{Tensor, TensorView};
-use crate::op::conv::Conv;
+use crate::op::conv::{Conv, Gate};
 
 pub(super) fn conv(op: &Conv, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
     let (input, weight) = (inputs[0], inputs[1]);
@@ -18,7 +18,8 @@ pub(super) fn conv(op: &Conv, inputs: &[TensorView<'_>], shape: &[usize]) -> Ten
         }
     };
     generate(shape, |[n, o, y, x]| {
-        let mut sum = f64::from(inputs[2].as_slice()[o]);
+        let fused = |index: usize| f64::from(at(inputs[index], [n, o, y, x]));
+        let mut sum = if op.gate.is_some() { fused(2) } else { inputs[2].as_slice()[o].into() };
         for c in 0..group_channels {
             let channel = o / group_outputs * group_channels + c;
             let (plane, filter) = (
@@ -33,6 +34,10 @@ pub(super) fn conv(op: &Conv, inputs: &[TensorView<'_>], shape: &[usize]) -> Ten
             }
         }
         let value = op.activation.of_real(sum);
-        op.residual.map_or(value, |after| after.of_real(value + f64::from(at(inputs[3], [n, o, y, x]))))
+        match op.gate {
+            Some(Gate::Reset) if o < inputs[3].shape()[1] => value * fused(3),
+            Some(Gate::Update) => (1.0 - fused(4)) * fused(3) + fused(4) * value,
+            _ => op.residual.map_or(value, |after| after.of_real(value + fused(3))),
+        }
     })
 }

@@ -61,13 +61,14 @@ fn evaluate(graph: &Graph, node: &Node, inputs: &[TensorView<'_>]) -> Result<Vec
         Op::TensorOp(op) => return Ok(tensor_ops::evaluate(*op, graph.dtype(node.inputs[0]), inputs, shape)),
         Op::Moments(epsilon) => return Ok(planes::moments(*epsilon, inputs[0], shape)),
         Op::Lookup(op) => raft::lookup(op, inputs, shape),
+        Op::Pyramid(levels) => raft::pyramid(*levels, inputs[0], shape),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], inputs[1], shape),
         Op::Concat(axis) => tensor_ops::concat(*axis, inputs, shape),
         Op::View(start) => Tensor::from_fn(&shape[..], |index| inputs[0].as_slice()[start + index]),
         Op::Builtin(op) => builtin::evaluate(*op, inputs, shape),
         Op::Probe(op) => probe(*op, inputs[0]),
         Op::Gradient(op) => return Ok(gradient::evaluate(*op, inputs, &outputs)),
-        Op::ConvPass(_) => unreachable!("graphs are judged as they were built"),
+        Op::ConvPass(_) | Op::Widen => unreachable!("graphs are judged as they were built"),
         // Layouts are a backend's affair; the values are the same.
         Op::Repack(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
     }])

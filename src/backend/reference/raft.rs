@@ -1,21 +1,34 @@
-//! RAFT's two operators.
+//! RAFT's operators.
 
 use super::{Plane, at, bilinear, generate, nan_unless_finite};
 use crate::base::tensor::{Tensor, TensorView};
-use crate::op::raft::Lookup;
+use crate::op::raft::{Lookup, levels};
+
+pub(super) fn pyramid(count: usize, input: TensorView<'_>, shape: &[usize]) -> Tensor {
+    let levels = levels(input.shape(), count);
+    generate(shape, |[n, c, _, index]| {
+        let level = levels[levels.partition_point(|level| level.end() <= index)];
+        let (pixel, width, block) = (index - level.start, level.size[1], level.block);
+        let value =
+            |i| at(input, [n, c, pixel / width * block + i / block, pixel % width * block + i % block]);
+        (0..block * block).map(value).map(f64::from).sum::<f64>() / (block * block) as f64
+    })
+}
 
 pub(super) fn lookup(op: &Lookup, inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
-    let channels = inputs[0].shape()[1];
-    generate(shape, |[n, tap, y, x]| {
+    let (channels, levels) = (inputs[0].shape()[1], op.levels_of(inputs[0].shape(), inputs[1].shape()));
+    generate(shape, |[n, plane, y, x]| {
+        let (level, tap) = (levels[plane / op.side().pow(2)], plane % op.side().pow(2));
         let position = |axis, own: usize| {
-            (at(inputs[2], [n, axis, y, x]) + if op.relative { own as f32 } else { 0.0 }) * op.shrink()
+            (at(inputs[2], [n, axis, y, x]) + if op.relative { own as f32 } else { 0.0 }) / level.block as f32
         };
         // Here the horizontal offset is the slow index.
         let [dx, dy] = [tap / op.side(), tap % op.side()].map(|index| index as i64 - op.radius as i64);
+        let [height, width] = level.size.map(|side| side as i64);
         let dot = |row, column| {
             let product = |c| {
-                f64::from(at(inputs[0], [n, c, y, x]))
-                    * Plane::of(inputs[1], n, c).zero_padded(row + dy, column + dx)
+                let second = Plane { data: &Plane::of(inputs[1], n, c).data[level.start..], height, width };
+                f64::from(at(inputs[0], [n, c, y, x])) * second.zero_padded(row + dy, column + dx)
             };
             (0..channels).map(product).sum::<f64>()
         };

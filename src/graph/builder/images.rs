@@ -6,7 +6,6 @@ use super::taps::Table;
 use super::{Builder, Term};
 use crate::base::error::Result;
 use crate::op::function::Function;
-use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;
 use crate::op::{NORM_EPSILON, Op};
 
@@ -90,28 +89,8 @@ impl Builder {
         self.map(Function::Normalise, &[x, &moments[0], &moments[1]])
     }
 
-    /// An image and its successive halvings.
-    pub fn pyramid(&mut self, image: &Term, levels: usize) -> Result<Vec<Term>> {
-        let mut pyramid = vec![image.clone()];
-        for level in 1..levels {
-            pyramid.push(self.mean_pool(&pyramid[level - 1], 2)?);
-        }
-        Ok(pyramid)
-    }
-
-    /// RAFT's lookup in every level of a [`pyramid`](Self::pyramid).
-    pub fn lookup(
-        &mut self,
-        first: &Term,
-        pyramid: &[Term],
-        at: &Term,
-        radius: usize,
-        relative: bool,
-    ) -> Result<Term> {
-        let window = |(level, second)| {
-            self.apply(Op::Lookup(Lookup { radius, level, relative }), &[first, second, at])
-        };
-        let windows = (0..).zip(pyramid).map(window).collect::<Result<Vec<_>>>()?;
-        self.join(&windows.iter().collect::<Vec<_>>())
+    /// An image and its successive halvings, as a lookup in so many levels takes them.
+    pub fn pyramid(&mut self, image: &Term, levels: usize) -> Result<Term> {
+        if levels == 1 { Ok(image.clone()) } else { self.apply(Op::Pyramid(levels), &[image]) }
     }
 }

@@ -64,6 +64,12 @@ impl Builder {
         Term { shape: shape.to_vec(), dtype: Dtype::F32, data: Data::Device(self.graph.input(shape)) }
     }
 
+    /// The graph's only inputs: two RGB frames of this height and width, in levels from 0 to 255.
+    pub fn frames(&mut self, [height, width]: [usize; 2]) -> [Term; 2] {
+        self.graph.takes_levels = true;
+        [(); 2].map(|()| self.input(&[1, 3, height, width]))
+    }
+
     /// An input of type `dtype`, which a run gets in the type `stored`. If that is the computed one, the caller vouches for the values.
     pub fn stored_input(&mut self, shape: &[usize], dtype: Dtype, stored: Dtype) -> Result<Term> {
         let data = Data::Device(self.graph.typed_input(shape, stored));

@@ -28,8 +28,8 @@ const MAX_GAIN: f32 = 257.0;
 pub(super) fn flow(b: &mut Builder, frames: &[Term; 2]) -> Result<Term> {
     let gain = gain(b, &frames[0])?;
     let frames = both(|i| b.map(Function::Multiply, &[&frames[i], &gain]))?;
-    let [forward, _] = level(b, &frames, 0)?;
-    Ok(forward.flow)
+    let frames = b.concat(&frames.each_ref(), 0)?;
+    Ok(level(b, &frames, 0, 1)?.flow)
 }
 
 /// `LEAST_CONTRAST / deviation`, limited to `1..=MAX_GAIN`.
@@ -44,36 +44,52 @@ fn gain(b: &mut Builder, frame: &Term) -> Result<Term> {
     b.map(Function::Affine(1.0, 1.0), &[&above_one])
 }
 
+/// A batch of the forward direction, or of that and the backward one.
 struct Estimate {
     flow: Term,
     trust: Term,
 }
 
-/// The forward and the backward estimate, for frames that have been halved `depth` times.
-fn level(b: &mut Builder, frames: &[Term; 2], depth: usize) -> Result<[Estimate; 2]> {
-    let size @ [height, width] = frames[0].size();
+/// The estimate in so many directions, for a batch of both frames that has been halved `depth` times.
+fn level(b: &mut Builder, frames: &Term, depth: usize, directions: usize) -> Result<Estimate> {
+    let size @ [height, width] = frames.size();
+    // Matching checks each direction against the other.
+    let is_matched = depth > 0 || height * width <= MATCHED_PIXELS;
     let mut coarser = None;
     if height.max(width) > TOP_SIDE {
-        let halved = both(|i| stage(b, BuiltinStage::Halve, &[&frames[i]]))?;
-        coarser = Some(level(b, &halved, depth + 1)?);
+        let halved = stage(b, BuiltinStage::Halve, &[frames])?;
+        coarser = Some(level(b, &halved, depth + 1, 1 + usize::from(is_matched))?);
     }
-    let level = Level { features: both(|i| stage(b, BuiltinStage::Features, &[&frames[i]]))?, size, depth };
-    let mut estimates = both(|i| match &coarser {
+    let mut level = Level { features: features(b, frames, is_matched)?, size, depth };
+    let mut estimate = match coarser {
         Some(small) => {
             let mut double = |value| stage(b, BuiltinStage::Double(size), &[value]);
-            Ok(Estimate { flow: double(&small[i].flow)?, trust: double(&small[i].trust)? })
+            Estimate { flow: double(&small.flow)?, trust: double(&small.trust)? }
         }
-        None => level.start(b, i),
-    })?;
-    if depth > 0 || height * width <= MATCHED_PIXELS {
-        let flows = level.find_matches(b, estimates.map(|estimate| estimate.flow))?;
-        estimates = both(|i| level.clean(b, i, &flows))?;
+        None => level.start(b)?,
+    };
+    if is_matched {
+        let flows = level.find_matches(b, estimate.flow)?;
+        level.features = both(|i| b.narrow(&level.features[i], 0, 0, directions))?;
+        estimate = level.clean(b, &flows, directions)?;
     }
-    both(|i| level.refine(b, i, &estimates[i]))
+    level.refine(b, estimate)
 }
 
-/// Its methods take a direction, `from`: the index of the frame that the flow starts in.
+/// See [`Level::features`].
+fn features(b: &mut Builder, frames: &Term, has_backward: bool) -> Result<[Term; 2]> {
+    if !has_backward {
+        return both(|i| image(b, frames, i).and_then(|frame| stage(b, BuiltinStage::Features, &[&frame])));
+    }
+    let own = stage(b, BuiltinStage::Features, &[frames])?;
+    // With the first frame once more at the end, the opposite order is a view.
+    let first = image(b, &own, 0)?;
+    let three = b.concat(&[&own, &first], 0)?;
+    Ok([own, b.narrow(&three, 0, 1, 2)?])
+}
+
 struct Level {
+    /// For each direction, those of the frame that its flow starts in, and those of the other.
     features: [Term; 2],
     size: [usize; 2],
     depth: usize,
@@ -81,82 +97,71 @@ struct Level {
 
 impl Level {
     /// The motion that refining from rest finds.
-    fn start(&self, b: &mut Builder, from: usize) -> Result<Estimate> {
+    fn start(&self, b: &mut Builder) -> Result<Estimate> {
         let any = &self.features[0];
-        self.refine(b, from, &Estimate { flow: any.planes_of(2, 0.0), trust: any.planes_of(1, 1.0) })
+        self.refine(b, Estimate { flow: any.planes_of(2, 0.0), trust: any.planes_of(1, 1.0) })
     }
 
     /// Lets each pixel swap its flow for a better one, from a wide search or from pixels further away.
-    fn find_matches(&self, b: &mut Builder, mut flows: [Term; 2]) -> Result<[Term; 2]> {
+    fn find_matches(&self, b: &mut Builder, mut flows: Term) -> Result<Term> {
         let affordable = (VOLUME / (self.size[0] * self.size[1])).isqrt() / 2;
         if affordable >= MIN_REACH {
             let found = self.search(b, affordable)?;
-            flows = both(|i| self.choose(b, i, &flows[i], &found[i], 1))?;
+            flows = self.choose(b, &flows, &found, 1)?;
         }
         let steps: &[usize] = if self.depth <= 1 { &[8, 2] } else { &[16, 8, 4, 2, 1] };
-        for &step in steps {
-            flows = both(|i| self.choose(b, i, &flows[i], &flows[i], step))?;
-        }
-        Ok(flows)
+        steps.iter().try_fold(flows, |flows, &step| self.choose(b, &flows, &flows, step))
     }
 
     /// One correlation serves both directions.
-    fn search(&self, b: &mut Builder, affordable: usize) -> Result<[Term; 2]> {
+    fn search(&self, b: &mut Builder, affordable: usize) -> Result<Term> {
         let reach = affordable.min(MAX_REACH).min(self.size[0].max(self.size[1]).div_ceil(3));
-        let patches = both(|i| stage(b, BuiltinStage::Describe, &[&self.features[i]]))?;
+        let patches = stage(b, BuiltinStage::Describe, &[&self.features[0]])?;
+        let patches = both(|i| image(b, &patches, i))?;
         let volume = b.apply(Op::Correlation(Correlation::new(reach)), &patches.each_ref())?;
-        both(|i| stage(b, BuiltinStage::Peak { backward: i == 1 }, &[&volume]))
+        let peaks = both(|i| stage(b, BuiltinStage::Peak { backward: i == 1 }, &[&volume]))?;
+        b.concat(&peaks.each_ref(), 0)
     }
 
-    fn choose(&self, b: &mut Builder, from: usize, flow: &Term, offer: &Term, step: usize) -> Result<Term> {
-        let (first, second) = (&self.features[from], &self.features[1 - from]);
+    fn choose(&self, b: &mut Builder, flow: &Term, offer: &Term, step: usize) -> Result<Term> {
+        let [first, second] = &self.features;
         let mismatch = stage(b, BuiltinStage::Mismatch { step }, &[first, second, flow, offer])?;
         stage(b, BuiltinStage::Choose { step }, &[&mismatch, first, flow, offer])
     }
 
     /// Fills what the opposite flow does not confirm, occlusions above all, and removes outliers.
-    fn clean(&self, b: &mut Builder, from: usize, flows: &[Term; 2]) -> Result<Estimate> {
-        let back = b.warp(&flows[1 - from], &flows[from])?;
-        let estimate = Estimate {
-            flow: flows[from].clone(),
-            trust: stage(b, BuiltinStage::Trust, &[&flows[from], &back])?,
-        };
-        let filled = self.medians(b, from, estimate, &[32, 16, 8], true)?;
-        self.medians(b, from, filled, &[8, 4, 2], false)
+    fn clean(&self, b: &mut Builder, flows: &Term, directions: usize) -> Result<Estimate> {
+        let each = both(|i| image(b, flows, i))?;
+        let backs = both(|i| b.warp(&each[1 - i], &each[i]))?;
+        let (flow, back) =
+            (b.narrow(flows, 0, 0, directions)?, b.concat(&backs.each_ref()[..directions], 0)?);
+        let estimate = Estimate { trust: stage(b, BuiltinStage::Trust, &[&flow, &back])?, flow };
+        let filled = self.medians(b, estimate, &[32, 16, 8], true)?;
+        self.medians(b, filled, &[8, 4, 2], false)
     }
 
-    fn refine(&self, b: &mut Builder, from: usize, Estimate { flow, trust }: &Estimate) -> Result<Estimate> {
-        let (mut flow, trust) = (flow.clone(), trust.clone());
+    fn refine(&self, b: &mut Builder, Estimate { mut flow, trust }: Estimate) -> Result<Estimate> {
         for _ in 0..WARPS[self.depth.min(1)] {
-            let (start, warped) = (flow.clone(), b.warp(&self.features[1 - from], &flow)?);
-            let system = stage(b, BuiltinStage::Linearise, &[&self.features[from], &warped, &start, &trust])?;
+            let (start, warped) = (flow.clone(), b.warp(&self.features[1], &flow)?);
+            let system = stage(b, BuiltinStage::Linearise, &[&self.features[0], &warped, &start, &trust])?;
             for _ in 0..RELAXATIONS {
                 flow = stage(b, BuiltinStage::Relax, &[&system, &start, &flow])?;
             }
         }
-        self.medians(
-            b,
-            from,
-            Estimate { flow, trust },
-            if self.depth == 0 { &[7, 3, 1] } else { &[1] },
-            false,
-        )
+        self.medians(b, Estimate { flow, trust }, if self.depth == 0 { &[7, 3, 1] } else { &[1] }, false)
     }
 
-    fn medians(
-        &self,
-        b: &mut Builder,
-        from: usize,
-        start: Estimate,
-        steps: &[usize],
-        fill: bool,
-    ) -> Result<Estimate> {
+    fn medians(&self, b: &mut Builder, start: Estimate, steps: &[usize], fill: bool) -> Result<Estimate> {
         let Estimate { mut flow, trust } = start;
         for &step in steps {
-            flow = stage(b, BuiltinStage::Median { step, fill }, &[&flow, &self.features[from], &trust])?;
+            flow = stage(b, BuiltinStage::Median { step, fill }, &[&flow, &self.features[0], &trust])?;
         }
         Ok(Estimate { flow, trust })
     }
+}
+
+fn image(b: &mut Builder, batch: &Term, index: usize) -> Result<Term> {
+    b.narrow(batch, 0, index, 1)
 }
 
 fn both<T>(mut make: impl FnMut(usize) -> Result<T>) -> Result<[T; 2]> {

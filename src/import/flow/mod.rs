@@ -172,17 +172,17 @@ impl Estimator {
         net.b.finish(&[&flow])
     }
 
-    fn start(&self, [height, width]: [usize; 2]) -> (Net, [Term; 2]) {
+    fn start(&self, size: [usize; 2]) -> (Net, [Term; 2]) {
         let mut net = Net::new(self.weights.clone());
-        let frames = [(); 2].map(|()| net.b.input(&[1, 3, height, width]));
+        let frames = net.b.frames(size);
         (net, frames)
     }
 }
 
 /// [`Estimator::builtin`] at full resolution.
-pub(crate) fn builtin_graph([height, width]: [usize; 2]) -> Result<Graph> {
+pub(crate) fn builtin_graph(size: [usize; 2]) -> Result<Graph> {
     let mut b = Builder::default();
-    let frames = [(); 2].map(|()| b.input(&[1, 3, height, width]));
+    let frames = b.frames(size);
     let flow = builtin::flow(&mut b, &frames)?;
     b.finish(&[&flow])
 }

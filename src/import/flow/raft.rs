@@ -7,11 +7,14 @@ use crate::base::error::Result;
 use crate::graph::builder::{ResizeMode, Term};
 use crate::op::Op;
 use crate::op::function::Function;
+use crate::op::raft::Lookup;
 
 const RELU: Function = Function::Leaky(0.0);
 /// The encoders shrink the frames by this.
 pub(super) const STRIDE: usize = 8;
 pub(super) const LEVELS: usize = 4;
+/// Frames up to this size are encoded as one batch, in half the dispatches. For larger ones, memory matters more.
+const BATCHED_PIXELS: usize = 1 << 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Raft {
@@ -60,8 +63,7 @@ impl Raft {
     }
 
     fn iterate(self, net: &mut Net, frames: &[Term; 2], iterations: usize) -> Result<Term> {
-        let first = self.encode(net, "fnet", &frames[0], Norm::Instance, self.by_size(128, 256))?;
-        let second = self.encode(net, "fnet", &frames[1], Norm::Instance, self.by_size(128, 256))?;
+        let [first, second] = self.features(net, frames)?;
         let pyramid = net.b.pyramid(&second, LEVELS)?;
 
         let (hidden, all) = self.by_size((96, 160), (128, 256));
@@ -71,8 +73,9 @@ impl Raft {
         let (mut state, context) = (b.activate(&state, Function::Tanh)?, b.activate(&context, RELU)?);
         let mut flow = state.planes_of(2, 0.0);
 
+        let lookup = Lookup { radius: self.radius(), levels: LEVELS, relative: true };
         for _ in 0..iterations {
-            let windows = net.b.lookup(&first, &pyramid, &flow, self.radius(), true)?;
+            let windows = net.b.apply(Op::Lookup(lookup), &[&first, &pyramid, &flow])?;
             let motion = self.encode_motion(net, &windows, &flow)?;
             let input = net.b.join(&[&context, &motion, &flow])?;
             for (suffix, kernel) in self.by_size(vec![("", [3, 3])], vec![("1", [1, 5]), ("2", [5, 1])]) {
@@ -91,6 +94,16 @@ impl Raft {
         let logits = net.conv("update_block.mask.2", &x, Layer::square(9 * STRIDE * STRIDE, 1))?;
         let logits = net.b.scale(&logits, 0.25)?;
         net.b.apply(Op::ConvexUpsample(STRIDE), &[&flow, &logits])
+    }
+
+    fn features(self, net: &mut Net, frames: &[Term; 2]) -> Result<[Term; 2]> {
+        let encode =
+            |net: &mut Net, x: &Term| self.encode(net, "fnet", x, Norm::Instance, self.by_size(128, 256));
+        if frames[0].size().iter().product::<usize>() > BATCHED_PIXELS {
+            return Ok([encode(net, &frames[0])?, encode(net, &frames[1])?]);
+        }
+        let both = net.b.concat(&frames.each_ref(), 0).and_then(|both| encode(net, &both))?;
+        Ok([net.b.narrow(&both, 0, 0, 1)?, net.b.narrow(&both, 0, 1, 1)?])
     }
 
     fn encode(self, net: &mut Net, name: &str, frame: &Term, norm: Norm, outputs: usize) -> Result<Term> {
@@ -168,6 +181,7 @@ fn rectified(net: &mut Net, name: &str, x: &Term, layer: Layer) -> Result<Term> 
     net.b.activate(&x, RELU)
 }
 
+/// `graph::recurrent` rewrites this into two convolutions.
 fn gru(net: &mut Net, suffix: &str, kernel: [usize; 2], state: &Term, input: &Term) -> Result<Term> {
     let layer = Layer::oblong(state.channels(), kernel);
     let gate = |net: &mut Net, name: &str, x: &Term, activation| {
@@ -180,7 +194,11 @@ fn gru(net: &mut Net, suffix: &str, kernel: [usize; 2], state: &Term, input: &Te
     let kept = net.b.map(Function::Multiply, &[state, &reset])?;
     let joined = net.b.join(&[&kept, input])?;
     let proposal = gate(net, "q", &joined, Function::Tanh)?;
-    net.b.map(Function::Mix, &[state, &proposal, &update])
+    let b = &mut net.b;
+    let rest = b.map(Function::Affine(-1.0, 1.0), &[&update])?;
+    let (old, new) =
+        (b.map(Function::Multiply, &[&rest, state])?, b.map(Function::Multiply, &[&update, &proposal])?);
+    b.map(Function::Add, &[&old, &new])
 }
 
 fn torchvision_key(key: &str) -> String {

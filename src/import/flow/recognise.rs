@@ -35,7 +35,7 @@ impl Network {
     /// The keys that it reads, with their shapes, in the order of its layers.
     pub(super) fn tensors(self) -> Result<Tensors> {
         let mut net = Net::new(Weights::default());
-        let frames = [(); 2].map(|()| net.b.input(&[1, 3, 64, 64]));
+        let frames = net.b.frames([64, 64]);
         self.flow(&mut net, &frames, Conventions::ORIGINAL, 1)?;
         let mut seen = HashSet::new();
         net.needed.retain(|(key, _)| seen.insert(key.clone()));

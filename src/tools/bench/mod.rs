@@ -4,6 +4,7 @@ pub(crate) mod compare;
 pub(crate) mod page;
 mod peak;
 pub(crate) mod report;
+pub(crate) mod verdict;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -61,7 +62,7 @@ impl<'a> Bench<'a> {
 
     fn time(&self, workload: &Workload, duration: Duration, longest: Option<Duration>) -> Result<Times> {
         let (engine, peak, cost) =
-            (self.subject.engine.clone()?, self.peak.clone()?, workload.graph.total_cost());
+            (self.subject.engine.clone()?, self.peak.clone()?, workload.graph.optimised().total_cost());
         let floor = (cost.flops / peak.flops).max(cost.bytes / peak.bytes);
         let guess = cost.flops / peak.ordinary;
         if longest.is_some_and(|longest| guess > longest.as_secs_f64()) {

@@ -9,6 +9,7 @@ use crate::base::tensor::Tensor;
 use crate::op::conv::Conv;
 use crate::op::function::Function;
 use crate::op::pointwise::Pointwise;
+use crate::op::raft::Lookup;
 use crate::op::roi_align::{Pooling, RoiAlign};
 use crate::op::taps::Taps;
 use crate::op::tensor_ops::{Reduction, TensorOp};
@@ -170,7 +171,8 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
     }
     // And the other windows are far from the image.
     d.inputs[2].as_mut_slice()[45 + 15..].fill(50.0);
-    let windows = d.b.lookup(&first, &[second], &flow, 1, true)?;
+    let windows =
+        d.b.apply(Op::Lookup(Lookup { radius: 1, levels: 1, relative: true }), &[&first, &second, &flow])?;
     cases.push(d.case("nan", &[&windows])?);
 
     for (name, activation) in

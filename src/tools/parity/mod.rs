@@ -14,7 +14,7 @@ use std::sync::Arc;
 use crate::backend::Engine;
 use crate::backend::gpu::hosted::Runner;
 use crate::backend::gpu::program::{Program, Source};
-use crate::backend::gpu::recording::{Dispatch, Recording, Slice, Step};
+use crate::backend::gpu::recording::{Dispatch, Inputs, Recording, Slice, Step};
 use crate::backend::gpu::target::Target;
 use crate::backend::gpu::{Adapter, Gpu};
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
@@ -130,7 +130,7 @@ impl Subject {
         let recording = Recording {
             constants: Vec::new(),
             buffers: vec![src.len(), dst_words],
-            inputs: vec![input],
+            inputs: Inputs { words: vec![input], bytes: Vec::new(), widening: 0 },
             outputs: vec![output],
             steps: vec![(0, Step::Dispatch(dispatch))],
         };

@@ -3,11 +3,12 @@
 use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
-use crate::graph::builder::ResizeMode;
+use crate::graph::builder::{Builder, ResizeMode, Term};
 use crate::op::conv::Conv;
 use crate::op::function::Function;
 use crate::op::pointwise::Pointwise;
 use crate::op::probe::Probe;
+use crate::op::raft::Lookup;
 use crate::op::{NORM_EPSILON, Op};
 use crate::runtime::case::Case;
 use crate::runtime::random_graph::RandomGraph;
@@ -67,6 +68,7 @@ pub(super) fn convolutions(random: &mut Random) -> Result<Vec<Case>> {
             3,
             [7, 7],
         ),
+        ("three-tiles-of-quads", [1, 31, 5, 7], leaky, 90, [3, 3]),
         ("one-by-five", [1, 10, 7, 23], Conv { padding: [0, 2], ..leaky }, 12, [1, 5]),
         ("five-by-one-strided", [1, 10, 23, 7], Conv { stride: [1, 2], padding: [2, 0], ..SAME }, 12, [5, 1]),
         ("many-tiles", [1, 2, 45, 70], leaky, 2, [3, 3]),
@@ -90,6 +92,8 @@ pub(super) fn weights_as_inputs(random: &mut Random) -> Result<Vec<Case>> {
     let double = Conv { transposed: true, stride: [2, 2], ..leaky };
     let rows = [
         ("ragged", [1, 18, 5, 9], leaky, 35, [3, 3]),
+        ("last-quad-short", [1, 11, 4, 5], leaky, 6, [3, 3]),
+        ("doubling-by-quads", [1, 8, 3, 4], double, 3, [4, 4]),
         ("in-groups", [2, 6, 9, 10], Conv { groups: 3, ..SAME }, 12, [3, 3]),
         ("strided", [1, 3, 9, 11], Conv { stride: [2, 2], padding: [2, 2], ..leaky }, 5, [5, 5]),
         ("doubling", [1, 6, 4, 5], double, 5, [4, 4]),
@@ -155,6 +159,44 @@ pub(super) fn passes(random: &mut Random) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
+/// Two iterations of each kind of cell that RAFT has.
+pub(super) fn recurrent_cells(random: &mut Random) -> Result<Vec<Case>> {
+    let case = |(name, kernels): (_, &[[usize; 2]])| {
+        let mut d = RandomGraph::new(random);
+        let [mut state, context, mut flow] = [5, 3, 2].map(|channels| d.input([1, channels, 6, 19], 1.0));
+        let layer = |d: &mut RandomGraph<'_>, [h, w]: [usize; 2]| {
+            [d.weight(&[5, 12, h, w], 0.3), d.weight(&[5], 1.0)]
+        };
+        let cells: Vec<_> = kernels.iter().map(|&kernel| [(); 3].map(|()| layer(&mut d, kernel))).collect();
+        for _ in 0..2 {
+            let motion = d.b.activate(&flow, Function::Tanh)?;
+            let input = d.b.join(&[&motion, &flow]).and_then(|rest| d.b.join(&[&context, &rest]))?;
+            for layers in &cells {
+                state = gru(&mut d.b, layers, &state, &input)?;
+            }
+            flow = d.b.slice(&state, 1..3).and_then(|step| d.b.map(Function::Add, &[&flow, &step]))?;
+        }
+        Ok(Case { op: "recurrent", ..d.case(name, &[&state, &flow])? })
+    };
+    [("square", &[[3, 3]][..]), ("separable", &[[1, 5], [5, 1]])].into_iter().map(case).collect()
+}
+
+/// As exporters write it. `layers` are the weights and biases of the update, the reset and the proposal.
+fn gru(b: &mut Builder, layers: &[[Term; 2]; 3], state: &Term, input: &Term) -> Result<Term> {
+    let layer = |b: &mut Builder, index: usize, first: &Term, activation| {
+        let ([weight, bias], joined) = (&layers[index], b.join(&[first, input])?);
+        let op = Conv { padding: weight.size().map(|side| side / 2), ..Conv::PLAIN };
+        b.apply(Op::Conv(op), &[&joined, weight, bias]).and_then(|sums| b.activate(&sums, activation))
+    };
+    let (update, reset) = (layer(b, 0, state, Function::Sigmoid)?, layer(b, 1, state, Function::Sigmoid)?);
+    let kept = b.map(Function::Multiply, &[&reset, state])?;
+    let proposal = layer(b, 2, &kept, Function::Tanh)?;
+    let rest = b.map(Function::Subtract, &[&state.number(1.0)?, &update])?;
+    let (old, new) =
+        (b.map(Function::Multiply, &[&rest, state])?, b.map(Function::Multiply, &[&update, &proposal])?);
+    b.map(Function::Add, &[&old, &new])
+}
+
 pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
     let (whole, channel, pixel) = ([2, 3, 5, 19], [2, 3, 1, 1], [1, 1, 5, 19]);
     let rows: [(_, _, _, &[[usize; 4]], _); 9] = [
@@ -166,7 +208,7 @@ pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
         ("multiply-by-pixel", Function::Multiply, Function::Leaky(0.1), &[whole, pixel], 2.0),
         ("multiply-add", Function::MultiplyAdd, Function::Identity, &[whole, [1, 3, 1, 1], [1; 4]], 2.0),
         ("normalise", Function::Normalise, Function::Leaky(0.0), &[whole, channel, channel], 2.0),
-        ("mix-one-pixel", Function::Mix, Function::Identity, &[[1; 4]; 3], 2.0),
+        ("one-pixel", Function::MultiplyAdd, Function::Identity, &[[1; 4]; 3], 2.0),
     ];
     let case = |(name, function, activation, shapes, reach): (_, _, _, &[[usize; 4]], _)| {
         let inputs = shapes.iter().map(|&shape| random.tensor(shape, reach)).collect();
@@ -208,6 +250,7 @@ pub(super) fn planes(random: &mut Random) -> Result<Vec<Case>> {
     for (name, op, shape) in rows {
         cases.push(Case::new(name, op, vec![random.tensor(shape, 1.0)])?);
     }
+    cases.push(Case::of_frames("short-last-word", random, [19, 31])?);
     let bright = Tensor::from_fn([1, 2, 30, 40], |_| 1000.0 + random.signed());
     cases.push(Case::new("mean-far-above-deviation", Op::Moments(NORM_EPSILON), vec![bright])?);
     Ok(cases)
@@ -219,15 +262,18 @@ pub(super) fn raft(random: &mut Random) -> Result<Vec<Case>> {
         ("flow-ragged-batch", [2, 19, 9, 13], 3, 3, 9.0),
         ("far-outside", [1, 4, 3, 30], 2, 3, 1e12),
         ("one-pixel", [1, 1, 1, 1], 1, 0, 1.0),
+        ("widest-window", [1, 2, 2, 3], 1, 15, 2.0),
     ] {
         let mut d = RandomGraph::new(random);
         let (first, second, flow) = (d.input(shape, 1.0), d.input(shape, 1.0), d.input([n, 2, h, w], reach));
         let pyramid = d.b.pyramid(&second, levels)?;
-        let windows = d.b.lookup(&first, &pyramid, &flow, radius, true)?;
+        let windows =
+            d.b.apply(Op::Lookup(Lookup { radius, levels, relative: true }), &[&first, &pyramid, &flow])?;
         let mut case = d.case(name, &[&windows])?;
         case.op = "corr_lookup";
         cases.push(case);
     }
+    cases.push(Case::new("odd-sides", Op::Pyramid(4), vec![random.tensor([2, 3, 11, 23], 1.0)])?);
     for (name, [n, c, h, w], factor, reach) in [
         ("eightfold", [1, 2, 3, 9], 8, 3.0),
         ("large-logits", [2, 3, 4, 18], 3, 300.0),
@@ -238,4 +284,18 @@ pub(super) fn raft(random: &mut Random) -> Result<Vec<Case>> {
         cases.push(Case::new(name, Op::ConvexUpsample(factor), inputs)?);
     }
     Ok(cases)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recurrent_cells_are_rewritten() {
+        for (case, cells) in recurrent_cells(&mut Random::new(1)).unwrap().iter().zip([1, 2]) {
+            let nodes = case.graph.optimised().nodes;
+            let count = |name| nodes.iter().filter(|node| node.op.name() == name).count();
+            assert_eq!(["conv", "conv_reset", "conv_update"].map(count), [cells, 2 * cells, 2 * cells]);
+        }
+    }
 }

@@ -27,6 +27,7 @@ pub fn seeded() -> Result<Vec<Case>> {
         stages,
         networks::convolutions,
         networks::passes,
+        networks::recurrent_cells,
         networks::pointwise,
         networks::planes,
         networks::raft,
@@ -210,14 +211,14 @@ fn wild_positions(random: &mut Random) -> Result<Vec<Case>> {
 
 fn stages(random: &mut Random) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for (size_name, size @ [height, width]) in [
-        ("ragged", [13, 37]),
-        ("several-bands", [58, 18]),
-        ("several-strips", [3, 260]),
-        ("one-pixel", [1, 1]),
+    for (size_name, batch, size @ [height, width]) in [
+        ("ragged-batch", 2, [13, 37]),
+        ("several-bands", 1, [58, 18]),
+        ("several-strips", 1, [3, 260]),
+        ("one-pixel", 1, [1, 1]),
     ] {
         let mut planes = |channels, size: [usize; 2], low: f32, high: f32| {
-            Tensor::from_fn([1, channels, size[0], size[1]], |_| {
+            Tensor::from_fn([batch, channels, size[0], size[1]], |_| {
                 low + (high - low) * (0.5 + 0.5 * random.signed())
             })
         };

@@ -105,8 +105,9 @@ impl Stored {
         if let Op::Lookup(Lookup { radius, .. }) = op {
             let mut b = Builder::default();
             let [first, second, coords] = [0, 1, 2].map(|index| b.input(inputs[index].shape()));
-            let pyramid = b.pyramid(&second, file.parameter("num_levels")?)?;
-            let windows = b.lookup(&first, &pyramid, &coords, radius, false)?;
+            let lookup = Lookup { radius, levels: file.parameter("num_levels")?, relative: false };
+            let pyramid = b.pyramid(&second, lookup.levels)?;
+            let windows = b.apply(Op::Lookup(lookup), &[&first, &pyramid, &coords])?;
             graph = b.finish(&[&windows])?;
         }
         let mut results = schema.outputs.to_vec();

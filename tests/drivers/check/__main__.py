@@ -58,6 +58,7 @@ EXPRESSIONS = [
     ("float", "a < b ? c : a", lambda a, b, c: c if a < b else a),
     ("unsigned", "a + b - c", lambda a, b, c: a + b - c),
     ("unsigned", "a * b", lambda a, b, c: a * b),
+    ("unsigned", "__umulhi(a, b)", lambda a, b, c: a * b // WORD),
     ("unsigned", "a / b", lambda a, b, c: a // b if b else None),
     ("unsigned", "a % b", lambda a, b, c: a % b if b else None),
     ("unsigned", "(a << b) ^ (c >> b)", lambda a, b, c: (a << b) ^ (c >> b) if b < 32 else None),

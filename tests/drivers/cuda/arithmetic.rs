@@ -101,6 +101,7 @@ pub fn compute(opcode: &str, operands: &[usize]) -> Option<Compute> {
         "sub.s32" => each!(|a: i32, b: i32| a.wrapping_sub(b)),
         "mul.lo.s32" => each!(|a: i32, b: i32| a.wrapping_mul(b)),
         "mad.lo.s32" => each!(|a: i32, b: i32, c: i32| a.wrapping_mul(b).wrapping_add(c)),
+        "mul.hi.u32" => each!(|a: u32, b: u32| ((u64::from(a) * u64::from(b)) >> 32) as u32),
         "mul.wide.u32" => each!(|a: u32, b: u32| u64::from(a) * u64::from(b)),
         "div.u32" => each!(|a: u32, b: u32| a.checked_div(b).unwrap_or(UNSPECIFIED)),
         "rem.u32" => each!(|a: u32, b: u32| a.checked_rem(b).unwrap_or(UNSPECIFIED)),

@@ -52,6 +52,8 @@ pub enum Object {
     Module(Vec<Arc<Kernel>>),
     Stream(Arc<Stream>),
     Event(Arc<Event>),
+    Graph(Arc<Mutex<Vec<Launch>>>),
+    Executable(Vec<Launch>),
 }
 
 type Work = Box<dyn FnOnce(&Card) -> Outcome + Send>;
@@ -87,6 +89,8 @@ impl Card {
     finder!(module, Module, Vec<Arc<Kernel>>);
     finder!(created_stream, Stream, Arc<Stream>);
     finder!(event, Event, Arc<Event>);
+    finder!(graph, Graph, Arc<Mutex<Vec<Launch>>>);
+    finder!(executable, Executable, Vec<Launch>);
 
     pub fn stream(&self, handle: usize) -> Outcome<Arc<Stream>> {
         if handle <= 1 { Ok(self.default_stream.clone()) } else { self.created_stream(handle) }
@@ -186,6 +190,19 @@ impl Card {
             0 => self.launches.load(Relaxed) > 1,
             after => self.launches.load(Relaxed) >= JOB && self.jobs.load(Relaxed) + 1 >= after,
         }
+    }
+
+    /// A graph takes little room in a stream's queue, however many launches it has.
+    pub fn replay(&self, stream: &Stream, launches: &[Launch]) -> Outcome {
+        for launches in launches.chunks(QUEUE) {
+            let inner = Stream::default();
+            launches.iter().try_for_each(|launch| self.launch(&inner, launch.clone()))?;
+            stream.queue(move |card| {
+                inner.finish(card);
+                Ok(())
+            });
+        }
+        Ok(())
     }
 
     pub fn launch(&self, stream: &Stream, launch: Launch) -> Outcome {

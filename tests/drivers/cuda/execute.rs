@@ -25,6 +25,7 @@ static SPARE: Mutex<Vec<Vec<Row>>> = Mutex::new(Vec::new());
 
 type Checked<T = ()> = Result<T, String>;
 
+#[derive(Clone)]
 pub struct Launch {
     pub kernel: Arc<Kernel>,
     pub grid: [u32; 2],

@@ -18,8 +18,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::{
-    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUjit_option, CUmodule,
-    CUresult, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
+    self, CUcontext, CUdevice, CUdevice_attribute, CUdeviceptr, CUevent, CUfunction, CUgraph, CUgraphExec,
+    CUgraphNode, CUjit_option, CUmodule, CUresult, CUstream, CUstreamCaptureMode, CUstreamCaptureStatus,
 };
 use parking_lot::Mutex;
 
@@ -281,18 +281,86 @@ export! {
         parameters: *mut *mut c_void,
         extra: *mut *mut c_void
     ) {
-        let card = Card::current()?;
-        let kernel = card.module(function.addr() >> 16)?[function.addr() & 0xffff].clone();
-        let is_plain = [z, rows, layers] == [1; 3] && shared_bytes == 0 && extra.is_null();
-        if !is_plain || x == 0 || !(1..=65_535).contains(&y) || !(1..=kernel.max_threads).contains(&(threads as usize)) {
-            return Err(object(CUDA_ERROR_INVALID_VALUE, format!("{} cannot be launched in that shape", kernel.name)));
-        }
-        let mut arguments = Vec::new();
-        for (index, parameter) in kernel.parameters.iter().enumerate() {
-            arguments.resize(parameter.start, 0);
-            arguments.extend(std::slice::from_raw_parts((*parameters.add(index)).cast::<u8>(), parameter.len()));
-        }
-        let arguments = bytemuck::pod_collect_to_vec(&arguments);
-        card.launch(&*card.stream(stream.addr())?, execute::Launch { kernel, grid: [x, y], threads, arguments })?;
+        let (card, shape) = (Card::current()?, [x, y, z, threads, rows, layers, shared_bytes]);
+        card.launch(&*card.stream(stream.addr())?, launch(card, function, shape, parameters, extra)?)?;
     }
+
+    fn cuGraphCreate(graph: *mut CUgraph, _flags: c_uint) {
+        *graph = handle(Card::current()?.add(Object::Graph(Arc::default())));
+    }
+
+    // Nodes are numbered from 1.
+    fn cuGraphAddKernelNode(
+        node: *mut CUgraphNode,
+        graph: CUgraph,
+        before: *const CUgraphNode,
+        count: usize,
+        given: *const sys::CUDA_KERNEL_NODE_PARAMS
+    ) {
+        let (card, given) = (Card::current()?, *given);
+        let graph = card.graph(graph.addr())?;
+        let mut nodes = graph.lock();
+        if !(0..count).map(|index| (*before.add(index)).addr()).eq((!nodes.is_empty()).then_some(nodes.len())) {
+            return Err(object(CUDA_ERROR_INVALID_VALUE, "a node does not wait for the one before it"));
+        }
+        let shape = [given.gridDimX, given.gridDimY, given.gridDimZ, given.blockDimX, given.blockDimY, given.blockDimZ, given.sharedMemBytes];
+        nodes.push(launch(card, given.func, shape, given.kernelParams, given.extra)?);
+        *node = handle(nodes.len());
+    }
+
+    fn cuGraphDestroy(graph: CUgraph) {
+        Card::free(graph.addr())?;
+    }
+
+    fn cuGraphInstantiateWithFlags(executable: *mut CUgraphExec, graph: CUgraph, _flags: u64) {
+        let card = Card::current()?;
+        if SETTINGS.graphs.as_deref() == Some("refused") {
+            return Err(CUDA_ERROR_NOT_SUPPORTED);
+        }
+        let nodes = card.graph(graph.addr())?.lock().clone();
+        *executable = handle(card.add(Object::Executable(nodes)));
+    }
+
+    fn cuGraphLaunch(executable: CUgraphExec, stream: CUstream) {
+        let card = Card::current()?;
+        if SETTINGS.graphs.as_deref() == Some("crash") {
+            return Err(CUDA_ERROR_LAUNCH_FAILED);
+        }
+        card.replay(&*card.stream(stream.addr())?, &card.executable(executable.addr())?)?;
+    }
+
+    fn cuGraphExecDestroy(executable: CUgraphExec) {
+        Card::free(executable.addr())?;
+    }
+}
+
+/// Checks a launch's grid, block and shared bytes, and copies its arguments.
+unsafe fn launch(
+    card: &Card,
+    function: CUfunction,
+    [x, y, z, threads, rows, layers, shared_bytes]: [c_uint; 7],
+    parameters: *mut *mut c_void,
+    extra: *mut *mut c_void,
+) -> Outcome<execute::Launch> {
+    let kernel = card.module(function.addr() >> 16)?[function.addr() & 0xffff].clone();
+    let is_plain = [z, rows, layers] == [1; 3] && shared_bytes == 0 && extra.is_null();
+    if !is_plain
+        || x == 0
+        || !(1..=65_535).contains(&y)
+        || !(1..=kernel.max_threads).contains(&(threads as usize))
+    {
+        return Err(object(
+            CUDA_ERROR_INVALID_VALUE,
+            format!("{} cannot be launched in that shape", kernel.name),
+        ));
+    }
+    let mut arguments = Vec::new();
+    for (index, parameter) in kernel.parameters.iter().enumerate() {
+        arguments.resize(parameter.start, 0);
+        // SAFETY: a launch has a pointer to each of its kernel's parameters.
+        arguments.extend(unsafe {
+            std::slice::from_raw_parts((*parameters.add(index)).cast::<u8>(), parameter.len())
+        });
+    }
+    Ok(execute::Launch { kernel, grid: [x, y], threads, arguments: bytemuck::pod_collect_to_vec(&arguments) })
 }

@@ -10,6 +10,7 @@
 //! | `reject` | a part of the name of kernels whose PTX is refused | |
 //! | `wrong`, `nan` | the same, of kernels whose results are a little off, or NaN | |
 //! | `launch` | what becomes of a launch on card 0: `refused`, `crashes` or `hangs` | |
+//! | `graphs` | `refused` when they are made, or `crash` when they are launched | |
 //! | `after` | with 1, faults spare the self-check; each further one spares a job, which is a run of 20 launches or more | 0 |
 //!
 //! `CUDA_VISIBLE_DEVICES` may list cards by number.
@@ -31,6 +32,7 @@ pub struct Settings {
     pub wrong: Option<String>,
     pub nan: Option<String>,
     pub launch: Option<String>,
+    pub graphs: Option<String>,
     pub after: usize,
 }
 
@@ -57,6 +59,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| {
         wrong: take("wrong"),
         nan: take("nan"),
         launch: take("launch"),
+        graphs: take("graphs"),
         after: number(take("after"), 0),
     };
     assert!(given.is_empty(), "unknown settings: {given:?}");

@@ -14,9 +14,9 @@ use crate::base::tensor::nchw;
 use crate::op::builtin::{BuiltinStage, COLOUR_RANGE};
 
 pub(super) fn step(stage: BuiltinStage, input: &[usize], output: &[usize], machine: Machine) -> Step {
-    let ([_, channels, height, width], [_, _, out_height, out_width]) = (nchw(input), nchw(output));
+    let ([batch, channels, height, width], [_, _, out_height, out_width]) = (nchw(input), nchw(output));
     let grid = Grid { input: [height, width], output: [out_height, out_width] };
-    match stage {
+    let step = match stage {
         BuiltinStage::Halve => grid.step(pyramid::Halve, machine),
         BuiltinStage::Double(_) => grid.step(pyramid::Double { channels }, machine),
         BuiltinStage::Features => grid.step(pyramid::Features, machine),
@@ -32,7 +32,8 @@ pub(super) fn step(stage: BuiltinStage, input: &[usize], output: &[usize], machi
         }
         BuiltinStage::Linearise => grid.step(refine::Linearise, machine),
         BuiltinStage::Relax => relax::step(height, width, machine),
-    }
+    };
+    step.for_each_image(batch)
 }
 
 /// # Safety

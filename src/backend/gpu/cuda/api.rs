@@ -24,7 +24,14 @@ pub(super) const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcu
 pub(super) const UPDATE: &str = "install a current NVIDIA driver; no CUDA toolkit is needed";
 
 macro_rules! functions {
-    ($($name:ident($($argument:ty),*);)*) => {
+    ($($name:ident($($argument:ty),*);)* [$($for_graphs:ident($($its_argument:ty),*);)*]) => {
+        /// The last of these came with CUDA 11.4.
+        #[derive(Clone, Copy)]
+        #[expect(non_snake_case, reason = "they are NVIDIA's names")]
+        pub(super) struct Graphs {
+            $(pub $for_graphs: unsafe extern "system" fn($($its_argument),*) -> Status,)*
+        }
+
         #[expect(non_snake_case, reason = "they are NVIDIA's names")]
         pub(super) struct Api {
             /// See [`CudaCard::driver`](crate::backend::gpu::CudaCard::driver).
@@ -34,6 +41,7 @@ macro_rules! functions {
             cuGetErrorName: unsafe extern "system" fn(Status, *mut *const c_char) -> Status,
             /// It came with CUDA 10, as capturing did. It writes a number, where cudarc's writes its enum.
             pub cuStreamIsCapturing: Option<unsafe extern "system" fn(CUstream, *mut c_uint) -> Status>,
+            pub graphs: Option<Graphs>,
             $(pub $name: unsafe extern "system" fn($($argument),*) -> Status,)*
         }
 
@@ -41,12 +49,15 @@ macro_rules! functions {
             fn resolve(library: &'static Library, version: u32) -> Result<Self> {
                 // The compiler holds each signature against cudarc's, which are made from NVIDIA's header.
                 $(let _: unsafe fn($($argument),*) -> CUresult = sys::$name;)*
+                $(let _: unsafe fn($($its_argument),*) -> CUresult = sys::$for_graphs;)*
                 let _: unsafe fn(CUdevice) -> CUresult = sys::cuDevicePrimaryCtxRelease_v2;
                 let _: unsafe fn(CUstream, *mut sys::CUstreamCaptureStatus) -> CUresult = sys::cuStreamIsCapturing;
                 // SAFETY: each field has its function's type, as just checked.
                 Ok(unsafe {
+                    let graphs = || Some(Graphs { $($for_graphs: symbol(library, stringify!($for_graphs)).ok()?,)* });
                     Self {
                         version,
+                        graphs: graphs(),
                         // Drivers before CUDA 11 have only the second.
                         cuDevicePrimaryCtxRelease: symbol(library, "cuDevicePrimaryCtxRelease_v2")
                             .or_else(|_| symbol(library, "cuDevicePrimaryCtxRelease"))?,
@@ -89,6 +100,14 @@ functions! {
     cuEventElapsedTime(*mut f32, CUevent, CUevent);
     cuEventDestroy_v2(CUevent);
     cuLaunchKernel(CUfunction, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, CUstream, *mut *mut c_void, *mut *mut c_void);
+    [
+        cuGraphCreate(*mut sys::CUgraph, c_uint);
+        cuGraphAddKernelNode(*mut sys::CUgraphNode, sys::CUgraph, *const sys::CUgraphNode, usize, *const sys::CUDA_KERNEL_NODE_PARAMS);
+        cuGraphDestroy(sys::CUgraph);
+        cuGraphInstantiateWithFlags(*mut sys::CUgraphExec, sys::CUgraph, u64);
+        cuGraphLaunch(sys::CUgraphExec, CUstream);
+        cuGraphExecDestroy(sys::CUgraphExec);
+    ]
 }
 
 /// `call!(api, function(arguments))`, as a `Result` that names the function. It is as unsafe as that function.

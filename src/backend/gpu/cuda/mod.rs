@@ -6,6 +6,7 @@ mod context;
 mod plan;
 mod pool;
 pub(crate) mod ptx;
+mod replay;
 mod stream;
 
 use std::collections::HashMap;

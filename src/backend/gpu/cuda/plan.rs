@@ -2,6 +2,8 @@
 //!
 //! An operand that is on the card takes the place of the plan's buffer for it where it can, and is copied otherwise.
 
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -9,16 +11,22 @@ use parking_lot::Mutex;
 
 use super::context::{Context, Memory, Span};
 use super::ptx::Kernel;
+use super::replay::{Recorder, Replay};
 use super::stream::{Queue, Stream};
 use super::{Cuda, Pipeline};
+use crate::backend::gpu::pace::Pace;
 use crate::backend::gpu::program::named;
-use crate::backend::gpu::recording::{Recording, Slice, Step};
+use crate::backend::gpu::recording::{Inputs, Recording, Slice, Step};
 use crate::backend::gpu::target::Target;
+use crate::backend::gpu::upload::Upload;
 use crate::backend::{Input, Output, Plan, Run, Timing, elsewhere};
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 
 /// Kernels load and store up to this many bytes at once.
 const ALIGNMENT: u64 = 16;
+/// A graph pays for a plan of so many commands, once it has run so often. By then its submissions have their sizes.
+const REPLAYED_COMMANDS: usize = 16;
+const PLAIN_RUNS: usize = 2;
 
 pub(super) struct CudaPlan {
     /// Runs take turns, since they share the buffers. It is dropped first, which waits for those still queued.
@@ -27,10 +35,15 @@ pub(super) struct CudaPlan {
     buffers: Vec<Buffer>,
     /// The first of the buffers that are filled with NaN before a run.
     poisoned: usize,
-    inputs: Vec<Slice>,
+    inputs: Inputs,
     outputs: Vec<Slice>,
     /// Each with its [layer](crate::graph::Node::layer).
     commands: Vec<(usize, Command)>,
+    pace: Pace,
+    /// The runs so far that could have been replayed.
+    plain_runs: AtomicUsize,
+    /// A graph for each submission of a run that starts at this step. `None` if the driver made none.
+    replays: OnceLock<Option<(usize, Vec<Replay>)>>,
 }
 
 struct Buffer {
@@ -42,18 +55,26 @@ struct Buffer {
 }
 
 enum Command {
-    /// Each run writes the addresses of `slices` into the arguments.
-    Launch {
-        pipeline: Arc<Pipeline>,
-        grid: [u32; 2],
-        arguments: Vec<u32>,
-        slices: Vec<Slice>,
-    },
-    Copy {
-        from: Slice,
-        to: Slice,
-    },
-    EndOfSubmission,
+    Launch(Launch),
+    Copy { from: Slice, to: Slice },
+}
+
+struct Launch {
+    pipeline: Arc<Pipeline>,
+    grid: [u32; 2],
+    /// Without the addresses of `slices`.
+    arguments: Vec<u32>,
+    slices: Vec<Slice>,
+}
+
+impl Launch {
+    fn arguments(&self, places: &Places) -> Result<Vec<u32>> {
+        let mut block = self.arguments.clone();
+        for (index, slice) in self.slices.iter().enumerate() {
+            Kernel::rebind(&mut block, index, places.of(slice)?.address);
+        }
+        Ok(block)
+    }
 }
 
 /// Where each of a plan's buffers is during one run.
@@ -84,20 +105,18 @@ impl CudaPlan {
                 is_written[slice(&storage.name)?.buffer] |= storage.writable;
             }
             let uniforms = interface.encode(&dispatch.uniforms)?;
-            Ok(Command::Launch {
+            Ok(Command::Launch(Launch {
                 arguments: function.kernel.arguments(&uniforms, |name| Ok((0, slice(name)?.words.len())))?,
                 slices: function.kernel.buffers().map(|name| slice(name).cloned()).collect::<Result<_>>()?,
                 grid: dispatch.grid,
                 pipeline,
-            })
+            }))
         };
-        let mut commands = Vec::new();
-        for steps in recording.submissions(target) {
-            commands.extend(commands.last().map(|&(layer, _)| (layer, Command::EndOfSubmission)));
-            for (layer, step) in steps {
-                commands.push((*layer, command(step)?));
-            }
-        }
+        let commands = recording
+            .steps
+            .iter()
+            .map(|(layer, step)| Ok((*layer, command(step)?)))
+            .collect::<Result<_>>()?;
 
         let constant = |info| {
             let memory = cuda.constant(info, &stream)?;
@@ -108,7 +127,7 @@ impl CudaPlan {
             let holder = |slices: &[Slice]| {
                 slices.iter().find(|slice| slice.buffer == index).map(|slice| slice.words == (0..words))
             };
-            let is_replaceable = match holder(&recording.inputs) {
+            let is_replaceable = match holder(&recording.inputs.words) {
                 Some(is_whole) => is_whole && !is_written[index],
                 None => holder(&recording.outputs) == Some(true),
             };
@@ -125,6 +144,9 @@ impl CudaPlan {
             inputs: recording.inputs.clone(),
             outputs: recording.outputs.clone(),
             commands,
+            pace: Pace::new(recording, target),
+            plain_runs: AtomicUsize::new(0),
+            replays: OnceLock::new(),
             context: cuda.context.clone(),
             stream: Mutex::new(stream),
         })
@@ -139,7 +161,7 @@ impl CudaPlan {
                 Output::Wgpu { .. } => return Err(elsewhere()),
             }
         }
-        for (slice, input) in self.inputs.iter().zip(run.inputs) {
+        for (slice, input) in self.inputs.words.iter().zip(run.inputs) {
             offered[slice.buffer] = match *input {
                 Input::Host(_) => None,
                 Input::Cuda(span) => Some(span.part(&(0..slice.words.len()))?),
@@ -159,31 +181,70 @@ impl CudaPlan {
         self.buffers.iter().zip(offered).map(place).collect::<Result<_>>().map(Places)
     }
 
-    fn load<'a>(&self, queue: &mut Queue<'a>, places: &Places, inputs: &[Input<'a>]) -> Result<()> {
+    fn load<'a>(&self, queue: &mut Queue<'a>, places: &Places, upload: &'a Upload<'_>) -> Result<()> {
         for memory in self.buffers.iter().skip(self.poisoned).filter_map(|buffer| buffer.memory.get()) {
             queue.fill(memory.span(), u32::MAX)?;
         }
-        self.inputs.iter().zip(inputs).try_for_each(|(slice, input)| match (*input, places.of(slice)?) {
+        upload.inputs().try_for_each(|(input, slice)| match (input, places.of(slice)?) {
             (Input::Host(words), to) => queue.upload(words, to),
             (Input::Cuda(from), to) if from.address != to.address => queue.copy(from, to),
             _ => Ok(()),
         })
     }
 
+    /// A graph holds its addresses, so it serves only runs in the plan's own memory.
+    fn replays(&self, run: &Run<'_>, places: &Places, first_step: usize) -> Option<&[Replay]> {
+        let is_plain = run.timed.is_none() && run.stream.is_none() && run.host_inputs().is_ok();
+        if !is_plain
+            || self.commands.len() < REPLAYED_COMMANDS
+            || self.plain_runs.fetch_add(1, Ordering::Relaxed) < PLAIN_RUNS
+        {
+            return None;
+        }
+        let record = |steps: Range<usize>| {
+            let mut recorder = Recorder::new(&self.context)?;
+            for (_, command) in &self.commands[steps] {
+                let Command::Launch(launch) = command else {
+                    return Err(Error::unsupported("the plan has copies"));
+                };
+                // SAFETY: as in `submit`. The memory and the kernel are the plan's, and so last as long as the graph.
+                unsafe {
+                    recorder.launch(&launch.pipeline.function, launch.grid, &launch.arguments(places)?)
+                }?;
+            }
+            recorder.finish()
+        };
+        let made = self.replays.get_or_init(|| {
+            let replays = self.pace.submissions(first_step).into_iter().map(record).collect::<Result<_>>();
+            let replays =
+                replays.inspect_err(|error| log::debug!("launching without a CUDA graph: {}", error.cause()));
+            Some((first_step, replays.ok()?))
+        });
+        made.as_ref().filter(|(first, _)| *first == first_step).map(|(_, replays)| &replays[..])
+    }
+
+    /// Queues those of its commands that are in `wanted`, a submission at a time.
+    fn compute(&self, queue: &mut Queue<'_>, places: &Places, wanted: Range<usize>) -> Result<()> {
+        let clip = |steps: Range<usize>| steps.start..steps.end.min(wanted.end);
+        for steps in
+            self.pace.submissions(wanted.start).into_iter().map(clip).filter(|steps| !steps.is_empty())
+        {
+            if steps.start > wanted.start {
+                queue.end_batch()?;
+            }
+            Self::submit(queue, places, &self.commands[steps])?;
+        }
+        Ok(())
+    }
+
     /// `commands` are some of this plan's.
     fn submit(queue: &mut Queue<'_>, places: &Places, commands: &[(usize, Command)]) -> Result<()> {
-        let mut block = Vec::new();
         commands.iter().try_for_each(|(_, command)| match command {
             Command::Copy { from, to } => queue.copy(places.of(from)?, places.of(to)?),
-            Command::EndOfSubmission => queue.end_batch(),
-            Command::Launch { pipeline, grid, arguments, slices } => {
-                block.clone_from(arguments);
-                for (index, slice) in slices.iter().enumerate() {
-                    Kernel::rebind(&mut block, index, places.of(slice)?.address);
-                }
+            Command::Launch(launch) => {
                 // SAFETY: `new` made the arguments with this kernel, for slices of these lengths. Their memory is the
                 // plan's, which waits before it frees any, or a `Span` of the caller's.
-                unsafe { queue.launch(&pipeline.function, *grid, &block) }
+                unsafe { queue.launch(&launch.pipeline.function, launch.grid, &launch.arguments(places)?) }
             }
         })
     }
@@ -200,23 +261,30 @@ impl Buffer {
 
 impl Plan for CudaPlan {
     fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
-        let stream = self.stream.lock();
+        let (upload, stream) = (Upload::new(&self.inputs, run.inputs)?, self.stream.lock());
         let (mut queue, places, start) = (stream.enter(run.stream)?, self.places(run)?, Instant::now());
-        let load = |queue: &mut _| self.load(queue, &places, run.inputs);
-        let compute = |queue: &mut Queue<'_>| Self::submit(queue, &places, &self.commands);
+        let load = |queue: &mut _| self.load(queue, &places, &upload);
+        let replays = self.replays(run, &places, upload.first_step);
+        let compute = |queue: &mut Queue<'_>| match replays {
+            Some(replays) => replays.iter().try_for_each(|replay| queue.replay(replay)),
+            None => self.compute(queue, &places, upload.first_step..self.commands.len()),
+        };
         let waits = run.stream.is_none() || run.outputs.iter().any(|output| matches!(output, Output::Host));
         let mut timing = Timing::default();
         if let Some(by_layer) = run.timed {
             queue.finish(load)?;
             (timing.transfer, timing.timestamps) = (Some(start.elapsed()), true);
-            for commands in self.commands.chunk_by(|a, b| !by_layer || a.0 == b.0) {
+            let mut steps = 0..upload.first_step;
+            for commands in self.commands[steps.end..].chunk_by(|a, b| !by_layer || a.0 == b.0) {
+                steps = steps.end..steps.end + commands.len();
                 timing.add(
                     by_layer.then_some(commands[0].0),
-                    queue.finish(|queue| Self::submit(queue, &places, commands))?,
+                    queue.finish(|queue| self.compute(queue, &places, steps.clone()))?,
                 );
             }
         } else if waits {
             queue.finish(|queue| load(queue).and_then(|()| compute(queue)))?;
+            self.pace.observe(start.elapsed());
         } else if run.inputs.iter().any(|input| matches!(input, Input::Host(_))) {
             queue.finish(load).and_then(|_| compute(&mut queue))?;
         } else {

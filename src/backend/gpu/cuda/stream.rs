@@ -10,6 +10,7 @@ use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_f
 
 use super::api::{Api, call};
 use super::context::{Context, Current, Function, Owned, Span};
+use super::replay::Replay;
 use crate::backend::gpu::patiently;
 use crate::backend::make_room;
 use crate::base::error::{Error, Result};
@@ -238,6 +239,13 @@ impl<'a> Queue<'a> {
         unsafe {
             call!(self.api, cuLaunchKernel(raw, x, y, 1, threads, 1, 1, 0, self.raw, block, null_mut()))
         }
+    }
+
+    /// As a batch of its own.
+    pub fn replay(&mut self, replay: &Replay) -> Result<()> {
+        // SAFETY: a queue holds its stream and its context.
+        unsafe { replay.launch(self.raw) }?;
+        self.end_batch()
     }
 
     fn pace(&mut self) -> Result<()> {

@@ -105,7 +105,7 @@ impl Kernel for StageKernel {
     }
 
     fn domain(&self) -> [usize; 4] {
-        [1, 1, self.output[2], 1]
+        [self.output[0], 1, self.output[2], 1]
     }
 
     fn launch(&self, piece: &Piece) -> Launch {
@@ -126,7 +126,9 @@ impl Kernel for StageKernel {
             scalars,
             workgroups: match self.stage {
                 BuiltinStage::Relax => {
-                    piece.rows.len().div_ceil(TILE[0] - 2 * HALO) * width.div_ceil(TILE[1] - 2 * HALO)
+                    piece.batch.len()
+                        * piece.rows.len().div_ceil(TILE[0] - 2 * HALO)
+                        * width.div_ceil(TILE[1] - 2 * HALO)
                 }
                 _ => piece.workgroups(width, 1),
             },

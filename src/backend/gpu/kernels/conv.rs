@@ -7,11 +7,11 @@ use super::kernel::{Kernel, Launch, Operand, Piece, Port, runs, times};
 use super::pointwise::activation;
 use crate::backend::gpu::program::{Program, source};
 use crate::backend::gpu::target::Target;
-use crate::op::conv::{Axis, Conv, Gemm};
+use crate::op::conv::{Axis, Conv, Gate, Gemm};
 use crate::op::conv_pass::ConvPass;
 use crate::op::function::Function;
 use crate::op::layout::Layout;
-use crate::op::packing::Packing;
+use crate::op::packing::{Order, Packing};
 use crate::op::winograd::Winograd;
 
 const TILES: &[Tile] = &[Tile::direct("register-32", 32, 2), Tile::direct("direct", 8, 1)];
@@ -25,7 +25,10 @@ struct Convolve {
 }
 
 pub(crate) fn kernels(gemm: Gemm, target: &Target) -> Vec<Box<dyn Kernel>> {
-    with_packing(gemm, target, |tile| gemm.packing(tile))
+    // Filling up the last quad of channels must not cost more than its simpler addresses save.
+    let is_full = 8 * gemm.group_channels.next_multiple_of(Packing::STEP) <= 9 * gemm.group_channels;
+    let order = if is_full && gemm.taps() > 1 { Order::Quads } else { Order::Plain };
+    with_packing(gemm, target, |tile| Packing { order, ..gemm.packing(tile) })
 }
 
 /// See [`ConvPass::Products`].
@@ -40,12 +43,11 @@ fn with_packing(gemm: Gemm, target: &Target, packing: impl Fn(usize) -> Packing)
         (..=4, false) if is_deep => "narrow-32x4",
         (..=16, _) => "direct",
         (_, true) => "register-32",
-        (..=32, _) => "tiled-32x128",
-        _ => "tiled-64x64",
+        (results, _) => Tile::fitting(results, gemm.batch * gemm.op.groups * gemm.y.grid * gemm.x.grid),
     };
     let tiles = [Tile::TILED, TILES, if gemm.results() <= 16 { NARROW } else { &[] }].concat();
     let kernel = |tile: Tile| Box::new(Convolve { gemm, tile, packing: packing(tile.results) }) as _;
-    Tile::ordered(tiles, default, target).into_iter().map(kernel).collect()
+    Tile::ordered(tiles, gemm.results(), default, target).into_iter().map(kernel).collect()
 }
 
 /// The input rows that these rows of the grid read.
@@ -67,17 +69,37 @@ pub(crate) fn axes(gemm: &Gemm) -> Vec<(&'static str, u32)> {
     names.into_iter().zip(values.concat()).map(|(name, value)| (name, value as u32)).collect()
 }
 
-/// The operands and scalars of `epilogue.wgsl`. The residual is the input after the `bias`.
+/// Adds what `epilogue.wgsl` needs.
+pub(crate) fn with_gate(program: Program, op: Conv) -> Program {
+    program.with("RESETS", op.gate == Some(Gate::Reset)).with("UPDATES", op.gate == Some(Gate::Update))
+}
+
+/// The operands and scalars of `epilogue.wgsl`. The fused inputs follow the `bias`.
 pub(crate) fn epilogue(op: Conv, bias: usize, dst: Operand) -> (Vec<Operand>, Vec<(&'static str, u32)>) {
     let input = |name, index| Operand { name, port: Port::Input(index), ..dst.clone() };
-    let residual = input("residual", bias + usize::from(op.residual.is_some()));
+    let mut operands = vec![input("bias", bias), input("residual", bias + op.fused_inputs().min(1))];
+    operands.extend((op.gate == Some(Gate::Update)).then(|| input("update", bias + 2)));
+    operands.push(dst);
     let names = ["activation.kind", "activation.parameter", "after.kind", "after.parameter"];
     let values = [op.activation, op.residual.unwrap_or(Function::Identity)].map(activation).concat();
     let scalars = names.into_iter().zip(values).chain([("has_residual", op.residual.is_some().into())]);
-    (vec![input("bias", bias), residual, dst], scalars.collect())
+    (operands, scalars.collect())
 }
 
 impl Convolve {
+    /// Whether a step of depth is four channels at one tap.
+    fn is_by_quads(&self) -> bool {
+        self.packing.order == Order::Quads || self.gemm.taps() == 1
+    }
+
+    /// The channels of a group that some steps read. The last may be filling.
+    fn channels(&self, steps: &Range<usize>) -> Range<usize> {
+        match self.is_by_quads() {
+            true => times(&runs(steps, self.gemm.taps()), Packing::STEP),
+            false => runs(&times(steps, Packing::STEP), self.gemm.taps()),
+        }
+    }
+
     fn group_tiles(&self) -> usize {
         self.gemm.results().div_ceil(self.tile.results)
     }
@@ -105,8 +127,9 @@ impl Kernel for Convolve {
             Kind::Narrow { .. } => source!("conv_narrow", "activation", "epilogue", "axis", "conv", "gemm"),
             Kind::Direct { .. } => source!("conv_direct", "activation", "epilogue", "axis", "conv", "gemm"),
         };
-        self.tile
-            .program(source)
+        with_gate(self.tile.program(source), self.gemm.op)
+            .with("BY_QUADS", self.is_by_quads())
+            .with("RAGGED", self.is_by_quads() && !self.gemm.group_channels.is_multiple_of(Packing::STEP))
             .with("KERNEL_H", y.kernel)
             .with("KERNEL_W", x.kernel)
             .with("PHASES_Y", y.phases)
@@ -123,14 +146,17 @@ impl Kernel for Convolve {
 
     fn domain(&self) -> [usize; 4] {
         let gemm = &self.gemm;
-        let steps = (gemm.group_channels * gemm.taps()).div_ceil(Packing::STEP);
+        let steps = match self.is_by_quads() {
+            true => gemm.group_channels.div_ceil(Packing::STEP) * gemm.taps(),
+            false => (gemm.group_channels * gemm.taps()).div_ceil(Packing::STEP),
+        };
         [gemm.batch, gemm.op.groups * self.group_tiles(), gemm.y.grid, steps]
     }
 
     fn launch(&self, piece: &Piece) -> Launch {
         let (Gemm { op, group_channels, group_outputs, y, x, .. }, tiles) = (self.gemm, &piece.channels);
         let groups = runs(tiles, self.group_tiles());
-        let in_group = runs(&times(&piece.depth, Packing::STEP), self.gemm.taps());
+        let in_group = self.channels(&piece.depth);
         let channels = groups.start * group_channels + in_group.start
             ..(groups.end - 1) * group_channels + in_group.end.min(group_channels);
         let outputs = self.outputs(tiles.start).start..self.outputs(tiles.end - 1).end;

@@ -96,7 +96,7 @@ pub(crate) fn convolutions(geometry: Convolution, target: &Target) -> Vec<Box<dy
         _ => "tiled-64x64",
     };
     let filter = |tile| Filter { blocks: Blocks { segment, lanes: 4 }, groups: geometry.groups, tile };
-    Tile::ordered([Tile::TILED, TILES].concat(), default, target)
+    Tile::ordered([Tile::TILED, TILES].concat(), geometry.group_outputs, default, target)
         .into_iter()
         .map(|tile| Box::new(Convolve { geometry, tile, filter: filter(tile.results) }) as _)
         .collect()

@@ -30,6 +30,8 @@ impl Tile {
         Self::tiled("tiled-64x64", [64, 64], 8, [1, 1]),
         Self::tiled("tiled-64x64-short", [64, 64], 4, [1, 1]),
         Self::tiled("tiled-32x128", [32, 128], 4, [1, 1]),
+        Self::tiled("tiled-32x64", [32, 64], 8, [1, 1]),
+        Self::tiled("tiled-96x64", [96, 64], 6, [2, 1]),
         Self::tiled("tiled-64x128", [64, 128], 4, [1, 2]),
         Self::tiled("tiled-128x128", [128, 128], 4, [2, 2]),
     ];
@@ -51,8 +53,21 @@ impl Tile {
         Self { name, results, pixels: THREADS * pixels, kind: Kind::Direct { pixels } }
     }
 
-    /// `tiles`, with the one named `default` in front.
-    pub fn ordered(mut tiles: Vec<Self>, default: &str, target: &Target) -> Vec<Self> {
+    /// The name of the tile that wastes least on so many results at so many pixels.
+    pub fn fitting(results: usize, pixels: usize) -> &'static str {
+        /// Enough to give each core of a large card a few.
+        const WORKGROUPS: usize = 256;
+        match results {
+            ..=32 if pixels >= 128 * WORKGROUPS => "tiled-32x128",
+            ..=32 => "tiled-32x64",
+            _ if results.next_multiple_of(96) < results.next_multiple_of(64) => "tiled-96x64",
+            _ => "tiled-64x64",
+        }
+    }
+
+    /// Those of `tiles` that are not needlessly wide for so many results, with the one named `default` in front.
+    pub fn ordered(mut tiles: Vec<Self>, results: usize, default: &str, target: &Target) -> Vec<Self> {
+        tiles.retain(|tile| results > 64 || tile.results <= results.next_multiple_of(32));
         // Where the default does not fit the device, the next best is another of its kind.
         tiles.sort_by_key(|tile| (tile.name != default, (tile.shared_bytes() > 0) == target.software));
         tiles
@@ -61,11 +76,15 @@ impl Tile {
     pub fn program(&self, source: Source) -> Program {
         let program = match self.kind {
             Kind::Tiled { stage, quads } => {
-                Program::new(source, self.results * self.pixels / (16 * quads[0] * quads[1]))
+                let threads = self.results * self.pixels / (16 * quads[0] * quads[1]);
+                Program::new(source, threads)
+                    .with("RUN", stage * self.pixels / threads)
+                    .with("WEIGHT_RUN", (stage * self.results).div_ceil(threads))
+                    .with("SUMS", 4 * quads[0] * quads[1])
                     .with("TILE_PIXELS", self.pixels)
                     .with("STAGE", stage)
                     .with("RESULT_QUADS", quads[0])
-                    .with("PIXEL_QUADS", quads[1])
+                    .with("PIXELS", 4 * quads[1])
             }
             Kind::Narrow { slices } => {
                 Program::new(source, self.pixels * slices).with("TILE_PIXELS", self.pixels)

@@ -1,4 +1,4 @@
-//! RAFT's lookup and convex upsampling.
+//! RAFT's pyramid, lookup and convex upsampling.
 
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, times};
 use super::plain::{Plain, plain};
@@ -7,30 +7,44 @@ use crate::base::tensor::nchw;
 use crate::op::layout::{Blocks, Layout};
 use crate::op::raft::Lookup;
 
-pub(crate) fn lookup(op: Lookup, first: &[usize]) -> Box<dyn Kernel> {
-    let [n, c, height, width] = nchw(first);
+pub(crate) fn pyramid(levels: usize, output: &[usize]) -> Box<dyn Kernel> {
+    let [n, c, _, length] = nchw(output);
+    let launch = move |piece: &Piece| Launch {
+        operands: [Operand::input("src", 0, piece).rows(ALL), Operand::dst(piece)]
+            .map(|operand| operand.planes(piece.channels.clone()))
+            .to_vec(),
+        scalars: vec![("levels", levels as u32)],
+        workgroups: piece.workgroups(length, piece.channels.len()),
+        loops: levels + (2 + (1 << (levels - 1)) as usize).pow(2),
+    };
+    plain(Program::new(source!("pyramid", "pyramid_level"), THREADS), [n, c, 1, 1], launch)
+}
+
+pub(crate) fn lookup(op: Lookup, first: &[usize], second: &[usize]) -> Box<dyn Kernel> {
+    let ([n, c, height, width], edge) = (nchw(first), op.side() + 1);
+    let (largest, pixels) = (op.levels_of(first, second)[0].size, THREADS / edge);
     let launch = move |piece: &Piece| Launch {
         operands: vec![
             Operand::input("first", 0, piece).planes(piece.depth.clone()),
             Operand::input("second", 1, piece).planes(piece.depth.clone()).rows(ALL),
             Operand::input("positions", 2, piece),
-            Operand::dst(piece),
+            Operand::dst(piece).planes(times(&piece.channels, op.side().pow(2))),
         ],
         scalars: vec![
             ("relative", f32::from(op.relative).to_bits()),
-            ("shrink", op.shrink().to_bits()),
             ("scale", (c as f32).sqrt().recip().to_bits()),
+            ("height", largest[0] as u32),
+            ("width", largest[1] as u32),
         ],
-        workgroups: piece.workgroups(width, op.side()),
-        loops: (piece.depth.len() + 2) * (op.side() + 3),
+        workgroups: piece.batch.len() * piece.channels.len() * (piece.rows.len() * width).div_ceil(pixels),
+        loops: piece.depth.len() + op.levels + edge + 3,
     };
-    let (program, layout) =
-        (Program::new(source!("lookup"), THREADS), Layout::Channels(Blocks { segment: c, lanes: 4 }));
-    let domain = [n, 1, height, c.div_ceil(4)];
+    let layout = Layout::Channels(Blocks { segment: c, lanes: 4 });
+    let program = Program::new(source!("lookup", "pyramid_level"), pixels * edge);
     Box::new(Plain {
         variant: "direct",
-        program: program.with("SIDE", op.side()),
-        domain,
+        program: program.with("SIDE", op.side()).with("EDGE", edge),
+        domain: [n, op.levels, height, c.div_ceil(4)],
         layouts: vec![(0, layout), (1, layout)],
         launch,
     })

@@ -25,6 +25,21 @@ pub(crate) fn kernel(layout: &Layout, shape: &[usize]) -> Option<Box<dyn Kernel>
     }
 }
 
+/// Each word is a row, so that a frame of any size can be split anywhere.
+pub(crate) fn widen(length: usize) -> Box<dyn Kernel> {
+    let words = length.div_ceil(4);
+    let launch = move |piece: &Piece| Launch {
+        operands: vec![
+            Operand::input("src", 0, piece).seen_as([1, 1, words, 1]).rows(runs(&piece.rows, 4)),
+            Operand::dst(piece).seen_as([1, 1, length, 1]),
+        ],
+        scalars: Vec::new(),
+        workgroups: piece.workgroups(1, 1),
+        loops: 0,
+    };
+    plain(Program::new(source!("widen"), THREADS), [1, 1, length, 1], launch)
+}
+
 struct PackChannels {
     blocks: Blocks,
     storage: [usize; 4],
@@ -101,7 +116,7 @@ fn remainders(range: &Range<usize>, divisor: usize) -> Range<usize> {
     }
 }
 
-/// A GPU's kernels take no filling between channels.
+/// A GPU's kernels take filling only after the last channel.
 fn pack_weight(packing: Packing, shape: [usize; 4], [_, planes, steps, _]: [usize; 4]) -> Box<dyn Kernel> {
     let ([results, channels, rows, columns], [down, across]) =
         (packing.sizes(&shape), packing.phases.unwrap_or([1, 1]));
@@ -110,7 +125,12 @@ fn pack_weight(packing: Packing, shape: [usize; 4], [_, planes, steps, _]: [usiz
         Order::Points { lines, .. } => lines,
         _ => [rows, columns].map(|kernel| Line { kernel, stride: kernel }),
     };
-    let (tiles, is_plain) = (results.div_ceil(packing.tile), packing.order == Order::Plain);
+    let (tiles, taps) = (results.div_ceil(packing.tile), y.remainders() * x.remainders());
+    let lanes = match packing.order {
+        Order::Plain => 1,
+        Order::Quads => Packing::STEP,
+        _ => channels,
+    };
     let scalars = [
         ("y.kernel", y.kernel),
         ("y.stride", y.stride),
@@ -122,14 +142,17 @@ fn pack_weight(packing: Packing, shape: [usize; 4], [_, planes, steps, _]: [usiz
         ("x.phases", across),
         ("results", results),
         ("channels", channels),
-        ("is_plain", is_plain.into()),
+        ("lanes", lanes),
         ("is_transposed", packing.phases.is_some().into()),
     ];
     let launch = move |piece: &Piece| {
         let (groups, depth) =
             (runs(&piece.channels, planes / packing.groups), times(&piece.rows, Packing::STEP));
         let outputs = runs(&times(&remainders(&piece.channels, tiles), packing.tile), down * across);
-        let inputs = if is_plain { runs(&depth, rows * columns) } else { remainders(&depth, channels) };
+        let inputs = match packing.order {
+            Order::Points { .. } => remainders(&depth, channels),
+            _ => times(&runs(&depth, lanes * taps), lanes),
+        };
         let (first, second, each) =
             if packing.phases.is_some() { (inputs, outputs, channels) } else { (outputs, inputs, results) };
         let first =

@@ -40,6 +40,7 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
         }
     }
     graph.make_views();
+    let byte_inputs = graph.add_byte_inputs();
     let choose = |graph: &Graph, node: &Node| {
         let mut kernels = candidates(graph, node, target);
         let named = kernels.iter().position(|kernel| kernel.variant() == wanted[node.layer]);
@@ -73,5 +74,5 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
                 node.name.iter().fold(error, |error, name| error.within(format_args!("node {name:?}")))
             })?;
     }
-    Ok(recorder.finish())
+    Ok(recorder.finish(byte_inputs))
 }

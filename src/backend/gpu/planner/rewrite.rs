@@ -107,7 +107,13 @@ impl Rewrite {
                 )
             }
             Self::Split(gemm, slices) => {
-                let op = Conv { groups: slices, activation: Function::Identity, residual: None, ..gemm.op };
+                let op = Conv {
+                    groups: slices,
+                    activation: Function::Identity,
+                    residual: None,
+                    gate: None,
+                    ..gemm.op
+                };
                 // A transposed weight has its channels first, so it is in groups as it stands.
                 let weight = if op.transposed { weight } else { sliced(graph, weight, slices)? };
                 let zeros = graph.zeros(slices * gemm.group_outputs);

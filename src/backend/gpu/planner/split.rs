@@ -7,11 +7,12 @@
 use std::ops::Range;
 
 use crate::backend::gpu::kernels::kernel::{Kernel, Launch, Operand, Piece, Port};
-use crate::backend::gpu::recording::{Dispatch, Recording, Slice, Step};
+use crate::backend::gpu::recording::{Dispatch, Inputs, Recording, Slice, Step};
 use crate::backend::gpu::target::Target;
 use crate::base::error::{Error, Result};
 use crate::graph::memory::Buffers;
 use crate::graph::{Graph, Node, Value};
+use crate::op::Op;
 use crate::op::layout::Layout;
 
 pub(super) struct Recorder<'a> {
@@ -24,6 +25,8 @@ pub(super) struct Recorder<'a> {
     steps: Vec<Step>,
     /// The layer of each step.
     layers: Vec<usize>,
+    /// See [`Inputs::widening`].
+    widening: usize,
 }
 
 /// One node with its kernel.
@@ -109,6 +112,7 @@ impl<'a> Recorder<'a> {
             compact: Vec::new(),
             steps: Vec::new(),
             layers: Vec::new(),
+            widening: 0,
         }
     }
 
@@ -119,14 +123,20 @@ impl<'a> Recorder<'a> {
         let [batch, channels, rows, depth] = domain.map(|side| 0..side);
         self.record_piece(&job, Piece { batch, channels, rows, depth })?;
         self.layers.resize(self.steps.len(), node.layer);
+        if node.op == Op::Widen {
+            self.widening = self.steps.len();
+        }
         Ok(())
     }
 
-    pub fn finish(self) -> Recording {
+    /// So many of the graph's last inputs [are bytes](Graph::add_byte_inputs).
+    pub fn finish(self, byte_inputs: usize) -> Recording {
         let whole = |&value: &Value| Slice { buffer: self.place(value).0, words: 0..self.graph.words(value) };
+        let mut floats: Vec<_> = self.graph.inputs.iter().map(whole).collect();
+        let bytes = floats.split_off(floats.len() - byte_inputs);
         Recording {
             constants: self.constants.iter().map(|value| self.graph.values[value.0].clone()).collect(),
-            inputs: self.graph.inputs.iter().map(whole).collect(),
+            inputs: Inputs { words: floats, bytes, widening: self.widening },
             outputs: self.graph.outputs.iter().map(whole).collect(),
             buffers: [self.buffers.words.as_slice(), &self.compact].concat(),
             steps: self.layers.into_iter().zip(self.steps).collect(),

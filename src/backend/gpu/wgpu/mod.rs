@@ -122,7 +122,7 @@ impl Wgpu {
 
 impl Driver for Arc<Wgpu> {
     fn staging_words(&self, recording: &Recording) -> u64 {
-        recording.inputs.iter().chain(&recording.outputs).map(|slice| slice.words.len() as u64).sum()
+        recording.inputs.words.iter().chain(&recording.outputs).map(|slice| slice.words.len() as u64).sum()
     }
 
     fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {

@@ -1,7 +1,6 @@
 //! A recording with its buffers and bind groups, and how it is run.
 
 use std::collections::VecDeque;
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,8 +16,10 @@ use super::stopwatch::Stopwatch;
 use super::turns::Held;
 use super::{Uploaded, Wgpu, bind};
 use crate::backend::gpu::Driver;
-use crate::backend::gpu::recording::{Recording, Slice};
+use crate::backend::gpu::pace::Pace;
+use crate::backend::gpu::recording::{Inputs, Recording, Slice};
 use crate::backend::gpu::target::Target;
+use crate::backend::gpu::upload::Upload;
 use crate::backend::{Input, Output, Plan, Run, Timing, make_room};
 use crate::base::error::Result;
 use crate::base::interrupt;
@@ -29,12 +30,12 @@ pub(super) struct GpuPlan {
     buffers: Vec<wgpu::Buffer>,
     /// Those in the first buffers. Other plans find one for as long as any plan holds it.
     constants: Vec<Arc<Held<Uploaded>>>,
-    inputs: Vec<Slice>,
+    inputs: Inputs,
     outputs: Vec<Slice>,
     commands: Vec<Command>,
     /// Each command's [layer](crate::graph::Node::layer).
     layers: Vec<usize>,
-    submissions: Vec<Range<usize>>,
+    pace: Pace,
     poison: bool,
     words: u64,
     /// Runs take turns at this lock, since they share the buffers. One that stops early leaves no staging behind.
@@ -75,17 +76,12 @@ impl GpuPlan {
             return Err(never_done());
         }
 
-        let mut start = 0;
-        let range = |steps: &[_]| {
-            start += steps.len();
-            start - steps.len()..start
-        };
         let plan = Self {
             gpu: gpu.clone(),
             target: *target,
             commands,
             layers: recording.steps.iter().map(|&(layer, _)| layer).collect(),
-            submissions: recording.submissions(target).into_iter().map(range).collect(),
+            pace: Pace::new(recording, target),
             buffers,
             constants,
             inputs: recording.inputs.clone(),
@@ -108,7 +104,7 @@ impl GpuPlan {
                 .collect()
         };
         link.turns.hold(Staging {
-            inputs: buffers(&self.inputs, WRITTEN),
+            inputs: buffers(&self.inputs.words, WRITTEN),
             outputs: buffers(&self.outputs, READ),
             proof,
         })
@@ -118,16 +114,16 @@ impl GpuPlan {
         Resident { gpu: &self.gpu, target: &self.target, buffers: &self.buffers, slice }
     }
 
-    fn load(&self, Staging { inputs, proof, .. }: &mut Staging, run: &Run<'_>) -> Result<()> {
+    fn load(&self, Staging { inputs, proof, .. }: &mut Staging, upload: &Upload<'_>) -> Result<()> {
         let link = &self.gpu.link;
         for buffer in self.buffers[self.constants.len()..].iter().filter(|_| self.poison) {
             link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
         }
         proof.start()?;
-        for ((slice, staging), input) in self.inputs.iter().zip(inputs).zip(run.inputs) {
-            match *input {
+        for ((whole, staging), (input, slice)) in self.inputs.words.iter().zip(inputs).zip(upload.inputs()) {
+            match input {
                 Input::Host(words) => {
-                    let staging = staging.get_or_insert_with(|| link.buffer(slice.words.len(), WRITTEN));
+                    let staging = staging.get_or_insert_with(|| link.buffer(whole.words.len(), WRITTEN));
                     let size = bytes(slice.words.len());
                     staging
                         .get_mapped_range_mut(..size)
@@ -147,15 +143,15 @@ impl GpuPlan {
 
     /// Encodes all submissions, and sends all but the last. Each is encoded while the one before it runs. It is also
     /// queued meanwhile, except on an app's device, whose own work can then go between.
-    fn submit(&self, proof: &mut Proof, run: &Run<'_>) -> Result<()> {
+    fn submit(&self, proof: &mut Proof, first_step: usize, run: &Run<'_>) -> Result<()> {
         let (link, mut unfinished) = (&self.gpu.link, VecDeque::new());
-        for (index, range) in self.submissions.iter().enumerate() {
+        for (index, range) in self.pace.submissions(first_step).into_iter().enumerate() {
             link.step(|| {
                 if index > 0 {
                     proof.send(run.permit)?;
                     unfinished.push_back(link.when_done());
                 }
-                proof.encode(&self.commands[range.clone()], None);
+                proof.encode(&self.commands[range], None);
                 Ok(())
             })?;
             // These call an app's callbacks, so they are outside the error scopes.
@@ -169,13 +165,11 @@ impl GpuPlan {
     }
 
     /// Runs each submission, or each layer's part of it, alone.
-    fn time(&self, proof: &mut Proof, by_layer: bool) -> Result<Timing> {
+    fn time(&self, proof: &mut Proof, first_step: usize, by_layer: bool) -> Result<Timing> {
         let (stopwatch, mut timing) = (Stopwatch::new(&self.gpu.link), Timing::default());
-        let parts = self
-            .submissions
-            .iter()
-            .flat_map(|all| self.layers[all.clone()].chunk_by(|a, b| !by_layer || a == b));
-        let mut rest = &self.commands[..];
+        let parts = (self.pace.submissions(first_step).into_iter())
+            .flat_map(|all| self.layers[all].chunk_by(|a, b| !by_layer || a == b));
+        let mut rest = &self.commands[first_step..];
         for layers in parts {
             interrupt::check()?;
             let commands;
@@ -264,17 +258,25 @@ impl GpuPlan {
 
     fn execute(&self, staging: &mut Staging, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
         let (link, start) = (&self.gpu.link, Instant::now());
-        link.step(|| self.load(staging, run))?;
+        let upload @ Upload { first_step, .. } = &Upload::new(&self.inputs, run.inputs)?;
+        link.step(|| self.load(staging, upload))?;
         let mut timing = match run.timed {
-            None => self.submit(&mut staging.proof, run).map(|()| Timing::default()),
+            None => self.submit(&mut staging.proof, *first_step, run).map(|()| Timing::default()),
             Some(by_layer) => link.step(|| {
                 staging.proof.finish()?;
-                Ok(Timing { transfer: Some(start.elapsed()), ..self.time(&mut staging.proof, by_layer)? })
+                Ok(Timing {
+                    transfer: Some(start.elapsed()),
+                    ..self.time(&mut staging.proof, *first_step, by_layer)?
+                })
             }),
         }?;
-        let start = Instant::now();
+        let computed = Instant::now();
         self.download(staging, run, results)?;
-        timing.transfer = timing.transfer.map(|there| there + start.elapsed());
+        timing.transfer = timing.transfer.map(|there| there + computed.elapsed());
+        // An app's frames wait behind each submission, so its device keeps the short ones.
+        if !link.is_shared && run.timed.is_none() {
+            self.pace.observe(start.elapsed());
+        }
         (run.accept)(results)?;
         if run.outputs.iter().any(|output| matches!(output, Output::Wgpu { .. })) {
             self.deliver(&mut staging.proof, run, results)?;

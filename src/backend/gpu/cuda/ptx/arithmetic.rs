@@ -184,6 +184,8 @@ impl Code {
             (Multiply, _, Some(0)) | (Modulo, _, Some(1)) => return zero,
             (Divide, _, Some(b)) if kind == Kind::Unsigned && a_most < b => return zero,
             (Modulo, _, Some(b)) if kind == Kind::Unsigned && a_most < b => return a,
+            (Divide, _, Some(b)) if kind == Kind::Unsigned => return self.quotient(a, b),
+            (Modulo, _, Some(b)) if kind == Kind::Unsigned => return self.remainder(a, b),
             (Add, ..) if a_most.checked_add(b_most).is_some() => return self.small_sum(a, b),
             _ => {}
         }
@@ -192,7 +194,7 @@ impl Code {
             (Subtract, _) => ("sub.s32", u32::MAX),
             (Multiply, _) => ("mul.lo.s32", a_most.saturating_mul(b_most)),
             (Divide, Kind::Signed) => ("div.s32", u32::MAX),
-            (Divide, _) => ("div.u32", a_most / b.bits().unwrap_or(1)),
+            (Divide, _) => ("div.u32", a_most),
             (Modulo, Kind::Signed) => ("rem.s32", u32::MAX),
             (Modulo, _) => ("rem.u32", a_most.min(b_most.saturating_sub(1))),
             (ShiftLeft, _) => ("shl.b32", u32::MAX),
@@ -204,6 +206,37 @@ impl Code {
         };
         let result = self.compute(opcode, kind, &[a, b]);
         self.at_most(result, most)
+    }
+
+    /// By a constant above 1, as a product with its reciprocal (Granlund and Montgomery 1994). The driver leaves that to the
+    /// compiler before it, and would divide by any constant in some twenty instructions.
+    fn quotient(&mut self, a: Scalar, divisor: u32) -> Scalar {
+        let (most, shift) = (self.facts(a).most, divisor.ilog2());
+        let mut scaled = a;
+        if !divisor.is_power_of_two() {
+            let (one, wide) = (1_u128 << (32 + shift), u128::from(divisor));
+            let is_exact = (one.div_ceil(wide) * wide - one) * u128::from(most) < one;
+            // Otherwise it takes 33 bits, of which the highest stands for `a` itself.
+            let reciprocal = if is_exact { one } else { 2 * one }.div_ceil(wide) as u32;
+            scaled = self.compute("mul.hi.u32", Kind::Unsigned, &[a, Scalar::unsigned(reciprocal)]);
+            if !is_exact {
+                let rest = self.integer(Operator::Subtract, a, scaled);
+                let half = self.integer(Operator::ShiftRight, rest, Scalar::unsigned(1));
+                scaled = self.integer(Operator::Add, half, scaled);
+            }
+        }
+        let result = self.integer(Operator::ShiftRight, scaled, Scalar::unsigned(shift));
+        self.at_most(result, most / divisor)
+    }
+
+    fn remainder(&mut self, a: Scalar, divisor: u32) -> Scalar {
+        if divisor.is_power_of_two() {
+            return self.integer(Operator::And, a, Scalar::unsigned(divisor - 1));
+        }
+        let quotient = self.quotient(a, divisor);
+        let multiple = self.integer(Operator::Multiply, quotient, Scalar::unsigned(divisor));
+        let result = self.integer(Operator::Subtract, a, multiple);
+        self.at_most(result, divisor - 1)
     }
 
     /// A sum that cannot wrap. Its constants are added last, so that they can become an address's offset.
