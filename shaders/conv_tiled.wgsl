@@ -1,4 +1,4 @@
-// Convolution through `gemm_tiled`.
+// Convolution through `gemm_fetch`.
 
 fn grid_width() -> u32 {
     return p.grid_width;

@@ -1,4 +1,4 @@
-// Deformable convolution through `gemm_tiled`, which it samples straight into: no column buffer.
+// Deformable convolution through `gemm_fetch`, which it samples straight into: no column buffer.
 //
 // Cost:    arithmetic-bound if the tile is wide enough in outputs to hide the sampling.
 // Matches: `reference::deform::convolve`.

@@ -4,19 +4,6 @@
 //            neighbours read and store neighbouring addresses.
 // Constants: STAGED, whether 16 steps of depth at a time go through workgroup memory.
 
-struct Params {
-    piece: Piece,
-    src: View,
-    second: View,
-    dst: View,
-    src_batched: u32,
-    second_batched: u32,
-}
-
-@group(0) @binding(1) var<storage, read> src: array<f32>;
-@group(0) @binding(2) var<storage, read_write> dst: array<f32>;
-@group(0) @binding(3) var<storage, read> second: array<f32>;
-
 const ROWS = THREADS / 4u;
 const SLOTS = select(1u, 256u, STAGED);
 const_assert !STAGED || THREADS == 256u;

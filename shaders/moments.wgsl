@@ -2,7 +2,7 @@
 //
 // Work:      one workgroup per plane, which reads it twice: a single pass would lose a small deviation to
 //            cancellation.
-// Constants: EPSILON.
+// Constants: EPSILON; SUBGROUPS or HALVINGS, how invocations add their sums.
 // Matches:   `reference::planes::moments`.
 
 struct Params {
@@ -18,6 +18,7 @@ struct Params {
 
 var<workgroup> partial: array<vec2<f32>, THREADS>;
 
+// These two give every invocation the sum over the workgroup. The first has a barrier for each halving.
 fn total(lane: u32, own: vec2<f32>) -> vec2<f32> {
     workgroupBarrier();
     partial[lane] = own;
@@ -31,10 +32,28 @@ fn total(lane: u32, own: vec2<f32>) -> vec2<f32> {
     return partial[0];
 }
 
+fn total_by_subgroups(subgroup: u32, subgroups: u32, is_first: bool, own: vec2<f32>) -> vec2<f32> {
+    workgroupBarrier();
+    var sum = own;
+    sum = subgroupAdd(own); // if SUBGROUPS
+    if is_first {
+        partial[subgroup] = sum;
+    }
+    workgroupBarrier();
+    sum = vec2(0.0);
+    for (var i = 0u; i < subgroups; i++) {
+        sum += partial[i];
+    }
+    return sum;
+}
+
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
+    @builtin(subgroup_id) subgroup: u32, // if SUBGROUPS
+    @builtin(num_subgroups) subgroups: u32, // if SUBGROUPS
+    @builtin(subgroup_invocation_id) in_subgroup: u32, // if SUBGROUPS
 ) {
     let group = unfold(group_id);
     if group >= p.piece.batches * p.piece.channels {
@@ -54,7 +73,8 @@ fn main(
             let value = src[first + i] - mean;
             sums += vec2(value, value * value);
         }
-        moments = total(lane, sums) / f32(pixels);
+        moments = total(lane, sums) / f32(pixels); // if HALVINGS
+        moments = total_by_subgroups(subgroup, subgroups, in_subgroup == 0u, sums) / f32(pixels); // if SUBGROUPS
         mean += moments.x;
     }
     if lane == 0u {

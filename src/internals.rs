@@ -16,7 +16,7 @@ pub use crate::api::onnx::inspect::{Inspection, inspect, is_onnx};
 #[cfg(feature = "onnx")]
 pub use crate::api::onnx::{Session, model_files};
 pub use crate::backend::gpu::hosted::{Launch, Runner};
-pub use crate::backend::gpu::target::Target;
+pub use crate::backend::gpu::target::{Features, Target};
 pub use crate::base::interrupt::interruptible;
 pub use crate::base::random::Random;
 pub use crate::import::flow::{networks, plausible_range};
@@ -49,7 +49,7 @@ pub use crate::tools::doctor::{
     Api, Card, CheckUp, Choice, Coverage, Extension, Problem, Verdict, Way, check_up, examine,
     parse_architecture,
 };
-pub use crate::tools::emit::{Shader, shaders, shaders_of};
+pub use crate::tools::emit::{Shader, shaders, shaders_of, shaders_with};
 pub use crate::tools::pair::{Request, open_pair};
 pub use crate::tools::parity::deform::DeformLayer;
 pub use crate::tools::parity::gradient::seeded_backward;

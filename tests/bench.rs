@@ -177,7 +177,7 @@ fn a_profile_names_each_layer_and_changes_no_flow() {
             layers.iter().find(|layer| layer["name"] == name).map(|layer| number(&layer["calls"]))
         };
         assert_eq!(
-            ["fnet.conv1", "cnet.conv1", "update_block.gru.convz"].map(calls),
+            ["fnet.conv1", "cnet.conv1", "update_block.flow_head.conv1"].map(calls),
             [2.0, 1.0, 3.0].map(Some)
         );
         assert!(layers.iter().all(|layer| number(&layer["ms"]) > 0.0 && layer["variant"] != ""), "{report}");

@@ -274,3 +274,27 @@ fn full_size_pairs_give_trained_raft_its_known_errors() {
         assert!((epe / known - 1.0).abs() < 0.01, "{name}: {epe} against {known}");
     }
 }
+
+#[test]
+fn reusing_a_frames_features_changes_no_flow() {
+    let ([a, b], c) = (noise(64, 64), Frame::from_rgb8(64, 64, &[[9, 90, 200]; 64 * 64].concat()).unwrap());
+    for (network, options) in
+        [("RAFT small", FlowOptions::new().iterations(1)), ("PWC-Net", FlowOptions::new())]
+    {
+        let file = checkpoint(&entries(network));
+        let model = FlowModel::open(file.path()).unwrap();
+        for device in devices() {
+            let estimator = FlowEstimator::new(&device, &model, 64, 64, &options).unwrap();
+            let estimate = |first, second| estimator.estimate(first, second).unwrap().into_vec();
+            // No pair of the first three starts where the one before it ended.
+            let alone = [estimate(&c, &a), estimate(&b, &c), estimate(&a, &b)];
+            let chained = [estimate(&b, &c), estimate(&c, &a), estimate(&a, &b)];
+            assert!(
+                [&chained[1], &chained[0], &chained[2]] == alone.each_ref(),
+                "{network} on {}",
+                device.info()
+            );
+            assert!(alone[0] != alone[1]);
+        }
+    }
+}

@@ -4,7 +4,9 @@
 mod support;
 
 use anywarp::Backend;
-use anywarp::internals::{OPERATORS, SCHEMAS, Status, Target, Workload, seeded, seeded_backward, stored};
+use anywarp::internals::{
+    OPERATORS, SCHEMAS, Status, Subject, Target, Workload, seeded, seeded_backward, stored,
+};
 use support::{ALL, SUBJECTS, adapters, adapters_for_long, assert_all_ok, in_repository, say, test_data};
 
 /// `ANYWARP_EXPECT` lists, with commas, what must be present: a backend, or `backend:part of the driver`.
@@ -116,4 +118,32 @@ fn the_least_that_a_driver_may_offer_runs_everything() {
             adapter.limited(|target| (target.threads, target.shared_bytes) = (128, 16_352)).unwrap();
         assert_all_ok(cases.iter().flat_map(|case| subject.check(case)));
     }
+}
+
+/// A real GPU's matrix units get every case. lavapipe's are offered to nobody, and so get their own test.
+#[test]
+#[ignore = "slow"]
+fn lavapipes_matrices_match_the_reference() {
+    const CASES: [[&str; 2]; 5] = [
+        ["conv", "ragged-batch"],
+        ["correlation", "flownetc-window"],
+        ["matmul", "several-tiles"],
+        ["f16", "deform-conv"],
+        ["f16", "transposed-matmul"],
+    ];
+    let is_capable = |subject: &&&Subject| {
+        subject.info().name.contains("llvmpipe") && subject.info().driver.contains("Mesa 26")
+    };
+    let Some(lavapipe) = adapters("matrices").iter().find(is_capable).copied() else {
+        return say("NOT TESTED: cooperative matrices on lavapipe, which need Mesa 26");
+    };
+    let subject = lavapipe.limited(|target| target.software = false).unwrap();
+    let subject = subject
+        .only(|case, rank, variant| if case.op == "correlation" { variant == "matrix" } else { rank == 0 });
+    let mut cases = seeded().unwrap();
+    cases.retain(|case| CASES.contains(&[case.op, &case.name]));
+    assert_eq!(cases.len(), CASES.len());
+    let outcomes: Vec<_> = cases.iter().flat_map(|case| subject.check(case)).collect();
+    assert!(outcomes.iter().all(|one| one.variant.as_ref().unwrap().starts_with("matrix")), "{outcomes:?}");
+    assert_all_ok(outcomes);
 }

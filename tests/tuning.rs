@@ -79,7 +79,7 @@ fn flow_runs_the_variants_that_were_chosen() {
             .to_owned()
     };
     let stem = "Conv(Conv { stride: [2, 2], padding: [3, 3], overhang: [0, 0], dilation: [1, 1], groups: 1, \
-                transposed: false, activation: Identity, residual: None, gate: None }) [[2, 3, 64, 64], [32, 3, 7, 7], [32]] \
+                transposed: false, activation: Identity, residual: None, gate: None }) [[1, 3, 64, 64], [32, 3, 7, 7], [32]] \
                 [F32, F32, F32]";
     let default = variant(" --no-cache");
     for (stored, runs) in [(default.replace("direct", "winograd"), "winograd"), ("retired".into(), "direct")]
@@ -194,4 +194,35 @@ fn auto_passes_over_a_gpu_that_tuning_found_slower() {
         });
         assert_eq!(backend(false), Backend::Cpu, "the GPU failed");
     }
+}
+
+#[test]
+fn only_a_long_job_under_auto_tunes_unasked() {
+    let scratch = with_model();
+    let model = FlowModel::open(scratch.path("raft.safetensors")).unwrap();
+    let automatic = DeviceOptions::new().cache_dir(scratch.path("cache"));
+    let estimate = |device: &DeviceOptions, options: FlowOptions| {
+        let estimator = FlowEstimator::new(
+            &Device::open(device).unwrap(),
+            &model,
+            SIZE[0],
+            SIZE[1],
+            &options.iterations(1),
+        );
+        estimator.unwrap().estimate(&frame(SIZE, 0.0), &frame(SIZE, 2.0)).unwrap().into_vec()
+    };
+    let is_brief = || {
+        files(&scratch)
+            .iter()
+            .any(|file| String::from_utf8(scratch.read(file)).unwrap().contains(r#""is_brief": true"#))
+    };
+    let long = || FlowOptions::new().pairs(usize::MAX);
+    let untuned = estimate(&automatic, FlowOptions::new().pairs(99));
+    estimate(&automatic.clone().backend(Backend::Cpu), long());
+    assert!(!scratch.path("cache").exists());
+
+    let tuned = estimate(&automatic, long());
+    assert!(is_brief() && tuned.iter().zip(untuned).all(|(a, b)| (a - b).abs() < 1e-2));
+    estimate(&automatic, FlowOptions::new().tune(true));
+    assert!(!is_brief());
 }

@@ -29,10 +29,12 @@ struct Params {
 @group(0) @binding(1) var<storage, read> src: array<f32>;
 @group(0) @binding(2) var<storage, read> weight: array<vec4<f32>>;
 
-// The first tap of a site's window, in its group's first channel. Not every compiler moves this out of a loop by itself.
+// What a site's loads share. Not every compiler moves this out of a loop by itself.
 struct Sampler {
+    // Of the first row that is bound, in the group's first channel.
     index: u32,
-    // From the first row that is bound.
+    quad_stride: u32,
+    // The window's first tap, from that row.
     y: u32,
     x: u32,
 }
@@ -40,7 +42,9 @@ struct Sampler {
 fn sampler_at(s: Site, tile: u32) -> Sampler {
     let y = p.y.origin + s.y * p.y.stride;
     let x = p.x.origin + s.x * p.x.stride;
-    return Sampler(at(p.src, s.n, tile / p.group_tiles * p.group_channels, y, x), y - p.src.row, x);
+    let index = at(p.src, s.n, tile / p.group_tiles * p.group_channels, p.src.row, 0u);
+    // NVIDIA's compiler would otherwise multiply again in each turn.
+    return Sampler(index, 4u * p.src.plane_stride + hidden_zero(), y - p.src.row, x);
 }
 
 // Zeros past the piece's last step.
@@ -54,15 +58,16 @@ fn sample_step(first: Sampler, k: u32) -> vec4<f32> {
 // One division and one test serve four loads, and nothing waits for them here.
 fn sample_quad(first: Sampler, k: u32) -> vec4<f32> {
     let quad = k / TAPS;
-    let down = k % TAPS / KERNEL_W * p.y.dilation;
-    let across = k % TAPS % KERNEL_W * p.x.dilation;
+    let y = first.y + k % TAPS / KERNEL_W * p.y.dilation;
+    let x = first.x + k % TAPS % KERNEL_W * p.x.dilation;
     var samples = vec4(0.0);
-    if (first.y + down < p.src.rows) & (first.x + across < p.src.width) & (k < p.piece.depth + p.piece.depths) {
-        let i = first.index + quad * (4u * p.src.plane_stride) + down * p.src.width + across;
+    if (y < p.src.rows) & (x < p.src.width) & (k < p.piece.depth + p.piece.depths) {
+        var i = first.index + quad * first.quad_stride + (y * p.src.width + x);
         for (var c = 0u; c < 4u; c++) { // unroll
             if !RAGGED | (c == 0u) | (4u * quad + c < p.group_channels) {
-                samples[c] = src[i + c * p.src.plane_stride];
+                samples[c] = src[i];
             }
+            i += p.src.plane_stride;
         }
     }
     return samples;
@@ -72,11 +77,11 @@ fn sample_quad(first: Sampler, k: u32) -> vec4<f32> {
 fn sample_taps(first: Sampler, k: u32) -> vec4<f32> {
     let depth = 4u * k + vec4(0u, 1u, 2u, 3u);
     let channel = depth / TAPS;
-    let down = depth % TAPS / KERNEL_W * p.y.dilation;
-    let across = depth % KERNEL_W * p.x.dilation;
+    let y = first.y + depth % TAPS / KERNEL_W * p.y.dilation;
+    let x = first.x + depth % KERNEL_W * p.x.dilation;
     let channels = select(0u, p.group_channels, k < p.piece.depth + p.piece.depths);
-    let inside = (first.y + down < vec4(p.src.rows)) & (first.x + across < vec4(p.src.width)) & (channel < vec4(channels));
-    let i = select(vec4(0u), first.index + channel * p.src.plane_stride + down * p.src.width + across, inside);
+    let inside = (y < vec4(p.src.rows)) & (x < vec4(p.src.width)) & (channel < vec4(channels));
+    let i = select(vec4(0u), first.index + channel * p.src.plane_stride + y * p.src.width + x, inside);
     return select(vec4(0.0), vec4(src[i.x], src[i.y], src[i.z], src[i.w]), inside);
 }
 

@@ -1,41 +1,15 @@
-// A convolution as a GEMM whose inputs are gathered straight into workgroup memory.
+// A convolution as a GEMM on the operands that `gemm_fetch` loads.
 //
-// Work:      a workgroup takes TILE_PIXELS pixels and TILE_QUADS * 4 results, STAGE steps of depth at a time. An invocation
-//            fetches RUN steps of one pixel and WEIGHT_RUN vectors of weights, a stage ahead, so that they arrive while it
-//            multiplies. It holds the SUMS of PIXELS pixels and RESULT_QUADS quads of results. Its pixels lie PIXEL_LANES
+// Work:      an invocation holds the SUMS of PIXELS pixels and RESULT_QUADS quads of results. Its pixels lie PIXEL_LANES
 //            apart, so that neighbours read and store neighbouring addresses.
 // Layout:    the tiles are arrays of rows, because each index is clamped: a row's is then a constant, and a column's the
 //            same for the whole loop.
-// Hooks:     `grid_width()`, `sampler_at(site, tile)`, and `staged_samples(sampler, step, index in run)`, which gives
-//            zeros past the last step.
 
 const PIXEL_LANES = TILE_PIXELS / PIXELS;
-const STEP_WEIGHTS = 4u * TILE_QUADS;
-const_assert RUN * THREADS == STAGE * TILE_PIXELS && THREADS % TILE_PIXELS == 0u;
 const_assert THREADS * RESULT_QUADS == PIXEL_LANES * TILE_QUADS;
 
 var<workgroup> sample_tile: array<array<vec4<f32>, TILE_PIXELS>, STAGE>;
 var<workgroup> weight_tile: array<array<vec4<f32>, STEP_WEIGHTS>, STAGE>;
-
-var<private> fetched_samples: array<vec4<f32>, RUN>;
-var<private> fetched_weights: array<vec4<f32>, WEIGHT_RUN>;
-
-fn tile_site(group: u32, pixel: u32) -> Site {
-    return site_in(group, TILE_PIXELS, pixel, p.piece.rows, grid_width(), p.piece.channels);
-}
-
-fn fetch(own: Sampler, tile: u32, stage: u32, lane: u32) {
-    for (var r = 0u; r < RUN; r++) { // unroll
-        fetched_samples[r] = staged_samples(own, stage + lane / TILE_PIXELS * RUN + r, r);
-    }
-    let weights = min(STAGE, p.piece.depth + p.piece.depths - stage) * STEP_WEIGHTS;
-    for (var r = 0u; r < WEIGHT_RUN; r++) { // unroll
-        fetched_weights[r] = vec4(0.0);
-        if r * THREADS + lane < weights {
-            fetched_weights[r] = weight[at(p.weight, 0u, tile, stage, r * THREADS + lane)];
-        }
-    }
-}
 
 fn share_fetched(lane: u32) {
     for (var r = 0u; r < RUN; r++) { // unroll
@@ -65,22 +39,17 @@ fn main(
     }
     let tile = p.piece.channel + origin.block;
     let end = p.piece.depth + p.piece.depths;
-
-    // Past the last pixel, sample the tile's first one again: that keeps every load in bounds.
-    let sampled_pixel = lane % TILE_PIXELS;
-    let own = sampler_at(tile_site(group, select(0u, sampled_pixel, tile_site(group, sampled_pixel).live)), tile);
+    let own = own_sampler(group, tile, lane);
     let pixel_lane = lane % PIXEL_LANES;
     let first_quad = lane / PIXEL_LANES * RESULT_QUADS;
 
     // By pixel, and then by quad of results.
     var sums: array<vec4<f32>, SUMS>;
     fetch(own, tile, p.piece.depth, lane);
+    share_fetched(lane);
     for (var stage = p.piece.depth; stage < end; stage += STAGE) {
-        share_fetched(lane);
         workgroupBarrier();
-        if stage + STAGE < end {
-            fetch(own, tile, stage + STAGE, lane);
-        }
+        fetch(own, tile, stage + STAGE, lane);
         for (var k = 0u; k < STAGE; k++) { // unroll
             var pixels: array<vec4<f32>, PIXELS>;
             for (var i = 0u; i < PIXELS; i++) { // unroll
@@ -94,6 +63,7 @@ fn main(
             }
         }
         workgroupBarrier();
+        share_fetched(lane);
     }
 
     // One copy of the store serves all sums. They are selected, since an index would move them to memory.

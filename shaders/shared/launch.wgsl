@@ -17,6 +17,7 @@ struct Piece {
     depths: u32,
     // The workgroups in one fold of the grid. On DX12, WGSL's own count of them is wrong outside an entry point.
     fold: u32,
+    layer: u32, // if NARROWS
 }
 
 // An operand, in array elements. Only `rows` rows from `row` on are bound.

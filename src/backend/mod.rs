@@ -4,6 +4,7 @@ pub(crate) mod cpu;
 pub(crate) mod gpu;
 pub(crate) mod info;
 pub(crate) mod reference;
+mod reuse;
 
 use std::mem::take;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use bytemuck::{Pod, cast_slice, cast_vec};
 
 use crate::base::error::{Error, Result};
+use crate::base::precision::Precision;
 use crate::base::{interrupt, memory};
 use crate::graph::choice::Choice;
 use crate::graph::{Graph, Node, ValueInfo};
@@ -26,6 +28,16 @@ pub(crate) trait Engine: Send + Sync {
 
     /// `None` for a GPU.
     fn threads(&self) -> Option<usize> {
+        None
+    }
+
+    /// What it computes a graph in.
+    fn precision(&self, _: &Graph) -> Precision {
+        Precision::F32
+    }
+
+    /// Gives up some of a GPU's optional features for all later plans, and names them. `None` if it has none left.
+    fn forgo_features(&self) -> Option<&'static str> {
         None
     }
 

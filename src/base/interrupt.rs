@@ -1,6 +1,7 @@
 //! Stopping a blocking call early, as Ctrl-C does in Python.
 
 use std::cell::Cell;
+use std::time::{Duration, Instant};
 
 use super::error::{Error, ErrorKind, Result};
 
@@ -9,6 +10,7 @@ type Question = fn() -> bool;
 
 thread_local! {
     static QUESTION: Cell<Option<Question>> = const { Cell::new(None) };
+    static DEADLINE: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
 /// Runs `work`, whose calls to the library on this thread fail with [`ErrorKind::Cancelled`] once `should_stop` holds.
@@ -26,6 +28,21 @@ pub fn interruptible<T>(should_stop: Question, work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Runs `work`, which is interrupted once `time` has passed.
+pub(crate) fn within<T>(time: Duration, work: impl FnOnce() -> T) -> T {
+    struct Restore(Option<Instant>);
+
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DEADLINE.set(self.0);
+        }
+    }
+
+    let earliest = DEADLINE.get().into_iter().chain(Instant::now().checked_add(time)).min();
+    let _outer = Restore(DEADLINE.replace(earliest));
+    work()
+}
+
 pub(crate) fn interrupted() -> Error {
     Error::new(ErrorKind::Cancelled, "interrupted")
 }
@@ -34,6 +51,7 @@ pub(crate) fn interrupted() -> Error {
 pub(crate) fn check() -> Result<()> {
     match QUESTION.get() {
         Some(should_stop) if should_stop() => Err(interrupted()),
+        _ if DEADLINE.get().is_some_and(|deadline| Instant::now() >= deadline) => Err(interrupted()),
         _ => Ok(()),
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod dtype;
 pub(crate) mod error;
 pub(crate) mod interrupt;
 pub(crate) mod memory;
+pub(crate) mod precision;
 pub(crate) mod random;
 pub(crate) mod tensor;
 pub(crate) mod threads;

@@ -8,7 +8,7 @@ use crate::{Backend, DeviceOptions};
 use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 
-use super::estimator::Model;
+use super::estimator::{Model, PrecisionFlag};
 use crate::internals::{Inputs, Levels};
 
 /// Optical flow and ONNX models on any GPU or CPU.
@@ -127,6 +127,8 @@ pub struct Run {
     #[arg(long)]
     pub verify: bool,
     #[command(flatten)]
+    pub precision: PrecisionFlag,
+    #[command(flatten)]
     pub inputs: InputFlags,
     #[command(flatten)]
     pub compute: Compute,
@@ -151,7 +153,7 @@ pub struct Eval {
     #[arg(value_name = "ESTIMATE|DATASET")]
     pub estimate: PathBuf,
     /// The true flow; its unknown pixels are left out
-    #[arg(conflicts_with_all = ["weights", "iterations", "scale"])]
+    #[arg(conflicts_with_all = ["weights", "iterations", "scale", "precision"])]
     pub truth: Option<PathBuf>,
     #[command(flatten)]
     pub model: Model,

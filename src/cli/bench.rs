@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use crate::Precision;
 use crate::internals::{
     self, Bench, MODELS, Measurement, OPERATORS, Page, Report, Status, Subject, Workload, figure,
 };
@@ -76,7 +77,10 @@ fn page(name: &Path, args: &args::Bench) -> crate::Result<Page> {
 fn workloads(args: &args::Bench) -> crate::Result<Vec<(Workload, bool)>> {
     let has = |name: &str| args.case.iter().any(|case| case.eq_ignore_ascii_case(name));
     let own = match args.model.onnx(&args.onnx) {
-        Some(path) => Some(Workload::onnx(path, &args.inputs.inputs(), args.size)),
+        Some(path) => Some(
+            Workload::onnx(path, &args.inputs.inputs(), args.size)
+                .map(|own| own.in_precision(args.model.precision.get())),
+        ),
         None => args.model.weights.as_ref().map(|_| args.model.workload(args.size.unwrap_or(SIZE))),
     };
     let all = args.case.is_empty() && own.is_none();
@@ -94,15 +98,17 @@ pub fn compare(first: &Path, second: &Path, json: bool) -> Outcome {
     if json {
         return print(json!(both));
     }
-    let time = |ms, tuned| figure(ms) + if tuned { ", tuned" } else { "" };
+    let time = |ms, precision: Precision, tuned| {
+        figure(ms) + precision.choose("", ", f16") + if tuned { ", tuned" } else { "" }
+    };
     for comparison in both.comparisons {
         let rows = comparison.cases.iter().map(|row| {
             let [ratio, compute] = [row.ratio, row.compute_ratio].map(|ratio| format!("{ratio:.2}"));
             [
                 row.case.clone(),
                 row.work.clone(),
-                time(row.a_ms, row.a_tuned),
-                time(row.b_ms, row.b_tuned),
+                time(row.a_ms, row.a_precision, row.a_tuned),
+                time(row.b_ms, row.b_precision, row.b_tuned),
                 ratio,
                 compute,
                 row.verdict.into(),

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::internals::{Method, Workload, is_onnx};
-use crate::{Device, FlowEstimator, FlowModel, FlowOptions, Result};
+use crate::{Device, FlowEstimator, FlowModel, FlowOptions, Precision, Result};
 use clap::Args;
 
 /// The flags that choose an estimator.
@@ -21,6 +21,22 @@ pub struct Model {
     /// Compute on frames shrunk by this factor, such as 0.5; the flow keeps their full size
     #[arg(long, value_name = "FACTOR", value_parser = scale)]
     scale: Option<f64>,
+
+    #[command(flatten)]
+    pub precision: PrecisionFlag,
+}
+
+#[derive(Args)]
+pub struct PrecisionFlag {
+    /// f32, or f16 to store a network's weights and activations in half on a GPU [default: f32]
+    #[arg(long, value_name = "f32|f16", value_parser = str::parse::<Precision>)]
+    precision: Option<Precision>,
+}
+
+impl PrecisionFlag {
+    pub fn get(&self) -> Precision {
+        self.precision.unwrap_or_default()
+    }
 }
 
 fn scale(text: &str) -> std::result::Result<f64, &'static str> {
@@ -50,9 +66,9 @@ impl Model {
         Method::new(&model, &options).map(|method| (model, method))
     }
 
-    /// For a model from [`Self::identify`].
-    pub fn place(&self, model: FlowModel, device: Device) -> Loaded {
-        Loaded { device, model, options: self.options() }
+    /// For a model from [`Self::identify`], which is to estimate so many pairs.
+    pub fn place(&self, model: FlowModel, device: Device, pairs: usize) -> Loaded {
+        Loaded { device, model, options: self.options().pairs(pairs) }
     }
 
     pub fn load(&self, device: impl FnOnce() -> Result<Device>) -> Result<Loaded> {
@@ -73,7 +89,7 @@ impl Model {
 
     /// For a model with generated weights.
     pub fn scaled(&self) -> FlowOptions {
-        FlowOptions::new().scale(self.scale.unwrap_or(1.0))
+        FlowOptions::new().scale(self.scale.unwrap_or(1.0)).precision(self.precision.get())
     }
 }
 

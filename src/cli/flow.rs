@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::internals::{
     Product, Request, Sequence, SequenceOptions, Summary, first_choice, open_pair, profile, verify,
 };
-use crate::{Device, DeviceInfo, DeviceOptions, FlowEstimator};
+use crate::{Device, DeviceInfo, DeviceOptions, FlowEstimator, Precision};
 use serde_json::{Value, json};
 
 use super::Outcome;
@@ -31,16 +31,18 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
         )?;
     }
     let (products, run_ms) = timed(|| request.compute(&model.device, &estimator, frames.each_ref()))?;
-    let (name, device) = (model.model.name(), estimator.device());
+    let (name, device, precision) = (model.model.name(), estimator.device(), estimator.precision());
+    let in_half = precision.choose("", " in f16");
     findings.profile =
         args.profile.then(|| profile(&estimator, request.directed(frames.each_ref()))).transpose()?;
     // Encoding needs memory too.
     drop((estimator, model, frames));
     outputs.write_products(&products, args.max_flow)?;
 
-    let line =
-        format!("{width}x{height} by {name} on {device}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up");
-    findings.print(report(&name, &device, width, height, setup_ms, run_ms), line, json)
+    let line = format!(
+        "{width}x{height} by {name} on {device}{in_half}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up"
+    );
+    findings.print(report(&name, &device, precision, [width, height], setup_ms, run_ms), line, json)
 }
 
 pub fn sequence(args: &Flow, json: bool) -> Outcome {
@@ -58,7 +60,9 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
     let (width, height) = sequence.size();
 
     let ((estimator, model), plan_ms) = timed(|| {
-        let model = args.model.place(model, Device::open(&options)?);
+        // How much of a resumed job is left shows only as its frames are read.
+        let pairs = if flags.resume { 1 } else { sequence.pairs() };
+        let model = args.model.place(model, Device::open(&options)?, pairs);
         Ok((model.estimator(width, height)?, model))
     })?;
     let setup_ms = open_ms + plan_ms;
@@ -70,16 +74,17 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
         let tick = move |computed| if computed { bar.inc(1) } else { bar.dec_length(1) };
         Ok((max_flow, sequence.run(&model.device, &estimator, max_flow, tick)?))
     })?;
-    let (name, device) = (model.model.name(), estimator.device());
+    let (name, device, precision) = (model.model.name(), estimator.device(), estimator.precision());
+    let in_half = precision.choose("", " in f16");
 
     if json {
-        let mut report = report(&name, &device, width, height, setup_ms, run_ms);
+        let mut report = report(&name, &device, precision, [width, height], setup_ms, run_ms);
         (report["pairs"], report["skipped"], report["older"], report["max_flow"]) =
             (pairs.into(), skipped.into(), older.into(), max_flow.into());
         return print(report);
     }
     let mut line = format!(
-        "{pairs} {} of {width}x{height} by {name} on {device}",
+        "{pairs} {} of {width}x{height} by {name} on {device}{in_half}",
         if pairs == 1 { "pair" } else { "pairs" }
     );
     line += &format!(": {:.2} s, after {setup_ms:.1} ms of set-up", run_ms / 1e3);
@@ -114,14 +119,15 @@ fn set_up(
 fn report(
     model: &str,
     device: &DeviceInfo,
-    width: usize,
-    height: usize,
+    precision: Precision,
+    [width, height]: [usize; 2],
     setup_ms: f64,
     run_ms: f64,
 ) -> Value {
     json!({
         "backend": device.backend.name(),
         "device": device.name,
+        "precision": precision,
         "model": model,
         "width": width,
         "height": height,

@@ -14,7 +14,8 @@ use super::terminal::{print, table};
 pub fn run(args: &Run, json: bool) -> Outcome {
     let (options, inputs) = (args.compute.options(), args.inputs.inputs());
     let device = || if args.verify { first_choice(&options) } else { Device::open(&options) };
-    let (model, open_ms) = timed(|| Model::open(&device()?, &args.model))?;
+    let (model, open_ms) =
+        timed(|| Ok(Model::open(&device()?, &args.model)?.precision(args.precision.get())))?;
     let arrays = inputs.read(&model)?;
     let session = Session(&model, &arrays);
     let (device, plan_ms) = timed(|| session.device())?;
@@ -25,7 +26,7 @@ pub fn run(args: &Run, json: bool) -> Outcome {
         findings.verified(session.verify()?, &device, json)?;
     }
     let (outputs, run_ms) = timed(|| model.run(&arrays))?;
-    let (device, setup_ms) = (session.device()?, open_ms + plan_ms);
+    let (device, precision, setup_ms) = (session.device()?, session.precision()?, open_ms + plan_ms);
     // The budget has room for one run's outputs, and encoding them needs memory too.
     let kept = args.profile.then_some((model, arrays));
     let written = destination.write(outputs)?;
@@ -33,11 +34,14 @@ pub fn run(args: &Run, json: bool) -> Outcome {
 
     let outputs: Vec<_> =
         written.iter().map(|(name, ty, shape)| json!({ "name": name, "type": ty, "shape": shape })).collect();
-    let report = json!({ "backend": device.backend.name(), "device": device.name, "outputs": outputs, "setup_ms": setup_ms, "run_ms": run_ms });
+    let report = json!({ "backend": device.backend.name(), "device": device.name, "precision": precision, "outputs": outputs, "setup_ms": setup_ms, "run_ms": run_ms });
     let lines: String = written.iter().map(|(name, ty, shape)| format!("{name}: {ty} {shape:?}\n")).collect();
     findings.print(
         report,
-        format!("{lines}on {device}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up"),
+        format!(
+            "{lines}on {device}{}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up",
+            precision.choose("", " in f16")
+        ),
         json,
     )
 }

@@ -15,8 +15,8 @@ use crate::base::memory;
 use crate::op::layout::Layout;
 
 type Load = dyn Fn() -> Result<Vec<f32>> + Send + Sync;
-/// A constant's name, its layout, and the device that holds it.
-type Key = (String, Layout, u64);
+/// A constant's name, its layout, whether it is in f16, and the device that holds it.
+type Key = (String, Layout, bool, u64);
 
 /// Each has its own lock, so that different constants load side by side.
 type Slot = Mutex<Option<Held>>;
@@ -199,7 +199,7 @@ impl ValueInfo {
         place: impl FnOnce() -> Result<T>,
     ) -> Result<Arc<T>> {
         let Constant { name, is_lasting, store, .. } = self.recipe();
-        let key = (name.clone(), self.layout, device);
+        let key = (name.clone(), self.layout, self.is_half, device);
         let slot = store.0.lock().entry(key).or_default().clone();
         let mut held = slot.lock();
         if let Some(Ok(placed)) = held.as_ref().and_then(|held| held.shared.upgrade()).map(Arc::downcast) {

@@ -56,11 +56,11 @@ fn lifetimes(graph: &Graph) -> Vec<Option<RangeInclusive<usize>>> {
         let first = lives[value.0].as_ref().map_or(time, |life| *life.start());
         lives[value.0] = Some(first..=time);
     };
-    graph.inputs.iter().for_each(|value| touch(value, 0));
+    graph.inputs.iter().chain(&graph.kept).for_each(|value| touch(value, 0));
     for (time, node) in graph.nodes.iter().enumerate() {
         node.inputs.iter().chain(&node.outputs).for_each(|value| touch(value, time));
     }
-    graph.outputs.iter().for_each(|value| touch(value, graph.nodes.len()));
+    graph.outputs.iter().chain(&graph.kept).for_each(|value| touch(value, graph.nodes.len()));
     lives
 }
 

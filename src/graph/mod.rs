@@ -11,13 +11,16 @@ pub(crate) mod constant;
 mod fuse;
 pub(crate) mod memory;
 mod passes;
+pub(crate) mod precision;
 mod recurrent;
+mod reuse;
 mod views;
 
 use std::sync::Arc;
 
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
+use crate::base::precision::Precision;
 use crate::op::layout::Layout;
 use crate::op::{Cost, Op};
 use check::Check;
@@ -35,13 +38,17 @@ pub(crate) struct ValueInfo {
     pub constant: Option<Constant>,
     /// For a view: the value whose memory it lies in, and how many words into that.
     pub within: Option<(Value, usize)>,
+    /// Whether it stays in f32 although its graph's precision is f16.
+    pub is_precise: bool,
+    /// Whether it is stored in f16. Its views still count their starts in elements.
+    pub is_half: bool,
 }
 
 impl ValueInfo {
     /// The 32-bit words that it occupies, padding included.
     pub fn words(&self) -> usize {
-        (self.layout.storage(&self.shape).iter().product::<usize>().saturating_mul(self.dtype.device_bytes()))
-            .div_ceil(4)
+        let bytes = if self.is_half { 2 } else { self.dtype.device_bytes() };
+        self.layout.storage(&self.shape).iter().product::<usize>().saturating_mul(bytes).div_ceil(4)
     }
 }
 
@@ -68,6 +75,12 @@ pub(crate) struct Graph {
     pub outputs: Vec<Value>,
     /// What must hold for a run's results to count. See [`Graph::judge`].
     pub checks: Vec<Check>,
+    /// What a device is asked to store its values in.
+    pub precision: Precision,
+    /// Values whose memory no other may use, so that it lasts from run to run.
+    pub kept: Vec<Value>,
+    /// In order. See [`Graph::is_reused`].
+    reused_layers: Vec<usize>,
     /// Where its constants are kept.
     store: Store,
 }
@@ -147,7 +160,15 @@ impl Graph {
     }
 
     fn value(&mut self, shape: Vec<usize>, dtype: Dtype) -> Value {
-        self.values.push(ValueInfo { shape, dtype, layout: Layout::RowMajor, constant: None, within: None });
+        self.values.push(ValueInfo {
+            shape,
+            dtype,
+            layout: Layout::RowMajor,
+            constant: None,
+            within: None,
+            is_precise: false,
+            is_half: false,
+        });
         Value(self.values.len() - 1)
     }
 

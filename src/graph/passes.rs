@@ -2,8 +2,11 @@
 
 use super::{Graph, Node, Value};
 use crate::base::dtype::Dtype;
+use crate::base::precision::Precision;
 use crate::op::Op;
+use crate::op::function::Function;
 use crate::op::layout::Layout;
+use crate::op::pointwise::Pointwise;
 
 impl Graph {
     /// The graph as backends run it: pruned, fused, and with no copy for joins and views.
@@ -13,7 +16,15 @@ impl Graph {
         graph.fuse();
         graph.rewrite_recurrent_cells();
         graph.prune();
+        let skipped = graph.keep_features();
+        if graph.precision == Precision::F16 {
+            graph.mark_precise();
+        }
         graph.make_views();
+        // The last nodes are the copies into the kept values, which every run makes.
+        graph.reused_layers = (0..graph.nodes.len() - graph.kept.len())
+            .filter(|&layer| skipped.contains(&graph.nodes[layer].outputs[0]))
+            .collect();
         graph.nodes.iter_mut().enumerate().for_each(|(layer, node)| node.layer = layer);
         graph
     }
@@ -46,22 +57,35 @@ impl Graph {
         count
     }
 
+    /// Adds an output of one word, which the first node sets to 0 and any later one may change.
+    pub fn add_flag(&mut self) -> Value {
+        let (zero, flag) = (self.zeros(1), self.value(vec![1], Dtype::F32));
+        self.push(Op::Pointwise(Pointwise::of(Function::Identity)), &[zero], &[flag]);
+        self.nodes.rotate_right(1);
+        self.outputs.push(flag);
+        self.kept.push(flag);
+        flag
+    }
+
     /// Gives each node its inputs in the layouts that `wanted` names, as `(input index, layout)`.
     /// A value is repacked once for each layout, just before its first use.
     pub fn with_layouts(&self, wanted: impl Fn(&Node) -> Vec<(usize, Layout)>) -> Self {
         let mut graph = Self { nodes: Vec::new(), ..self.clone() };
-        let mut repacked: Vec<((Value, Layout), Value)> = Vec::new();
+        let mut repacked: Vec<((Value, Layout, bool), Value)> = Vec::new();
         for node in &self.nodes {
             let mut inputs = node.inputs.clone();
             for (index, layout) in wanted(node) {
                 let source = inputs[index];
-                let known =
-                    repacked.iter().find(|(key, _)| *key == (source, layout)).map(|&(_, value)| value);
+                // What a skipped layer repacks serves no other layer.
+                let is_constant = self.values[source.0].constant.is_some();
+                let wanted = (source, layout, self.is_reused(node.layer) && !is_constant);
+                let known = repacked.iter().find(|(key, _)| *key == wanted).map(|&(_, value)| value);
                 inputs[index] = known.unwrap_or_else(|| {
                     let value = graph.value(self.shape(source).to_vec(), self.dtype(source));
                     graph.values[value.0].layout = layout;
+                    graph.values[value.0].is_precise = self.values[source.0].is_precise;
                     match layout {
-                        Layout::Packed(_) | Layout::Filter(_) if self.values[source.0].constant.is_some() => {
+                        Layout::Packed(_) | Layout::Filter(_) if is_constant => {
                             graph.values[value.0].constant = self.values[source.0].constant.clone()
                         }
                         _ => graph.nodes.push(Node {
@@ -71,7 +95,7 @@ impl Graph {
                             ..node.clone()
                         }),
                     }
-                    repacked.push(((source, layout), value));
+                    repacked.push((wanted, value));
                     value
                 });
             }

@@ -50,9 +50,11 @@ impl Graph {
         // Another shape of a value takes that value along.
         let part =
             Some(self.root(part).0).filter(|&root| self.words(root) == self.words(part)).unwrap_or(part);
-        let external = self.inputs.contains(&part) || self.outputs.contains(&part);
+        let external = [&self.inputs, &self.outputs, &self.kept].iter().any(|values| values.contains(&part));
+        // A few positions must not keep all features that they are joined with in f32.
+        let is_finer = self.values[part.0].is_precise && !self.values[whole.0].is_precise;
         let info = &mut self.values[part.0];
-        let free = !external && info.constant.is_none() && info.within.is_none();
+        let free = !external && !is_finer && info.constant.is_none() && info.within.is_none();
         if free {
             info.within = Some((whole, start));
         }

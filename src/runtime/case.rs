@@ -6,6 +6,7 @@ use crate::backend::reference;
 use crate::backend::{Compile, Engine};
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
+use crate::base::precision::Precision;
 use crate::base::tensor::Tensor;
 use crate::graph::Graph;
 use crate::graph::choice::Choice;
@@ -17,6 +18,8 @@ const TOLERANCE: f64 = 2e-5;
 /// Near 1000, an `f32` position has steps of 6e-5, so the originals themselves disagree by more than
 /// [`TOLERANCE`] on large images.
 const TOLERANCE_OF_LARGE_SAMPLING: f64 = 2e-4;
+/// f16 rounds by up to 5e-4 of a value, and a case has a few layers.
+const TOLERANCE_IN_HALF: f64 = 4e-3;
 const LARGE_SIDE: usize = 256;
 /// Marks an expected element that may have any value. Any other NaN must be NaN.
 pub(crate) const UNSPECIFIED: f32 = f32::from_bits(0x7fc5_5555);
@@ -92,6 +95,12 @@ impl Case {
             tolerance,
             is_by_element: false,
         }
+    }
+
+    /// The same case, on a device that is asked for this precision.
+    pub(crate) fn in_precision(mut self, precision: Precision) -> Self {
+        self.graph.precision = precision;
+        Self { tolerance: self.tolerance.max(precision.choose(0.0, TOLERANCE_IN_HALF)), ..self }
     }
 
     /// Holds each element to this relative error, however small it is.

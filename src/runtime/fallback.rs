@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::self_check::checked;
+use super::tuning::brief::{FEWEST_RUNS, Findings, briefly};
 use super::tuning::cache::{Cache, Entry};
 use super::tuning::{outcome, search};
 use super::workload::Workload;
@@ -15,6 +16,7 @@ use crate::backend::info::{DeviceInfo, DeviceKind};
 use crate::backend::{Compile, Engine, Plan};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::interrupt;
+use crate::base::precision::Precision;
 use crate::graph::choice::{Choice, Tuned};
 use crate::graph::{Graph, Value};
 use crate::op::Cost;
@@ -28,6 +30,8 @@ pub(crate) struct Fallback {
     gpus: Mutex<Gpus>,
     limits: Limits,
     tuning: Cache,
+    /// Whether a long job may spend a little of its time on tuning.
+    tunes_unasked: bool,
 }
 
 struct Gpus {
@@ -41,6 +45,7 @@ pub(crate) struct Placed {
     pub engine: Arc<dyn Engine>,
     pub plan: Box<dyn Plan>,
     pub variants: Tuned,
+    pub precision: Precision,
     /// The bytes of the plan, its inputs and outputs, and what the caller holds beside them.
     pub needs: u64,
 }
@@ -79,7 +84,14 @@ impl Fallback {
         options: &DeviceOptions,
     ) -> Self {
         let gpus = Mutex::new(Gpus { trusted: Vec::new(), untried: Box::new(gpus.fuse()) });
-        Self { last_resort, gpus, limits: options.limits(), tuning: Cache::new(options.cache_folder()) }
+        let tunes_unasked = options.is_automatic() && options.cache_folder().is_some();
+        Self {
+            last_resort,
+            gpus,
+            limits: options.limits(),
+            tuning: Cache::new(options.cache_folder()),
+            tunes_unasked,
+        }
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -137,7 +149,10 @@ impl Fallback {
         let (mut engines, workload) =
             (vec![self.best(&[]), self.last_resort.clone()], LazyCell::new(workload));
         engines.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        for engine in engines.iter().filter(|engine| self.tuning.find(engine.as_ref(), graph).is_none()) {
+        for engine in engines
+            .iter()
+            .filter(|engine| self.tuning.find(engine.as_ref(), graph).is_none_or(|entry| entry.is_brief))
+        {
             let workload = workload.as_ref().map_err(Error::clone)?;
             let tuned = outcome(search(engine.as_ref(), workload, self.limits, &|_, _| ())).and_then(
                 |(entry, tuning)| {
@@ -150,6 +165,34 @@ impl Fallback {
             tuned.map(drop).or_else(|error| self.step_down(engine, error))?;
         }
         Ok(())
+    }
+
+    /// Before a job of so many runs, tunes the best device briefly, and holds an integrated GPU against the CPU.
+    pub(crate) fn tune_briefly(
+        &self,
+        graph: &Graph,
+        runs: usize,
+        workload: impl Fn() -> Result<Workload>,
+    ) -> Result<()> {
+        let is_new = |engine: &&dyn Engine| self.tuning.find(*engine, graph).is_none();
+        let best = (self.tunes_unasked && runs >= FEWEST_RUNS).then(|| self.best(&[]));
+        let Some(best) = best.as_deref().filter(is_new) else { return Ok(()) };
+        let rival = Some(self.last_resort.as_ref())
+            .filter(|_| best.info().kind == DeviceKind::Integrated)
+            .filter(is_new);
+        let stored = workload()
+            .and_then(|workload| briefly(best, rival, &workload, runs, self.limits))
+            .and_then(|found| {
+                let Some(Findings { own, rival: other }) = found else { return Ok(()) };
+                [(best, own)]
+                    .into_iter()
+                    .chain(rival.zip(other))
+                    .map(|(engine, entry)| self.tuning.store(engine, graph, entry))
+                    .fold(Ok(()), Result::and)
+            });
+        // Whatever is wrong with the job or the device, the job itself will report.
+        stored.unwrap_or_else(|error| log::info!("not tuning {}: {}", best.info(), error.cause()));
+        interrupt::check()
     }
 
     /// The device for one operator whose operands are in host memory.
@@ -172,8 +215,24 @@ impl Fallback {
             match self.tuning.compile(engine.as_ref(), graph, compile) {
                 Ok((plan, variants)) => {
                     let needs = plan.memory() + bytes(graph, &graph.outputs) + beside;
-                    return Ok(Placed { engine, plan, variants: variants.unwrap_or_default(), needs });
+                    let precision = engine.precision(graph);
+                    if precision != graph.precision {
+                        log::warn!(
+                            "{} has no {}, and computes in {precision}",
+                            engine.info(),
+                            graph.precision
+                        );
+                    }
+                    return Ok(Placed {
+                        engine,
+                        plan,
+                        variants: variants.unwrap_or_default(),
+                        precision,
+                        needs,
+                    });
                 }
+                // A weight that overflows f16 is no device's fault.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
                 Err(error) => self.step_down(&engine, error)?,
             }
             passed_over.push(engine);

@@ -12,9 +12,10 @@ use super::recent::{Recent, Room};
 use super::verify::{Measure, Verification, extra_memory, verify};
 use crate::backend::info::DeviceInfo;
 use crate::backend::{Engine, Run, Word};
-use crate::base::error::Result;
+use crate::base::error::{ErrorKind, Result};
 use crate::base::interrupt;
 use crate::base::memory;
+use crate::base::precision::Precision;
 use crate::graph::Graph;
 use crate::graph::choice::Choice;
 use crate::op::Op;
@@ -45,6 +46,11 @@ impl Job {
     /// The device that it is on now.
     pub fn device(&self) -> DeviceInfo {
         self.placed().engine.info().clone()
+    }
+
+    /// What that device computes it in.
+    pub fn precision(&self) -> Precision {
+        self.placed().precision
     }
 
     /// The bytes that it holds, its weights included.
@@ -104,13 +110,18 @@ impl Job {
         interrupt::check()?;
         let mut outputs = vec![Vec::new(); self.graph.outputs.len()];
         let (mut placed, mut passed_over) = (self.placed(), Vec::new());
-        while let Err(error) = placed.plan.run_on_host(inputs, &mut outputs).and_then(|()| accept(&outputs)) {
+        loop {
+            let verdict = match placed.plan.run_on_host(inputs, &mut outputs) {
+                // An overflow of f16 is no device's fault.
+                Err(error) if error.kind() == ErrorKind::InvalidInput => return Err(error),
+                ran => ran.and_then(|()| accept(&outputs)),
+            };
+            let Err(error) = verdict else { return Ok(outputs) };
             fallback.step_down(&placed.engine, error)?;
             passed_over.push(placed.engine.clone());
             placed = Arc::new(fallback.place(&self.graph, fallback.best(&passed_over), self.beside)?);
             *self.placed.lock() = placed.clone();
         }
-        Ok(outputs)
     }
 }
 

@@ -38,6 +38,12 @@ impl<'a> RandomGraph<'a> {
         self.b.frames(size)
     }
 
+    /// An input that holds one box.
+    pub fn boxes(&mut self, roi: &[f32; 5]) -> Term {
+        self.inputs.push(Tensor::from_fn([1, 5], |index| roi[index]));
+        self.b.input(&[1, 5])
+    }
+
     pub fn weight(&mut self, shape: &[usize], reach: f32) -> Term {
         let values = self.random.tensor(shape, reach);
         if !self.has_weights_as_inputs {

@@ -2,16 +2,19 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
 
 use super::case::Case;
 use super::random_graph::RandomGraph;
+use crate::backend::gpu::PATIENCE;
 use crate::backend::info::DeviceInfo;
 use crate::backend::{Compile, Engine, Plan};
 use crate::base::dtype::Dtype;
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::interrupt::interruptible;
+use crate::base::precision::Precision;
 use crate::base::random::Random;
 use crate::base::tensor::{Tensor, nchw};
 use crate::graph::builder::{ResizeMode, Term};
@@ -21,19 +24,41 @@ use crate::op::Op;
 use crate::op::builtin::{BuiltinStage, FEATURES};
 use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
+use crate::op::deform::{Deform, DeformConv};
 use crate::op::function::Function;
 use crate::op::raft::Lookup;
 use crate::op::tensor_ops::TensorOp;
 
 /// Of a miniature's planes. They span two of the relaxation's tiles, and two workgroups of other kernels.
 const SIZE: [usize; 2] = [5, 37];
+/// The most output channels of a miniature: those of the widest tile.
+const WIDEST: usize = 128;
 /// That of `--verify`. A miscompiled kernel is far beyond it, and no sound driver's rounding comes near.
 const TOLERANCE: f64 = 1e-3;
 
 /// Runs the first check, and gives an engine that runs the others.
 pub(crate) fn checked(engine: Arc<dyn Engine>) -> Result<Arc<dyn Engine>> {
-    basics(engine.as_ref())?;
+    forgoing(engine.as_ref(), || basics(engine.as_ref()))?;
     Ok(Arc::new(Checked { engine, passed: Mutex::default() }))
+}
+
+/// If the device fails `check`, it tries again with fewer of its optional features. Says whether it has given up any.
+fn forgoing(engine: &dyn Engine, check: impl Fn() -> Result<()>) -> Result<bool> {
+    let start = Instant::now();
+    let first = match check() {
+        Err(error) if error.kind() == ErrorKind::Device => error,
+        other => return other.map(|()| false),
+    };
+    let mut forgone = Vec::new();
+    // One that has hung would do so again.
+    while let Some(features) = engine.forgo_features().filter(|_| start.elapsed() < PATIENCE) {
+        forgone.push(features);
+        if check().is_ok() {
+            log::warn!("using {} without {}: {}", engine.info(), forgone.join(", nor "), first.cause());
+            return Ok(true);
+        }
+    }
+    Err(first)
 }
 
 /// Gathers, workgroup memory and barriers, one kernel reading another's result, and a convolution.
@@ -61,8 +86,17 @@ fn demand(engine: &dyn Engine, case: &Case, variant: Option<&str>, blame: &str) 
 
 struct Checked {
     engine: Arc<dyn Engine>,
-    /// Operators, each with a variant.
-    passed: Mutex<HashSet<(&'static str, String)>>,
+    passed: Mutex<HashSet<Kernel>>,
+}
+
+/// What one miniature stands for.
+#[derive(Default, PartialEq, Eq, Hash)]
+struct Kernel {
+    op: &'static str,
+    variant: String,
+    precision: Precision,
+    /// Whether it is a convolution with enough results for matrix units, which `winograd` and `split-depth` do not say.
+    is_wide: bool,
 }
 
 impl Checked {
@@ -70,30 +104,58 @@ impl Checked {
     fn check_layers(&self, graph: &Graph, choice: Choice<'_>) -> Result<()> {
         let graph = graph.optimised();
         let passed = || self.passed.lock();
-        let widening = (Op::Widen.name(), String::new());
-        if graph.takes_levels && !passed().contains(&widening) {
-            let case = Case::of_frames("", &mut Random::new(0), SIZE)?;
-            demand(self.engine.as_ref(), &case, None, "it failed its self-check of widen")?;
-            passed().insert(widening);
+        let precision = self.engine.precision(&graph);
+        let check = |kernel: Kernel, case: &dyn Fn() -> Option<Case>| {
+            let is_new = !passed().contains(&kernel);
+            let Some(case) = is_new.then(case).flatten() else { return Ok(()) };
+            let blame = format!("it failed its self-check of {}", kernel.op);
+            demand(
+                self.engine.as_ref(),
+                &case.in_precision(kernel.precision),
+                Some(&kernel.variant),
+                &blame,
+            )?;
+            passed().insert(kernel);
+            Ok(())
+        };
+        if graph.takes_levels {
+            check(Kernel { op: Op::Widen.name(), ..Kernel::default() }, &|| {
+                Case::of_frames("", &mut Random::new(0), SIZE).ok()
+            })?;
+        }
+        if precision == Precision::F16 {
+            check(Kernel { op: "f16", precision, ..Kernel::default() }, &|| half_storage().ok())?;
         }
         for (node, wanted) in graph.nodes.iter().zip(choice.by_layer(&graph)) {
-            let kernel = (node.op.name(), pick(&self.engine.layer_variants(&graph, node), wanted).to_owned());
-            if kernel.1.is_empty() || passed().contains(&kernel) {
-                continue;
-            }
-            if let Some(case) = miniature(&graph, node) {
-                let blame = format!("it failed its self-check of {}", kernel.0);
-                demand(self.engine.as_ref(), &case, Some(&kernel.1), &blame)?;
-                passed().insert(kernel);
+            let variant = pick(&self.engine.layer_variants(&graph, node), wanted).to_owned();
+            let is_wide = matches!(node.op, Op::Conv(_)) && graph.shape(node.outputs[0])[1] > 16;
+            if !variant.is_empty() {
+                check(Kernel { op: node.op.name(), variant, precision, is_wide }, &|| {
+                    miniature(&graph, node)
+                })?;
             }
         }
         Ok(())
     }
 }
 
+/// A miniature's operands are a graph's inputs and outputs, and so in f32. Here, one is stored in f16 and read again.
+fn half_storage() -> Result<Case> {
+    let random = &mut Random::new(0);
+    let mut d = RandomGraph::new(random);
+    let input = d.input([1, 4, SIZE[0], SIZE[1]], 1.0);
+    let features = d.conv(&input, Conv::PLAIN, 35, [1, 1])?;
+    let output = d.conv(&features, Conv::PLAIN, 32, [1, 1])?;
+    d.case("", &[&output])
+}
+
 impl Engine for Checked {
     fn info(&self) -> &DeviceInfo {
         self.engine.info()
+    }
+
+    fn precision(&self, graph: &Graph) -> Precision {
+        self.engine.precision(graph)
     }
 
     fn layer_variants(&self, graph: &Graph, node: &Node) -> Vec<String> {
@@ -106,12 +168,21 @@ impl Engine for Checked {
 
     fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
         // First, so that a job which the device declines is refused at once.
-        let plan = self.engine.compile(graph, options)?;
+        let (start, plan) = (Instant::now(), self.engine.compile(graph, options));
+        // If the driver has refused a kernel, that may be an optional one.
+        let is_hopeless = |error: &Error| error.kind() != ErrorKind::Device || start.elapsed() >= PATIENCE;
         // Only tuning names a variant, and it checks each for itself.
-        if !matches!(options.choice, Choice::Named(_)) {
-            self.check_layers(graph, options.choice)?;
+        if plan.as_ref().is_err_and(is_hopeless) || matches!(options.choice, Choice::Named(_)) {
+            return plan;
         }
-        Ok(plan)
+        match forgoing(self.engine.as_ref(), || self.check_layers(graph, options.choice)) {
+            Ok(false) => plan,
+            Ok(true) => {
+                drop(plan);
+                self.engine.compile(graph, options)
+            }
+            Err(error) => plan.and(Err(error)),
+        }
     }
 }
 
@@ -127,7 +198,7 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
     let (op, inputs): (Op, Vec<Term>) = match node.op {
         op @ (Op::ChannelNorm | Op::Moments(_)) => images(op, &[(3, 1.0)]),
         op @ Op::Pointwise(_) => images(op, &vec![(2, 1.0); shapes.len()]),
-        op @ Op::Correlation(_) => images(op, &[(2, 1.0); 2]),
+        op @ (Op::Correlation(_) | Op::SpatialCorrelation(_)) => images(op, &[(2, 1.0); 2]),
         op @ Op::Resample2d(_) => images(op, &[(3, 1.0), (2, 3.0)]),
         Op::Pyramid(_) => images(Op::Pyramid(3), &[(2, 1.0)]),
         Op::Lookup(lookup) => {
@@ -158,6 +229,18 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
             d.has_weights_as_inputs = graph.values[node.inputs[1].0].constant.is_none();
             convolution(&mut d, op, shapes[1])?
         }
+        Op::DeformConv(op) => {
+            let [outputs, _, height, width] = nchw(shapes[op.weight_index()]);
+            let (op, taps) = (DeformConv { taps: Deform::new(), biased: false, ..op }, height * width);
+            let mut operands = vec![d.input([1, 8, SIZE[0] + height - 1, SIZE[1] + width - 1], 1.0)];
+            let moves = [(2 * taps, 3.0), (taps, 1.0)].into_iter().take(op.weight_index() - 1);
+            operands.extend(moves.map(|(channels, reach)| d.input([1, channels, SIZE[0], SIZE[1]], reach)));
+            operands.push(d.weight(&[outputs.min(WIDEST), 8, height, width], 1.0));
+            (Op::DeformConv(op), operands)
+        }
+        op @ Op::TensorOp(TensorOp::MatMul) => {
+            (op, vec![d.input([1, 70, 37], 1.0), d.input([1, 37, 70], 1.0)])
+        }
         Op::Builtin(stage) => {
             let (stage, inputs) = stage_operands(stage, shapes[0][1], &mut Random::new(0));
             return Case::new("", Op::Builtin(stage), inputs)
@@ -170,12 +253,12 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
     d.case("", &outputs.iter().collect::<Vec<_>>()).ok().map(|case| Case { tolerance: TOLERANCE, ..case })
 }
 
-/// With the same window and store, and few channels.
+/// With the same window and store, and few input channels.
 fn convolution(d: &mut RandomGraph<'_>, op: Conv, weight: &[usize]) -> Option<(Op, Vec<Term>)> {
     let [first, second, kernel @ ..] = nchw(weight);
     let [inputs, outputs] =
         if op.transposed { [first / op.groups, second] } else { [second, first / op.groups] };
-    let (inputs, outputs, groups) = (inputs.min(8), outputs.min(18), op.groups.min(2));
+    let (inputs, outputs, groups) = (inputs.min(8), outputs.min(WIDEST), op.groups.min(2));
     let op = Conv { groups, padding: op.padding.map(|side| side.min(3)), ..op };
     let side = |axis: usize, steps: usize| match op.transposed {
         true => steps,

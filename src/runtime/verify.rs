@@ -21,6 +21,8 @@ use crate::op::builtin::BuiltinStage;
 
 /// Of a layer's largest value. Winograd's rounding on trained weights stays an order of magnitude below.
 const TOLERANCE: f32 = 1e-3;
+/// The same where its weights and operands are rounded to f16.
+const TOLERANCE_IN_HALF: f32 = 1e-2;
 /// A layer's values count as at least this share of its inputs', since they may be all that cancelling left.
 const LEAST_SCALE: f32 = 1e-2;
 /// The share of a choosing layer's elements that rounding may tip to another candidate.
@@ -191,6 +193,7 @@ fn alone(graph: &Graph, node: &Node) -> Result<(Graph, Vec<Value>)> {
         }
     };
     let operands: Vec<Value> = node.inputs.iter().map(operand).collect();
+    layer.precision = graph.precision;
     layer.outputs = layer.node(node.op, &operands)?;
     Ok((layer, inputs))
 }
@@ -203,7 +206,10 @@ fn compare(graph: &Graph, node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f
         return Some(format!("word {index} is {}, not {}", got[index], want[index]));
     }
     let scale = inputs.iter().map(|input| LEAST_SCALE * largest(input)).fold(largest(want), f32::max);
-    let agrees = |got: f32, want: f32| !want.is_finite() || (got - want).abs() <= TOLERANCE * scale;
+    let agrees = |got: f32, want: f32| {
+        !want.is_finite()
+            || (got - want).abs() <= graph.precision.choose(TOLERANCE, TOLERANCE_IN_HALF) * scale
+    };
     let mut wrong = got.iter().zip(want).enumerate().filter(|(_, (got, want))| !agrees(**got, **want));
     let (index, (value, expected)) = wrong.next()?;
     let (count, all) = (1 + wrong.count(), want.len());

@@ -7,6 +7,7 @@ use super::case::Case;
 use crate::backend::cpu::Cpu;
 use crate::backend::{Compile, Engine, Plan};
 use crate::base::error::{Error, Result};
+use crate::base::precision::Precision;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
 use crate::graph::Graph;
@@ -77,6 +78,13 @@ impl Workload {
         }
     }
 
+    /// The same, on a device that is asked for this precision.
+    #[must_use]
+    pub fn in_precision(mut self, precision: Precision) -> Self {
+        self.graph.precision = precision;
+        self
+    }
+
     /// Its inputs and then, for one operator, its constants.
     pub fn operands(&self) -> Result<Vec<Tensor>> {
         let constants = if self.by_reference { self.graph.constants() } else { Vec::new() };
@@ -127,16 +135,21 @@ impl Workload {
 
     /// The relative error of an answer, which is a fault of the device if it is beyond the tolerance.
     pub(crate) fn check(&self, outputs: &[Vec<f32>], limits: Limits) -> Result<f64> {
-        let case = self.expected.get_or_init(|| match self.by_reference {
-            true => self.case(),
-            false => {
-                let case = Case::expecting(&self.name, self.graph.clone(), Vec::new(), self.on_cpu(limits)?);
-                Ok(Case { tolerance: self.tolerance.unwrap_or(case.tolerance), ..case })
-            }
+        let precision = self.graph.precision;
+        // A whole network in f16 adds up the rounding of all its layers.
+        let widened = |tolerance: f64| tolerance.max(precision.choose(0.0, 2e-2));
+        let case = self.expected.get_or_init(|| {
+            let case = match self.by_reference {
+                true => self.case()?,
+                false => Case::expecting(&self.name, self.graph.clone(), Vec::new(), self.on_cpu(limits)?),
+            };
+            Ok(Case { tolerance: self.tolerance.map_or(case.tolerance, widened), ..case }
+                .in_precision(precision))
         });
         let case = case.as_ref().map_err(Error::clone)?;
-        let verdict =
-            self.flow_tolerance.map_or_else(|| case.judge(outputs), |most| case.judge_mean(outputs, most));
+        let verdict = self
+            .flow_tolerance
+            .map_or_else(|| case.judge(outputs), |most| case.judge_mean(outputs, widened(most)));
         verdict
             .failure
             .map_or(Ok(verdict.error), |failure| Err(Error::device(format!("wrong result: {failure}"))))

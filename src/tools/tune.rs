@@ -31,6 +31,7 @@ pub fn tune(
 ) -> Result<Tuning> {
     let (engine, cache) = (subject.engine.clone()?, Cache::new(options.cache_folder()));
     cache.prepare()?;
+    subject.warn_of_precision(workload);
     let (entry, tuning) = outcome(search(engine.as_ref(), workload, subject.limits, progress))?;
     cache.store(engine.as_ref(), &workload.graph, entry).and(tuning)
 }

@@ -51,7 +51,7 @@ impl Workload {
         Self::named_with(name, None, &FlowOptions::new())
     }
 
-    /// The same, but a model has these options, and frames of `size` if there is one.
+    /// The same, but a model has these options, and frames of `size` if there is one. An operator takes only their precision.
     pub fn named_with(name: &str, size: Option<[usize; 2]>, options: &FlowOptions) -> Result<Self> {
         if let Some(&(_, network, own_size)) = MODELS.iter().find(|(known, ..)| *known == name) {
             let model = FlowModel(network.and_then(Estimator::generated).unwrap_or_else(Estimator::builtin));
@@ -59,6 +59,10 @@ impl Workload {
             workload.name = name.into();
             return Ok(workload);
         }
+        Self::of_operator(name).map(|workload| workload.in_precision(options.settings.precision))
+    }
+
+    fn of_operator(name: &str) -> Result<Self> {
         let random = &mut Random::new(1);
         let correlation = |random: &mut Random, shape: [usize; 4], parameters| {
             (Op::Correlation(parameters), vec![random.tensor(shape, 1.0), random.tensor(shape, 1.0)])

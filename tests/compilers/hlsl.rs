@@ -5,7 +5,7 @@ use std::fs;
 use std::process::Command;
 
 use anywarp::Backend;
-use anywarp::internals::Launch;
+use anywarp::internals::{Features, Launch, Target};
 use wgpu::BufferUsages as Usage;
 use wgpu::util::{BufferInitDescriptor, DeviceExt};
 
@@ -53,7 +53,7 @@ fn for_glslang(hlsl: &str) -> String {
 
 fn spirv(wgsl: &str) -> Outcome<Vec<u32>> {
     let folder = tempfile::tempdir()?;
-    fs::write(folder.path().join("shader.hlsl"), for_glslang(&Valid::new(wgsl)?.hlsl()?))?;
+    fs::write(folder.path().join("shader.hlsl"), for_glslang(&Valid::new(wgsl, Features::NONE)?.hlsl()?))?;
     run_tool(
         Command::new("glslangValidator")
             .current_dir(&folder)
@@ -181,6 +181,7 @@ fn hlsl_passes_parity() {
     let compiler = vulkan.clone();
     hold_to_parity(
         Backend::Dx12,
+        Target::WEBGPU,
         move |wgsl| Ok(compiler.pipeline(&spirv(wgsl)?)),
         move |pipeline, launch| vulkan.run(pipeline, launch),
         |wgsl| spirv(wgsl).map(drop),

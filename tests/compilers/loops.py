@@ -49,10 +49,15 @@ def main() -> None:
     syntax, shares = NVIDIA if architecture.startswith("sm_") else AMD, {}
     for shader in json.loads((folder / "index.json").read_text()):
         (source, tile, *_), constants = shader["file"].split("."), shader["constants"]
-        if source != "conv_tiled" or not shader["default"] or not PLAIN.items() <= constants.items():
+        if not shader["default"] or not PLAIN.items() <= constants.items():
+            continue
+        listing = (folder / shader["file"]).with_suffix(".lst")
+        if source == "conv_matrices" and "HMMA" not in listing.read_text():
+            raise SystemExit(f"FAILED: {shader['file']} does not use the tensor cores")
+        if source != "conv_tiled" or "NARROWS" in constants:
             continue
         if (kernel := f"{constants['KERNEL_H']}x{constants['KERNEL_W']}") in ("1x1", "3x3"):
-            loop = main_loop((folder / shader["file"]).with_suffix(".lst").read_text(), syntax)
+            loop = main_loop(listing.read_text(), syntax)
             fmas, counted = (sum(bool(re.match(kind, one)) for one in loop) for kind in (syntax.fma, syntax.counted))
             shares[tile, kernel] = fmas / counted
     for (tile, kernel), share in sorted(shares.items()):

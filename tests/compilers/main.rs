@@ -84,6 +84,7 @@ fn run_tool(command: &mut Command) -> Outcome<()> {
 /// no case has.
 fn hold_to_parity<T: Send + 'static>(
     backend: Backend,
+    target: Target,
     compile: impl Fn(&str) -> Outcome<T> + Send + Sync + 'static,
     run: impl Fn(&T, Launch<'_>) -> Outcome<()> + Send + Sync + 'static,
     accepts: impl Fn(&str) -> Outcome<()>,
@@ -97,8 +98,8 @@ fn hold_to_parity<T: Send + 'static>(
             .or_insert_with(|| compile(launch.wgsl).map_err(|error| error.to_string()));
         run(kernel.as_ref()?, launch).map_err(|error| error.to_string())
     };
-    let target = Target { grid_side: 8, threads: 1024, shared_bytes: 32 << 10, ..Target::WEBGPU };
-    let subject = Subject::hosted(backend, target, Arc::new(runner));
+    let target = Target { grid_side: 8, threads: 1024, shared_bytes: 32 << 10, ..target };
+    let subject = Subject::hosted(backend, target, Arc::new(runner)).only(support::some_tiles);
     let mut outcomes: Vec<_> = seeded().unwrap().iter().flat_map(|case| subject.check(case)).collect();
     outcomes.extend(
         stored(&in_repository("tests/ops")).unwrap().iter().flat_map(|case| subject.check_stored(case)),

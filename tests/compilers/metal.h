@@ -1,6 +1,14 @@
 // As much of Metal's library as naga's output needs, and a way to run a grid on one CPU thread.
 #include <ucontext.h>
 
+// clang only stores `__fp16`, and that is all that the shaders do with one.
+struct half {
+    __fp16 stored;
+    half() = default;
+    half(float value) : stored(value) {}
+    operator float() const { return stored; }
+};
+
 namespace metal {
 using uint = unsigned;
 
@@ -33,6 +41,7 @@ template <class T, int N> struct vec : lanes<T, N> {
 
 #define NAMES(T) using T##2 = vec<T, 2>; using T##3 = vec<T, 3>; using T##4 = vec<T, 4>; using packed_##T##3 = vec<T, 3>;
 NAMES(float) NAMES(int) NAMES(uint) NAMES(bool)
+using half4 = vec<half, 4>;
 
 #define LANEWISE(R, value) { vec<R, N> out; EACH out[i] = value; return out; }
 #define OPERATOR(R, op) \
@@ -108,9 +117,33 @@ static ucontext_t scheduler, threads[1024];
 static uint lane, waiting;
 enum class mem_flags { mem_threadgroup };
 inline void threadgroup_barrier(mem_flags) { waiting++, swapcontext(&threads[lane], &scheduler); }
+
+// A subgroup has 32 threads, as on Apple's GPUs. All threads of the workgroup must call this.
+template <class T> inline T simd_sum(T own) {
+    static T all[1024];
+    all[lane] = own;
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    T sum = all[lane / 32 * 32];
+    for (uint i = 1; i < 32; i++) sum = sum + all[lane / 32 * 32 + i];
+    threadgroup_barrier(mem_flags::mem_threadgroup);
+    return sum;
+}
+
+// A subgroup's first thread holds the whole matrix, by rows.
+struct simdgroup_float8x8 { float at[64]; };
+#define ELEMENTS if (lane % 32 == 0) for (int row = 0; row < 8; row++) for (int column = 0; column < 8; column++)
+inline void simdgroup_load(simdgroup_float8x8 &m, const float *from, int stride, int, bool transposed) {
+    ELEMENTS m.at[8 * row + column] = from[transposed ? column * stride + row : row * stride + column];
+}
+inline void simdgroup_store(const simdgroup_float8x8 &m, float *to, int stride) { ELEMENTS to[row * stride + column] = m.at[8 * row + column]; }
+template <class M> __attribute__((noinline)) void simdgroup_multiply_accumulate(M &d, const M &a, const M &b, const M &c) {
+    ELEMENTS {
+        d.at[8 * row + column] = c.at[8 * row + column];
+        for (int k = 0; k < 8; k++) d.at[8 * row + column] += a.at[8 * row + k] * b.at[8 * k + column];
+    }
+}
 }  // namespace metal
 
-using half = __fp16;
 struct half2 {
     half x, y;
     explicit half2(metal::float2 pair) : x(pair.x), y(pair.y) {}
@@ -155,6 +188,8 @@ static bool run_workgroup(void (*thread)(), unsigned count, bool has_barriers) {
     extern "C" bool launch(void *const *given, unsigned width, unsigned height) { \
         auto one_thread = [] { \
             unsigned thread_index_in_threadgroup = metal::lane; \
+            unsigned simdgroup_index_in_threadgroup = metal::lane / 32, thread_index_in_simdgroup = metal::lane % 32; \
+            unsigned simdgroups_per_threadgroup = COUNT / 32; \
             auto thread_position_in_threadgroup = metal::uint3(metal::lane, 0u, 0u); \
             auto thread_position_in_grid = threadgroup_position_in_grid * metal::uint3(COUNT, 1, 1) + thread_position_in_threadgroup; \
             CALL; \

@@ -5,11 +5,11 @@ use std::fs;
 use std::process::Command;
 
 use anywarp::Backend;
-use anywarp::internals::Launch;
+use anywarp::internals::{Launch, Target};
 use libloading::Library;
 
 use crate::support::in_repository;
-use crate::writers::{Outcome, Valid};
+use crate::writers::{APPLE, Outcome, Valid};
 use crate::{hold_to_parity, run_tool};
 
 /// Where `writers` puts the buffers' sizes.
@@ -33,7 +33,7 @@ fn with_swizzle_calls(msl: &str) -> String {
 
 /// The shader with an [`Entry`] named `launch`.
 fn program(wgsl: &str) -> Outcome<String> {
-    let valid = Valid::new(wgsl)?;
+    let valid = Valid::new(wgsl, APPLE)?;
     let msl = valid.msl()?.replace("#include", "// #include");
     let parameters = msl
         .split_once("kernel void main_(")
@@ -91,5 +91,6 @@ fn run(library: &Library, Launch { grid, bindings, .. }: Launch<'_>) -> Outcome<
 #[test]
 #[ignore = "slow, and needs clang"]
 fn msl_passes_parity_with_fast_math() {
-    hold_to_parity(Backend::Metal, compile, run, |wgsl| clang(wgsl, "-fsyntax-only").map(drop));
+    let target = Target { features: APPLE, ..Target::WEBGPU };
+    hold_to_parity(Backend::Metal, target, compile, run, |wgsl| clang(wgsl, "-fsyntax-only").map(drop));
 }

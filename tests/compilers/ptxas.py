@@ -1,6 +1,7 @@
-"""Assembles every kernel's PTX with NVIDIA's ptxas, and fails on a stack frame or a spill in a default one.
+"""Assembles every kernel's PTX with NVIDIA's ptxas. It fails if a default one has a stack frame, spills or too many registers.
 
-Usage: ptxas.py DIR PTXAS ARCHITECTURE...   where DIR is from `cargo run --example emit -- ptx DIR`.
+Usage: ptxas.py DIR PTXAS ARCHITECTURE [NVDISASM]   where DIR is from `cargo run --example emit -- ptx DIR`.
+With NVDISASM, it leaves the assembly of the default convolutions beside their PTX, for `loops.py`.
 """
 
 import json
@@ -11,6 +12,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+
+# With more, a core could not hold two workgroups of 256.
+MOST_REGISTERS = 128
 
 
 @dataclass
@@ -23,7 +27,15 @@ class Usage:
 
 
 def assemble(ptxas: str, architecture: str, path: Path, default: bool) -> Usage:
-    command = [ptxas, "--verbose", "--gpu-name", architecture, "--output-file", os.devnull, str(path)]
+    command = [
+        ptxas,
+        "--verbose",
+        "--gpu-name",
+        architecture,
+        "--output-file",
+        str(path.with_suffix(".cubin")),
+        str(path),
+    ]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     report = done.stdout + done.stderr
     # Old architectures draw a warning that they are old. Any other is about our PTX.
@@ -42,22 +54,28 @@ def assemble(ptxas: str, architecture: str, path: Path, default: bool) -> Usage:
 
 
 def main() -> None:
-    folder, ptxas, *architectures = sys.argv[1:]
-    index = json.loads(Path(folder, "index.json").read_text())
+    folder, (ptxas, architecture, *nvdisasm) = Path(sys.argv[1]), sys.argv[2:]
+
+    def is_served(path: Path) -> bool:
+        return int(re.findall(r"\.target sm_(\d+)", path.read_text())[0]) <= int(architecture.removeprefix("sm_"))
+
+    index = [entry for entry in json.loads((folder / "index.json").read_text()) if is_served(folder / entry["file"])]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        usages = list(pool.map(lambda e: assemble(ptxas, architecture, folder / e["file"], e["default"]), index))
+    most = max((usage for usage in usages if usage.default), key=lambda usage: usage.registers)
+    print(
+        f"{architecture}: {len(usages)} kernels; of the defaults, {most.file} has the most registers, {most.registers}"
+    )
     failed = False
-    for architecture in architectures:
-        with ThreadPoolExecutor(os.cpu_count()) as pool:
-            jobs = [pool.submit(assemble, ptxas, architecture, Path(folder, e["file"]), e["default"]) for e in index]
-        usages = [job.result() for job in jobs]
-        most = max((usage for usage in usages if usage.default), key=lambda usage: usage.registers)
-        print(
-            f"{architecture}: {len(usages)} kernels; of the defaults, {most.file} has the most registers, {most.registers}"
-        )
-        for usage in usages:
-            if usage.stack or usage.spills:
-                verdict = "FAILED" if usage.default else "not a default"
-                print(f"  {verdict}: {usage.file} has {usage.stack} bytes of stack and {usage.spills} of spills")
-                failed |= usage.default
+    for usage in usages:
+        if usage.stack or usage.spills or (usage.default and usage.registers > MOST_REGISTERS):
+            verdict = "FAILED" if usage.default else "not a default"
+            amounts = f"{usage.registers} registers, {usage.stack} bytes of stack and {usage.spills} of spills"
+            print(f"  {verdict}: {usage.file} has {amounts}")
+            failed |= usage.default
+        if nvdisasm and usage.default and usage.file.startswith(("conv_tiled", "conv_matrices")):
+            path = folder / usage.file
+            path.with_suffix(".lst").write_bytes(subprocess.check_output([*nvdisasm, "-c", path.with_suffix(".cubin")]))
     sys.exit(failed)
 
 

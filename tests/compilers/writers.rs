@@ -2,6 +2,7 @@
 
 use std::error::Error;
 
+use anywarp::internals::Features;
 use naga::back::{glsl, hlsl, msl, spv};
 use naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
 use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
@@ -9,18 +10,28 @@ use naga::{Module, ResourceBinding, ShaderStage};
 
 pub type Outcome<T> = Result<T, Box<dyn Error>>;
 
-/// A shader that needs no capability beyond WebGPU's own.
+pub const APPLE: Features = Features { half: true, subgroups: true, single_matrices: true, ..Features::NONE };
+
+/// A shader that naga accepts.
 pub struct Valid {
     pub module: Module,
     info: ModuleInfo,
+    has_features: bool,
 }
 
 impl Valid {
-    pub fn new(wgsl: &str) -> Outcome<Self> {
+    /// With no capability beyond these features.
+    pub fn new(wgsl: &str, features: Features) -> Outcome<Self> {
+        let mut capabilities = Capabilities::empty();
+        capabilities.set(Capabilities::SHADER_FLOAT16, features.half);
+        capabilities.set(Capabilities::SUBGROUP, features.subgroups);
+        capabilities
+            .set(Capabilities::COOPERATIVE_MATRIX, features.single_matrices || features.half_matrices);
         let module = naga::front::wgsl::parse_str(wgsl)?;
         Ok(Self {
-            info: Validator::new(ValidationFlags::all(), Capabilities::empty()).validate(&module)?,
+            info: Validator::new(ValidationFlags::all(), capabilities).validate(&module)?,
             module,
+            has_features: wgsl.contains("subgroup_id"),
         })
     }
 
@@ -75,7 +86,8 @@ impl Valid {
         };
         let restrict = BoundsCheckPolicy::Restrict;
         let options = msl::Options {
-            lang_version: (2, 0),
+            // Matrices and the number of a subgroup came with 2.3.
+            lang_version: (2, if self.has_features { 3 } else { 0 }),
             per_entry_point_map: [("main".into(), resources)].into(),
             fake_missing_bindings: false,
             bounds_check_policies: BoundsCheckPolicies {

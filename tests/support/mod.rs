@@ -14,12 +14,26 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use anywarp::internals::{Outcome, Status, Subject};
+use anywarp::internals::{Case, Outcome, Status, Subject};
 use anywarp::{Backend, Device, DeviceKind, DeviceOptions, Frame};
 
 /// Every device here, or those that `ANYWARP_BACKEND` and `ANYWARP_DEVICE` choose, best first.
-pub static ALL: LazyLock<Vec<Subject>> =
-    LazyLock::new(|| Subject::all(&DeviceOptions::from_env().unwrap()).unwrap());
+pub static ALL: LazyLock<Vec<Subject>> = LazyLock::new(|| {
+    let spare = |subject: Subject| {
+        if subject.info().kind == DeviceKind::Software { subject.only(some_tiles) } else { subject }
+    };
+    Subject::all(&DeviceOptions::from_env().unwrap()).unwrap().into_iter().map(spare).collect()
+});
+
+/// A GEMM's tiles are one shader with different constants, and a software driver takes a second to compile each. So each case
+/// gets its default tile and a quarter of the others, unless `ANYWARP_THOROUGH` is `all`.
+pub fn some_tiles(case: &Case, rank: usize, variant: &str) -> bool {
+    let is_tile = ["tiled-", "matrix-"]
+        .iter()
+        .any(|kind| variant.strip_prefix(kind).is_some_and(|size| size.contains('x')));
+    let is_drawn = crc32fast::hash(format!("{} {}", case.op, case.name).as_bytes()) as usize % 4 == rank % 4;
+    !is_tile || rank == 0 || is_drawn || std::env::var_os("ANYWARP_THOROUGH").is_some_and(|how| how == "all")
+}
 
 /// Whether every device is to get every case, however long that takes.
 fn is_thorough() -> bool {

@@ -86,6 +86,9 @@ typedef struct anywarp_device_options {
     size_t max_memory;
 } anywarp_device_options;
 
+// How a network's weights and activations are stored on a GPU. A device without f16 logs a warning and computes in f32.
+typedef int32_t anywarp_precision;
+
 typedef struct anywarp_flow_options {
     size_t struct_size;
     // RAFT's updates, up to 256. The default is that of the checkpoint's origin.
@@ -96,6 +99,9 @@ typedef struct anywarp_flow_options {
     int32_t tune;
     // It must be 0.
     int32_t reserved;
+    anywarp_precision precision;
+    // It must be 0.
+    int32_t reserved2;
 } anywarp_flow_options;
 
 // The bytes of one pixel, in the order in which they lie in memory. Alpha is never read.
@@ -112,6 +118,13 @@ typedef struct anywarp_image {
     size_t stride;
     anywarp_pixel_format format;
 } anywarp_image;
+
+typedef struct anywarp_model_options {
+    size_t struct_size;
+    anywarp_precision precision;
+    // It must be 0.
+    int32_t reserved;
+} anywarp_model_options;
 
 // The type of a tensor's values.
 typedef int32_t anywarp_type;
@@ -187,6 +200,10 @@ typedef struct anywarp_roi_align_options {
 
 // It may be called on any thread, and must not call anywarp or throw.
 typedef void (*anywarp_warning_handler)(const char *message, void *context);
+
+#define ANYWARP_PRECISION_F32 0
+
+#define ANYWARP_PRECISION_F16 1
 
 #define ANYWARP_RGB8 0
 
@@ -298,6 +315,12 @@ anywarp_status anywarp_motion_save(const float *motion,
 anywarp_status anywarp_model_open(const struct anywarp_device *device,
                                   const char *path,
                                   struct anywarp_model **model);
+
+// The same, with options.
+anywarp_status anywarp_model_open_with(const struct anywarp_device *device,
+                                       const char *path,
+                                       const struct anywarp_model_options *options,
+                                       struct anywarp_model **model);
 
 // The inputs' names, in the model's order. They last until the model is freed.
 anywarp_status anywarp_model_inputs(const struct anywarp_model *model,

@@ -171,3 +171,18 @@ pub unsafe extern "C" fn anywarp_device_free(device: *mut anywarp_device) {
     // SAFETY: the contract.
     unsafe { free(device) }
 }
+
+/// How a network's weights and activations are stored on a GPU. A device without f16 logs a warning and computes in f32.
+pub type anywarp_precision = i32;
+
+pub const ANYWARP_PRECISION_F32: anywarp_precision = 0;
+pub const ANYWARP_PRECISION_F16: anywarp_precision = 1;
+
+pub(crate) fn precision(number: anywarp_precision) -> crate::status::Result<anywarp::Precision> {
+    use anywarp::Precision::{F16, F32};
+    crate::arguments::choice(
+        "options.precision",
+        number,
+        &[(ANYWARP_PRECISION_F32, F32), (ANYWARP_PRECISION_F16, F16)],
+    )
+}

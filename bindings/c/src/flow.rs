@@ -6,7 +6,7 @@ use anywarp::internals::memory;
 use anywarp::{FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, PixelFormat};
 
 use crate::arguments::{self, Growing, choice, fill, free, give, many, one, room};
-use crate::device::{anywarp_device, anywarp_device_info, describe};
+use crate::device::{anywarp_device, anywarp_device_info, anywarp_precision, describe, precision};
 use crate::status::{Failure, Result, anywarp_status, call, invalid};
 
 /// The bytes of one pixel, in the order in which they lie in memory. Alpha is never read.
@@ -53,6 +53,9 @@ pub struct anywarp_flow_options {
     pub tune: i32,
     /// It must be 0.
     pub reserved: i32,
+    pub precision: anywarp_precision,
+    /// It must be 0.
+    pub reserved2: i32,
 }
 
 // SAFETY: it is a word, and then numbers that fill whole words.
@@ -124,7 +127,8 @@ pub unsafe extern "C" fn anywarp_flow_new(
             let model = if model.is_null() { &FlowModel::builtin() } else { &one("model", model)?.0 };
             let given = arguments::options("options", options)?;
             arguments::reserved(given.reserved)?;
-            let mut options = FlowOptions::new().tune(given.tune != 0);
+            arguments::reserved(given.reserved2)?;
+            let mut options = FlowOptions::new().tune(given.tune != 0).precision(precision(given.precision)?);
             if given.iterations > 0 {
                 options = options.iterations(given.iterations as usize);
             }

@@ -5,8 +5,8 @@ use std::ptr;
 
 use anywarp::Model;
 
-use crate::arguments::{self, check, fill, free, give, many, one, room, text};
-use crate::device::anywarp_device;
+use crate::arguments::{self, Growing, check, fill, free, give, many, one, room, text};
+use crate::device::{anywarp_device, anywarp_precision, precision};
 use crate::status::{anywarp_status, c_string, call};
 use crate::tensor::{anywarp_array, anywarp_tensor, array};
 
@@ -43,6 +43,20 @@ impl Names {
     }
 }
 
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct anywarp_model_options {
+    pub struct_size: usize,
+    pub precision: anywarp_precision,
+    /// It must be 0.
+    pub reserved: i32,
+}
+
+// SAFETY: it is a word, and then numbers that fill whole words.
+unsafe impl Growing for anywarp_model_options {
+    const FIRST: usize = size_of::<usize>() + 8;
+}
+
 /// It fails with a list of all the nodes that cannot be run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anywarp_model_open(
@@ -51,9 +65,25 @@ pub unsafe extern "C" fn anywarp_model_open(
     model: *mut *mut anywarp_model,
 ) -> anywarp_status {
     // SAFETY: the contract.
+    unsafe { anywarp_model_open_with(device, path, ptr::null(), model) }
+}
+
+/// The same, with options.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anywarp_model_open_with(
+    device: *const anywarp_device,
+    path: *const c_char,
+    options: *const anywarp_model_options,
+    model: *mut *mut anywarp_model,
+) -> anywarp_status {
+    // SAFETY: the contract.
     unsafe {
         give("model", model, || {
-            let model = Model::open(&one("device", device)?.0, arguments::path("path", path)?)?;
+            let given = arguments::options("options", options)?;
+            arguments::reserved(given.reserved)?;
+            let precision = precision(given.precision)?;
+            let model =
+                Model::open(&one("device", device)?.0, arguments::path("path", path)?)?.precision(precision);
             Ok(anywarp_model {
                 inputs: Names::of(model.inputs()),
                 outputs: Names::of(model.outputs()),

@@ -156,6 +156,7 @@ static void flow(anywarp_device *device) {
     INVALID(anywarp_flow_new(device, NULL, SIZE_MAX, SIZE_MAX, NULL, &flow), "too large");
     INVALID(anywarp_flow_new(device, NULL, W, H, OPTIONS(flow, .scale = 2), &flow), "scale");
     INVALID(anywarp_flow_new(device, NULL, W, H, OPTIONS(flow, .iterations = 2), &flow), "RAFT");
+    INVALID(anywarp_flow_new(device, NULL, W, H, OPTIONS(flow, .precision = -1), &flow), "precision");
     OK(anywarp_flow_new(device, NULL, W, H, NULL, &flow));
     anywarp_device_free(device);
 
@@ -189,6 +190,9 @@ static void flow(anywarp_device *device) {
 static void models(const anywarp_device *device, const char *path) {
     anywarp_model *model;
     FAILS(anywarp_model_open(device, __FILE__, &model), ANYWARP_FORMAT, "api.c");
+    INVALID(anywarp_model_open_with(device, path, OPTIONS(model, .precision = 7), &model), "precision");
+    OK(anywarp_model_open_with(device, path, OPTIONS(model, .precision = ANYWARP_PRECISION_F16), &model));
+    anywarp_model_free(model);
     OK(anywarp_model_open(device, path, &model));
     const char *const *names;
     size_t count;

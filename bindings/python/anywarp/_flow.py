@@ -17,24 +17,29 @@ from ._devices import PerProcess, device
 class Flow(PerProcess[_native.Flow]):
     """An estimator: the built-in one, or the FlowNet2, PWC-Net or RAFT whose checkpoint is `weights`.
 
-    `iterations` are RAFT's. Threads may share it. A pickle holds the checkpoint's path, and fails to run if
-    the weights there have changed.
+    `iterations` are RAFT's. With a `precision` of "f16", a GPU stores the network in half. Threads may share it. A
+    pickle holds the checkpoint's path, and fails to run if the weights there have changed.
     """
 
     _fingerprint: str | None = None
+    _precision = "f32"
 
     def __init__(
-        self, weights: str | os.PathLike[str] | None = None, iterations: int | None = None, backend: str = "auto"
+        self,
+        weights: str | os.PathLike[str] | None = None,
+        iterations: int | None = None,
+        backend: str = "auto",
+        precision: str = "f32",
     ) -> None:
         if iterations is not None and operator.index(iterations) < 1:
             raise ValueError(f"iterations must be at least 1, but is {iterations}")
         self._weights = None if weights is None else os.path.abspath(weights)
-        self._iterations, self._backend = iterations, backend
+        self._iterations, self._backend, self._precision = iterations, backend, precision
         # A wrong file or backend shows now.
         self._fingerprint = self._native.fingerprint()
 
     def _make(self) -> _native.Flow:
-        native = _native.Flow(device(self._backend), self._weights, self._iterations)
+        native = _native.Flow(device(self._backend), self._weights, self._iterations, self._precision)
         if self._fingerprint not in (None, native.fingerprint()):
             raise OSError(f"{self._weights}: the weights have changed since they were opened\n  help: make a new Flow")
         return native
@@ -49,7 +54,8 @@ class Flow(PerProcess[_native.Flow]):
         return self._native.estimate(first, second)
 
     def __repr__(self) -> str:
-        return f"Flow(weights={self._weights!r}, iterations={self._iterations}, backend={self._backend!r})"
+        settings = f"iterations={self._iterations}, backend={self._backend!r}, precision={self._precision!r}"
+        return f"Flow(weights={self._weights!r}, {settings})"
 
 
 def _samples(frame: Any) -> NDArray[Any]:

@@ -17,17 +17,21 @@ from ._dlpack import Place
 
 
 class Model(PerProcess[_native.Model]):
-    """An ONNX model. Threads may share it. A pickle holds the file's path, and fails to run if the model there has changed."""
+    """An ONNX model. With a `precision` of "f16", a GPU stores it in half.
+
+    Threads may share it. A pickle holds the file's path, and fails to run if the model there has changed.
+    """
 
     _checksums: list[int] | None = None
+    _precision = "f32"
 
-    def __init__(self, path: str | os.PathLike[str], backend: str = "auto") -> None:
-        self._path, self._backend = os.path.abspath(path), backend
+    def __init__(self, path: str | os.PathLike[str], backend: str = "auto", precision: str = "f32") -> None:
+        self._path, self._backend, self._precision = os.path.abspath(path), backend, precision
         # A wrong file or backend shows now.
         _ = self._native
 
     def _make(self) -> _native.Model:
-        native = _native.Model(device(self._backend), self._path)
+        native = _native.Model(device(self._backend), self._path, self._precision)
         checksums = sorted(map(_checksum, native.files()))
         if self._checksums not in (None, checksums):
             raise OSError(f"{self._path}: the model has changed since it was opened\n  help: make a new Model")
@@ -72,7 +76,7 @@ class Model(PerProcess[_native.Model]):
         return place.compute(self._backend, outputs, lambda card, to: native.run_on(card, operands, to, place.stream))
 
     def __repr__(self) -> str:
-        return f"Model({self._path!r}, backend={self._backend!r})"
+        return f"Model({self._path!r}, backend={self._backend!r}, precision={self._precision!r})"
 
 
 def _checksum(path: os.PathLike[str]) -> int:

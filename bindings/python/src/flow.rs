@@ -64,10 +64,14 @@ impl Flow {
         device: &Device,
         weights: Option<PathBuf>,
         iterations: Option<usize>,
+        precision: &str,
     ) -> PyResult<Self> {
         let model =
             weights.map_or(Ok(FlowModel::builtin()), |path| reading(py, &path, || FlowModel::open(&path)))?;
-        let options = iterations.into_iter().fold(FlowOptions::new(), FlowOptions::iterations);
+        let options = iterations.into_iter().fold(
+            FlowOptions::new().precision(precision.parse().map_err(exception)?),
+            FlowOptions::iterations,
+        );
         Ok(Self { device: device.0.clone(), model, options, estimators: Mutex::new(LruCache::new(SIZES)) })
     }
 

@@ -17,8 +17,10 @@ pub struct Model(anywarp::Model);
 #[pymethods]
 impl Model {
     #[new]
-    fn new(py: Python<'_>, device: &Device, path: PathBuf) -> PyResult<Self> {
-        reading(py, &path, || anywarp::Model::open(&device.0, &path)).map(Self)
+    fn new(py: Python<'_>, device: &Device, path: PathBuf, precision: &str) -> PyResult<Self> {
+        let precision = precision.parse().map_err(exception)?;
+        reading(py, &path, || anywarp::Model::open(&device.0, &path))
+            .map(|model| Self(model.precision(precision)))
     }
 
     fn inputs(&self) -> Vec<&str> {

@@ -169,6 +169,19 @@ def test_a_model_takes_and_gives_named_arrays(tmp_path, backend):
         model.run({"x": x, "i": [7]})
 
 
+def test_a_model_in_f16_is_close_and_a_wrong_precision_is_refused(tmp_path, backend):
+    onnx = pytest.importorskip("onnx")
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[40, 40] x) => (float[40, 40] y) {
+        square = MatMul(x, x)  y = MatMul(square, x) }"""
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "model.onnx")
+    x = numpy.random.default_rng(0).random((40, 40), numpy.float32)
+    model = pickle.loads(pickle.dumps(anywarp.Model(tmp_path / "model.onnx", backend, precision="f16")))
+    assert "f16" in repr(model) and numpy.allclose(model.run({"x": x})["y"], x @ x @ x, rtol=2e-3)
+    for make in (lambda **options: anywarp.Model(tmp_path / "model.onnx", **options), anywarp.Flow):
+        with pytest.raises(ValueError, match="f32 or f16"):
+            make(precision="int8")
+
+
 def test_a_models_nodes_may_be_in_any_order(tmp_path):
     """ONNX Runtime's float16 converter puts its casts last."""
     onnx = pytest.importorskip("onnx")

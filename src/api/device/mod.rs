@@ -100,6 +100,15 @@ impl Device {
         self.0.fallback.tune(graph, workload)
     }
 
+    pub(crate) fn tune_briefly(
+        &self,
+        graph: &Graph,
+        runs: usize,
+        workload: impl Fn() -> Result<Workload>,
+    ) -> Result<()> {
+        self.0.fallback.tune_briefly(graph, runs, workload)
+    }
+
     /// A device whose outputs `accept` refuses has failed the job.
     pub(crate) fn run<T: Word>(
         &self,

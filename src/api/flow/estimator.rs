@@ -7,6 +7,7 @@ use super::FlowModel;
 use crate::api::device::Device;
 use crate::backend::info::DeviceInfo;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::precision::Precision;
 use crate::graph::Graph;
 use crate::import::flow::{Settings, builtin_graph};
 use crate::media::{FlowField, Frame, Pair, Size};
@@ -20,12 +21,17 @@ use crate::runtime::workload::Workload;
 pub struct FlowOptions {
     pub(crate) settings: Settings,
     tune: bool,
+    pairs: usize,
 }
 
 impl FlowOptions {
-    /// Full resolution, and the model's own number of iterations.
+    /// Full resolution, `f32`, and the model's own number of iterations.
     pub fn new() -> Self {
-        Self { settings: Settings { iterations: None, scale: 1.0 }, tune: false }
+        Self {
+            settings: Settings { iterations: None, scale: 1.0, precision: Precision::F32 },
+            tune: false,
+            pairs: 1,
+        }
     }
 
     /// RAFT's updates, from 1 to 256; other models have none. The default is that of the checkpoint's origin:
@@ -40,6 +46,19 @@ impl FlowOptions {
     #[must_use]
     pub fn scale(self, scale: f64) -> Self {
         Self { settings: Settings { scale, ..self.settings }, ..self }
+    }
+
+    /// How a network is stored on a GPU. The built-in estimator always computes in `f32`.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { settings: Settings { precision, ..self.settings }, ..self }
+    }
+
+    /// Says how many pairs the estimator is for. Under [`Backend::Auto`](crate::Backend::Auto), a long job then spends up to 5% of
+    /// its time on tuning when the estimator is made, and leaves the result in the [cache](crate::DeviceOptions::cache_dir).
+    #[must_use]
+    pub fn pairs(self, pairs: usize) -> Self {
+        Self { pairs, ..self }
     }
 
     /// Tunes the model for the frames' size when the estimator is made, unless the device's
@@ -95,9 +114,15 @@ impl FlowEstimator {
     ) -> Result<Self> {
         let estimator = Self::of(device, width, height, |size| {
             let graph = model.0.graph(size, &options.settings)?;
-            if options.tune {
-                device.tune(&graph, || Workload::flow(model, [width, height], options))?;
+            if graph.precision != options.settings.precision {
+                log::warn!("{} always computes in {}", model.name(), graph.precision);
             }
+            let workload = || Workload::flow(model, [width, height], options);
+            if options.tune {
+                device.tune(&graph, workload)
+            } else {
+                device.tune_briefly(&graph, options.pairs, workload)
+            }?;
             Ok(graph)
         });
         estimator.map_err(with_advice)
@@ -137,14 +162,21 @@ impl FlowEstimator {
         self.job.device()
     }
 
+    /// What it computes in, which is `f32` on a device that has no `f16`.
+    pub fn precision(&self) -> Precision {
+        self.job.precision()
+    }
+
     /// Where each pixel of `first` has moved to in `second`.
+    ///
+    /// If `first` was the last call's `second`, as in a video, RAFT and PWC-Net reuse its features. The result is the same.
     ///
     /// Frames of floats or of more than 8 bits may have any gain and offset that they share, and a few highlights.
     ///
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if a frame is not of the estimator's size or the two are in
-    /// different units, and otherwise those of [`Device`].
+    /// different units, or if a value overflows [`Precision::F16`], and otherwise those of [`Device`].
     pub fn estimate(&self, first: &Frame, second: &Frame) -> Result<FlowField> {
         Ok(self.run(first, second)?.0)
     }

@@ -18,6 +18,7 @@ use crate::backend::info::DeviceInfo;
 use crate::base::array::Array;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
+use crate::base::precision::Precision;
 use crate::base::values::Values;
 use crate::import::onnx::{Given, Lowered, Network, Port};
 use crate::runtime::Job;
@@ -44,6 +45,7 @@ pub struct Model {
     pub(crate) network: Network,
     /// The size of its file, which stays in memory for the weights that later plans need.
     file_bytes: u64,
+    pub(crate) precision: Precision,
     plans: Mutex<Recent<Key, Arc<Plan>>>,
 }
 
@@ -68,7 +70,19 @@ impl Model {
     pub fn open(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
         let network = Network::open(path.as_ref())?.runnable()?;
         let file_bytes = path.as_ref().metadata().map_or(0, |file| file.len());
-        Ok(Self { device: device.clone(), network, file_bytes, plans: Mutex::default() })
+        Ok(Self {
+            device: device.clone(),
+            network,
+            file_bytes,
+            precision: Precision::F32,
+            plans: Mutex::default(),
+        })
+    }
+
+    /// The same model, stored in this precision on a GPU. The types in its file have no say in that.
+    #[must_use]
+    pub fn precision(self, precision: Precision) -> Self {
+        Self { precision, plans: Mutex::default(), ..self }
     }
 
     /// The inputs' names, in the model's order.
@@ -85,8 +99,8 @@ impl Model {
     ///
     /// # Errors
     ///
-    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a wrong name, shape or type, or an index that is out of
-    /// range. [`Unsupported`](crate::ErrorKind::Unsupported) for a node that cannot take these shapes. Those of [`Device`].
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a wrong name, shape or type, an index that is out of
+    /// range, or a value that overflows [`Precision::F16`]. [`Unsupported`](crate::ErrorKind::Unsupported) for a node that cannot take these shapes. Those of [`Device`].
     pub fn run(&self, inputs: &[(impl AsRef<str>, Array<'_>)]) -> Result<HashMap<String, Array<'static>>> {
         let outputs = self.with_plan(inputs, |plan, values| {
             let Some(job) = &plan.job else { return plan.lowered.arrays(Vec::new()) };
@@ -125,7 +139,8 @@ impl Model {
             return Ok(plan);
         }
 
-        let (graph, lowered) = self.network.lower(given, stored)?;
+        let (mut graph, lowered) = self.network.lower(given, stored)?;
+        graph.precision = self.precision;
         let beside = self.file_bytes + self.host_bytes(given, &lowered);
         let job = (!graph.outputs.is_empty()).then(|| device.prepare_beside(graph, beside)).transpose()?;
         let plan = Arc::new(Plan { lowered, job });
@@ -169,6 +184,11 @@ impl Session<'_> {
         self.0.with_plan(self.1, |plan, _| {
             Ok(plan.job.as_ref().map_or_else(|| self.0.device.info(), Job::device))
         })
+    }
+
+    /// What that device computes it in.
+    pub fn precision(&self) -> Result<Precision> {
+        self.0.with_plan(self.1, |plan, _| Ok(plan.job.as_ref().map_or(Precision::F32, Job::precision)))
     }
 
     /// Runs it once more, and times each layer.

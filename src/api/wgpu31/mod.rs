@@ -52,7 +52,7 @@ pub use run::{Done, Run};
 /// [`wgpu::Limits::default`] works too. Larger buffers admit larger frames, and the rest admits more kernels to tuning.
 pub fn limits(adapter: &wgpu::Adapter, own: wgpu::Limits) -> wgpu::Limits {
     let most = adapter.limits();
-    let buffers = most.max_storage_buffers_per_shader_stage.min(STORAGE_BUFFERS);
+    let buffers = most.max_storage_buffers_per_shader_stage.min(STORAGE_BUFFERS + 1);
     wgpu::Limits {
         max_buffer_size: most.max_buffer_size,
         max_storage_buffer_binding_size: most.max_storage_buffer_binding_size,
@@ -67,9 +67,11 @@ pub fn limits(adapter: &wgpu::Adapter, own: wgpu::Limits) -> wgpu::Limits {
     }
 }
 
-/// Those of the adapter's features that anywarp would use. It needs none; timestamps make tuning more exact.
+/// Those of the adapter's features that anywarp would use. It needs none. Timestamps make tuning more exact, subgroups
+/// save barriers, and [`Precision::F16`](crate::Precision::F16) has no effect without `SHADER_F16`.
 pub fn features(adapter: &wgpu::Adapter) -> wgpu::Features {
-    adapter.features() & wgpu::Features::TIMESTAMP_QUERY
+    adapter.features()
+        & (wgpu::Features::TIMESTAMP_QUERY | wgpu::Features::SUBGROUP | wgpu::Features::SHADER_F16)
 }
 
 /// Calls `work` while anywarp submits nothing to any app's device. Put [`wgpu::Surface::configure`] in here: it raises an

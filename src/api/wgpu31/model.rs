@@ -64,7 +64,8 @@ impl Model {
         if let Some((name, _)) = shapes.iter().find(|(_, shape)| shape.contains(&0)) {
             return Err(Error::invalid(format!("input {name:?} is empty")));
         }
-        let (graph, lowered) = network.lower(&given, |_| Dtype::F32)?;
+        let (mut graph, lowered) = network.lower(&given, |_| Dtype::F32)?;
+        graph.precision = model.precision;
         if graph.outputs.is_empty() {
             return Err(on_the_host("the model computes nothing on a device".into()));
         }

@@ -10,10 +10,11 @@ use super::kernel::{Output, Step, Task};
 use super::pages::Pages;
 use super::thread_pool::ThreadPool;
 use super::vector::LINE;
+use crate::backend::reuse::Frames;
 use crate::backend::{Compile, Plan, Run, Timing, make_room};
 use crate::base::error::{Error, Result};
 use crate::graph::memory::Buffers;
-use crate::graph::{Graph, Value, ValueInfo};
+use crate::graph::{Graph, Node, Value, ValueInfo};
 
 /// The number by which [constants](crate::graph::constant) know this backend.
 const HOST: u64 = 0;
@@ -31,13 +32,15 @@ pub(super) struct CpuPlan {
     constants: Vec<Arc<Pages>>,
     /// How many each node has.
     tasks: Vec<usize>,
+    /// The same in a run that continues a video, if that skips any.
+    further_tasks: Option<Vec<usize>>,
     input_words: Vec<usize>,
     output_words: Vec<usize>,
     /// A workspace holds the graph's inner values, then each thread's scratch.
     value_words: usize,
     scratch_words: usize,
-    /// Workspaces that no run is using. Concurrent runs each get their own.
-    idle: Mutex<Vec<Pages>>,
+    /// Workspaces that no run is using, each with the frames of its last run. Concurrent runs each get their own.
+    idle: Mutex<Vec<(Pages, Frames)>>,
     poison: bool,
 }
 
@@ -114,6 +117,11 @@ impl CpuPlan {
             threads: pool.threads().min(most_tasks).min((work / WORK_PER_THREAD) as usize).max(1),
             pool,
             tasks: steps.iter().map(|step| step.tasks).collect(),
+            further_tasks: (!graph.kept.is_empty()).then(|| {
+                let tasks =
+                    |(node, step): (&Node, &Step)| if graph.is_reused(node.layer) { 0 } else { step.tasks };
+                graph.nodes.iter().zip(&steps).map(tasks).collect()
+            }),
             input_words: words(&graph.inputs),
             output_words: words(&graph.outputs),
             value_words: starts[buffers.words.len()],
@@ -176,11 +184,14 @@ impl CpuPlan {
         &self,
         inputs: &[&[u32]],
         outputs: &mut [Vec<u32>],
+        frames: Frames,
         begin: &(dyn Fn(usize) + Sync),
     ) -> Result<()> {
         let idle = || self.idle.lock();
         let spare = idle().pop();
-        let mut workspace = spare.map_or_else(|| Pages::new(self.workspace_words()), Ok)?;
+        let fresh = || Ok((Pages::new(self.workspace_words())?, Frames::default()));
+        let (mut workspace, last) = spare.map_or_else(fresh, Ok)?;
+        let tasks = self.further_tasks.as_ref().filter(|_| frames.follow(last)).unwrap_or(&self.tasks);
         assert!(inputs.iter().map(|input| input.len()).eq(self.input_words.iter().copied()));
         assert_eq!(outputs.len(), self.output_words.len());
         let is_watched = self.poison || cfg!(debug_assertions);
@@ -204,17 +215,17 @@ impl CpuPlan {
             values: (values.as_mut_ptr(), values.len()),
         };
         let scratches = scratch.chunks_exact_mut(self.scratch_words).take(self.threads);
-        let finished = self.pool.run(&self.tasks, scratches, |node, task, scratch, should_stop| {
+        let finished = self.pool.run(tasks, scratches, |node, task, scratch, should_stop| {
             if task == 0 {
                 begin(node);
             }
             memory.run(&self.nodes[node], task, scratch, should_stop);
         });
-        idle().push(workspace);
+        idle().push((workspace, if finished.is_ok() { frames } else { Frames::default() }));
         finished?;
         for (output, &words) in outputs.iter_mut().zip(&self.output_words) {
-            // SAFETY: the capacity was reserved above. `check_places` saw that the nodes' outputs cover it, all of
-            // their tasks have run and none was told to stop, so by `Kernel`'s contract they wrote every element.
+            // SAFETY: the capacity was reserved above. `check_places` saw that the nodes' outputs cover it. No such node
+            // is skipped, all of their tasks have run and none was told to stop, so by `Kernel`'s contract they wrote every element.
             unsafe { output.set_len(words) };
             debug_assert!(self.poison || !output.contains(&UNWRITTEN), "a kernel left an element unwritten");
         }
@@ -253,7 +264,9 @@ impl Plan for CpuPlan {
     fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
         let begun = vec![OnceLock::new(); run.timed.map_or(0, |_| self.nodes.len())];
         let begin = |node: usize| _ = begun.get(node).map(|start| start.set(Instant::now()));
-        self.execute(&run.host_inputs()?, results, &begin)?;
+        let (inputs, reuses) =
+            (run.host_inputs()?, self.further_tasks.is_some() && !self.poison && run.timed.is_none());
+        self.execute(&inputs, results, if reuses { Frames::of(&inputs) } else { Frames::default() }, &begin)?;
         let (mut timing, mut end, by_layer) = (Timing::default(), Instant::now(), run.timed == Some(true));
         for (node, start) in self.nodes.iter().zip(begun).rev() {
             let start = start.into_inner().unwrap_or(end);

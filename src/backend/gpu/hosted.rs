@@ -78,7 +78,7 @@ impl Plan for HostedPlan {
         }
         let mut buffers = self.buffers.clone();
         let read = |buffers: &[Vec<u32>], slice: &Slice| buffers[slice.buffer][slice.words.clone()].to_vec();
-        let upload = run.host_inputs().and_then(|_| Upload::new(&self.inputs, run.inputs))?;
+        let upload = run.host_inputs().and_then(|_| Upload::new(&self.inputs, run))?;
         for (input, to) in upload.inputs() {
             if let Input::Host(words) = input {
                 buffers[to.buffer][to.words.clone()].copy_from_slice(words);

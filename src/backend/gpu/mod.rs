@@ -6,6 +6,7 @@
     allow(dead_code, unused_imports, reason = "only `api::cuda` shares a card")
 )]
 pub(crate) mod cuda;
+mod half;
 pub(crate) mod hosted;
 pub(crate) mod kernels;
 pub(crate) mod pace;
@@ -18,21 +19,24 @@ pub(crate) mod wgpu;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::info::DeviceInfo;
 use super::{Compile, Engine, Plan};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::precision::Precision;
 use crate::base::{interrupt, memory};
 use crate::graph::choice::Choice;
 use crate::graph::{Graph, Node, ValueInfo};
+use half::Watched;
 use hosted::{Hosted, Runner};
 use program::Program;
 use recording::Recording;
-use target::Target;
+use target::{Features, Target};
 
 /// What is waited for at once is sized to take a fraction of a second. After this long, the driver has hung.
-pub(super) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// One API's hold on an opened GPU.
 pub(crate) trait Driver: Send + Sync {
@@ -97,6 +101,8 @@ pub(crate) struct Gpu {
     /// Tests lower these limits.
     pub target: Target,
     pub driver: Box<dyn Driver>,
+    /// How often it has been told to [forgo features](Engine::forgo_features).
+    doubts: AtomicUsize,
 }
 
 impl Gpu {
@@ -105,7 +111,17 @@ impl Gpu {
     }
 
     pub fn of(info: DeviceInfo, target: Target, driver: Box<dyn Driver>) -> Self {
-        Self { info, target, driver }
+        Self { info, target, driver, doubts: AtomicUsize::new(0) }
+    }
+
+    /// Without the features that it has forgone. f16 goes last, since the user asked for that.
+    fn trusted(&self) -> Target {
+        let features = match self.doubts.load(Ordering::Relaxed) {
+            0 => self.target.features,
+            1 => Features { half: self.target.features.half, ..Features::NONE },
+            _ => Features::NONE,
+        };
+        Target { features, ..self.target }
     }
 }
 
@@ -114,22 +130,37 @@ impl Engine for Gpu {
         &self.info
     }
 
+    fn precision(&self, graph: &Graph) -> Precision {
+        if self.trusted().features.half { graph.precision } else { Precision::F32 }
+    }
+
+    fn forgo_features(&self) -> Option<&'static str> {
+        let before = self.trusted().features;
+        let had_others = Features { half: false, wide_subgroups: false, ..before } != Features::NONE;
+        self.doubts.fetch_max(if had_others { 1 } else { 2 }, Ordering::Relaxed);
+        had_others.then_some("matrix units, subgroups or shared memory").or(before.half.then_some("f16"))
+    }
+
     fn layer_variants(&self, graph: &Graph, node: &Node) -> Vec<String> {
-        planner::variants(graph, node, &self.target).into_iter().map(String::from).collect()
+        planner::variants(graph, node, &self.trusted()).into_iter().map(String::from).collect()
     }
 
     fn shaders(&self, graph: &Graph, choice: Choice<'_>) -> Result<Vec<String>> {
-        let recording = planner::record(graph, &self.target, choice)?;
+        let recording = planner::record(graph, &self.trusted(), choice)?;
         let programs: HashSet<&Program> = recording.dispatches().map(|dispatch| &dispatch.program).collect();
         Ok(programs.into_iter().map(Program::wgsl).collect())
     }
 
     fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
-        let recording = planner::record(graph, &self.target, options.choice)?;
+        let recording = planner::record(graph, &self.trusted(), options.choice)?;
         let results: u64 = recording.outputs.iter().map(|slice| slice.words.len() as u64).sum();
         let words = recording.buffer_words() + self.driver.staging_words(&recording) + results;
         options.afford(words, &recording.constants)?;
-        self.driver.plan(&recording, &self.target, options.poison)
+        let plan = self.driver.plan(&recording, &self.target, options.poison)?;
+        Ok(match recording.watched {
+            Some(labels) => Box::new(Watched { plan, labels }),
+            None => plan,
+        })
     }
 }
 
@@ -150,8 +181,13 @@ pub(super) fn patiently<T>(mut ask: impl FnMut() -> Result<Option<T>>) -> Result
 /// A constant's values in its layout, ready to upload.
 pub(super) fn values_of(constant: &ValueInfo) -> Result<Vec<f32>> {
     interrupt::check()?;
-    let mut values = memory::zeroed(constant.words())?;
-    constant.fill(&mut values).map(|()| values)
+    let mut values = memory::zeroed(ValueInfo { is_half: false, ..constant.clone() }.words())?;
+    constant.fill(&mut values)?;
+    if !constant.is_half {
+        return Ok(values);
+    }
+    let mut words = memory::zeroed(constant.words())?;
+    half::pack(&constant.recipe().name, &values, &mut words).map(|()| words)
 }
 
 pub(super) fn gpu_out_of_memory() -> Error {

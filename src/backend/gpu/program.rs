@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 
+use super::half;
 use crate::base::error::{Error, Result};
 use crate::op::function::Function;
 
@@ -86,23 +87,40 @@ pub(crate) struct Program {
     constants: Vec<(&'static str, Constant)>,
     /// Declares the inputs writable too. wgpu demands that where one is in the same buffer as an output.
     pub all_writable: bool,
+    /// The storage buffers that are in f16.
+    halves: Vec<&'static str>,
 }
 
 impl std::hash::Hash for Program {
     /// The name stands in for the text.
     fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        (self.source.name, self.threads, &self.constants).hash(state);
+        (self.source.name, self.threads, &self.constants, &self.halves).hash(state);
     }
 }
 
 impl Program {
     pub fn new(source: Source, threads: usize) -> Self {
-        Self { source, threads, constants: vec![("THREADS", threads.into())], all_writable: false }
+        Self {
+            source,
+            threads,
+            constants: vec![("THREADS", threads.into())],
+            all_writable: false,
+            halves: Vec::new(),
+        }
     }
 
     pub fn with(mut self, name: &'static str, value: impl Into<Constant>) -> Self {
         self.constants.push((name, value.into()));
         self
+    }
+
+    /// With these storage buffers in f16, and one more binding: `overflow`.
+    pub fn narrowed(self, halves: Vec<&'static str>) -> Self {
+        Self { halves, ..self }.with("NARROWS", true)
+    }
+
+    pub fn is_set(&self, flag: &str) -> bool {
+        matches!(named(&self.constants, flag), Ok(Constant::Flag(true)))
     }
 
     /// Its constants that are not floats. A flag is 0 or 1.
@@ -115,7 +133,13 @@ impl Program {
     }
 
     pub fn wgsl(&self) -> String {
-        let mut text = String::new();
+        let parts = self.source.parts.iter().copied().chain(self.is_set("NARROWS").then_some(half::WGSL));
+        let whole = parts.collect::<Vec<_>>().join("\n");
+        // WGSL has no conditional declarations, so a line that ends in `// if FLAG` is left out unless that flag is set.
+        let is_kept = |line: &&str| line.split_once(" // if ").is_none_or(|(_, flag)| self.is_set(flag));
+        let (directives, lines): (Vec<_>, Vec<_>) =
+            whole.lines().filter(is_kept).partition(|line| line.starts_with("enable "));
+        let mut text: String = directives.into_iter().flat_map(|line| [line, "\n"]).collect();
         for (name, value) in &self.constants {
             // Writing to a string cannot fail.
             let _ = match value {
@@ -124,12 +148,8 @@ impl Program {
                 Constant::Real(bits) => writeln!(text, "const {name} = {:e}f;", f32::from_bits(*bits)),
             };
         }
-        // WGSL has no conditional declarations, so a line that ends in `// if FLAG` is left out unless that flag is set.
-        let is_kept = |line: &&str| {
-            line.split_once(" // if ")
-                .is_none_or(|(_, flag)| matches!(named(&self.constants, flag), Ok(Constant::Flag(true))))
-        };
-        self.unroll(&self.source.parts.join("\n").lines().filter(is_kept).collect::<Vec<_>>(), &mut text);
+        self.unroll(&lines, &mut text);
+        let text = self.halves.iter().fold(text, |text, name| half::rewrite(&text, name));
         if self.all_writable { text.replace("<storage, read>", "<storage, read_write>") } else { text }
     }
 

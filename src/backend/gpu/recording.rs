@@ -16,6 +16,10 @@ pub(crate) struct Recording {
     pub outputs: Vec<Slice>,
     /// Each with its [layer](crate::graph::Node::layer).
     pub steps: Vec<(usize, Step)>,
+    /// Whether the outputs, and the inputs or else their bytes, have buffers to themselves, for the host to map.
+    pub is_mapped: bool,
+    /// In f16, each layer's label. The last output then tells of an overflow.
+    pub watched: Option<Vec<String>>,
 }
 
 impl Recording {
@@ -40,6 +44,20 @@ pub(crate) struct Inputs {
     pub bytes: Vec<Slice>,
     /// So many of the first steps widen the bytes into the words.
     pub widening: usize,
+    /// In order, the steps that a run skips if it [continues a video](crate::backend::reuse).
+    pub reused: Vec<Range<usize>>,
+}
+
+impl Inputs {
+    /// The runs of `steps` that are not skipped.
+    pub fn taken(&self, mut steps: Range<usize>, continues: bool) -> Vec<Range<usize>> {
+        let mut runs = Vec::new();
+        for skipped in self.reused.iter().filter(|_| continues) {
+            runs.push(steps.start..skipped.start.min(steps.end));
+            steps.start = steps.start.max(skipped.end);
+        }
+        runs.into_iter().chain([steps]).filter(|run| !run.is_empty()).collect()
+    }
 }
 
 /// Part of a buffer.

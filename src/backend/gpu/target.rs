@@ -1,5 +1,7 @@
 //! What lowering needs to know of a device.
 
+use crate::base::precision::Precision;
+
 /// A device's limits and character. Lengths are in 32-bit words.
 #[derive(Clone, Copy, Debug)]
 pub struct Target {
@@ -21,6 +23,37 @@ pub struct Target {
     pub work_cap: f64,
     /// Whether the driver emulates workgroups on a CPU, where workgroup memory only costs time.
     pub software: bool,
+    /// What it has beyond WebGPU's core.
+    pub features: Features,
+}
+
+/// No kernel needs any of these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features {
+    /// Storage in f16.
+    pub half: bool,
+    /// Sums over a subgroup.
+    pub subgroups: bool,
+    /// Matrix units for 8x8 in f32.
+    pub single_matrices: bool,
+    /// Matrix units for 16x16, with operands in f16 and sums in f32.
+    pub half_matrices: bool,
+    /// Whether a subgroup may have 64 invocations, rather than at most 32.
+    pub wide_subgroups: bool,
+    /// Whether kernels can use the very buffers that the host maps, at no cost.
+    pub mapped_storage: bool,
+}
+
+impl Features {
+    /// WebGPU's core.
+    pub const NONE: Self = Self {
+        half: false,
+        subgroups: false,
+        single_matrices: false,
+        half_matrices: false,
+        wide_subgroups: false,
+        mapped_storage: false,
+    };
 }
 
 impl Target {
@@ -41,5 +74,12 @@ impl Target {
         // A twentieth of a second at 100 GFLOP/s.
         work_cap: 5e9,
         software: false,
+        features: Features::NONE,
     };
+
+    /// As a graph of this precision may use it.
+    pub(crate) fn in_precision(&self, precision: Precision) -> Self {
+        let half = self.features.half && precision == Precision::F16;
+        Self { features: Features { half, ..self.features }, ..*self }
+    }
 }

@@ -1,7 +1,8 @@
 //! What one run copies to the device. Frames of 8 bits are floats on the host, but go as bytes, which are a quarter as many.
 
 use super::recording::{Inputs, Slice};
-use crate::backend::Input;
+use crate::backend::reuse::Frames;
+use crate::backend::{Input, Run};
 use crate::base::error::Result;
 use crate::base::memory;
 
@@ -12,18 +13,31 @@ pub(super) struct Upload<'a> {
     bytes: Vec<Vec<u32>>,
     /// Where the run starts.
     pub first_step: usize,
+    pub frames: Frames,
 }
 
 impl<'a> Upload<'a> {
-    pub fn new(places: &'a Inputs, given: &'a [Input<'a>]) -> Result<Self> {
+    pub fn new(places: &'a Inputs, run: &Run<'a>) -> Result<Self> {
         let pack = |input: &Input<'_>| match *input {
             Input::Host(words) if !places.bytes.is_empty() => as_bytes(words),
             _ => Ok(None),
         };
-        Ok(match given.iter().map(pack).collect::<Result<Option<_>>>()? {
-            Some(bytes) => Self { slices: &places.bytes, given, bytes, first_step: 0 },
-            None => Self { slices: &places.words, given, bytes: Vec::new(), first_step: places.widening },
-        })
+        let (given, frames) = (run.inputs, Frames::default());
+        let mut upload = match given.iter().map(pack).collect::<Result<Option<_>>>()? {
+            Some(bytes) => Self { slices: &places.bytes, given, bytes, first_step: 0, frames },
+            None => {
+                Self { slices: &places.words, given, bytes: Vec::new(), first_step: places.widening, frames }
+            }
+        };
+        if !places.reused.is_empty() && run.timed.is_none() {
+            let on_host = |(input, _)| if let Input::Host(words) = input { Some(words) } else { None };
+            upload.frames = Frames::of(&upload.inputs().filter_map(on_host).collect::<Vec<_>>());
+        }
+        Ok(upload)
+    }
+
+    pub fn is_bytes(&self) -> bool {
+        !self.bytes.is_empty()
     }
 
     /// Each input, and where it goes.

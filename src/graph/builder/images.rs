@@ -56,7 +56,13 @@ impl Builder {
     }
 
     pub fn resize(&mut self, x: &Term, size: [usize; 2], mode: ResizeMode) -> Result<Term> {
+        self.resize_times(x, size, mode, 1.0)
+    }
+
+    /// The same, with the values multiplied by `gain`.
+    pub fn resize_times(&mut self, x: &Term, size: [usize; 2], mode: ResizeMode, gain: f64) -> Result<Term> {
         let table = |axis: usize| {
+            let gain = if axis == 0 { gain } else { 1.0 };
             let (from, to) = (x.size()[axis] as f64, size[axis] as f64);
             let mut taps = |index: usize| {
                 let position = match (mode, index as f64) {
@@ -66,7 +72,10 @@ impl Builder {
                     (ResizeMode::Window(corner), i) => i + corner[axis] as f64,
                 };
                 let position = position.clamp(0.0, from - 1.0);
-                vec![(position as usize, 1.0 - position.fract()), (position as usize + 1, position.fract())]
+                vec![
+                    (position as usize, gain * (1.0 - position.fract())),
+                    (position as usize + 1, gain * position.fract()),
+                ]
             };
             Ok((2 + axis, Table::new(size[axis], 2, &mut taps)?))
         };

@@ -16,6 +16,7 @@ mod weights;
 use std::path::Path;
 
 use crate::base::error::{Error, Result};
+use crate::base::precision::Precision;
 use crate::graph::Graph;
 use crate::graph::builder::{Builder, ResizeMode, Term};
 use crate::io::Checkpoint;
@@ -53,6 +54,7 @@ enum Network {
 pub(crate) struct Settings {
     pub iterations: Option<usize>,
     pub scale: f64,
+    pub precision: Precision,
 }
 
 impl Estimator {
@@ -112,6 +114,11 @@ impl Estimator {
         Some(settings.iterations.or(self.conventions.iterations).unwrap_or(raft.default_iterations()))
     }
 
+    /// The built-in estimator has no weights, and chooses among candidates by small differences.
+    pub fn precision(&self, settings: &Settings) -> Precision {
+        if self.is_builtin() { Precision::F32 } else { settings.precision }
+    }
+
     pub fn is_builtin(&self) -> bool {
         self.network == Network::Builtin
     }
@@ -169,7 +176,9 @@ impl Estimator {
                 [0, 1].map(|axis| size[axis] as f32 / small[axis] as f32),
             )?;
         }
-        net.b.finish(&[&flow])
+        let mut graph = net.b.finish(&[&flow])?;
+        graph.precision = self.precision(settings);
+        Ok(graph)
     }
 
     fn start(&self, size: [usize; 2]) -> (Net, [Term; 2]) {

@@ -13,8 +13,6 @@ const RELU: Function = Function::Leaky(0.0);
 /// The encoders shrink the frames by this.
 pub(super) const STRIDE: usize = 8;
 pub(super) const LEVELS: usize = 4;
-/// Frames up to this size are encoded as one batch, in half the dispatches. For larger ones, memory matters more.
-const BATCHED_PIXELS: usize = 1 << 19;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Raft {
@@ -63,7 +61,8 @@ impl Raft {
     }
 
     fn iterate(self, net: &mut Net, frames: &[Term; 2], iterations: usize) -> Result<Term> {
-        let [first, second] = self.features(net, frames)?;
+        let mut features = |frame| self.encode(net, "fnet", frame, Norm::Instance, self.by_size(128, 256));
+        let (first, second) = (features(&frames[0])?, features(&frames[1])?);
         let pyramid = net.b.pyramid(&second, LEVELS)?;
 
         let (hidden, all) = self.by_size((96, 160), (128, 256));
@@ -87,23 +86,12 @@ impl Raft {
         }
 
         if !self.large {
-            let scaled = net.b.scale(&flow, STRIDE as f32)?;
-            return net.b.resize(&scaled, frames[0].size(), ResizeMode::Corners);
+            return net.b.resize_times(&flow, frames[0].size(), ResizeMode::Corners, STRIDE as f64);
         }
         let x = rectified(net, "mask.0", &state, Layer::square(256, 3))?;
         let logits = net.conv("update_block.mask.2", &x, Layer::square(9 * STRIDE * STRIDE, 1))?;
         let logits = net.b.scale(&logits, 0.25)?;
         net.b.apply(Op::ConvexUpsample(STRIDE), &[&flow, &logits])
-    }
-
-    fn features(self, net: &mut Net, frames: &[Term; 2]) -> Result<[Term; 2]> {
-        let encode =
-            |net: &mut Net, x: &Term| self.encode(net, "fnet", x, Norm::Instance, self.by_size(128, 256));
-        if frames[0].size().iter().product::<usize>() > BATCHED_PIXELS {
-            return Ok([encode(net, &frames[0])?, encode(net, &frames[1])?]);
-        }
-        let both = net.b.concat(&frames.each_ref(), 0).and_then(|both| encode(net, &both))?;
-        Ok([net.b.narrow(&both, 0, 0, 1)?, net.b.narrow(&both, 0, 1, 1)?])
     }
 
     fn encode(self, net: &mut Net, name: &str, frame: &Term, norm: Norm, outputs: usize) -> Result<Term> {

@@ -27,11 +27,13 @@ pub(crate) struct Entry {
     pub variants: Tuned,
     /// Of a whole run, so that it holds for any number of RAFT's iterations. It is 0 if the device failed.
     pub flops_per_second: f64,
+    /// Whether only the heaviest layers were timed.
+    pub is_brief: bool,
 }
 
 impl Entry {
     /// Of a device that computed the network wrongly, or was lost.
-    pub const FAILED: Self = Self { variants: Tuned::new(), flops_per_second: 0.0 };
+    pub const FAILED: Self = Self { variants: Tuned::new(), flops_per_second: 0.0, is_brief: false };
 
     pub fn has_failed(&self) -> bool {
         self.flops_per_second == 0.0
@@ -123,7 +125,7 @@ impl Cache {
     }
 }
 
-/// Of the release, the adapter, its driver, and the network's distinct layers. Pointwise ones are left out,
+/// Of the release, the adapter, its driver, the precision, and the network's distinct layers. Pointwise ones are left out,
 /// since RAFT's first iteration has others than the rest.
 fn key(engine: &dyn Engine, graph: &Graph) -> u64 {
     let (info, graph) = (engine.info(), graph.optimised());
@@ -133,7 +135,15 @@ fn key(engine: &dyn Engine, graph: &Graph) -> u64 {
         .filter(|node| !matches!(node.op, Op::Pointwise(_)))
         .map(|node| graph.signature(node))
         .collect();
-    hash((env!("CARGO_PKG_VERSION"), info.backend.name(), &info.name, &info.driver, engine.threads(), layers))
+    hash((
+        env!("CARGO_PKG_VERSION"),
+        info.backend.name(),
+        &info.name,
+        &info.driver,
+        engine.threads(),
+        engine.precision(&graph),
+        layers,
+    ))
 }
 
 fn shaders(engine: &dyn Engine, graph: &Graph, entry: &Entry) -> Result<u64> {
@@ -193,7 +203,9 @@ mod tests {
             (Described(info, shader), Graph::single(Op::ChannelNorm, &[&[1, 1, side, side]]).unwrap())
         };
         let (engine, graph) = setting("card", "1", "text", 4);
-        cache().store(&engine, &graph, Entry { variants: Tuned::new(), flops_per_second: 7.0 }).unwrap();
+        cache()
+            .store(&engine, &graph, Entry { variants: Tuned::new(), flops_per_second: 7.0, is_brief: false })
+            .unwrap();
         assert_eq!(cache().find(&engine, &graph).unwrap().flops_per_second, 7.0);
         for (engine, graph) in [
             setting("other", "1", "text", 4),

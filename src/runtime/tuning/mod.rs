@@ -1,5 +1,6 @@
 //! Finds the fastest kernel variants for a network on a device, and remembers them.
 
+pub(crate) mod brief;
 pub(crate) mod cache;
 mod search;
 

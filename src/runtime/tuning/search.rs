@@ -17,7 +17,7 @@ use crate::runtime::workload::Workload;
 /// A variant must take less than this share of the default's time, which noise rarely does.
 const CLEARLY: f64 = 0.95;
 /// The same for the winners together, of which most layers have no part.
-const CLEARLY_TOGETHER: f64 = 0.98;
+pub(super) const CLEARLY_TOGETHER: f64 = 0.98;
 /// A layer's time counts times its memory to this power, so twice the memory must save a sixth of the time.
 const MEMORY_POWER: f64 = 0.25;
 /// Counted to every variant, so that scratch memory, which layers share, decides nothing.
@@ -74,7 +74,7 @@ pub(crate) fn search(
     let (info, best) = (engine.info(), tuned.unwrap_or(default));
     let (backend, device) = (info.backend.name(), info.name.clone());
     Ok((
-        Entry { variants, flops_per_second: graph.total_cost().flops / best },
+        Entry { variants, flops_per_second: graph.total_cost().flops / best, is_brief: false },
         Tuning { backend, device, default_ms: 1e3 * default, tuned_ms: 1e3 * best, changes },
     ))
 }
@@ -90,7 +90,7 @@ fn time_whole(engine: &dyn Engine, workload: &Workload, choice: Choice<'_>, limi
 }
 
 /// A layer with random operands.
-fn alone(graph: &Graph, node: &Node) -> Result<Workload> {
+pub(super) fn alone(graph: &Graph, node: &Node) -> Result<Workload> {
     let random = &mut Random::new(1);
     let mut d = RandomGraph::new(random);
     let operand = |&value| match graph.shape(value) {
@@ -102,11 +102,11 @@ fn alone(graph: &Graph, node: &Node) -> Result<Workload> {
     let mut layer =
         Workload::operator(node.op.name(), d.b.finish(&outputs.iter().collect::<Vec<_>>())?, d.inputs);
     layer.by_reference = false;
-    Ok(layer)
+    Ok(layer.in_precision(graph.precision))
 }
 
 /// The fastest of `names` that gives the right result, and its seconds. The first is the default.
-fn race<'a>(
+pub(super) fn race<'a>(
     engine: &dyn Engine,
     layer: &Workload,
     names: &'a [String],

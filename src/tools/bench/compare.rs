@@ -5,6 +5,7 @@ use serde::Serialize;
 
 use super::report::{DeviceReport, Measurement, Report};
 use crate::base::error::{Error, Result};
+use crate::base::precision::Precision;
 
 /// A smaller difference is called none, however steady the times.
 const LEAST_DIFFERENCE: f64 = 0.03;
@@ -36,6 +37,8 @@ pub struct Row {
     pub b_ms: f64,
     pub a_tuned: bool,
     pub b_tuned: bool,
+    pub a_precision: Precision,
+    pub b_precision: Precision,
     /// A's time over B's.
     pub ratio: f64,
     pub compute_ratio: f64,
@@ -86,6 +89,8 @@ fn devices(files: [&Report; 2], a: &DeviceReport, b: &DeviceReport) -> Compariso
             b_ms: b.total.median_ms,
             a_tuned: a.tuned,
             b_tuned: b.tuned,
+            a_precision: a.precision,
+            b_precision: b.precision,
             ratio,
             compute_ratio: a.compute.median_ms / b.compute.median_ms,
             verdict: if ratio > noise {

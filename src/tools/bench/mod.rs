@@ -52,6 +52,7 @@ impl<'a> Bench<'a> {
 
     /// Times a case for about `duration`. It is skipped if one run seems likely to take more than `longest`.
     pub fn add(&mut self, workload: &Workload, duration: Duration, longest: Option<Duration>) {
+        self.subject.warn_of_precision(workload);
         let (status, reason, times) = match self.time(workload, duration, longest) {
             Ok(times) => (Status::Ok, None, Some(times)),
             Err(error) => (Status::after(&error), Some(error.cause().to_owned()), None),
@@ -90,6 +91,7 @@ impl<'a> Bench<'a> {
         Ok(Times {
             error: case.error,
             tuned: tuned.is_some(),
+            precision: engine.precision(&workload.graph),
             runs: totals.len(),
             setup_ms: 1e3 * case.setup.as_secs_f64(),
             total,

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::cpu::Cpu;
 use crate::base::error::Result;
+use crate::base::precision::Precision;
 use crate::io::source::{malformed, parse};
 use crate::tools::parity::Status;
 
@@ -58,6 +59,8 @@ pub struct Measurement {
 pub struct Times {
     pub error: f64,
     pub tuned: bool,
+    #[serde(default)]
+    pub precision: Precision,
     pub runs: usize,
     pub setup_ms: f64,
     pub total: Summary,
@@ -115,7 +118,12 @@ impl Measurement {
         let times = self.times.as_ref()?;
         Some([
             self.case.clone(),
-            format!("{}{}", self.work, if times.tuned { ", tuned" } else { "" }),
+            format!(
+                "{}{}{}",
+                self.work,
+                times.precision.choose("", ", f16"),
+                if times.tuned { ", tuned" } else { "" }
+            ),
             figure(times.setup_ms),
             figure(times.total.median_ms),
             format!("{:.0}%", 100.0 * times.total.spread),

@@ -3,6 +3,7 @@
 pub(crate) mod deform;
 mod extremes;
 pub(crate) mod gradient;
+mod half;
 mod networks;
 pub(crate) mod seeded;
 pub(crate) mod stored;
@@ -20,6 +21,7 @@ use crate::backend::gpu::{Adapter, Gpu};
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::runtime::case::{Case, Verdict};
+use crate::runtime::workload::Workload;
 use crate::runtime::{DeviceOptions, Limits, survey};
 use stored::Stored;
 
@@ -70,14 +72,20 @@ pub struct Subject {
     found: survey::Found,
     pub(crate) engine: Result<Arc<dyn Engine>>,
     pub(crate) limits: Limits,
+    filter: Filter,
 }
+
+/// Whether a case is to be run with a variant, given that variant's rank. The default's is 0.
+pub type Filter = fn(&Case, usize, &str) -> bool;
+
+const EVERY_VARIANT: Filter = |_, _, _| true;
 
 impl Subject {
     /// Opens every device that `options` admit, software drivers included.
     pub fn all(options: &DeviceOptions) -> Result<Vec<Self>> {
         let subject = |found: survey::Found| match found.open(options) {
             Err(error) if error.kind() == ErrorKind::InvalidInput => Err(error),
-            engine => Ok(Self { engine, found, limits: options.limits() }),
+            engine => Ok(Self { engine, found, limits: options.limits(), filter: EVERY_VARIANT }),
         };
         survey::matching(options)?.into_iter().map(subject).collect()
     }
@@ -88,12 +96,26 @@ impl Subject {
         let info = DeviceInfo { name, backend, kind: DeviceKind::Software, driver, slot: None };
         let adapter = Adapter::hosted(info, target, runner);
         let engine = Gpu::open(&adapter).map(|gpu| Arc::new(gpu) as _);
-        Self { found: adapter.into(), engine, limits: DeviceOptions::new().limits() }
+        Self { found: adapter.into(), engine, limits: DeviceOptions::new().limits(), filter: EVERY_VARIANT }
+    }
+
+    /// The same, but it checks only some variants.
+    #[must_use]
+    pub fn only(self, filter: Filter) -> Self {
+        Self { filter, ..self }
     }
 
     /// The device.
     pub fn info(&self) -> &DeviceInfo {
         &self.found.info
+    }
+
+    /// Warns if it will compute a workload in f32 although that asks for f16.
+    pub(crate) fn warn_of_precision(&self, workload: &Workload) {
+        let wanted = workload.graph.precision;
+        if self.engine.as_ref().is_ok_and(|engine| engine.precision(&workload.graph) != wanted) {
+            log::warn!("{} has no {wanted}, and computes {} in f32", self.info(), workload.name);
+        }
     }
 
     /// The same adapter, opened anew with lower limits. `None` for the CPU, which has none.
@@ -102,7 +124,7 @@ impl Subject {
             lower(&mut gpu.target);
             Arc::new(gpu) as _
         });
-        Some(Self { found: self.found.clone(), engine, limits: self.limits })
+        Some(Self { found: self.found.clone(), engine, limits: self.limits, filter: self.filter })
     }
 
     pub(crate) fn reopen(&self) -> Option<Result<Gpu>> {
@@ -130,7 +152,9 @@ impl Subject {
         let recording = Recording {
             constants: Vec::new(),
             buffers: vec![src.len(), dst_words],
-            inputs: Inputs { words: vec![input], bytes: Vec::new(), widening: 0 },
+            inputs: Inputs { words: vec![input], bytes: Vec::new(), widening: 0, reused: Vec::new() },
+            is_mapped: false,
+            watched: None,
             outputs: vec![output],
             steps: vec![(0, Step::Dispatch(dispatch))],
         };
@@ -150,7 +174,11 @@ impl Subject {
             Ok(engine) => engine.as_ref(),
             Err(error) => return vec![self.outcome(case.op, &case.name, None, Err(error.clone()))],
         };
-        let mut variants: Vec<Option<String>> = engine.variants(&case.graph).into_iter().map(Some).collect();
+        let ranked = engine.variants(&case.graph).into_iter().enumerate();
+        let mut variants: Vec<_> = ranked
+            .filter(|(rank, name)| (self.filter)(case, *rank, name))
+            .map(|(_, name)| Some(name))
+            .collect();
         // With none that fits, the default says why.
         variants.resize(variants.len().max(1), None);
         let outcome = |variant: Option<String>| {

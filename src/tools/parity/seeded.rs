@@ -2,7 +2,7 @@
 
 use super::deform::DeformLayer;
 use super::typed;
-use super::{extremes, networks, tensor_ops};
+use super::{extremes, half, networks, tensor_ops};
 use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
@@ -41,6 +41,7 @@ pub fn seeded() -> Result<Vec<Case>> {
         typed::movement,
         typed::conversions,
         networks::weights_as_inputs,
+        half::layers,
     ];
     Ok(tables.into_iter().map(|table| table(random)).collect::<Result<Vec<_>>>()?.concat())
 }

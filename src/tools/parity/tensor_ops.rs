@@ -121,6 +121,7 @@ pub(super) fn operators(random: &mut Random) -> Result<Vec<Case>> {
     for (name, a, b) in [
         ("ragged-shared-weight", [2, 125, 19], [1, 19, 7]),
         ("wide-batch", [3, 5, 33], [3, 33, 135]),
+        ("several-tiles", [2, 70, 37], [1, 37, 75]),
         ("shared-first", [1, 1, 1], [2, 1, 3]),
     ] {
         rows.push((name.into(), TensorOp::MatMul, vec![floats(random, a), floats(random, b)]));

@@ -14,12 +14,13 @@ use std::path::{Path, PathBuf};
 use super::pair::Request;
 use crate::api::device::Device;
 use crate::api::flow::FlowEstimator;
+use crate::backend::info::DeviceKind;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory;
 use crate::io::Format;
 use crate::media::field::{is_known, magnitude};
 use crate::media::{Product, Size};
-use ahead::ahead;
+use ahead::{ahead, worked};
 use resume::Resume;
 pub use settings::Method;
 use sinks::Sinks;
@@ -133,15 +134,17 @@ impl Sequence {
         Ok(Some((scale * 10.0).ceil() / 10.0))
     }
 
+    /// The bytes that the stages hold, with so many pairs waiting between each two.
+    fn bytes(&self, waiting: usize) -> u64 {
+        // While one pair is computed, the next frame is read and the last result is written.
+        let in_flight = (1 + waiting as u64) * (FRAME_BYTES + PRODUCTS_BYTES);
+        (in_flight + CODEC_BYTES + self.request.mask_bytes()) * self.size.pixels() as u64
+    }
+
     /// The pairs that the budget lets wait between two stages. Fails if even none is too many.
     fn waiting(&self, estimator: &FlowEstimator) -> Result<usize> {
-        // While one pair is computed, the next frame is read and the last result is written.
-        let bytes = |waiting: usize| {
-            let in_flight = (1 + waiting as u64) * (FRAME_BYTES + PRODUCTS_BYTES);
-            (in_flight + CODEC_BYTES + self.request.mask_bytes()) * self.size.pixels() as u64
-        };
-        estimator.job.afford(bytes(0))?;
-        Ok(if bytes(WAITING) <= estimator.job.spare() { WAITING } else { 0 })
+        estimator.job.afford(self.bytes(0))?;
+        Ok(if self.bytes(WAITING) <= estimator.job.spare() { WAITING } else { 0 })
     }
 
     /// Reads, computes and writes at the same time. After each pair, it tells `tick` whether that was computed.
@@ -155,6 +158,9 @@ impl Sequence {
         mut tick: impl FnMut(bool),
     ) -> Result<Summary> {
         let waiting = self.waiting(estimator)?;
+        // The host's part of one pair then takes none of a GPU's time: packing its frames, and interleaving its flow.
+        let overlaps =
+            estimator.device().kind != DeviceKind::Cpu && 2 * self.bytes(WAITING) <= estimator.job.spare();
         let Self { source, size, request, mut sinks, mut resume } = self;
         let stem = |pair: usize| source.stem(request.directed([pair, pair + 1])[0]);
         let done = |pair, frames| resume.as_mut().is_some_and(|resume| resume.is_done(&stem(pair), frames));
@@ -163,20 +169,18 @@ impl Sequence {
         let outcome = ahead(
             waiting,
             |write| {
-                ahead(
+                worked(
                     waiting,
+                    overlaps,
                     |compute| source.read(size, usize::MAX, |_| true, done, compute),
                     |Pair { number, digests, work }| {
                         let work = work
                             .map(|[earlier, later]| request.compute(device, estimator, [&earlier, &later]));
-                        let work = work
-                            .transpose()
-                            .map_err(|error| source.blame(request.directed([number, number + 1]), error))?;
-                        // Never shown: the writer's own error comes first.
-                        write(Pair { number, digests, work })
-                            .then_some(())
-                            .ok_or_else(|| Error::invalid("writing has failed"))
+                        let blame = |error| source.blame(request.directed([number, number + 1]), error);
+                        Ok(Pair { number, digests, work: work.transpose().map_err(blame)? })
                     },
+                    // Never shown: the writer's own error comes first.
+                    |pair| write(pair).then_some(()).ok_or_else(|| Error::invalid("writing has failed")),
                 )
             },
             |Pair { number, digests, work }| {

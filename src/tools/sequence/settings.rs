@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::flow::{FlowModel, FlowOptions};
 use crate::base::error::Result;
+use crate::base::precision::Precision;
 use crate::io::Format;
 use crate::media::{Product, Size};
 use crate::tools::pair::Request;
@@ -17,6 +18,13 @@ pub struct Method {
     model: String,
     iterations: Option<usize>,
     scale: String,
+    /// The one that was asked for. Records from before there was a choice have none.
+    #[serde(default, skip_serializing_if = "is_default")]
+    precision: Precision,
+}
+
+fn is_default(precision: &Precision) -> bool {
+    *precision == Precision::default()
 }
 
 impl Method {
@@ -27,6 +35,7 @@ impl Method {
             model: model.fingerprint(),
             iterations: model.iterations(settings),
             scale: settings.scale.to_string(),
+            precision: model.precision(settings),
         })
     }
 }
@@ -83,6 +92,7 @@ impl Settings {
                 false => both(&|one| format!("with {} (--weights)", one.method.model)),
             },
             both(&|one| format!("with --scale {}", one.method.scale)),
+            both(&|one| format!("with --precision {}", one.method.precision)),
             both(&|one| format!("{} --backward", if one.backward { "with" } else { "without" })),
             both(&|one| format!("on frames of {}x{}", one.size[0], one.size[1])),
         ];

@@ -139,6 +139,8 @@ pub fn compute(opcode: &str, operands: &[usize]) -> Option<Compute> {
         "cvt.rpi.f32.f32" => each!(|a: f32| a.ceil()),
         "cvt.rni.f32.f32" => each!(|a: f32| a.round_ties_even()),
         "cvt.rzi.f32.f32" => each!(|a: f32| a.trunc()),
+        "cvt.f32.f16" => each!(|a: u32| half::f16::from_bits(a as u16).to_f32()),
+        "cvt.rn.f16.f32" => each!(|a: f32| u32::from(half::f16::from_f32(a).to_bits())),
         "cvt.rn.f32.u32" => each!(|a: u32| a as f32),
         "cvt.rn.f32.s32" => each!(|a: i32| a as f32),
         // These saturate and take NaN to 0, as Rust's casts do.

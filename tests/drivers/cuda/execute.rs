@@ -138,7 +138,14 @@ impl Worker<'_> {
                 path.at += 1;
                 match &instruction.action {
                     _ if mask == 0 => {}
-                    Action::Compute(compute) => compute(&mut warp.rows, mask),
+                    Action::Together(_) | Action::LoadMatrices(..) if mask != u32::MAX => {
+                        return Err(format!("{}: only some threads of a warp reach it", instruction.text));
+                    }
+                    &Action::LoadMatrices(ref access, is_transposed) => {
+                        self.load_matrices(access, is_transposed, &mut warp)
+                            .map_err(|why| format!("{}: {why}", instruction.text))?;
+                    }
+                    Action::Compute(compute) | Action::Together(compute) => compute(&mut warp.rows, mask),
                     Action::Access(access) => {
                         self.access(access, &mut warp, mask)
                             .map_err(|why| format!("{}: {why}", instruction.text))?;
@@ -169,11 +176,56 @@ impl Worker<'_> {
 
     fn access(&mut self, access: &Access, warp: &mut Warp, mask: u32) -> Checked {
         match access.rows[..] {
+            _ if access.is_half => self.access_halves(access, warp, mask),
             [a] => self.access_words(access, [a], warp, mask),
             [a, b] => self.access_words(access, [a, b], warp, mask),
             [a, b, c, d] => self.access_words(access, [a, b, c, d], warp, mask),
             _ => unreachable!("the parser allows no other"),
         }
+    }
+
+    fn load_matrices(&mut self, access: &Access, is_transposed: bool, warp: &mut Warp) -> Checked {
+        let mut lines = [[0; 4]; LANES];
+        for (lane, line) in lines.iter_mut().enumerate() {
+            let address = u64::from(warp.rows[access.base][lane]).wrapping_add_signed(access.offset);
+            self.shared.access(warp.first_thread + lane as u32, address, line, false)?;
+        }
+        for (&row, matrix) in access.rows.iter().zip(lines.chunks(8)) {
+            warp.rows[row] = crate::warp::distribute(matrix, is_transposed);
+        }
+        Ok(())
+    }
+
+    /// Threads may write the two halves of a word of global memory side by side.
+    fn access_halves(&mut self, access: &Access, warp: &mut Warp, mask: u32) -> Checked {
+        let &Access { space, writes, base, offset, ref rows, .. } = access;
+        let bases =
+            if space == Space::Global { u64::read(&warp.rows, base) } else { warp.rows[base].map(u64::from) };
+        for lane in (0..LANES).filter(|lane| mask & 1 << lane != 0) {
+            let start = bases[lane].wrapping_add_signed(offset);
+            if start % (2 * rows.len() as u64) != 0 {
+                return Err(format!("byte {start} is not aligned"));
+            }
+            for (address, &row) in (start..).step_by(2).zip(rows) {
+                let (shift, value) = (address % 4 * 8, &mut warp.rows[row][lane]);
+                let replace = |word: u32| word & !(0xffff << shift) | (*value & 0xffff) << shift;
+                match (space, writes) {
+                    (Space::Shared, true) => {
+                        self.shared.update(warp.first_thread + lane as u32, address & !3, replace)?
+                    }
+                    (Space::Global, true) => drop(self.global.at(address & !3, 1, 4)?[0].fetch_update(
+                        Relaxed,
+                        Relaxed,
+                        |word| Some(replace(word)),
+                    )),
+                    (Space::Global, false) => {
+                        *value = self.global.at(address & !3, 1, 4)?[0].load(Relaxed) >> shift & 0xffff
+                    }
+                    _ => return Err("16 bits are not loaded from there".into()),
+                }
+            }
+        }
+        Ok(())
     }
 
     fn access_words<const N: usize>(

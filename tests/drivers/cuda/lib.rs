@@ -11,6 +11,7 @@ mod execute;
 mod memory;
 mod parse;
 mod settings;
+mod warp;
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};

@@ -114,6 +114,12 @@ impl Shared {
         self.epoch += SEVERAL + 1;
     }
 
+    /// A store to a part of a word.
+    pub fn update(&mut self, thread: u32, offset: u64, change: impl Fn(u32) -> u32) -> Result<(), String> {
+        let old = self.words[words(offset, 1, 4, self.words.len())?.start].value;
+        self.access(thread, offset, &mut [change(old)], true)
+    }
+
     #[inline]
     pub fn access(
         &mut self,

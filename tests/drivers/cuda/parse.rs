@@ -6,6 +6,7 @@ use std::ops::Range;
 use crate::arithmetic::{Compute, compute};
 use crate::execute::{MAX_THREADS, SPECIALS};
 use crate::settings::{SETTINGS, names};
+use crate::warp;
 
 pub const MAX_SHARED_BYTES: usize = 48 << 10;
 const MAX_PARAMETER_BYTES: usize = 4096;
@@ -35,7 +36,11 @@ pub struct Instruction {
 
 pub enum Action {
     Compute(Compute),
+    /// One that all threads of a warp must run together.
+    Together(Compute),
     Access(Access),
+    /// `ldmatrix`, and whether it transposes.
+    LoadMatrices(Access, bool),
     Branch(usize),
     Barrier,
     Return,
@@ -47,8 +52,9 @@ pub struct Access {
     /// Where the address is, and what is added to it.
     pub base: usize,
     pub offset: i64,
-    /// One for each word.
+    /// One for each word, or for each half of one.
     pub rows: Vec<usize>,
+    pub is_half: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,7 +77,11 @@ pub fn module(text: &str, architecture: u32) -> Parsed<Vec<Kernel>> {
     if number::<f64>(version)? > newest || number::<u32>(target.trim_start_matches("sm_"))? > architecture {
         return Err(format!("PTX {version} for {target} is too new for this driver or card"));
     }
-    entries.map(|entry| Parser::default().kernel(entry)).collect()
+    entries
+        .map(|entry| {
+            Parser { target: number(target.trim_start_matches("sm_"))?, ..Parser::default() }.kernel(entry)
+        })
+        .collect()
 }
 
 fn number<T: std::str::FromStr>(text: &str) -> Parsed<T> {
@@ -86,6 +96,8 @@ fn split<'a>(text: &'a str, at: &str) -> Parsed<(&'a str, &'a str)> {
 #[derive(Default)]
 struct Parser<'a> {
     kernel: Kernel,
+    /// The architecture that the module names.
+    target: u32,
     /// The addresses of parameters and shared variables.
     symbols: HashMap<&'a str, usize>,
     /// By the prefix of their names: how many registers there are, and the rows of one.
@@ -171,6 +183,20 @@ impl<'a> Parser<'a> {
         };
         let (opcode, operands) = first_word(rest);
         let action = match opcode.split('.').collect::<Vec<_>>()[..] {
+            _ if self.target < warp::first_architecture(opcode) => {
+                return Err("the module's target lacks it".into());
+            }
+            ["ldmatrix", "sync", "aligned", "m8n8", "x4", ref turn @ .., "shared", "b16"]
+                if matches!(turn, [] | ["trans"]) =>
+            {
+                Action::LoadMatrices(
+                    self.access(false, "shared", &["v4", "u32"], operands)?,
+                    !turn.is_empty(),
+                )
+            }
+            ["mma" | "shfl", ..] => Action::Together(
+                warp::compute(opcode, &self.list(operands)?).ok_or("the instruction is not known here")?,
+            ),
             ["ret"] => Action::Return,
             ["bar", "sync"] if operands == "0" && guard.is_none() => Action::Barrier,
             ["bra"] | ["bra", "uni"] => {
@@ -195,6 +221,7 @@ impl<'a> Parser<'a> {
         match (shape, rows.len()) {
             (["nc", "u32"], 1) if !writes => {}
             (["u64"], 1) => rows.push(rows[0] + 1),
+            (["u16"], 1) | (["v4", "u16"], 4) => {}
             (["u32" | "f32"], 1) | (["v2", "u32" | "f32"], 2) | (["v4", "u32" | "f32"], 4) => {}
             _ => return Err("the type or the operands are not understood".into()),
         }
@@ -204,7 +231,14 @@ impl<'a> Parser<'a> {
             "global" => Space::Global,
             _ => return Err("the state space is not known here".into()),
         };
-        Ok(Access { space, writes, base: self.row(base)?, offset: number(offset)?, rows })
+        Ok(Access {
+            space,
+            writes,
+            base: self.row(base)?,
+            offset: number(offset)?,
+            rows,
+            is_half: shape.ends_with(&["u16"]),
+        })
     }
 
     fn list(&mut self, operands: &'a str) -> Parsed<Vec<usize>> {

@@ -10,8 +10,8 @@ use super::Cuda;
 use super::api::{Api, LIBRARY, UPDATE, call};
 use super::context::{Context, text};
 use super::pool::Pool;
-use super::ptx::OLDEST_CARD;
-use crate::backend::gpu::target::Target;
+use super::ptx::{MATRIX_CARDS, MATRIX_DRIVER, OLDEST_CARD};
+use crate::backend::gpu::target::{Features, Target};
 use crate::backend::gpu::{Adapter, CudaCard, Gpu, Search, cuda_version};
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::base::error::{Error, Result};
@@ -78,8 +78,16 @@ pub(crate) fn share(ordinal: c_int) -> Result<(Gpu, Arc<Pool>)> {
     let missing = || Err(Error::device(format!("the NVIDIA driver's library, {LIBRARY}, was not found")));
     let api = Api::get().unwrap_or_else(missing)?;
     let device = device(api, ordinal)?;
-    let (Adapter { info, target, .. }, context) = (describe(api, device)?, Context::retain(api, device)?);
-    Ok((Gpu::of(info, target, Box::new(Cuda::new(context.clone(), true))), Pool::new(context)?))
+    let (Adapter { info, target, cuda, .. }, context) =
+        (describe(api, device)?, Context::retain(api, device)?);
+    Ok((
+        Gpu::of(
+            info,
+            target,
+            Box::new(Cuda::new(context.clone(), cuda.map_or(OLDEST_CARD, |card| card.architecture), true)),
+        ),
+        Pool::new(context)?,
+    ))
 }
 
 fn device(api: &Api, ordinal: c_int) -> Result<CUdevice> {
@@ -129,11 +137,17 @@ fn describe(api: &'static Api, device: CUdevice) -> Result<Adapter> {
             threads: ask(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK)? as usize,
             shared_bytes: ask(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK)? as usize,
             work_cap,
+            features: Features {
+                half: true,
+                subgroups: true,
+                half_matrices: architecture >= MATRIX_CARDS[0] && api.version >= MATRIX_DRIVER,
+                ..Features::NONE
+            },
             ..Target::WEBGPU
         },
         cuda: Some(CudaCard { architecture, driver: api.version, memory_bytes: bytes as u64 }),
         is_nvidia: true,
         uuid: None,
-        open: Arc::new(move || Ok(Box::new(Cuda::new(Context::retain(api, device)?, false)))),
+        open: Arc::new(move || Ok(Box::new(Cuda::new(Context::retain(api, device)?, architecture, false)))),
     })
 }

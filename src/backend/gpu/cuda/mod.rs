@@ -36,6 +36,7 @@ struct Cuda {
     pipelines: Mutex<HashMap<Program, Arc<Pipeline>>>,
     /// Whether it works for another library, so that operands are mostly on the card already.
     is_shared: bool,
+    architecture: u32,
 }
 
 /// A shader that the driver has compiled for this card.
@@ -45,8 +46,8 @@ struct Pipeline {
 }
 
 impl Cuda {
-    fn new(context: Arc<Context>, is_shared: bool) -> Self {
-        Self { residence: Residence::new(), context, pipelines: Mutex::default(), is_shared }
+    fn new(context: Arc<Context>, architecture: u32, is_shared: bool) -> Self {
+        Self { residence: Residence::new(), context, pipelines: Mutex::default(), is_shared, architecture }
     }
 
     /// A constant's memory, which is made once for this device and shared by all plans.
@@ -67,16 +68,17 @@ impl Cuda {
             return Ok(pipeline.clone());
         }
         crate::base::interrupt::check()?;
-        let (kernel, interface) = translate(&program)?;
+        let (kernel, interface) = translate(&program, self.architecture)?;
         let pipeline = Arc::new(Pipeline { function: self.context.compile(kernel)?, interface });
         known.insert(program, pipeline.clone());
         Ok(pipeline)
     }
 }
 
-pub(crate) fn translate(program: &Program) -> Result<(ptx::Kernel, Interface)> {
+pub(crate) fn translate(program: &Program, architecture: u32) -> Result<(ptx::Kernel, Interface)> {
     let (module, interface) = program.parse()?;
-    Ok((ptx::translate(program.source.name, &module)?, interface))
+    let registers = if program.is_set("HEAVY") { 256 } else { 128 };
+    Ok((ptx::translate(program.source.name, &module, architecture, registers)?, interface))
 }
 
 impl Driver for Cuda {

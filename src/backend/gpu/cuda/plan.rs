@@ -19,6 +19,7 @@ use crate::backend::gpu::program::named;
 use crate::backend::gpu::recording::{Inputs, Recording, Slice, Step};
 use crate::backend::gpu::target::Target;
 use crate::backend::gpu::upload::Upload;
+use crate::backend::reuse::Frames;
 use crate::backend::{Input, Output, Plan, Run, Timing, elsewhere};
 use crate::base::error::{Error, Result};
 
@@ -30,7 +31,8 @@ const PLAIN_RUNS: usize = 2;
 
 pub(super) struct CudaPlan {
     /// Runs take turns, since they share the buffers. It is dropped first, which waits for those still queued.
-    stream: Mutex<Stream>,
+    /// Beside it are the frames of the last run, if that succeeded.
+    stream: Mutex<(Stream, Frames)>,
     context: Arc<Context>,
     buffers: Vec<Buffer>,
     /// The first of the buffers that are filled with NaN before a run.
@@ -42,8 +44,9 @@ pub(super) struct CudaPlan {
     pace: Pace,
     /// The runs so far that could have been replayed.
     plain_runs: AtomicUsize,
-    /// A graph for each submission of a run that starts at this step. `None` if the driver made none.
-    replays: OnceLock<Option<(usize, Vec<Replay>)>>,
+    /// A graph for each submission of each kind of run: from bytes or not, and continuing a video or not. `None` if the
+    /// driver made none.
+    replays: [[OnceLock<Option<Vec<Replay>>>; 2]; 2],
 }
 
 struct Buffer {
@@ -146,9 +149,9 @@ impl CudaPlan {
             commands,
             pace: Pace::new(recording, target),
             plain_runs: AtomicUsize::new(0),
-            replays: OnceLock::new(),
+            replays: Default::default(),
             context: cuda.context.clone(),
-            stream: Mutex::new(stream),
+            stream: Mutex::new((stream, Frames::default())),
         })
     }
 
@@ -193,7 +196,13 @@ impl CudaPlan {
     }
 
     /// A graph holds its addresses, so it serves only runs in the plan's own memory.
-    fn replays(&self, run: &Run<'_>, places: &Places, first_step: usize) -> Option<&[Replay]> {
+    fn replays(
+        &self,
+        run: &Run<'_>,
+        places: &Places,
+        first_step: usize,
+        continues: bool,
+    ) -> Option<&[Replay]> {
         let is_plain = run.timed.is_none() && run.stream.is_none() && run.host_inputs().is_ok();
         if !is_plain
             || self.commands.len() < REPLAYED_COMMANDS
@@ -203,7 +212,9 @@ impl CudaPlan {
         }
         let record = |steps: Range<usize>| {
             let mut recorder = Recorder::new(&self.context)?;
-            for (_, command) in &self.commands[steps] {
+            for (_, command) in
+                self.inputs.taken(steps, continues).into_iter().flat_map(|steps| &self.commands[steps])
+            {
                 let Command::Launch(launch) = command else {
                     return Err(Error::unsupported("the plan has copies"));
                 };
@@ -214,17 +225,21 @@ impl CudaPlan {
             }
             recorder.finish()
         };
-        let made = self.replays.get_or_init(|| {
+        let made = self.replays[usize::from(first_step == 0)][usize::from(continues)].get_or_init(|| {
             let replays = self.pace.submissions(first_step).into_iter().map(record).collect::<Result<_>>();
-            let replays =
-                replays.inspect_err(|error| log::debug!("launching without a CUDA graph: {}", error.cause()));
-            Some((first_step, replays.ok()?))
+            replays.inspect_err(|error| log::debug!("launching without a CUDA graph: {}", error.cause())).ok()
         });
-        made.as_ref().filter(|(first, _)| *first == first_step).map(|(_, replays)| &replays[..])
+        made.as_deref()
     }
 
     /// Queues those of its commands that are in `wanted`, a submission at a time.
-    fn compute(&self, queue: &mut Queue<'_>, places: &Places, wanted: Range<usize>) -> Result<()> {
+    fn compute(
+        &self,
+        queue: &mut Queue<'_>,
+        places: &Places,
+        wanted: Range<usize>,
+        continues: bool,
+    ) -> Result<()> {
         let clip = |steps: Range<usize>| steps.start..steps.end.min(wanted.end);
         for steps in
             self.pace.submissions(wanted.start).into_iter().map(clip).filter(|steps| !steps.is_empty())
@@ -232,7 +247,9 @@ impl CudaPlan {
             if steps.start > wanted.start {
                 queue.end_batch()?;
             }
-            Self::submit(queue, places, &self.commands[steps])?;
+            for steps in self.inputs.taken(steps, continues) {
+                Self::submit(queue, places, &self.commands[steps])?;
+            }
         }
         Ok(())
     }
@@ -261,13 +278,16 @@ impl Buffer {
 
 impl Plan for CudaPlan {
     fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
-        let (upload, stream) = (Upload::new(&self.inputs, run.inputs)?, self.stream.lock());
+        // Before the lock, so that it overlaps the run of another thread.
+        let upload = Upload::new(&self.inputs, run)?;
+        let (stream, last) = &mut *self.stream.lock();
+        let continues = upload.frames.follow(std::mem::take(last)) && self.poisoned == usize::MAX;
         let (mut queue, places, start) = (stream.enter(run.stream)?, self.places(run)?, Instant::now());
         let load = |queue: &mut _| self.load(queue, &places, &upload);
-        let replays = self.replays(run, &places, upload.first_step);
+        let replays = self.replays(run, &places, upload.first_step, continues);
         let compute = |queue: &mut Queue<'_>| match replays {
             Some(replays) => replays.iter().try_for_each(|replay| queue.replay(replay)),
-            None => self.compute(queue, &places, upload.first_step..self.commands.len()),
+            None => self.compute(queue, &places, upload.first_step..self.commands.len(), continues),
         };
         let waits = run.stream.is_none() || run.outputs.iter().any(|output| matches!(output, Output::Host));
         let mut timing = Timing::default();
@@ -279,7 +299,7 @@ impl Plan for CudaPlan {
                 steps = steps.end..steps.end + commands.len();
                 timing.add(
                     by_layer.then_some(commands[0].0),
-                    queue.finish(|queue| self.compute(queue, &places, steps.clone()))?,
+                    queue.finish(|queue| self.compute(queue, &places, steps.clone(), false))?,
                 );
             }
         } else if waits {
@@ -303,7 +323,9 @@ impl Plan for CudaPlan {
             }
         }
         timing.transfer = timing.transfer.map(|there| there + start.elapsed());
-        (run.accept)(results).map(|()| timing)
+        (run.accept)(results)?;
+        *last = upload.frames;
+        Ok(timing)
     }
 
     fn memory(&self) -> u64 {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::kernel::{Kernel, Launch, Operand, Piece, THREADS, times};
+use super::matrices::Matrices;
 use crate::backend::gpu::program::{Program, source};
 use crate::backend::gpu::target::Target;
 use crate::op::correlation::Geometry;
@@ -15,6 +16,8 @@ const COLUMNS: usize = 4;
 const LANES: usize = 8;
 /// Columns in a workgroup tile: one 128-byte line of each row.
 const WIDTH: usize = 32;
+/// The output columns of a tile on matrix units.
+const BAND: usize = 32;
 
 #[derive(Clone, Copy)]
 struct Correlation {
@@ -33,6 +36,7 @@ enum Form {
     Wide,
     Uniform { run: usize },
     Tiled(Tile),
+    Matrices(Matrices),
 }
 
 #[derive(Clone, Copy)]
@@ -63,7 +67,13 @@ pub(crate) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
         };
         // Within WebGPU's default limit even where more is offered, so that several workgroups share a core.
         let room = target.shared_bytes.min(Target::WEBGPU.shared_bytes);
-        [tile(2), tile(1)].into_iter().find(|kernel| suits && kernel.shared_bytes() <= room)
+        // An invocation holds its share of the next stage. Five vectors leave it within 128 registers.
+        let is_light = |kernel: &Correlation| kernel.shared_bytes() <= 5 * 16 * kernel.program().threads;
+        Some(tile(2))
+            .filter(is_light)
+            .into_iter()
+            .chain([tile(1)])
+            .find(|kernel| suits && kernel.shared_bytes() <= room)
     };
 
     let run = even_share((x.shifts + COLUMNS - 1).div_ceil(LANES), 3);
@@ -71,6 +81,10 @@ pub(crate) fn kernels(geometry: Geometry, target: &Target) -> Vec<Box<dyn Kernel
     let mut kernels = vec![
         tiled("tiled-128", 3, 9, 128),
         tiled("tiled-256", 3, 9, 256),
+        // Two thirds or more of its products are dropped, so only a timing can show that it pays.
+        Matrices::of(target)
+            .filter(|_| suits && x.step <= 4 && (9..=Matrices::ROWS - BAND + 1).contains(&x.shifts))
+            .map(|matrices| Correlation { form: Form::Matrices(matrices), ..direct("matrix", 1, 1) }),
         // With a smaller window, most of its products would be dropped.
         Some(uniform).filter(|_| suits && y.shifts.min(x.shifts) > 2 * LANES),
         Some(Correlation { form: Form::Wide, ..direct("register-wide", 3, 9) })
@@ -121,6 +135,10 @@ impl Kernel for Correlation {
                     .with("GROUPS", groups)
                     .with("STAGE", stage)
             }
+            Form::Matrices(matrices) => matrices.program(
+                source!("correlation_matrices", "correlation", "matrices", "product_matrices"),
+                BAND,
+            ),
             Form::Wide => Program::new(source!("correlation_wide", "correlation"), THREADS)
                 .with("COLUMNS", WIDE)
                 .with("WINDOW", WIDE + self.shifts - 1),
@@ -146,7 +164,11 @@ impl Kernel for Correlation {
     }
 
     fn shared_bytes(&self) -> usize {
-        if let Form::Tiled(tile) = self.form { 16 * self.slots(tile) } else { 0 }
+        match self.form {
+            Form::Tiled(tile) => 16 * self.slots(tile),
+            Form::Matrices(matrices) => matrices.shared_bytes(BAND),
+            _ => 0,
+        }
     }
 
     fn domain(&self) -> [usize; 4] {
@@ -178,6 +200,7 @@ impl Kernel for Correlation {
                     stages * (staging + tile.stage * register_loops),
                 )
             }
+            Form::Matrices(matrices) => (down * rows * strips(BAND), matrices.loops(piece.depth.len())),
             Form::Wide => (down * (rows * strips(WIDE)).div_ceil(THREADS) * across, piece.depth.len() + 1),
             Form::Uniform { run } => {
                 let window = (x.shifts + COLUMNS - 1).div_ceil(LANES * run)

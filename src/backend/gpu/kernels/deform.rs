@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::gemm::Tile;
+use super::gemm::{Kind, Tile};
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, runs, times};
 use super::warp::CHANNELS;
-use crate::backend::gpu::program::{Program, source};
+use crate::backend::gpu::program::{Program, Source, source};
 use crate::backend::gpu::target::Target;
 use crate::op::deform::{Convolution, Deform, Sampling};
 use crate::op::layout::{Blocks, Filter, Layout};
@@ -89,14 +89,16 @@ pub(crate) fn convolutions(geometry: Convolution, target: &Target) -> Vec<Box<dy
     // Short segments keep a tap's neighbours in the cache, and let depth be split with its input.
     let whole = geometry.segment();
     let segment = [16, 8].into_iter().find(|&length| whole.is_multiple_of(length)).unwrap_or(whole);
+    let matrices = Tile::on_matrices(geometry.group_outputs, target);
     let default = match (geometry.group_outputs, target.software) {
         (..=8, _) => "direct",
         (_, true) => "register-32",
+        _ if !matrices.is_empty() => matrices[0].name,
         (..=32, _) => "tiled-32x128",
         _ => "tiled-64x64",
     };
     let filter = |tile| Filter { blocks: Blocks { segment, lanes: 4 }, groups: geometry.groups, tile };
-    Tile::ordered([Tile::TILED, TILES].concat(), geometry.group_outputs, default, target)
+    Tile::ordered([&matrices[..], Tile::TILED, TILES].concat(), geometry.group_outputs, default, target)
         .into_iter()
         .map(|tile| Box::new(Convolve { geometry, tile, filter: filter(tile.results) }) as _)
         .collect()
@@ -114,15 +116,34 @@ impl Kernel for Convolve {
     }
 
     fn program(&self) -> Program {
-        let tiled =
-            source!("deform_conv_tiled", "bilinear", "deform_taps", "deform_conv", "gemm", "gemm_tiled");
-        let direct = source!("deform_conv_direct", "bilinear", "deform_taps", "deform_conv", "gemm");
-        with_taps(
-            self.tile.program(if self.shared_bytes() > 0 { tiled } else { direct }),
-            &self.geometry.sampling,
-        )
-        .with("QUADS", self.filter.blocks.per_segment())
-        .with("BIASED", self.geometry.op.biased)
+        let source = match self.tile.kind {
+            Kind::Tiled { .. } => source!(
+                "deform_conv_tiled",
+                "bilinear",
+                "deform_taps",
+                "deform_conv",
+                "gemm",
+                "gemm_fetch",
+                "gemm_tiled"
+            ),
+            Kind::Matrices(_) => Source {
+                name: "deform_conv_matrices",
+                ..source!(
+                    "deform_conv_tiled",
+                    "bilinear",
+                    "deform_taps",
+                    "deform_conv",
+                    "gemm",
+                    "gemm_fetch",
+                    "matrices",
+                    "gemm_matrices"
+                )
+            },
+            _ => source!("deform_conv_direct", "bilinear", "deform_taps", "deform_conv", "gemm"),
+        };
+        with_taps(self.tile.program(source), &self.geometry.sampling)
+            .with("QUADS", self.filter.blocks.per_segment())
+            .with("BIASED", self.geometry.op.biased)
     }
 
     fn shared_bytes(&self) -> usize {

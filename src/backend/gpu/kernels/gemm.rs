@@ -1,8 +1,12 @@
 //! The tiles of the convolutions.
 
 use super::kernel::{Piece, THREADS};
+use super::matrices::Matrices;
 use crate::backend::gpu::program::{Program, Source};
 use crate::backend::gpu::target::Target;
+
+/// Enough to give each core of a large card a few.
+const WORKGROUPS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Tile {
@@ -18,6 +22,8 @@ pub(crate) enum Kind {
     /// `gemm_tiled.wgsl`, with `stage` steps of depth in workgroup memory. An invocation has `quads` times four
     /// results and pixels.
     Tiled { stage: usize, quads: [usize; 2] },
+    /// `gemm_matrices.wgsl`
+    Matrices(Matrices),
     /// `conv_narrow.wgsl`
     Narrow { slices: usize },
     /// No workgroup memory. An invocation has all results of this many pixels.
@@ -55,14 +61,32 @@ impl Tile {
 
     /// The name of the tile that wastes least on so many results at so many pixels.
     pub fn fitting(results: usize, pixels: usize) -> &'static str {
-        /// Enough to give each core of a large card a few.
-        const WORKGROUPS: usize = 256;
         match results {
             ..=32 if pixels >= 128 * WORKGROUPS => "tiled-32x128",
             ..=32 => "tiled-32x64",
             _ if results.next_multiple_of(96) < results.next_multiple_of(64) => "tiled-96x64",
             _ => "tiled-64x64",
         }
+    }
+
+    /// The tiles on the device's matrix units, if it has any, the best fit first.
+    pub fn on_matrices(results: usize, target: &Target) -> Vec<Self> {
+        let Some(matrices) = Matrices::of(target).filter(|_| results > 16) else { return Vec::new() };
+        let sizes =
+            [("matrix-128x64", 128), ("matrix-64x64", 64), ("matrix-96x64", 96), ("matrix-32x64", 32)];
+        let mut tiles = sizes.map(|(name, results)| Self {
+            name,
+            results,
+            pixels: Matrices::ROWS,
+            kind: Kind::Matrices(matrices),
+        });
+        tiles.sort_by_key(|tile| {
+            (tile.is_heavy() || (tile.results == 32 && results > 32), results.next_multiple_of(tile.results))
+        });
+        // Tensor cores wait for their samples, so the widest tile is the likeliest to beat the default.
+        let widest = tiles.iter().position(Self::is_heavy).filter(|_| results > 96).unwrap_or(1);
+        tiles[1..=widest].rotate_right(1);
+        tiles.into()
     }
 
     /// Those of `tiles` that are not needlessly wide for so many results, with the one named `default` in front.
@@ -74,15 +98,22 @@ impl Tile {
     }
 
     pub fn program(&self, source: Source) -> Program {
+        let fetching = |program: Program, stage: usize| {
+            let threads = program.threads;
+            program
+                .with("RUN", stage * self.pixels / threads)
+                .with("WEIGHT_RUN", (stage * self.results).div_ceil(threads))
+                .with("TILE_PIXELS", self.pixels)
+                .with("STAGE", stage)
+        };
         let program = match self.kind {
+            Kind::Matrices(matrices) => {
+                fetching(matrices.program(source, self.results), matrices.depth() / 4)
+            }
             Kind::Tiled { stage, quads } => {
                 let threads = self.results * self.pixels / (16 * quads[0] * quads[1]);
-                Program::new(source, threads)
-                    .with("RUN", stage * self.pixels / threads)
-                    .with("WEIGHT_RUN", (stage * self.results).div_ceil(threads))
+                fetching(Program::new(source, threads), stage)
                     .with("SUMS", 4 * quads[0] * quads[1])
-                    .with("TILE_PIXELS", self.pixels)
-                    .with("STAGE", stage)
                     .with("RESULT_QUADS", quads[0])
                     .with("PIXELS", 4 * quads[1])
             }
@@ -91,12 +122,18 @@ impl Tile {
             }
             Kind::Direct { pixels } => Program::new(source, THREADS).with("PIXELS", pixels),
         };
-        program.with("TILE_QUADS", self.results / 4)
+        program.with("TILE_QUADS", self.results / 4).with("HEAVY", self.is_heavy())
+    }
+
+    /// Whether it may need more than 128 registers, and so is no default.
+    fn is_heavy(&self) -> bool {
+        self.results * self.pixels >= 64 * 128
     }
 
     pub fn shared_bytes(&self) -> usize {
         match self.kind {
             Kind::Tiled { stage, .. } => 16 * stage * (self.pixels + self.results),
+            Kind::Matrices(matrices) => matrices.shared_bytes(self.results),
             Kind::Narrow { slices } => 16 * slices * self.pixels,
             Kind::Direct { .. } => 0,
         }
@@ -111,6 +148,7 @@ impl Tile {
         let steps = piece.depth.len();
         match self.kind {
             Kind::Tiled { stage, .. } => (steps.div_ceil(stage) + 1) * (2 * stage + 8) + 64,
+            Kind::Matrices(matrices) => matrices.loops(4 * steps),
             Kind::Narrow { slices } => steps / slices + slices + 4,
             Kind::Direct { pixels } => (steps + 2) * ((pixels + 2) * (self.results / 4 + 1) + 6),
         }

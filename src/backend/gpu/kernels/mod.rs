@@ -8,6 +8,8 @@ mod deform;
 mod detection;
 mod gemm;
 pub(super) mod kernel;
+mod matmul;
+mod matrices;
 pub(crate) mod pixels;
 mod plain;
 mod planes;
@@ -43,7 +45,7 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::RoiAlign(op) => vec![detection::roi_align(*op, inputs[0], output)],
         Op::DeformAttention => vec![detection::attention(&inputs, output)],
         Op::TensorOp(op) => tensor_ops::kernels(*op, graph, node, target),
-        Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0]),
+        Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0], target),
         Op::Lookup(op) => vec![raft::lookup(*op, inputs[0], inputs[1])],
         Op::Pyramid(levels) => vec![raft::pyramid(*levels, output)],
         Op::ConvexUpsample(factor) => vec![raft::convex_upsample(*factor, inputs[0])],

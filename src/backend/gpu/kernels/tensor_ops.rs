@@ -1,7 +1,8 @@
 //! The kernels of the tensor operators.
 
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, times};
-use super::plain::{Elements, Plain, per_element, plain};
+use super::matmul;
+use super::plain::{Elements, per_element, plain};
 use super::pointwise::{faults, typed, with_faults};
 use crate::backend::gpu::program::{Program, number_of, source};
 use crate::backend::gpu::target::Target;
@@ -39,10 +40,7 @@ pub(crate) fn kernels(op: TensorOp, graph: &Graph, node: &Node, target: &Target)
         }
         TensorOp::Typed(function) => typed(function, dtype, (inputs, output), has_faults),
         TensorOp::Convert(to) => convert([dtype, to], output.iter().product(), words, has_faults),
-        TensorOp::MatMul => {
-            let order = if target.software { [false, true] } else { [true, false] };
-            return order.map(|staged| matmul(staged, inputs, output)).into();
-        }
+        TensorOp::MatMul => return matmul::kernels(inputs, output, target),
     }]
 }
 
@@ -186,23 +184,4 @@ fn reduce_integers(
                 .collect()
         },
     )
-}
-
-fn matmul(staged: bool, inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel> {
-    let (n, rows, columns, depth) = (output[0], output[1], output[2], inputs[0][2]);
-    let (variant, threads) = if staged { ("tiled-64x64", 2 * THREADS) } else { ("direct", THREADS / 2) };
-    let scalars =
-        vec![("src_batched", (inputs[0][0] > 1).into()), ("second_batched", (inputs[1][0] > 1).into())];
-    let launch = move |piece: &Piece| Launch {
-        operands: vec![
-            Operand::input("src", 0, piece),
-            Operand::input("second", 1, piece).rows(ALL),
-            Operand::dst(piece),
-        ],
-        scalars: scalars.clone(),
-        workgroups: piece.batch.len() * piece.rows.len().div_ceil(threads / 4) * columns.div_ceil(64),
-        loops: depth + depth / 8 + 48,
-    };
-    let program = Program::new(source!("matmul"), threads).with("STAGED", staged);
-    Box::new(Plain { variant, program, domain: [n, 1, rows, 1], layouts: Vec::new(), launch })
 }

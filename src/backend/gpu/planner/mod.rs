@@ -5,7 +5,7 @@ mod split;
 
 use super::kernels::candidates;
 use super::recording::Recording;
-use super::target::Target;
+use super::target::{Features, Target};
 use crate::base::error::{Error, Result};
 use crate::graph::choice::{Choice, pick};
 use crate::graph::memory::Buffers;
@@ -14,6 +14,7 @@ use rewrite::Rewrite;
 
 /// The names of the variants that can run a node, its default first.
 pub(crate) fn variants(graph: &Graph, node: &Node, target: &Target) -> Vec<&'static str> {
+    let target = &target.in_precision(graph.precision);
     let (paying, others): (Vec<_>, Vec<_>) =
         Rewrite::offered(graph, node, target).into_iter().partition(|rewrite| rewrite.pays(target));
     let kernels = candidates(graph, node, target).into_iter().map(|kernel| kernel.variant());
@@ -29,7 +30,10 @@ pub(crate) fn variants(graph: &Graph, node: &Node, target: &Target) -> Vec<&'sta
 
 /// Plans `graph` for `target`.
 pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Result<Recording> {
-    let mut graph = graph.optimised();
+    let (mut graph, target) = (graph.optimised(), &target.in_precision(graph.precision));
+    let label =
+        |node: &Node| format!("{} (layer {} of {})", graph.label(node), node.layer + 1, graph.nodes.len());
+    let watched = target.features.half.then(|| graph.nodes.iter().map(label).collect());
     let wanted = choice.by_layer(&graph);
     for node in std::mem::take(&mut graph.nodes) {
         let names = variants(&graph, &node, target);
@@ -40,16 +44,28 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
         }
     }
     graph.make_views();
+    let overflow = target.features.half.then(|| graph.add_flag());
     let byte_inputs = graph.add_byte_inputs();
+    let is_mapped = target.features.mapped_storage;
+    if is_mapped {
+        let inputs = &graph.inputs[if byte_inputs > 0 { graph.inputs.len() - byte_inputs } else { 0 }..];
+        graph.kept.extend([inputs, &graph.outputs].concat());
+    }
+    let without_matrices =
+        &Target { features: Features { single_matrices: false, ..target.features }, ..*target };
     let choose = |graph: &Graph, node: &Node| {
+        let target = if wanted[node.layer] == Rewrite::WITHOUT_MATRICES { without_matrices } else { target };
         let mut kernels = candidates(graph, node, target);
         let named = kernels.iter().position(|kernel| kernel.variant() == wanted[node.layer]);
         (!kernels.is_empty()).then(|| kernels.swap_remove(named.unwrap_or(0)))
     };
     let graph =
         graph.with_layouts(|node| choose(&graph, node).map(|kernel| kernel.layouts()).unwrap_or_default());
-    let buffers = Buffers::plan(&graph, |_| false);
-    let constants = graph.constants().into_iter().map(|value| graph.words(value));
+    // Kernels count in elements, and so are chosen for the graph as it was.
+    let halved = overflow.map(|_| graph.with_halves(target.binding_words));
+    let stored = halved.as_ref().unwrap_or(&graph);
+    let buffers = Buffers::plan(stored, |_| false);
+    let constants = stored.constants().into_iter().map(|value| stored.words(value));
     if let Some(words) =
         constants.chain(buffers.words.iter().copied()).find(|&words| words > target.buffer_words)
     {
@@ -60,7 +76,7 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
         )));
     }
 
-    let mut recorder = split::Recorder::new(&graph, &buffers, target);
+    let mut recorder = split::Recorder::new(stored, &buffers, target, overflow);
     for node in &graph.nodes {
         choose(&graph, node)
             .ok_or_else(|| {
@@ -74,5 +90,5 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
                 node.name.iter().fold(error, |error, name| error.within(format_args!("node {name:?}")))
             })?;
     }
-    Ok(recorder.finish(byte_inputs))
+    Ok(Recording { is_mapped, watched, ..recorder.finish(byte_inputs) })
 }

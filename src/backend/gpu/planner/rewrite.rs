@@ -18,6 +18,8 @@ const TILE: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) enum Rewrite {
     Winograd(Winograd),
+    /// The same on a device with matrix units, without them.
+    TiledWinograd(Winograd),
     /// Slices of the channels as groups, whose outputs are then added. It gives small maps more workgroups.
     Split(Gemm, usize),
     /// A deformable convolution that samples once, into memory, rather than once for each tile of outputs.
@@ -25,6 +27,8 @@ pub(super) enum Rewrite {
 }
 
 impl Rewrite {
+    pub const WITHOUT_MATRICES: &str = "winograd-tiled";
+
     /// Those that a node can take, best first. What passes between their parts fits one binding.
     pub fn offered(graph: &Graph, node: &Node, target: &Target) -> Vec<Self> {
         let (inputs, output) = (graph.shapes(&node.inputs), node.outputs[0]);
@@ -39,7 +43,8 @@ impl Rewrite {
         let Op::Conv(op @ Conv { groups: 1, .. }) = node.op else { return Vec::new() };
         let gemm = op.geometry(inputs[0], inputs[1], graph.shape(output));
         let part_fits = |part: ConvPass| fits(part.output_shape().into_iter().fold(1, usize::saturating_mul));
-        let winograd = Winograd::of(gemm).filter(|&form| {
+        // Its transforms would multiply the rounding of f16 some twenty times.
+        let winograd = Winograd::of(gemm).filter(|_| !target.features.half).filter(|&form| {
             let weights =
                 (form.points() * form.depth()).saturating_mul(gemm.results().next_multiple_of(2 * TILE));
             part_fits(ConvPass::Points(form))
@@ -53,6 +58,11 @@ impl Rewrite {
         winograd
             .map(Self::Winograd)
             .into_iter()
+            .chain(
+                winograd
+                    .filter(|_| target.features.single_matrices && !target.software)
+                    .map(Self::TiledWinograd),
+            )
             .chain(slices.map(|slices| Self::Split(gemm, slices)))
             .collect()
     }
@@ -60,6 +70,7 @@ impl Rewrite {
     pub fn name(self) -> &'static str {
         match self {
             Self::Winograd(_) => "winograd",
+            Self::TiledWinograd(_) => Self::WITHOUT_MATRICES,
             Self::Split(..) => "split-depth",
             Self::Columns(_) => "columns",
         }
@@ -74,7 +85,7 @@ impl Rewrite {
         /// The most further words in a layer, so that large frames do not fill a small card with weights.
         const MOST_GROWTH: f64 = 8e6;
         match self {
-            Self::Winograd(form) => {
+            Self::Winograd(form) | Self::TiledWinograd(form) => {
                 let ([rows, columns], gemm) = (form.tiles(), form.gemm);
                 let [depth, results] =
                     [form.depth(), gemm.results().next_multiple_of(TILE / 2)].map(|n| n as f64);
@@ -98,7 +109,7 @@ impl Rewrite {
         let ending =
             |part: ConvPass, sums: Value| (Op::ConvPass(part), [&[sums], &node.inputs[2..]].concat());
         let (op, inputs) = match self {
-            Self::Winograd(form) => {
+            Self::Winograd(form) | Self::TiledWinograd(form) => {
                 let points = graph.apply(Op::ConvPass(ConvPass::Points(form)), &[input])?;
                 let zeros = graph.zeros(form.points() * form.gemm.results());
                 ending(

@@ -27,6 +27,10 @@ pub(super) struct Recorder<'a> {
     layers: Vec<usize>,
     /// See [`Inputs::widening`].
     widening: usize,
+    /// See [`Inputs::reused`].
+    reused: Vec<Range<usize>>,
+    /// In f16, the word in which kernels report one.
+    overflow: Option<Value>,
 }
 
 /// One node with its kernel.
@@ -43,12 +47,14 @@ impl Job<'_> {
     }
 }
 
-/// An [`Operand`] resolved against its value. Lengths are in array elements of `lanes` words.
+/// An [`Operand`] resolved against its value. Lengths are in array elements of `lanes` scalars.
 struct Window {
     buffer: usize,
-    /// Where the value starts in the buffer, in words.
+    /// Where the value starts in the buffer, in scalars.
     start: usize,
     lanes: usize,
+    /// The scalars in a word. A value that has two always fits one binding, and so is never copied in bands.
+    per_word: usize,
     size: [usize; 4],
     batch: Range<usize>,
     planes: Range<usize>,
@@ -56,14 +62,14 @@ struct Window {
 }
 
 impl Window {
-    fn word(&self, n: usize, plane: usize, row: usize) -> usize {
+    fn scalar(&self, n: usize, plane: usize, row: usize) -> usize {
         self.start + ((n * self.size[1] + plane) * self.size[2] + row) * self.size[3] * self.lanes
     }
 
-    /// From its first word to its last, gaps included.
+    /// From its first scalar to its last, gaps included.
     fn span(&self) -> Range<usize> {
-        self.word(self.batch.start, self.planes.start, self.rows.start)
-            ..self.word(self.batch.end - 1, self.planes.end - 1, self.rows.end)
+        self.scalar(self.batch.start, self.planes.start, self.rows.start)
+            ..self.scalar(self.batch.end - 1, self.planes.end - 1, self.rows.end)
     }
 
     fn band_words(&self) -> usize {
@@ -71,7 +77,7 @@ impl Window {
     }
 
     fn compact_words(&self) -> usize {
-        self.batch.len() * self.planes.len() * self.band_words()
+        self.batch.len() * self.planes.len() * self.band_words() / self.per_word
     }
 
     /// Each plane's band of rows, paired with its place in the compact buffer.
@@ -81,11 +87,11 @@ impl Window {
         let starts = self
             .batch
             .clone()
-            .flat_map(move |n| self.planes.clone().map(move |c| self.word(n, c, self.rows.start)));
+            .flat_map(move |n| self.planes.clone().map(move |c| self.scalar(n, c, self.rows.start)));
         starts.enumerate().map(move |(i, start)| (slice(self.buffer, start), slice(compact, i * length)))
     }
 
-    /// The members of `View` in `launch.wgsl`, when the window starts `first` words into its binding.
+    /// The members of `View` in `launch.wgsl`, when the window starts `first` scalars into its binding.
     fn view(&self, first: usize, [planes, rows]: [usize; 2]) -> [(&'static str, usize); 8] {
         let width = self.size[3];
         let corner = ((self.batch.start * planes + self.planes.start) * rows + self.rows.start) * width;
@@ -103,7 +109,7 @@ impl Window {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn new(graph: &'a Graph, buffers: &'a Buffers, target: &'a Target) -> Self {
+    pub fn new(graph: &'a Graph, buffers: &'a Buffers, target: &'a Target, overflow: Option<Value>) -> Self {
         Self {
             graph,
             buffers,
@@ -113,6 +119,8 @@ impl<'a> Recorder<'a> {
             steps: Vec::new(),
             layers: Vec::new(),
             widening: 0,
+            reused: Vec::new(),
+            overflow,
         }
     }
 
@@ -122,9 +130,13 @@ impl<'a> Recorder<'a> {
         let job = Job { node, kernel, work_per_point: self.graph.cost(node).work() / points };
         let [batch, channels, rows, depth] = domain.map(|side| 0..side);
         self.record_piece(&job, Piece { batch, channels, rows, depth })?;
-        self.layers.resize(self.steps.len(), node.layer);
+        let steps = self.layers.len()..self.steps.len();
+        self.layers.resize(steps.end, node.layer);
         if node.op == Op::Widen {
-            self.widening = self.steps.len();
+            self.widening = steps.end;
+        } else if self.graph.is_reused(node.layer) && self.overflow != Some(node.outputs[0]) {
+            let adjacent = self.reused.pop_if(|last| last.end == steps.start);
+            self.reused.push(adjacent.map_or(steps.start, |last| last.start)..steps.end);
         }
         Ok(())
     }
@@ -136,7 +148,9 @@ impl<'a> Recorder<'a> {
         let bytes = floats.split_off(floats.len() - byte_inputs);
         Recording {
             constants: self.constants.iter().map(|value| self.graph.values[value.0].clone()).collect(),
-            inputs: Inputs { words: floats, bytes, widening: self.widening },
+            inputs: Inputs { words: floats, bytes, widening: self.widening, reused: self.reused.clone() },
+            is_mapped: false,
+            watched: None,
             outputs: self.graph.outputs.iter().map(whole).collect(),
             buffers: [self.buffers.words.as_slice(), &self.compact].concat(),
             steps: self.layers.into_iter().zip(self.steps).collect(),
@@ -149,6 +163,10 @@ impl<'a> Recorder<'a> {
         let planned = self.buffers.of(root).map(|buffer| self.constants.len() + buffer);
         let buffer = planned.or_else(|| self.constants.iter().position(|&constant| constant == root));
         (buffer.expect("no value is external to a GPU plan"), start)
+    }
+
+    fn is_half(&self, value: Value) -> bool {
+        self.graph.values[self.graph.root(value).0.0].is_half
     }
 
     fn record_piece(&mut self, job: &Job<'_>, piece: Piece) -> Result<()> {
@@ -212,6 +230,7 @@ impl<'a> Recorder<'a> {
             buffer,
             start,
             lanes,
+            per_word: 1 + usize::from(self.is_half(value)),
             size,
             batch: clip(&operand.batch, size[0]),
             planes: clip(&operand.planes, size[1]),
@@ -233,13 +252,15 @@ impl<'a> Recorder<'a> {
         }
 
         let mut bindings = Vec::new();
-        let mut afterwards = Vec::new();
+        let (mut afterwards, mut halves) = (Vec::new(), Vec::new());
         for (position, operand) in operands.iter().enumerate() {
             let window = self.window(job.node, operand);
-            let span = window.span();
-            let bound = span.start - span.start % self.target.align_words..span.end;
+            let (span, per_word) = (window.span(), window.per_word);
+            halves.extend((per_word == 2).then_some(operand.name));
+            let first = span.start / per_word;
+            let bound = first - first % self.target.align_words..span.end.div_ceil(per_word);
             let (slice, view) = if bound.len() <= self.target.binding_words {
-                let view = window.view(span.start - bound.start, [window.size[1], window.size[2]]);
+                let view = window.view(span.start - bound.start * per_word, [window.size[1], window.size[2]]);
                 (Slice { buffer: window.buffer, words: bound }, view)
             } else {
                 let slice = self.compact_buffer(position, window.compact_words());
@@ -269,6 +290,13 @@ impl<'a> Recorder<'a> {
         };
         let mut program = job.kernel.program();
         program.all_writable = buffers(true).any(|output| buffers(false).any(|input| input == output));
+        let rounds = program.is_set("HALF_MATRICES");
+        if let Some(overflow) = self.overflow.filter(|_| rounds || !halves.is_empty()) {
+            let has_singles = !job.node.inputs.iter().take(2).all(|&input| self.is_half(input));
+            program = program.narrowed(halves).with("ROUNDS", rounds && has_singles);
+            uniforms.push(("piece.layer".into(), job.node.layer as u32));
+            bindings.push(("overflow", Slice { buffer: self.place(overflow).0, words: 0..1 }));
+        }
         let dispatch = Dispatch {
             program,
             variant: job.kernel.variant(),

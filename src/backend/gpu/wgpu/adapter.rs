@@ -2,13 +2,11 @@
 
 use std::sync::Arc;
 
+use super::features::{self, STORAGE_BUFFERS};
 use super::{Wgpu, guard, quirks, vulkan};
 use crate::backend::gpu::{Adapter, Search};
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 use crate::base::error::{Error, Result};
-
-/// The most storage buffers that any kernel binds.
-pub(crate) const STORAGE_BUFFERS: u32 = 6;
 
 /// Its PCI vendor number.
 const NVIDIA: u32 = 0x10de;
@@ -75,13 +73,14 @@ fn describe(raw: wgpu::Adapter) -> Result<Adapter> {
     }
     let about = raw.get_info();
     let info = identify(&about, &limits)?;
+    let features = features::offered(&raw, &info);
     Ok(Adapter {
-        target: quirks::target(&info, &limits),
+        target: quirks::target(&info, &limits, features),
         cuda: None,
         is_nvidia: about.vendor == NVIDIA,
         uuid: vulkan::uuid(&raw),
         info: info.clone(),
-        open: Arc::new(move || Ok(Box::new(Wgpu::open(&raw, &info)?))),
+        open: Arc::new(move || Ok(Box::new(Wgpu::open(&raw, &info, features)?))),
     })
 }
 

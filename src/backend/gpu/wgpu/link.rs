@@ -62,6 +62,13 @@ impl Link {
         })
     }
 
+    /// Waits until it is mapped, which is at once if no work uses it.
+    pub fn map(&self, buffer: &wgpu::Buffer, mode: wgpu::MapMode) -> Result<()> {
+        let (sender, mapped) = mpsc::channel();
+        buffer.map_async(mode, .., move |result| drop(sender.send(result)));
+        self.wait(&mapped)?.map_err(failed)
+    }
+
     pub fn encoder(&self) -> wgpu::CommandEncoder {
         self.device.create_command_encoder(&wgpu::CommandEncoderDescriptor { label: Some("anywarp") })
     }

@@ -3,6 +3,7 @@
 mod adapter;
 mod bind;
 mod command;
+mod features;
 pub(crate) mod gate;
 mod guard;
 mod link;
@@ -30,14 +31,15 @@ mod vulkan {
 use std::sync::Arc;
 
 use super::recording::Recording;
-use super::target::Target;
+use super::target::{Features, Target};
 use super::{Driver, gpu_out_of_memory, values_of};
 use crate::backend::Plan;
 use crate::backend::info::{DeviceInfo, DeviceKind};
 use crate::base::error::{Error, Result};
 use crate::graph::ValueInfo;
 use crate::graph::constant::Residence;
-pub(crate) use adapter::{STORAGE_BUFFERS, search};
+pub(crate) use adapter::search;
+pub(crate) use features::STORAGE_BUFFERS;
 use guard::guarded;
 pub(crate) use guard::without_panic;
 use link::{Link, STORAGE, bytes};
@@ -62,10 +64,14 @@ struct Uploaded {
 }
 
 impl Wgpu {
-    fn open(adapter: &wgpu::Adapter, info: &DeviceInfo) -> Result<Arc<Self>> {
+    fn open(adapter: &wgpu::Adapter, info: &DeviceInfo, used: Features) -> Result<Arc<Self>> {
         let descriptor = wgpu::DeviceDescriptor {
             label: Some("anywarp"),
-            required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY,
+            required_features: adapter.features() & wgpu::Features::TIMESTAMP_QUERY
+                | features::required(used),
+            // SAFETY: the one experimental feature is cooperative matrices, whose loads and stores wgpu does not bound. Only
+            // `matrices.wgsl` has any, in workgroup memory and at places that follow from its constants alone.
+            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
             required_limits: adapter.limits(),
             // The alternative reserves blocks of up to 256 MiB, which a small job never fills.
             memory_hints: wgpu::MemoryHints::MemoryUsage,
@@ -91,13 +97,13 @@ impl Wgpu {
         })
     }
 
-    /// A buffer in video memory.
-    fn storage(&self, words: usize) -> Result<wgpu::Buffer> {
+    /// A buffer in video memory, with these usages besides a kernel's.
+    fn storage(&self, words: usize, besides: wgpu::BufferUsages) -> Result<wgpu::Buffer> {
         match self.adapter.as_deref().and_then(vulkan::video_memory) {
             Some([used, budget]) if used + bytes(words) > budget / 100 * u64::from(quirks::FULL) => {
                 Err(gpu_out_of_memory())
             }
-            _ => Ok(self.link.buffer(words, STORAGE)),
+            _ => Ok(self.link.buffer(words, STORAGE | besides)),
         }
     }
 
@@ -105,7 +111,7 @@ impl Wgpu {
     fn constant(&self, info: &ValueInfo) -> Result<Arc<Held<Uploaded>>> {
         let upload = || {
             let values = values_of(info)?;
-            let buffer = self.storage(values.len())?;
+            let buffer = self.storage(values.len(), wgpu::BufferUsages::empty())?;
             self.link.queue.write_buffer(&buffer, 0, bytemuck::cast_slice(&values));
             // Otherwise the staging copies of a whole model would pile up.
             if values.len() > 1 << 18 {
@@ -122,7 +128,13 @@ impl Wgpu {
 
 impl Driver for Arc<Wgpu> {
     fn staging_words(&self, recording: &Recording) -> u64 {
-        recording.inputs.words.iter().chain(&recording.outputs).map(|slice| slice.words.len() as u64).sum()
+        let (inputs, is_mapped) = (&recording.inputs, recording.is_mapped);
+        // Frames that are not bytes go through staging on any device.
+        let staged = inputs.words.iter().filter(|_| !is_mapped || !inputs.bytes.is_empty());
+        staged
+            .chain(recording.outputs.iter().filter(|_| !is_mapped))
+            .map(|slice| slice.words.len() as u64)
+            .sum()
     }
 
     fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {

@@ -20,6 +20,7 @@ use crate::backend::gpu::pace::Pace;
 use crate::backend::gpu::recording::{Inputs, Recording, Slice};
 use crate::backend::gpu::target::Target;
 use crate::backend::gpu::upload::Upload;
+use crate::backend::reuse::Frames;
 use crate::backend::{Input, Output, Plan, Run, Timing, make_room};
 use crate::base::error::Result;
 use crate::base::interrupt;
@@ -36,6 +37,8 @@ pub(super) struct GpuPlan {
     /// Each command's [layer](crate::graph::Node::layer).
     layers: Vec<usize>,
     pace: Pace,
+    /// See [`Recording::is_mapped`]. Such buffers are mapped only while the host copies.
+    is_mapped: bool,
     poison: bool,
     words: u64,
     /// Runs take turns at this lock, since they share the buffers. One that stops early leaves no staging behind.
@@ -47,6 +50,8 @@ struct Staging {
     inputs: Vec<Option<wgpu::Buffer>>,
     outputs: Vec<Option<wgpu::Buffer>>,
     proof: Proof,
+    /// Those of the last run.
+    frames: Frames,
 }
 
 const WRITTEN: Usage = Usage::MAP_WRITE.union(Usage::COPY_SRC);
@@ -57,8 +62,24 @@ impl GpuPlan {
         let constants =
             recording.constants.iter().map(|info| gpu.constant(info)).collect::<Result<Vec<_>>>()?;
         let mut buffers: Vec<_> = constants.iter().map(|constant| constant.buffer.clone()).collect();
+        let Inputs { words: floats, bytes: levels, .. } = &recording.inputs;
+        let mapped = [
+            (if levels.is_empty() { floats } else { levels }, Usage::MAP_WRITE),
+            (&recording.outputs, Usage::MAP_READ),
+        ];
         for &words in &recording.buffers {
-            buffers.push(gpu.storage(words)?);
+            let is_in = |slices: &[Slice]| {
+                recording.is_mapped && slices.iter().any(|slice| slice.buffer == buffers.len())
+            };
+            let usage = mapped
+                .iter()
+                .filter(|(slices, _)| is_in(slices))
+                .fold(Usage::empty(), |all, &(_, usage)| all | usage);
+            let buffer = gpu.storage(words, usage)?;
+            if usage.contains(Usage::MAP_WRITE) {
+                buffer.unmap();
+            }
+            buffers.push(buffer);
         }
 
         let mut proof = Proof::new(gpu, constants.len().max(recording.outputs.len()))?;
@@ -87,6 +108,7 @@ impl GpuPlan {
             inputs: recording.inputs.clone(),
             outputs: recording.outputs.clone(),
             staging: Mutex::default(),
+            is_mapped: recording.is_mapped,
             poison,
             words: recording.buffer_words() + gpu.staging_words(recording),
         };
@@ -94,19 +116,22 @@ impl GpuPlan {
         Ok(plan)
     }
 
-    /// On an app's device, a buffer is made only when a run needs it, since most operands stay on the GPU.
+    /// Where most operands stay on the GPU or are mapped, a buffer is made only when a run needs it.
     fn staging(&self, proof: Proof) -> Held<Staging> {
         let link = &self.gpu.link;
         let buffers = |slices: &[Slice], usage| {
             slices
                 .iter()
-                .map(|slice| (!link.is_shared).then(|| link.buffer(slice.words.len(), usage)))
+                .map(|slice| {
+                    (!link.is_shared && !self.is_mapped).then(|| link.buffer(slice.words.len(), usage))
+                })
                 .collect()
         };
         link.turns.hold(Staging {
             inputs: buffers(&self.inputs.words, WRITTEN),
             outputs: buffers(&self.outputs, READ),
             proof,
+            frames: Frames::default(),
         })
     }
 
@@ -114,22 +139,27 @@ impl GpuPlan {
         Resident { gpu: &self.gpu, target: &self.target, buffers: &self.buffers, slice }
     }
 
+    /// Whether the inputs go straight into the buffers that kernels read.
+    fn maps(&self, upload: &Upload<'_>) -> bool {
+        self.is_mapped && (upload.is_bytes() || self.inputs.bytes.is_empty())
+    }
+
     fn load(&self, Staging { inputs, proof, .. }: &mut Staging, upload: &Upload<'_>) -> Result<()> {
         let link = &self.gpu.link;
-        for buffer in self.buffers[self.constants.len()..].iter().filter(|_| self.poison) {
+        let is_poisoned = |buffer: &&wgpu::Buffer| self.poison && !buffer.usage().contains(Usage::MAP_WRITE);
+        for buffer in self.buffers[self.constants.len()..].iter().filter(is_poisoned) {
             link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
         }
         proof.start()?;
         for ((whole, staging), (input, slice)) in self.inputs.words.iter().zip(inputs).zip(upload.inputs()) {
             match input {
+                Input::Host(words) if self.maps(upload) => {
+                    link.map(&self.buffers[slice.buffer], MapMode::Write)?;
+                    write(&self.buffers[slice.buffer], words)?;
+                }
                 Input::Host(words) => {
                     let staging = staging.get_or_insert_with(|| link.buffer(whole.words.len(), WRITTEN));
-                    let size = bytes(slice.words.len());
-                    staging
-                        .get_mapped_range_mut(..size)
-                        .map_err(failed)?
-                        .copy_from_slice(bytemuck::cast_slice(words));
-                    staging.unmap();
+                    write(staging, words)?;
                     self.resident(slice).copy_from(proof, staging);
                 }
                 Input::Wgpu(buffer, None) => self.resident(slice).copy_from(proof, buffer),
@@ -143,7 +173,7 @@ impl GpuPlan {
 
     /// Encodes all submissions, and sends all but the last. Each is encoded while the one before it runs. It is also
     /// queued meanwhile, except on an app's device, whose own work can then go between.
-    fn submit(&self, proof: &mut Proof, first_step: usize, run: &Run<'_>) -> Result<()> {
+    fn submit(&self, proof: &mut Proof, first_step: usize, continues: bool, run: &Run<'_>) -> Result<()> {
         let (link, mut unfinished) = (&self.gpu.link, VecDeque::new());
         for (index, range) in self.pace.submissions(first_step).into_iter().enumerate() {
             link.step(|| {
@@ -151,7 +181,9 @@ impl GpuPlan {
                     proof.send(run.permit)?;
                     unfinished.push_back(link.when_done());
                 }
-                proof.encode(&self.commands[range], None);
+                for steps in self.inputs.taken(range, continues) {
+                    proof.encode(&self.commands[steps], None);
+                }
                 Ok(())
             })?;
             // These call an app's callbacks, so they are outside the error scopes.
@@ -191,18 +223,23 @@ impl GpuPlan {
     /// Sends the last submission, and brings to the host what is to go there.
     fn download(
         &self,
-        Staging { inputs, outputs, proof }: &mut Staging,
+        Staging { inputs, outputs, proof, .. }: &mut Staging,
+        upload: &Upload<'_>,
         run: &Run<'_>,
         results: &mut [Vec<u32>],
     ) -> Result<()> {
         let (link, mut motions) = (&self.gpu.link, 0);
         let mapping = link.step(|| {
-            let written = inputs.iter().zip(run.inputs).filter(|(_, input)| matches!(input, Input::Host(_)));
+            let written = inputs
+                .iter()
+                .zip(run.inputs)
+                .filter(|(_, input)| matches!(input, Input::Host(_)) && !self.maps(upload));
             let mut mapped: Vec<_> =
                 written.flat_map(|(staging, _)| staging).map(|staging| (staging, MapMode::Write)).collect();
             let mut largest = Vec::new();
             for ((slice, staging), output) in self.outputs.iter().zip(&mut *outputs).zip(run.outputs) {
                 match *output {
+                    Output::Host if self.is_mapped => {}
                     Output::Host => {
                         let staging = staging.get_or_insert_with(|| link.buffer(slice.words.len(), READ));
                         self.resident(slice).copy_to(proof, staging);
@@ -225,12 +262,16 @@ impl GpuPlan {
                 self.outputs.iter().zip(&*outputs).zip(run.outputs.iter().zip(results))
             {
                 match (output, staging) {
-                    (Output::Host, Some(staging)) => {
+                    (Output::Host, staging) => {
+                        let buffer = staging.as_ref().unwrap_or(&self.buffers[slice.buffer]);
                         make_room(result, slice.words.len())?;
-                        let view = staging.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
+                        if self.is_mapped {
+                            link.map(buffer, MapMode::Read)?;
+                        }
+                        let view = buffer.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
                         result.extend_from_slice(bytemuck::try_cast_slice(&view).map_err(failed)?);
                         drop(view);
-                        staging.unmap();
+                        buffer.unmap();
                     }
                     (Output::Wgpu { flow: Some(_), .. }, _) => *result = Vec::from_iter(motions.next()),
                     _ => result.clear(),
@@ -256,12 +297,19 @@ impl GpuPlan {
         proof.arrival(&mapping, 0).map(drop)
     }
 
-    fn execute(&self, staging: &mut Staging, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
+    fn execute(
+        &self,
+        staging: &mut Staging,
+        upload: &Upload<'_>,
+        run: &Run<'_>,
+        results: &mut [Vec<u32>],
+    ) -> Result<Timing> {
         let (link, start) = (&self.gpu.link, Instant::now());
-        let upload @ Upload { first_step, .. } = &Upload::new(&self.inputs, run.inputs)?;
+        let Upload { first_step, frames, .. } = upload;
+        let continues = frames.follow(std::mem::replace(&mut staging.frames, *frames)) && !self.poison;
         link.step(|| self.load(staging, upload))?;
         let mut timing = match run.timed {
-            None => self.submit(&mut staging.proof, *first_step, run).map(|()| Timing::default()),
+            None => self.submit(&mut staging.proof, *first_step, continues, run).map(|()| Timing::default()),
             Some(by_layer) => link.step(|| {
                 staging.proof.finish()?;
                 Ok(Timing {
@@ -271,7 +319,7 @@ impl GpuPlan {
             }),
         }?;
         let computed = Instant::now();
-        self.download(staging, run, results)?;
+        self.download(staging, upload, run, results)?;
         timing.transfer = timing.transfer.map(|there| there + computed.elapsed());
         // An app's frames wait behind each submission, so its device keeps the short ones.
         if !link.is_shared && run.timed.is_none() {
@@ -285,14 +333,26 @@ impl GpuPlan {
     }
 }
 
+/// Into a mapped buffer, which it then unmaps.
+fn write(buffer: &wgpu::Buffer, words: &[u32]) -> Result<()> {
+    buffer
+        .get_mapped_range_mut(..bytes(words.len()))
+        .map_err(failed)?
+        .copy_from_slice(bytemuck::cast_slice(words));
+    buffer.unmap();
+    Ok(())
+}
+
 impl Plan for Held<GpuPlan> {
     fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
         let link = &self.gpu.link;
         link.refuse_if_pausing()?;
+        // Before the lock, so that it overlaps the run of another thread.
+        let upload = Upload::new(&self.inputs, run)?;
         let mut kept = self.staging.lock();
         let fresh = || link.step(|| Ok(self.staging(Proof::new(&self.gpu, self.outputs.len())?)));
         let mut staging = kept.take().map_or_else(fresh, Ok)?;
-        let work = || self.execute(&mut staging, run, results);
+        let work = || self.execute(&mut staging, &upload, run, results);
         // On a device of our own, no handler but these scopes would catch an error during a wait.
         let timing = if link.is_shared { without_panic(work) } else { link.step(work) }?;
         *kept = Some(staging);

@@ -2,7 +2,7 @@
 
 use super::turns::Turns;
 use crate::backend::gpu::Adapter;
-use crate::backend::gpu::target::Target;
+use crate::backend::gpu::target::{Features, Target};
 use crate::backend::info::{Backend, DeviceInfo, DeviceKind};
 
 /// Software drivers. Through GL or a virtual machine, they may claim to be something else.
@@ -27,7 +27,7 @@ pub(super) fn cannot_compute(about: &wgpu::AdapterInfo) -> bool {
     about.backend == wgpu::Backend::Gl && is_old
 }
 
-pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
+pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits, features: Features) -> Target {
     let words = |bytes: u64| usize::try_from(bytes / 4).unwrap_or(usize::MAX);
     Target {
         binding_words: words(limits.max_storage_buffer_binding_size).min(Target::MAX_BINDING_WORDS),
@@ -44,6 +44,7 @@ pub(super) fn target(info: &DeviceInfo, limits: &wgpu::Limits) -> Target {
             Target::WEBGPU.work_cap
         },
         software: info.kind == DeviceKind::Software,
+        features,
     }
 }
 
@@ -87,9 +88,33 @@ pub(super) fn turns(info: &DeviceInfo) -> Turns {
 /// llvmpipe silently ends an invocation's loops after 65,535 iterations. Mesa 22 does, on Vulkan and
 /// GL; Mesa 26 on Vulkan does not. Whatever has not been seen to be free of the cap is assumed to have it.
 fn caps_loops(info: &DeviceInfo) -> bool {
-    let mesa =
-        info.driver.split_once("Mesa ").and_then(|(_, version)| version.split('.').next()?.parse().ok());
-    info.name.contains("llvmpipe") && !(info.backend == Backend::Vulkan && mesa >= Some(26_u32))
+    info.name.contains("llvmpipe") && lavapipe(info).is_none_or(|mesa| mesa < 26)
+}
+
+/// Mesa's major version, if this is its software driver for Vulkan.
+fn lavapipe(info: &DeviceInfo) -> Option<u32> {
+    let (_, version) = info.driver.split_once("Mesa ")?;
+    version
+        .split('.')
+        .next()?
+        .parse()
+        .ok()
+        .filter(|_| info.name.contains("llvmpipe") && info.backend == Backend::Vulkan)
+}
+
+/// lavapipe 26 lists only 8x8 matrices of f16, but computes the shapes of real GPUs too. So a test can run their very shaders.
+pub(super) fn computes_any_matrix(info: &DeviceInfo) -> bool {
+    lavapipe(info) == Some(26)
+}
+
+/// wgpu offers matrices on every Mac of Metal's second family, but only Apple's own GPUs are documented to have them.
+pub(super) fn lacks_matrices(info: &DeviceInfo) -> bool {
+    info.backend == Backend::Metal && !info.name.starts_with("Apple M")
+}
+
+/// The most invocations in a subgroup. On Metal, wgpu says 64 whatever the GPU, and Apple's have 32.
+pub(super) fn subgroup_lanes(info: &DeviceInfo, about: &wgpu::AdapterInfo) -> u32 {
+    if info.backend == Backend::Metal && !lacks_matrices(info) { 32 } else { about.subgroup_max_size }
 }
 
 #[cfg(test)]
@@ -116,7 +141,12 @@ mod tests {
             ..Default::default()
         };
         assert_eq!(
-            [Backend::Metal, Backend::Dx12].map(|backend| target(&card(backend, ""), &limits).threads),
+            [Backend::Metal, Backend::Dx12].map(|backend| target(
+                &card(backend, ""),
+                &limits,
+                Features::NONE
+            )
+            .threads),
             [256, 1024]
         );
     }

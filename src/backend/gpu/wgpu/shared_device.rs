@@ -6,7 +6,7 @@ use super::link::Link;
 use super::port::{Picture, Port};
 use super::proof::{Mapping, Proof};
 use super::turns::Held;
-use super::{Wgpu, adapter, gate, quirks};
+use super::{Wgpu, adapter, features, gate, quirks};
 use crate::backend::Input;
 use crate::backend::gpu::Gpu;
 use crate::backend::gpu::kernels::pixels;
@@ -32,7 +32,7 @@ impl SharedDevice {
         let info = adapter::identify(&about, &limits).map_err(|error| {
             error.with_help("request the device with `anywarp::wgpu31::limits`; if that does not help, use a `Device::auto` beside it")
         })?;
-        let mut target = quirks::target(&info, &limits);
+        let mut target = quirks::target(&info, &limits, features::plain(device.features(), &limits));
         target.work_cap = quirks::shared_work_cap(&target);
         let turns = quirks::turns(&info);
         gate::admit(turns);

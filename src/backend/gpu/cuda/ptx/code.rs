@@ -11,6 +11,8 @@ pub(super) enum Kind {
     Signed,
     Unsigned,
     Float,
+    /// The low 16 bits of a register. It is only loaded, converted and stored.
+    Half,
     /// 64 bits, into global memory.
     Address,
 }
@@ -23,6 +25,7 @@ impl Kind {
             Self::Signed => "s32",
             Self::Unsigned => "u32",
             Self::Float => "f32",
+            Self::Half => "u16",
             Self::Address => "u64",
         }
     }
@@ -112,6 +115,13 @@ pub(super) enum Line {
         when: Scalar,
         address: Address,
         values: Vec<Scalar>,
+    },
+    /// An instruction of a whole warp, on vectors of registers or on an address.
+    Warp {
+        opcode: String,
+        results: Vec<Scalar>,
+        operands: Vec<Vec<Scalar>>,
+        address: Option<Address>,
     },
     /// Each `(to, from)` in turn. Only moves write a register more than once.
     Moves(Vec<(Scalar, Scalar)>),
@@ -251,6 +261,11 @@ fn prune(lines: &mut Vec<(usize, Line)>, registers: usize) -> Vec<usize> {
             Line::Load { results, address } => {
                 results.iter().for_each(|result| depends(result, &[address.base]))
             }
+            Line::Warp { results, operands, address, .. } => {
+                let sources =
+                    [operands.concat(), Vec::from_iter(address.map(|address| address.base))].concat();
+                results.iter().for_each(|result| depends(result, &sources))
+            }
             Line::Moves(moves) => moves.iter().for_each(|(to, from)| depends(to, &[*from])),
             Line::Store { when, address, values } => {
                 pending.extend(values.iter().chain([when, &address.base]))
@@ -269,7 +284,7 @@ fn prune(lines: &mut Vec<(usize, Line)>, registers: usize) -> Vec<usize> {
     let is_read = |scalar: &Scalar| scalar.register().is_some_and(|number| reads[number] > 0);
     lines.retain_mut(|(_, line)| match line {
         Line::Compute { result, .. } => is_read(result),
-        Line::Load { results, .. } => results.iter().any(is_read),
+        Line::Load { results, .. } | Line::Warp { results, .. } => results.iter().any(is_read),
         Line::Moves(moves) => {
             moves.retain(|(to, _)| is_read(to));
             !moves.is_empty()

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use naga::{Barrier, Block, Expression, Handle, Statement};
+use naga::{Barrier, Block, CollectiveOperation, Expression, Handle, Statement, SubgroupOperation};
 
 use super::code::{Line, Scalar};
 use super::{Frame, Translator, Value, refuse_variant};
@@ -84,6 +84,19 @@ impl Translator<'_> {
                 if let Some(result) = result {
                     self.frame.values[result.index()] = Some(Value::Data(scalars));
                 }
+            }
+            Statement::CooperativeStore { target, ref data } => {
+                let sums = self.data(target)?;
+                self.store_matrix(&sums, data)?;
+            }
+            Statement::SubgroupCollectiveOperation {
+                op: SubgroupOperation::Add,
+                collective_op: CollectiveOperation::Reduce,
+                argument,
+                result,
+            } => {
+                let sums = self.data(argument)?.into_iter().map(|own| self.code.warp_sum(own)).collect();
+                self.frame.values[result.index()] = Some(Value::Data(sums));
             }
             // It orders a workgroup's accesses to global memory too.
             Statement::ControlBarrier(what) if (Barrier::WORK_GROUP | Barrier::STORAGE).contains(what) => {

@@ -126,7 +126,19 @@ impl<'a> Translator<'a> {
                 self.each(&[condition, accept, reject], |this, x| Ok(this.code.select(x[0], x[1], x[2])))
             }
             Expression::As { expr, target } => {
-                self.each(&[expr], |this, x| Ok(this.code.convert(x[0], types::kind(target)?)))
+                self.each(&[expr], |this, x| match (x[0].kind, types::kind(target)?) {
+                    (Kind::Half, Kind::Float) => Ok(this.code.compute("cvt.f32.f16", Kind::Float, x)),
+                    (Kind::Float, Kind::Half) => Ok(this.code.compute("cvt.rn.f16.f32", Kind::Half, x)),
+                    (Kind::Half, _) | (_, Kind::Half) => {
+                        Err(refuse("f16 in anything but a conversion to or from f32"))
+                    }
+                    (_, kind) => Ok(this.code.convert(x[0], kind)),
+                })
+            }
+            Expression::CooperativeLoad { role, ref data, .. } => self.load_matrix(role, data),
+            Expression::CooperativeMultiplyAdd { a, b, c } => {
+                let operands = self.all(&[a, b, c])?;
+                Ok(self.multiply_matrices(&operands[0], &operands[1], &operands[2]))
             }
             Expression::Bitcast { expr, .. } => {
                 let (from, to) = (self.data(expr)?, self.zero(ty)?);
@@ -167,6 +179,10 @@ impl<'a> Translator<'a> {
         operate: impl Fn(&mut Self, &[Scalar]) -> Result<Scalar>,
     ) -> Result<Vec<Scalar>> {
         let operands = self.all(operands)?;
+        let is_conversion = matches!(operands[..], [_]);
+        if !is_conversion && operands.iter().flatten().any(|scalar| scalar.kind == Kind::Half) {
+            return Err(refuse("arithmetic in f16"));
+        }
         let component = |lane: usize| operands.iter().map(|all| all[lane % all.len()]).collect::<Vec<_>>();
         (0..operands.iter().map(Vec::len).max().unwrap_or(0))
             .map(|lane| operate(self, &component(lane)))

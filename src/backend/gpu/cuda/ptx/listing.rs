@@ -13,7 +13,11 @@ const CLASSES: [(&str, &str); 3] = [("pred", "%p"), ("b32", "%r"), ("b64", "%rd"
 
 pub(super) struct Head<'a> {
     pub name: &'a str,
+    /// The version of PTX, and the oldest architecture.
+    pub level: (&'static str, u32),
     pub threads: u32,
+    /// The most that a thread is to have.
+    pub registers: u32,
     pub argument_bytes: u32,
     pub shared_bytes: u32,
 }
@@ -28,12 +32,13 @@ pub(super) fn write(head: &Head<'_>, lines: Vec<(usize, Line)>) -> String {
         }
     }
 
-    let Head { name, threads, argument_bytes, shared_bytes } = head;
-    // Without `.minnctapersm`, the driver may spill to fit more workgroups.
+    let Head { name, level: (version, target), threads, registers, argument_bytes, shared_bytes } = head;
+    // A core has 65,536 registers. Unless it is told how many workgroups to fit, the driver may spill to fit more.
+    let workgroups = (65_536 / registers / threads).clamp(1, 8);
     let mut text = format!(
-        ".version 6.0\n.target sm_30\n.address_size 64\n\n\
+        ".version {version}\n.target sm_{target}\n.address_size 64\n\n\
          .visible .entry {name}(.param .align 16 .b8 {ARGUMENTS}[{argument_bytes}])\n\
-         .maxntid {threads}, 1, 1\n.minnctapersm 1\n{{\n"
+         .maxntid {threads}, 1, 1\n.minnctapersm {workgroups}\n{{\n"
     );
     for ((ty, prefix), registers) in CLASSES.iter().zip(&listing.registers) {
         text += &format!("    .reg .{ty} {prefix}<{}>;\n", registers.len().max(1));
@@ -65,8 +70,15 @@ impl Listing {
             Line::Moves(moves) => {
                 for &(to, from) in moves {
                     let operands = [self.scalar(to), self.scalar(from)];
-                    self.instruction(Scalar::TRUE, &format!("mov.{}", to.kind.unsigned_suffix()), &operands);
+                    let kind = if to.kind == Kind::Half { Kind::Unsigned } else { to.kind };
+                    self.instruction(Scalar::TRUE, &format!("mov.{}", kind.unsigned_suffix()), &operands);
                 }
+            }
+            Line::Warp { opcode, results, operands, address } => {
+                let mut all: Vec<_> =
+                    [results].into_iter().chain(operands).map(|vector| self.braced(vector)).collect();
+                all.extend(address.map(|address| self.address(&address)));
+                self.instruction(Scalar::TRUE, opcode, &all);
             }
             Line::Load { results, address } => {
                 let operands = [self.vector(results), self.address(address)];
@@ -93,7 +105,7 @@ impl Listing {
             (Place::Register(register), _) => {
                 let class = match kind {
                     Kind::Bool => 0,
-                    Kind::Signed | Kind::Unsigned | Kind::Float => 1,
+                    Kind::Signed | Kind::Unsigned | Kind::Float | Kind::Half => 1,
                     Kind::Address => 2,
                 };
                 let next = self.registers[class].len();
@@ -103,8 +115,11 @@ impl Listing {
     }
 
     fn vector(&mut self, scalars: &[Scalar]) -> String {
-        let names = scalars.iter().map(|&scalar| self.scalar(scalar)).collect::<Vec<_>>().join(", ");
-        if scalars.len() == 1 { names } else { format!("{{{names}}}") }
+        if let [only] = *scalars { self.scalar(only) } else { self.braced(scalars) }
+    }
+
+    fn braced(&mut self, scalars: &[Scalar]) -> String {
+        format!("{{{}}}", scalars.iter().map(|&scalar| self.scalar(scalar)).collect::<Vec<_>>().join(", "))
     }
 
     fn address(&mut self, address: &Address) -> String {

@@ -1,4 +1,5 @@
-//! Translates a WGSL compute shader, as naga's IR, to PTX that every NVIDIA card since Kepler compiles.
+//! Translates a WGSL compute shader, as naga's IR, to PTX that every NVIDIA card since Kepler compiles. Only a
+//! shader with cooperative matrices gets a later level of PTX, that of the card.
 //!
 //! It walks the shader once, as an interpreter would, with a list of [`Scalar`]s for each value. What is known
 //! is computed on the spot, and the rest becomes instructions. So calls are inlined, counted loops are unrolled,
@@ -14,6 +15,7 @@ mod expression;
 mod listing;
 mod memory;
 mod types;
+mod warp;
 
 use std::fmt::{Debug, Display};
 
@@ -24,11 +26,15 @@ use crate::base::error::{Error, Result};
 use code::{Address, Code, Kind, Scalar, Space};
 use control::Edge;
 use memory::Pointer;
+use warp::LANES;
+pub(super) use warp::MATRIX_CARDS;
 
 /// The CUDA version, as drivers give it, that brought the version of PTX in [`listing`].
 pub(super) const OLDEST_DRIVER: u32 = 9000;
 /// The architecture that [`listing`] targets.
 pub(super) const OLDEST_CARD: u32 = 30;
+/// The CUDA version whose PTX has the instructions for matrices.
+pub(super) const MATRIX_DRIVER: u32 = 11_000;
 
 /// A storage buffer's argument: its address in 64 bits, its last index, and padding.
 const BUFFER_WORDS: usize = 4;
@@ -39,7 +45,7 @@ pub(crate) struct Kernel {
     pub name: String,
     pub ptx: String,
     pub threads: u32,
-    /// Each storage buffer's name, and the words in one of its elements.
+    /// Each storage buffer's name, and the bytes in one of its elements.
     buffers: Vec<(String, usize)>,
     argument_words: usize,
 }
@@ -52,9 +58,9 @@ impl Kernel {
         bind: impl Fn(&str) -> Result<(u64, usize)>,
     ) -> Result<Vec<u32>> {
         let mut block = Vec::new();
-        for (name, element_words) in &self.buffers {
+        for (name, element_bytes) in &self.buffers {
             let (address, words) = bind(name)?;
-            let last = (words / element_words).checked_sub(1).and_then(|last| u32::try_from(last).ok());
+            let last = (4 * words / element_bytes).checked_sub(1).and_then(|last| u32::try_from(last).ok());
             let last =
                 last.ok_or_else(|| Error::device(format!("`{name}` cannot be bound to {words} words")))?;
             block.extend([address as u32, (address >> 32) as u32, last, 0]);
@@ -75,8 +81,8 @@ impl Kernel {
     }
 }
 
-/// Translates the entry point `main`.
-pub(crate) fn translate(name: &str, module: &Module) -> Result<Kernel> {
+/// Translates the entry point `main`, for a card of this architecture. A thread is to have at most so many registers.
+pub(crate) fn translate(name: &str, module: &Module, architecture: u32, registers: u32) -> Result<Kernel> {
     let kernel = || {
         let validated = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(module);
         let info = validated.map_err(|error| Error::device(error.as_inner().to_string()))?;
@@ -87,7 +93,7 @@ pub(crate) fn translate(name: &str, module: &Module) -> Result<Kernel> {
             return Err(refuse("a workgroup that is not one row of at most 1024"));
         };
         let frame = Frame::new(&entry.function, info.get_entry_point(main), Vec::new());
-        Translator::new(module, &info, frame).kernel(name, threads)
+        Translator::new(module, &info, frame, threads, architecture).kernel(name, registers)
     };
     kernel().map_err(|error| error.within(name))
 }
@@ -154,6 +160,9 @@ struct Translator<'a> {
     reachable: bool,
     /// Each index so far into something that is held in registers, if it was known.
     indices: Vec<Option<u32>>,
+    threads: u32,
+    architecture: u32,
+    has_matrices: bool,
 }
 
 /// What the global variables take.
@@ -165,23 +174,47 @@ struct Resources {
 }
 
 impl<'a> Translator<'a> {
-    fn new(module: &'a Module, info: &'a ModuleInfo, frame: Frame<'a>) -> Self {
+    fn new(
+        module: &'a Module,
+        info: &'a ModuleInfo,
+        frame: Frame<'a>,
+        threads: u32,
+        architecture: u32,
+    ) -> Self {
         let (code, globals, variables, indices) = Default::default();
-        Self { module, info, code, frame, globals, variables, reachable: true, indices }
+        Self {
+            module,
+            info,
+            code,
+            frame,
+            globals,
+            variables,
+            reachable: true,
+            indices,
+            threads,
+            architecture,
+            has_matrices: false,
+        }
     }
 
-    fn kernel(mut self, name: &str, threads: u32) -> Result<Kernel> {
+    fn kernel(mut self, name: &str, registers: u32) -> Result<Kernel> {
+        let threads = self.threads;
         let Resources { buffers, argument_bytes, shared_bytes } = self.declare_globals()?;
         self.zero_shared_memory(shared_bytes, threads);
         for argument in &self.frame.function.arguments {
-            let scalars = self.input(argument.ty, argument.binding.as_ref(), threads)?;
+            let scalars = self.input(argument.ty, argument.binding.as_ref())?;
             self.frame.arguments.push(Value::Data(scalars));
         }
         self.run_frame()?;
 
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric(), "_");
         let argument_bytes = argument_bytes.max(16);
-        let head = listing::Head { name: &name, threads, argument_bytes, shared_bytes };
+        let level = match self.has_matrices {
+            false => ("6.0", OLDEST_CARD),
+            true if self.architecture < MATRIX_CARDS[1] => ("6.5", MATRIX_CARDS[0]),
+            true => ("7.0", MATRIX_CARDS[1]),
+        };
+        let head = listing::Head { name: &name, level, threads, registers, argument_bytes, shared_bytes };
         let ptx = listing::write(&head, self.code.finish());
         Ok(Kernel { name, ptx, threads, buffers, argument_words: argument_bytes as usize / 4 })
     }
@@ -214,7 +247,7 @@ impl<'a> Translator<'a> {
                     TypeInner::Array { size: naga::ArraySize::Dynamic, stride, .. },
                 ) => {
                     let offset = (4 * BUFFER_WORDS * used.buffers.len()) as u32;
-                    used.buffers.push((global.name.clone().unwrap_or_default(), *stride as usize / 4));
+                    used.buffers.push((global.name.clone().unwrap_or_default(), *stride as usize));
                     let generic = self.code.parameter(Kind::Address, offset);
                     let start = self.code.compute("cvta.to.global.u64", Kind::Address, &[generic]);
                     Pointer::Buffer { start, last: self.code.parameter(Kind::Unsigned, offset + 8) }
@@ -252,7 +285,7 @@ impl<'a> Translator<'a> {
     }
 
     /// An argument of the entry point.
-    fn input(&mut self, ty: Handle<Type>, binding: Option<&Binding>, threads: u32) -> Result<Vec<Scalar>> {
+    fn input(&mut self, ty: Handle<Type>, binding: Option<&Binding>) -> Result<Vec<Scalar>> {
         let mut vector =
             |names: [&'static str; 3]| names.map(|name| self.code.special(name, u32::MAX)).to_vec();
         match (binding, &self.module.types[ty].inner) {
@@ -263,12 +296,16 @@ impl<'a> Translator<'a> {
                 Ok(vector(["%nctaid.x", "%nctaid.y", "%nctaid.z"]))
             }
             (Some(Binding::BuiltIn(BuiltIn::LocalInvocationIndex)), _) => {
-                Ok(vec![self.code.special("%tid.x", threads - 1)])
+                Ok(vec![self.code.special("%tid.x", self.threads - 1)])
+            }
+            (Some(Binding::BuiltIn(BuiltIn::SubgroupId)), _) => Ok(vec![self.digit(LANES, 1024 / LANES, 1)]),
+            (Some(Binding::BuiltIn(BuiltIn::SubgroupInvocationId)), _) => Ok(vec![self.digit(1, LANES, 1)]),
+            (Some(Binding::BuiltIn(BuiltIn::NumSubgroups)), _) => {
+                Ok(vec![Scalar::unsigned(self.threads.div_ceil(LANES))])
             }
             (Some(Binding::BuiltIn(other)), _) => Err(refuse_variant("built-in value", other)),
             (None, TypeInner::Struct { members, .. }) => {
-                let each =
-                    members.iter().map(|member| self.input(member.ty, member.binding.as_ref(), threads));
+                let each = members.iter().map(|member| self.input(member.ty, member.binding.as_ref()));
                 Ok(each.collect::<Result<Vec<_>>>()?.concat())
             }
             _ => Err(refuse("an input that is not a built-in value")),

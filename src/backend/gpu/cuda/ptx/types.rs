@@ -1,6 +1,6 @@
 //! Where a type's scalars lie, in a list of them and in memory.
 
-use naga::{ArraySize, ScalarKind, TypeInner};
+use naga::{ArraySize, CooperativeRole, CooperativeSize, ScalarKind, TypeInner};
 
 use super::code::{Kind, Scalar};
 use super::{Translator, refuse, refuse_variant};
@@ -39,6 +39,7 @@ pub(super) fn kind(scalar: naga::Scalar) -> Result<Kind> {
         (ScalarKind::Sint, 4) => Ok(Kind::Signed),
         (ScalarKind::Uint, 4) => Ok(Kind::Unsigned),
         (ScalarKind::Float, 4) => Ok(Kind::Float),
+        (ScalarKind::Float, 2) => Ok(Kind::Half),
         (_, width) => Err(refuse(format_args!("numbers of {} bits", 8 * u32::from(width)))),
     }
 }
@@ -62,6 +63,10 @@ impl Translator<'_> {
             TypeInner::Vector { size, scalar } => {
                 return Ok(vec![Run { kind: kind(scalar)?, lanes: size as usize, offset }]);
             }
+            TypeInner::CooperativeMatrix { columns, rows, scalar, role } => {
+                let (lanes, kind) = fragment([columns, rows], scalar, role)?;
+                return Ok(vec![Run { kind, lanes, offset }]);
+            }
             TypeInner::Matrix { columns, rows, scalar } => {
                 let column = |index| (TypeInner::Vector { size: rows, scalar }, index * column_stride(rows));
                 (0..columns as u32).map(column).collect()
@@ -82,7 +87,7 @@ impl Translator<'_> {
 
     pub fn elements(&self, ty: &TypeInner) -> Result<Elements> {
         let (count, scalars, stride) = match *ty {
-            TypeInner::Vector { size, .. } => (Some(size.into()), 1, 4),
+            TypeInner::Vector { size, scalar } => (Some(size.into()), 1, scalar.width.into()),
             TypeInner::Matrix { columns, rows, .. } => {
                 (Some(columns.into()), rows as usize, column_stride(rows))
             }
@@ -104,6 +109,19 @@ impl Translator<'_> {
 
     fn scalars(&self, ty: naga::Handle<naga::Type>) -> Result<usize> {
         Ok(self.runs(&self.module.types[ty].inner, 0)?.iter().map(|run| run.lanes).sum())
+    }
+}
+
+/// The registers of a cooperative matrix, and their kind.
+fn fragment(
+    size: [CooperativeSize; 2],
+    scalar: naga::Scalar,
+    role: CooperativeRole,
+) -> Result<(usize, Kind)> {
+    match (size == [CooperativeSize::Sixteen; 2], scalar.width, role) {
+        (true, 2, CooperativeRole::A | CooperativeRole::B) => Ok((4, Kind::Unsigned)),
+        (true, 4, CooperativeRole::C) => Ok((8, Kind::Float)),
+        _ => Err(refuse("a cooperative matrix other than 16x16 with f16 operands and f32 sums")),
     }
 }
 
