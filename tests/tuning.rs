@@ -212,9 +212,11 @@ fn only_a_long_job_under_auto_tunes_unasked() {
         estimator.unwrap().estimate(&frame(SIZE, 0.0), &frame(SIZE, 2.0)).unwrap().into_vec()
     };
     let is_brief = || {
-        files(&scratch)
-            .iter()
-            .any(|file| String::from_utf8(scratch.read(file)).unwrap().contains(r#""is_brief": true"#))
+        files(&scratch).iter().any(|file| {
+            String::from_utf8(scratch.read(file))
+                .unwrap()
+                .contains(&format!(r#""brief_until": {}"#, usize::MAX))
+        })
     };
     let long = || FlowOptions::new().pairs(usize::MAX);
     let untuned = estimate(&automatic, FlowOptions::new().pairs(99));

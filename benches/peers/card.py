@@ -100,6 +100,9 @@ def peer_times(anywarp: Command, case: str, weights: Path, args: argparse.Namesp
     for precision in args.precision:
         times = []
         for layout in (torch.contiguous_format, torch.channels_last):
+            if time.monotonic() > anywarp.deadline:
+                anywarp.failures.append(f"out of time: {case}, PyTorch, {precision}")
+                break
             network = networks.load(case, weights).to(args.torch_device, memory_format=layout)
             try:
                 ms, flow = time_torch(network, pair, precision, args)
@@ -135,7 +138,7 @@ def options() -> argparse.Namespace:
     add("--case", nargs="+", choices=CASES, default=CASES)
     add("--size", nargs=2, type=int, default=[1024, 448], metavar=("W", "H"), help="multiples of 64")
     add("--seconds", type=float, default=1.0, help="for each figure (default: 1)")
-    add("--minutes", type=float, default=9.0, help="after which anywarp is stopped (default: 9)")
+    add("--minutes", type=float, default=9.0, help="after which nothing more is timed (default: 9)")
     return parser.parse_args()
 
 

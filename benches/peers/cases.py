@@ -35,7 +35,7 @@ ROWS = {
         Row("correlation-flownetc", "PyTorch", with_torch.correlation, SUMS, 2.5),
         Row("correlation-pwc", "PyTorch", with_torch.correlation, SUMS, 4),
         Row("resample-3", "PyTorch", with_torch.resample, SAMPLING, 3),
-        Row("resample-3", "OpenCV", with_opencv.resample, SAMPLING),
+        Row("resample-3", "OpenCV", with_opencv.resample, SAMPLING, 1.5),
         Row("resample-64", "PyTorch", with_torch.resample, SAMPLING, 2),
         Row("channelnorm", "PyTorch", with_torch.channelnorm, SUMS, 1),
         Row("deform-64", "ONNX Runtime", with_onnx.deform, SUMS, 2),
@@ -46,12 +46,12 @@ ROWS = {
         Row("roi-align", "PyTorch", with_torch.roi_align, SUMS),
         Row("deform-attention", "PyTorch", with_torch.attention, SUMS),
         *(
-            Row(name, peer, formulations, NETWORK, 1.4)
+            Row(name, peer, formulations, NETWORK, 3.5 if name == "raft-small" else 1.4)
             for name in NETWORKS
             for peer, formulations in [("PyTorch", with_torch.network), ("ONNX Runtime", with_onnx.network)]
         ),
         *(Row(name, "ONNX Runtime", with_onnx.file, NETWORK, 1.3) for name in MODELS),
-        Row("builtin", "OpenCV", with_opencv.dis, None, 1 / 3),
+        Row("builtin", "OpenCV", with_opencv.dis, None, 1),
     ],
     "vulkan": [
         Row("correlation-flownetc", "WGSL", with_wgsl.correlation, SUMS, 8),

@@ -1,12 +1,13 @@
 //! Which values of a graph may be stored in f16.
 //!
-//! At 1000, f16 has steps of half a pixel. So positions stay in f32, as do the graph's outputs and all that either is computed
-//! from, back to the nearest long sum, in which rounding averages out.
+//! At 1000, f16 has steps of half a pixel, and it takes 1e-8 for zero. So positions and divisors stay in f32, as do the graph's
+//! outputs and all that any of these is computed from, back to the nearest long sum, in which rounding averages out.
 
 use super::{Graph, Node, Value};
 use crate::base::dtype::Dtype;
 use crate::op::Op;
 use crate::op::conv_pass::ConvPass;
+use crate::op::function::Function;
 use crate::op::tensor_ops::TensorOp;
 
 /// A sum of fewer products is geometry, such as an affine map or the upsampling of flow.
@@ -23,11 +24,19 @@ impl Graph {
                 is_precise[input.0] |= self.takes_precise(node, index, gives_precise);
             }
         }
-        // Statistics, and the squares that are summed for them, would overflow. What they come from would not.
+        // Statistics, what follows from them alone, and the squares that are summed for them would overflow. What they come from
+        // would not.
+        let mut is_statistic = vec![false; self.values.len()];
         for node in &self.nodes {
             let is_reduction = matches!(node.op, Op::TensorOp(TensorOp::Reduce(..)));
-            if is_reduction || matches!(node.op, Op::Moments(_)) || !has_half_kernel(node.op) {
-                node.outputs.iter().for_each(|output| is_precise[output.0] = true);
+            let follows = |input: &Value| is_statistic[input.0] || self.values[input.0].constant.is_some();
+            let is_derived =
+                matches!(node.op, Op::Pointwise(_) | Op::View(_) | Op::TensorOp(TensorOp::Strided(_)))
+                    && node.inputs.iter().all(follows)
+                    && node.inputs.iter().any(|input| is_statistic[input.0]);
+            for output in &node.outputs {
+                is_statistic[output.0] = is_reduction || is_derived || matches!(node.op, Op::Moments(_));
+                is_precise[output.0] |= is_statistic[output.0] || !has_half_kernel(node.op);
             }
             is_precise[node.inputs[0].0] |= is_reduction;
         }
@@ -50,6 +59,9 @@ impl Graph {
             (Op::Conv(_) | Op::TensorOp(TensorOp::MatMul), 0 | 1) => gives_precise && !is_long(),
             (Op::Correlation(_) | Op::SpatialCorrelation(_) | Op::DeformConv(_) | Op::Lookup(_), _)
             | (Op::ConvexUpsample(_), 1) => false,
+            (Op::Pointwise(op), _) if is_sensitive(op.function, input) || is_sensitive(op.activation, 0) => {
+                true
+            }
             (op, _) => gives_precise || !has_half_kernel(op),
         }
     }
@@ -77,6 +89,16 @@ impl Graph {
             info.is_half = is_half && fits && info.dtype == Dtype::F32 && info.within.is_none();
         }
         graph
+    }
+}
+
+/// Whether rounding this operand, or losing it below f16's range, can change the result by far more.
+fn is_sensitive(function: Function, operand: usize) -> bool {
+    use Function::*;
+    match function {
+        Divide => operand == 1,
+        Sqrt | Log | Exp | Power | Sin | Cos | Remainder | Floor | Round | Sign | AtLeast(_) => true,
+        _ => false,
     }
 }
 

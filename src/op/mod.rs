@@ -74,7 +74,7 @@ pub enum Op {
     /// A strided copy, a reduction, a matrix product or the like.
     TensorOp(TensorOp),
     Lookup(Lookup),
-    /// `(input)`: so many [levels](raft::levels) of it, one after another in a single row.
+    /// `(input)`: so many levels of it, one after another in a single row.
     Pyramid(usize),
     /// `(flow, mask)`: RAFT's upsampling by this factor.
     ConvexUpsample(usize),

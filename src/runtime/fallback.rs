@@ -149,10 +149,9 @@ impl Fallback {
         let (mut engines, workload) =
             (vec![self.best(&[]), self.last_resort.clone()], LazyCell::new(workload));
         engines.dedup_by(|a, b| Arc::ptr_eq(a, b));
-        for engine in engines
-            .iter()
-            .filter(|engine| self.tuning.find(engine.as_ref(), graph).is_none_or(|entry| entry.is_brief))
-        {
+        for engine in engines.iter().filter(|engine| {
+            self.tuning.find(engine.as_ref(), graph).is_none_or(|entry| entry.brief_until.is_some())
+        }) {
             let workload = workload.as_ref().map_err(Error::clone)?;
             let tuned = outcome(search(engine.as_ref(), workload, self.limits, &|_, _| ())).and_then(
                 |(entry, tuning)| {
@@ -174,7 +173,8 @@ impl Fallback {
         runs: usize,
         workload: impl Fn() -> Result<Workload>,
     ) -> Result<()> {
-        let is_new = |engine: &&dyn Engine| self.tuning.find(*engine, graph).is_none();
+        let is_outgrown = |entry: Entry| entry.brief_until.is_some_and(|until| runs > until);
+        let is_new = |engine: &&dyn Engine| self.tuning.find(*engine, graph).is_none_or(is_outgrown);
         let best = (self.tunes_unasked && runs >= FEWEST_RUNS).then(|| self.best(&[]));
         let Some(best) = best.as_deref().filter(is_new) else { return Ok(()) };
         let rival = Some(self.last_resort.as_ref())

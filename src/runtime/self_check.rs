@@ -19,6 +19,7 @@ use crate::base::random::Random;
 use crate::base::tensor::{Tensor, nchw};
 use crate::graph::builder::{ResizeMode, Term};
 use crate::graph::choice::{Choice, pick};
+use crate::graph::precision::LONG_SUM;
 use crate::graph::{Graph, Node};
 use crate::op::Op;
 use crate::op::builtin::{BuiltinStage, FEATURES};
@@ -232,10 +233,10 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         Op::DeformConv(op) => {
             let [outputs, _, height, width] = nchw(shapes[op.weight_index()]);
             let (op, taps) = (DeformConv { taps: Deform::new(), biased: false, ..op }, height * width);
-            let mut operands = vec![d.input([1, 8, SIZE[0] + height - 1, SIZE[1] + width - 1], 1.0)];
+            let mut operands = vec![d.input([1, LONG_SUM, SIZE[0] + height - 1, SIZE[1] + width - 1], 1.0)];
             let moves = [(2 * taps, 3.0), (taps, 1.0)].into_iter().take(op.weight_index() - 1);
             operands.extend(moves.map(|(channels, reach)| d.input([1, channels, SIZE[0], SIZE[1]], reach)));
-            operands.push(d.weight(&[outputs.min(WIDEST), 8, height, width], 1.0));
+            operands.push(d.weight(&[outputs.min(WIDEST), LONG_SUM, height, width], 1.0));
             (Op::DeformConv(op), operands)
         }
         op @ Op::TensorOp(TensorOp::MatMul) => {
@@ -258,7 +259,9 @@ fn convolution(d: &mut RandomGraph<'_>, op: Conv, weight: &[usize]) -> Option<(O
     let [first, second, kernel @ ..] = nchw(weight);
     let [inputs, outputs] =
         if op.transposed { [first / op.groups, second] } else { [second, first / op.groups] };
-    let (inputs, outputs, groups) = (inputs.min(8), outputs.min(WIDEST), op.groups.min(2));
+    let taps = if op.transposed { 1 } else { kernel[0] * kernel[1] };
+    let (inputs, outputs, groups) =
+        (inputs.min(LONG_SUM.div_ceil(taps).max(8)), outputs.min(WIDEST), op.groups.min(2));
     let op = Conv { groups, padding: op.padding.map(|side| side.min(3)), ..op };
     let side = |axis: usize, steps: usize| match op.transposed {
         true => steps,

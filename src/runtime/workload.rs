@@ -13,6 +13,9 @@ use crate::base::tensor::Tensor;
 use crate::graph::Graph;
 use crate::graph::choice::Choice;
 
+/// The tolerance of a whole network in f16, which adds up the rounding of all its layers.
+const NETWORK_IN_HALF: f64 = 2e-2;
+
 /// A graph with its inputs.
 pub struct Workload {
     /// What benchmarks call it.
@@ -133,11 +136,21 @@ impl Workload {
         outputs.map(|(&value, words)| Tensor::new(self.graph.shape(value), words)).collect()
     }
 
+    /// Whether two answers are as close as two sound devices' would be.
+    pub(crate) fn agree(&self, got: &[Vec<f32>], want: &[Vec<f32>]) -> bool {
+        let tolerance =
+            self.flow_tolerance.unwrap_or(1e-3).max(self.graph.precision.choose(0.0, NETWORK_IN_HALF));
+        let expected = Tensor::from_fn([want[0].len()], |index| want[0][index]);
+        Case::expecting("", self.graph.clone(), Vec::new(), vec![expected])
+            .judge_mean(got, tolerance)
+            .failure
+            .is_none()
+    }
+
     /// The relative error of an answer, which is a fault of the device if it is beyond the tolerance.
     pub(crate) fn check(&self, outputs: &[Vec<f32>], limits: Limits) -> Result<f64> {
         let precision = self.graph.precision;
-        // A whole network in f16 adds up the rounding of all its layers.
-        let widened = |tolerance: f64| tolerance.max(precision.choose(0.0, 2e-2));
+        let widened = |tolerance: f64| tolerance.max(precision.choose(0.0, NETWORK_IN_HALF));
         let case = self.expected.get_or_init(|| {
             let case = match self.by_reference {
                 true => self.case()?,

@@ -11,7 +11,7 @@ mod support;
 
 use anywarp::wgpu31::{self, Flow, Gpu, Output, Resource, wgpu};
 use anywarp::{
-    DeviceOptions, ErrorKind, FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, PixelFormat,
+    DeviceOptions, ErrorKind, FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, PixelFormat, Precision,
 };
 use half::f16;
 use support::app::{App, apps, floats};
@@ -278,4 +278,32 @@ fn a_device_that_cannot_compute_says_which_limits_to_ask_for() {
 fn handles_cross_threads() {
     fn shared<T: Send + Sync + 'static>() {}
     shared::<(Gpu, Flow, wgpu31::Model, wgpu31::Run, wgpu31::Done, Resource, Output)>();
+}
+
+#[test]
+fn an_app_that_grants_the_features_gets_f16() {
+    let file = checkpoint(&entries("RAFT small"));
+    let (model, frames) = (FlowModel::open(file.path()).unwrap(), [0.0, 2.0].map(|shift| frame(SIZE, shift)));
+    let options = FlowOptions::new().iterations(1).precision(Precision::F16);
+    for plain in apps("f16 on an app's device") {
+        let adapter = plain.adapter.clone();
+        let required_features = wgpu31::features(&adapter);
+        if !required_features.contains(wgpu::Features::SHADER_F16) {
+            continue;
+        }
+        let required_limits = wgpu31::limits(&adapter, wgpu::Limits::default());
+        let app = App::with(
+            adapter,
+            &wgpu::DeviceDescriptor { required_features, required_limits, ..Default::default() },
+        );
+        let gpu = app.gpu();
+        let estimator = FlowEstimator::new(gpu.device(), &model, SIZE[0], SIZE[1], &options).unwrap();
+        assert_eq!(estimator.precision(), Precision::F16);
+        let ([first, second], motion) =
+            (frames.each_ref().map(|frame| app.frame(frame)), app.texture(SIZE, Format::Rg32Float));
+        let flow = Flow::new(&gpu, &model, SIZE[0], SIZE[1], &options).unwrap();
+        flow.submit(&first, &second, &[Output::motion(&motion)]).unwrap().wait().unwrap();
+        let through_the_host = estimator.estimate(&frames[0], &frames[1]).unwrap();
+        assert!(farthest(&floats(&app.read(&motion)), through_the_host.as_slice()) < 0.02);
+    }
 }

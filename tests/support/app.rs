@@ -37,8 +37,11 @@ pub fn apps_on(subjects: &[&Subject]) -> Vec<App> {
 
 impl App {
     pub fn new(adapter: wgpu::Adapter, required_limits: wgpu::Limits) -> Self {
-        let descriptor = wgpu::DeviceDescriptor { required_limits, ..Default::default() };
-        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor)).unwrap();
+        Self::with(adapter, &wgpu::DeviceDescriptor { required_limits, ..Default::default() })
+    }
+
+    pub fn with(adapter: wgpu::Adapter, descriptor: &wgpu::DeviceDescriptor<'_>) -> Self {
+        let (device, queue) = pollster::block_on(adapter.request_device(descriptor)).unwrap();
         let heard = Arc::new(Mutex::new(Vec::new()));
         let [errors, losses] = [heard.clone(), heard.clone()];
         device.on_uncaptured_error(Arc::new(move |error| errors.lock().push(error.to_string())));

@@ -34,6 +34,7 @@ mod thread_pool;
 mod typed;
 mod vector;
 mod warp;
+mod window;
 mod winograd;
 
 use std::sync::Arc;

@@ -57,31 +57,43 @@ fn gather<S: Simd>(simd: S, plane: &[f32], offsets: S::u32s) -> S::f32s {
 #[derive(Clone, Copy)]
 pub(super) struct Bilinear<S: Simd> {
     offsets: S::u32s,
-    extent: Extent,
+    pub extent: Extent,
     /// Top left, top right, bottom left, bottom right.
     pub weights: [S::f32s; 4],
 }
 
 impl<S: Simd> Bilinear<S> {
     #[inline(always)]
-    pub fn new(simd: S, [x, y]: [S::f32s; 2], extent: Extent) -> Self {
+    pub fn new(simd: S, position: [S::f32s; 2], extent: Extent) -> Self {
+        Self::with_corner(simd, position, extent).0
+    }
+
+    /// Also gives the column and the row of the top left pixels.
+    #[inline(always)]
+    pub fn with_corner(simd: S, [x, y]: [S::f32s; 2], extent: Extent) -> (Self, [S::f32s; 2]) {
         let (column, [left, right]) = Self::pair(simd, x, extent.width);
         let (row, [top, bottom]) = Self::pair(simd, y, extent.height);
-        Self {
-            offsets: row * extent.pitch as u32 + column,
-            extent,
-            weights: [top * left, top * right, bottom * left, bottom * right],
-        }
+        let (across, down): (S::u32s, S::u32s) =
+            (column.to_int::<S::i32s>().bitcast(), row.to_int::<S::i32s>().bitcast());
+        let weights = [top * left, top * right, bottom * left, bottom * right];
+        (Self { offsets: down * extent.pitch as u32 + across, extent, weights }, [column, row])
+    }
+
+    /// From the block's rows.
+    #[inline(always)]
+    pub fn blend(&self, simd: S, [[a, b], [c, d]]: [[S::f32s; 2]; 2]) -> S::f32s {
+        let upper = weigh::<S>(weigh::<S>(splat(simd, 0.0), a, self.weights[0]), b, self.weights[1]);
+        weigh::<S>(weigh::<S>(upper, c, self.weights[2]), d, self.weights[3])
     }
 
     #[inline(always)]
-    fn pair(simd: S, position: S::f32s, size: usize) -> (S::u32s, [S::f32s; 2]) {
+    fn pair(simd: S, position: S::f32s, size: usize) -> (S::f32s, [S::f32s; 2]) {
         let position = bound(simd, position, -1.0, size as f32);
         let first = position.floor().max(0.0).min(size.saturating_sub(2) as f32);
         let past = position - first;
         let near = (-past.abs() + 1.0).max(0.0);
         let far = if size > 1 { past.min(-past + 2.0).max(0.0) } else { splat(simd, 0.0) };
-        (first.to_int::<S::i32s>().bitcast(), [near, far])
+        (first, [near, far])
     }
 
     /// The steps from the top left pixel to its right and lower neighbours, in pixels. A side of one
@@ -138,18 +150,16 @@ impl<S: Simd> Stencil<S> for Bilinear<S> {
     fn sample(&self, simd: S, plane: &[f32]) -> S::f32s {
         let plane = &plane[..self.extent.words()];
         let [right, down] = Self::steps(self.extent);
-        let mut sum = splat(simd, 0.0);
-        for (row, start) in [0, down].into_iter().enumerate() {
-            let (first, second) = match right {
+        let mut block = [[splat(simd, 0.0); 2]; 2];
+        for (row, start) in block.iter_mut().zip([0, down]) {
+            (row[0], row[1]) = match right {
                 0 => (gather(simd, &plane[start..], self.offsets), splat(simd, 0.0)),
                 // SAFETY: `new` put the whole block inside `self.extent` whatever the positions were,
                 // NaN included, and `plane` has just been checked to cover that extent.
                 _ => unsafe { gather_pairs(simd, &plane[start..], &self.offsets) },
             };
-            sum =
-                weigh::<S>(weigh::<S>(sum, first, self.weights[2 * row]), second, self.weights[2 * row + 1]);
         }
-        sum
+        self.blend(simd, block)
     }
 }
 

@@ -5,6 +5,7 @@ use fearless_simd::prelude::*;
 use super::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
 use super::stencil::{Bilinear, Extent, Separable, Stencil};
 use super::vector::{Cursor, bound, load_or_zero, prefetch, splat};
+use super::window::{Windowed, has_windows};
 use crate::base::tensor::nchw;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::resample::Resample2d;
@@ -15,6 +16,8 @@ const VECTORS: usize = 32;
 const RUN: usize = 4096;
 /// Positions are limited to this, which is far outside any image and still safe to compute with.
 const HUGE: f32 = 1e9;
+/// With fewer channels, finding a window takes longer than it saves.
+const WINDOWED_CHANNELS: usize = 8;
 
 #[derive(Clone, Copy)]
 enum Rule {
@@ -83,7 +86,16 @@ unsafe impl Kernel for Warp {
         let extent = self.extent;
         let (width, height) = (extent.width as f32, extent.height as f32);
         let one = splat(simd, 1.0);
+        let is_windowed = has_windows(simd) && self.channels >= WINDOWED_CHANNELS;
         match self.rule {
+            Rule::Resample(Resample2d { bilinear: true }) if is_windowed => {
+                self.sweep(
+                    simd,
+                    &task,
+                    #[inline(always)]
+                    |position| Windowed::new(simd, position, extent),
+                );
+            }
             Rule::Resample(Resample2d { bilinear: true }) => {
                 self.sweep(
                     simd,

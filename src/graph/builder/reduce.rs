@@ -109,7 +109,7 @@ impl Builder {
         /// Multiplications that take the host about a second.
         const MOST_ON_HOST: usize = 1 << 28;
         /// Floats that are added one after another. Longer sums would lose their later terms to rounding.
-        const MOST_ADDED: usize = 1 << 16;
+        const MOST_ADDED: usize = 1 << 15;
         /// Products of integers that are in memory at once.
         const MOST_HELD: usize = 1 << 24;
         let ([rows, depth], columns) = ([x.shape[1], x.shape[2]], y.shape[2]);

@@ -1,5 +1,6 @@
 //! The tuning that a long job does unasked, in a small share of its own time.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -19,10 +20,12 @@ pub(crate) const FEWEST_RUNS: usize = 100;
 const SHARE: f64 = 0.04;
 /// Less would time nothing.
 const LEAST_TIME: Duration = Duration::from_millis(500);
+/// A rival must take less than this share of the time, since each is timed only once.
+const CLEARLY_FASTER: f64 = 0.8;
 const LAYERS: usize = 4;
 const VARIANTS: usize = 6;
 
-/// What to remember of `engine`, and of `rival` if that finished in time.
+/// What to remember of `engine`, and of `rival` if that is clearly faster.
 pub(crate) struct Findings {
     pub own: Entry,
     pub rival: Option<Entry>,
@@ -39,44 +42,65 @@ pub(crate) fn briefly(
     // These plans leave their shaders and weights to the job.
     let compile = |choice: Choice<'_>| engine.compile(&workload.graph, &Compile::new(choice, limits.budget));
     let (plan, start) = (compile(Choice::Defaults)?, Instant::now());
-    let run = second_run(workload, plan.as_ref())?;
+    let (run, expected) = second_run(workload, plan.as_ref())?;
     drop(plan);
-    let left = || run.mul_f64(SHARE * runs.min(1 << 30) as f64).saturating_sub(start.elapsed());
+    let graph = workload.graph.optimised();
+    let flops = graph.total_cost().flops;
+    let reused: f64 = graph
+        .nodes
+        .iter()
+        .filter(|node| graph.is_reused(node.layer))
+        .map(|node| graph.cost(node).flops)
+        .sum();
+    let allowed = run.mul_f64(SHARE * (1.0 - reused / flops.max(1.0)) * runs.min(1 << 30) as f64);
+    let left = || allowed.saturating_sub(start.elapsed());
     if left() < LEAST_TIME {
         return Ok(None);
     }
 
+    let is_cut_short = Cell::new(false);
+    let note_the_time = || is_cut_short.set(is_cut_short.get() || interrupt::check().is_err());
     let rival = rival.and_then(|rival| {
-        let timed = within(left() / 2, || {
-            let plan = workload.compile(rival, Choice::Defaults, limits.budget)?;
+        within(left() / 2, || {
             // One that needs longer has lost.
-            within(4 * run, || second_run(workload, plan.as_ref()))
-        });
-        timed.ok()
+            let time = |plan: Box<dyn Plan>| within(4 * run, || second_run(workload, plan.as_ref()));
+            let timed = workload.compile(rival, Choice::Defaults, limits.budget).and_then(time);
+            note_the_time();
+            timed.ok()
+        })
     });
-    let graph = workload.graph.optimised();
-    let variants = within(left().saturating_sub(4 * run), || winners(engine, &graph, limits));
-    let together = || compile(Choice::Tuned(&variants)).and_then(|plan| second_run(workload, plan.as_ref()));
-    let tuned = (!variants.is_empty()).then(|| within(left(), together).ok()).flatten();
-    let tuned = tuned.filter(|&tuned| tuned < run.mul_f64(CLEARLY_TOGETHER));
+    let tuned = within(left(), || {
+        let variants = within(left().saturating_sub(3 * run), || {
+            let variants = winners(engine, &graph, limits);
+            note_the_time();
+            variants
+        });
+        let plan = (!variants.is_empty()).then(|| compile(Choice::Tuned(&variants)));
+        let timed = plan.and_then(|plan| second_run(workload, plan.ok()?.as_ref()).ok());
+        note_the_time();
+        let is_better = |(time, outputs): &(Duration, Vec<_>)| {
+            *time < run.mul_f64(CLEARLY_TOGETHER) && workload.agree(outputs, &expected)
+        };
+        timed.filter(is_better).map(|(time, _)| (variants, time))
+    });
     interrupt::check()?;
 
-    let flops = graph.total_cost().flops;
+    let brief_until = Some(if is_cut_short.get() { runs.saturating_mul(2) } else { usize::MAX });
     let entry = |variants, time: Duration| Entry {
         variants,
         flops_per_second: flops / time.as_secs_f64(),
-        is_brief: true,
+        brief_until,
     };
-    Ok(Some(Findings {
-        own: tuned.map_or(entry(Tuned::new(), run), |time| entry(variants.clone(), time)),
-        rival: rival.map(|time| entry(Tuned::new(), time)),
-    }))
+    let (variants, best) = tuned.unwrap_or((Tuned::new(), run));
+    let rival = rival.filter(|(time, _)| *time < best.mul_f64(CLEARLY_FASTER));
+    Ok(Some(Findings { own: entry(variants, best), rival: rival.map(|(time, _)| entry(Tuned::new(), time)) }))
 }
 
-fn second_run(workload: &Workload, plan: &dyn Plan) -> Result<Duration> {
+/// Its time, and its outputs.
+fn second_run(workload: &Workload, plan: &dyn Plan) -> Result<(Duration, Vec<Vec<f32>>)> {
     workload.run(plan)?;
     let start = Instant::now();
-    workload.run(plan).map(|_| start.elapsed().max(Duration::from_nanos(1)))
+    workload.run(plan).map(|outputs| (start.elapsed().max(Duration::from_nanos(1)), outputs))
 }
 
 /// The heaviest layers whose default is beaten, as far as the time allows.
@@ -120,6 +144,7 @@ mod tests {
     use crate::backend::{Run, Timing};
     use crate::runtime::DeviceOptions;
     use crate::runtime::fallback::{Candidate, Fallback};
+    use crate::runtime::tuning::cache::Cache;
 
     /// The CPU under another name, which rests before each run.
     struct Sluggish<T>(T, DeviceInfo);
@@ -164,7 +189,16 @@ mod tests {
                 &DeviceOptions::new().cache_dir(folder.path()),
             );
             let graph = workload().unwrap().graph;
+            // A job that has no time to spare for layers leaves that to a longer one.
+            fallback.tune_briefly(&graph, 120, workload).unwrap();
+            let until = || {
+                Cache::new(Some(folder.path().into()))
+                    .find(fallback.best(&[]).as_ref(), &graph)
+                    .and_then(|entry| entry.brief_until)
+            };
+            assert_ne!(until(), Some(usize::MAX));
             fallback.tune_briefly(&graph, 100_000, workload).unwrap();
+            assert_eq!(until(), Some(usize::MAX));
             assert_eq!(fallback.for_network(&graph).info().kind, winner);
         }
     }

@@ -27,13 +27,13 @@ pub(crate) struct Entry {
     pub variants: Tuned,
     /// Of a whole run, so that it holds for any number of RAFT's iterations. It is 0 if the device failed.
     pub flops_per_second: f64,
-    /// Whether only the heaviest layers were timed.
-    pub is_brief: bool,
+    /// After a [brief](super::brief) tuning, the runs of a job that would get further with it.
+    pub brief_until: Option<usize>,
 }
 
 impl Entry {
     /// Of a device that computed the network wrongly, or was lost.
-    pub const FAILED: Self = Self { variants: Tuned::new(), flops_per_second: 0.0, is_brief: false };
+    pub const FAILED: Self = Self { variants: Tuned::new(), flops_per_second: 0.0, brief_until: None };
 
     pub fn has_failed(&self) -> bool {
         self.flops_per_second == 0.0
@@ -204,7 +204,11 @@ mod tests {
         };
         let (engine, graph) = setting("card", "1", "text", 4);
         cache()
-            .store(&engine, &graph, Entry { variants: Tuned::new(), flops_per_second: 7.0, is_brief: false })
+            .store(
+                &engine,
+                &graph,
+                Entry { variants: Tuned::new(), flops_per_second: 7.0, brief_until: None },
+            )
             .unwrap();
         assert_eq!(cache().find(&engine, &graph).unwrap().flops_per_second, 7.0);
         for (engine, graph) in [

@@ -74,7 +74,7 @@ pub(crate) fn search(
     let (info, best) = (engine.info(), tuned.unwrap_or(default));
     let (backend, device) = (info.backend.name(), info.name.clone());
     Ok((
-        Entry { variants, flops_per_second: graph.total_cost().flops / best, is_brief: false },
+        Entry { variants, flops_per_second: graph.total_cost().flops / best, brief_until: None },
         Tuning { backend, device, default_ms: 1e3 * default, tuned_ms: 1e3 * best, changes },
     ))
 }

@@ -28,7 +28,7 @@ fn positions(d: &mut RandomGraph<'_>, channels: usize) -> Term {
 }
 
 /// Each gives enough channels for the last convolution to be a long sum.
-const LAYERS: [(&str, Layer); 12] = [
+const LAYERS: [(&str, Layer); 14] = [
     ("conv-with-residual", |d, x| {
         let y = d.conv(x, SAME, CHANNELS, [3, 3])?;
         d.b.map(Function::Add, &[&y, x])
@@ -73,6 +73,21 @@ const LAYERS: [(&str, Layer); 12] = [
         let product = d.b.matmul(&rows, &weight)?;
         d.b.transpose(&product, &[0, 3, 1, 2])
     }),
+    ("zero-vectors-are-normalised", |d, x| {
+        let zeros = d.b.map(Function::Subtract, &[x, x])?;
+        let squares = d.b.map(Function::Multiply, &[&zeros, &zeros])?;
+        let sums = d.b.reduce(&squares, &[1], Reduction::Sum)?;
+        let raised = d.b.affine(&sums, 1.0, 1e-24)?;
+        let lengths = d.b.map(Function::Sqrt, &[&raised])?;
+        let lengths = d.b.expand(&lengths, &x.shape)?;
+        d.b.map(Function::Divide, &[&zeros, &lengths])
+    }),
+    ("logits-are-masked", |d, x| {
+        let mask = d.b.activate(x, Function::Leaky(0.0))?;
+        let masked = d.b.affine(&mask, -1e9, 0.0)?;
+        let logits = d.b.map(Function::Add, &[x, &masked])?;
+        d.b.map(Function::Exp, &[&logits])
+    }),
     ("reduction", |d, x| {
         let largest = d.b.reduce(x, &[1], Reduction::Max)?;
         d.b.map(Function::Subtract, &[x, &largest])
@@ -89,5 +104,12 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
         let output = d.conv(&result, Conv::PLAIN, 3, [1, 1])?;
         Ok(Case { op: "f16", ..d.case(name, &[&output])?.in_precision(Precision::F16) })
     };
-    LAYERS.into_iter().map(case).collect()
+    let mut cases = LAYERS.into_iter().map(case).collect::<Result<Vec<_>>>()?;
+
+    let mut d = RandomGraph::new(random);
+    let positions = d.input([1, 2, SIZE[0], SIZE[1]], 1000.0);
+    let moved = d.conv(&positions, Conv::PLAIN, 18, [1, 1])?;
+    let exact = d.case("short-sums-are-not-rounded", &[&moved])?;
+    cases.push(Case { op: "f16", tolerance: exact.tolerance, ..exact.in_precision(Precision::F16) });
+    Ok(cases)
 }

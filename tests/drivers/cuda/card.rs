@@ -267,13 +267,13 @@ impl Event {
         }
     }
 
-    /// The first time, the work is done but reported as not ready.
+    /// The first time, the work before it is done but reported as not ready.
     pub fn poll(&self, card: &Card) -> Outcome {
         let mark = self.0.lock().clone();
         match mark {
             Some((stream, reached)) if reached.get().is_none() => {
                 if !card.is_hung.load(Relaxed) {
-                    stream.finish(card);
+                    stream.run_until(card, || reached.get().is_some());
                 }
                 Err(CUDA_ERROR_NOT_READY)
             }

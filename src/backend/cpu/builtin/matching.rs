@@ -3,8 +3,9 @@
 use fearless_simd::prelude::*;
 
 use super::{HERE, Rule, Site, likeness, tap_offset};
-use crate::backend::cpu::stencil::{Bilinear, Extent, Stencil};
+use crate::backend::cpu::stencil::{Extent, Stencil};
 use crate::backend::cpu::vector::{LINE, bound, iota, prefetch};
+use crate::backend::cpu::window::Windowed;
 use crate::op::builtin::{
     CANDIDATES, COLOUR_RANGE, FEATURES, FLAT_ENERGY, GOOD_FIT, KEEP_MARGIN, KEEP_SHARE, LIKENESS_FLOOR,
     NOISE, OUTSIDE_MISMATCH, PATCH, SHIFT_PENALTY,
@@ -91,7 +92,7 @@ unsafe impl Rule for Mismatch {
             let motion = candidate(site, index, self.step);
             let [x, y] = site.moved(motion);
             let inside = [bound(simd, x, 0.0, (width - 1) as f32), bound(simd, y, 0.0, (height - 1) as f32)];
-            let stencil = Bilinear::new(simd, inside, Extent { height, width, pitch: width });
+            let stencil = Windowed::new(simd, inside, Extent { height, width, pitch: width });
             let (mut colour, mut gradient, mut size) = (site.all(0.0), site.all(0.0), site.all(NOISE));
             for (c, &first) in first.iter().enumerate() {
                 let second = stencil.sample(simd, &site.inputs[1][c * height * width..]);

@@ -39,7 +39,7 @@ pub(crate) fn products(form: Winograd, target: &Target) -> Vec<Box<dyn Kernel>> 
 fn with_packing(gemm: Gemm, target: &Target, packing: impl Fn(usize) -> Packing) -> Vec<Box<dyn Kernel>> {
     let is_deep = gemm.group_channels * gemm.taps() >= 256;
     let pixels = gemm.batch * gemm.op.groups * gemm.y.grid * gemm.x.grid;
-    let matrices = Tile::on_matrices(gemm.results(), target);
+    let matrices = Tile::on_matrices(gemm.results(), gemm.group_channels * gemm.taps(), target);
     let default = match (gemm.results(), target.software) {
         (..=4, false) if is_deep && gemm.y.grid * gemm.x.grid < 2048 => "narrow-8x16",
         (..=4, false) if is_deep => "narrow-32x4",

@@ -89,7 +89,8 @@ pub(crate) fn convolutions(geometry: Convolution, target: &Target) -> Vec<Box<dy
     // Short segments keep a tap's neighbours in the cache, and let depth be split with its input.
     let whole = geometry.segment();
     let segment = [16, 8].into_iter().find(|&length| whole.is_multiple_of(length)).unwrap_or(whole);
-    let matrices = Tile::on_matrices(geometry.group_outputs, target);
+    let matrices =
+        Tile::on_matrices(geometry.group_outputs, geometry.group_channels * geometry.sampling.taps(), target);
     let default = match (geometry.group_outputs, target.software) {
         (..=8, _) => "direct",
         (_, true) => "register-32",

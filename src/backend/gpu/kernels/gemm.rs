@@ -4,6 +4,7 @@ use super::kernel::{Piece, THREADS};
 use super::matrices::Matrices;
 use crate::backend::gpu::program::{Program, Source};
 use crate::backend::gpu::target::Target;
+use crate::graph::precision::LONG_SUM;
 
 /// Enough to give each core of a large card a few.
 const WORKGROUPS: usize = 256;
@@ -70,8 +71,10 @@ impl Tile {
     }
 
     /// The tiles on the device's matrix units, if it has any, the best fit first.
-    pub fn on_matrices(results: usize, target: &Target) -> Vec<Self> {
-        let Some(matrices) = Matrices::of(target).filter(|_| results > 16) else { return Vec::new() };
+    pub fn on_matrices(results: usize, depth: usize, target: &Target) -> Vec<Self> {
+        // The operands of a short sum may be positions, which must not be rounded.
+        let suits = |matrices: &Matrices| results > 16 && (depth >= LONG_SUM || !matrices.is_half);
+        let Some(matrices) = Matrices::of(target).filter(suits) else { return Vec::new() };
         let sizes =
             [("matrix-128x64", 128), ("matrix-64x64", 64), ("matrix-96x64", 96), ("matrix-32x64", 32)];
         let mut tiles = sizes.map(|(name, results)| Self {

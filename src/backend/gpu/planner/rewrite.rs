@@ -106,6 +106,7 @@ impl Rewrite {
     /// Adds the nodes that stand for `node`.
     pub fn apply(self, graph: &mut Graph, node: &Node) -> Result<()> {
         let (first, [input, weight]) = (graph.nodes.len(), [node.inputs[0], node.inputs[1]]);
+        let (first_value, is_precise) = (graph.values.len(), graph.values[weight.0].is_precise);
         let ending =
             |part: ConvPass, sums: Value| (Op::ConvPass(part), [&[sums], &node.inputs[2..]].concat());
         let (op, inputs) = match self {
@@ -143,6 +144,9 @@ impl Rewrite {
                 (Op::Conv(Conv { groups, ..Conv::PLAIN }), vec![columns, weight, bias])
             }
         };
+        if matches!(self, Self::Split(..)) {
+            graph.values[first_value..].iter_mut().for_each(|info| info.is_precise = is_precise);
+        }
         graph.nodes.push(Node { op, inputs, ..node.clone() });
         graph.nodes[first..].iter_mut().for_each(|part| part.layer = node.layer);
         Ok(())
