@@ -130,6 +130,10 @@ def _destroy(capsule: int) -> None:
     del _exported[_python("PyCapsule_GetPointer", c_void_p, c_void_p, c_char_p)(capsule, UNUSED)]
 
 
+# Capsules that anywarp still holds are freed at exit, in no order, so their destructor must outlive this module.
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(_destroy))
+
+
 class Array:
     """`take` makes a view of `whole`, with NumPy. It does not tell which stream it is on."""
 

@@ -151,6 +151,25 @@ def check_programs(card):
         assert card.run(kernel, (1, 1), 64, floats(range(count)), count) == floats(range(2 * count - 2, -1, -2))
 
 
+def check_halves(card):
+    def rounded(value):
+        return struct.unpack("e", struct.pack("e", value))[0]
+
+    def packed(values):
+        return list(struct.unpack(f"{len(values) // 2}I", struct.pack(f"{len(values)}e", *values)))
+
+    values = [rounded((-1.7) ** (index - 40)) for index in range(56)]
+    tripled = [3 * value for value in values]
+    assert card.run("halves", (1, 1), 56, packed(values), 28) == packed(tripled)
+    assert card.run("quads_of_halves", (1, 1), 14, packed(values), 28) == packed([tripled[i ^ 3] for i in range(56)])
+    assert card.run("butterfly", (1, 1), 64, list(range(64)), 64) == [thread ^ 5 for thread in range(64)]
+    cells = [float(index**2 % 37 - 18) for index in range(512)]
+    sums = [
+        1 + sum(cells[16 * i + k] * cells[256 + 16 * k + j] for k in range(16)) for i in range(16) for j in range(16)
+    ]
+    assert card.run("product", (1, 1), 32, list(map(bits, cells)), 256) == list(map(bits, sums))
+
+
 def check_mistake(card, kernel, words):
     """It must fail, and say why on standard error."""
     with tempfile.TemporaryFile() as said:
@@ -180,12 +199,15 @@ def main():
     card = Card(stand_in, 0, ptx)
     check_expressions(card)
     check_programs(card)
+    half_ptx = compile_to_ptx(nvrtc, Path(__file__).with_name("half.cu").read_text(), 80)
+    check_halves(Card(stand_in, 0, half_ptx))
     for ordinal, (kernel, words) in enumerate(MISTAKES.items(), 1):
         check_mistake(Card(stand_in, ordinal, ptx), kernel, words)
 
     shipped = set().union(*(opcodes(path.read_text()) for path in folder.glob("*.ptx")))
     assert shipped, f"{folder} has no PTX"
-    assert shipped <= opcodes(ptx), f"NVRTC's PTX has no {sorted(shipped - opcodes(ptx))}"
+    missing = shipped - opcodes(ptx + half_ptx)
+    assert not missing, f"NVRTC's PTX has no {sorted(missing)}"
     print(
         f"the stand-in runs NVRTC's PTX, with all {len(shipped)} instructions of ours, and finds {len(MISTAKES)} mistakes"
     )

@@ -10,11 +10,11 @@ class DriverError(Exception):
     pass
 
 
-def compile_to_ptx(library: Path, source: str) -> str:
+def compile_to_ptx(library: Path, source: str, architecture: int = 52) -> str:
     ctypes.CDLL(str(next(library.parent.glob("libnvrtc-builtins.so*"))))
     nvrtc, program, size = ctypes.CDLL(str(library)), c_void_p(), c_size_t()
     # The last two give the rounding modes that the translator writes.
-    options = [b"--std=c++14", b"--gpu-architecture=compute_52", b"--fmad=false", b"--prec-div=false"]
+    options = [b"--std=c++14", b"--gpu-architecture=compute_%d" % architecture, b"--fmad=false", b"--prec-div=false"]
     assert nvrtc.nvrtcCreateProgram(byref(program), source.encode(), b"check.cu", 0, None, None) == 0
     failed = nvrtc.nvrtcCompileProgram(program, len(options), (c_char_p * len(options))(*options))
     product = "ProgramLog" if failed else "PTX"
