@@ -6,7 +6,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::Task;
 use super::pointwise::activate;
-use super::vector::{load, load_or_zero};
+use super::vector::{load, load_or_zero, prefetch};
 use crate::op::conv::{Gate, Gemm};
 use crate::op::function::Function;
 
@@ -126,6 +126,9 @@ fn finish_gate<S: Simd>(
             let [start, in_state] =
                 [outputs, states].map(|channels| ((share.n * channels + channel) * y.out + row) * x.out);
             for point in columns.clone().step_by(S::f32s::LEN) {
+                let below = start + point + y.out * x.out;
+                task.outputs[0].prefetch_line(below);
+                task.inputs[2..].iter().for_each(|input| prefetch(input.as_ptr(), below));
                 let bias = load_or_zero(simd, task.inputs[2], start + point);
                 let mut values =
                     activate(simd, op.activation, load(simd, sums, point - columns.start) + bias);

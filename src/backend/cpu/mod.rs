@@ -16,6 +16,7 @@ mod function;
 mod gradient;
 mod indexing;
 mod kernel;
+mod lookup;
 mod matmul;
 mod moments;
 mod norm;
@@ -175,7 +176,7 @@ fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(u
             };
             vec![(1, Layout::Packed(packing))]
         }
-        Op::Lookup(_) => raft::lookup_layouts(inputs[0][1], machine),
+        Op::Lookup(_) => lookup::layouts(inputs[0][1], machine),
         Op::RoiAlign(_) => {
             vec![(0, Layout::Channels(Blocks { segment: inputs[0][1], lanes: machine.lanes }))]
         }
@@ -231,7 +232,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
             (TensorOp::Convert(to), from) => typed::conversion([from, to], output, machine),
         },
         Op::Moments(epsilon) => moments::step(*epsilon, inputs[0], machine),
-        Op::Lookup(op) => raft::lookup(*op, &inputs, machine),
+        Op::Lookup(op) => lookup::step(*op, &inputs, machine),
         Op::Pyramid(levels) => raft::pyramid(*levels, inputs[0], machine),
         Op::ConvexUpsample(factor) => raft::convex_upsample(*factor, inputs[0], machine),
         Op::Concat(_) | Op::View(_) => unreachable!("they have become views"),

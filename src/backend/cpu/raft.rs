@@ -1,25 +1,13 @@
-//! RAFT's pyramid, lookup and convex upsampling.
+//! RAFT's pyramid and convex upsampling.
 
 use fearless_simd::prelude::*;
 
 use super::elementary::exp;
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::row::Row;
-use super::vector::{MAX_LANES, load, load_or_zero, splat, store};
+use super::vector::{load_or_zero, splat};
 use crate::base::tensor::nchw;
-use crate::op::layout::{Blocks, Layout};
-use crate::op::raft::{Level, Lookup, levels};
-
-/// A lookup task's pixels.
-const RUN: usize = 64;
-/// The dot products summed side by side: two rows of this many columns.
-const COLUMNS: usize = 5;
-
-/// Both feature maps in blocks of one vector, so that a dot product runs along the lanes.
-pub(super) fn lookup_layouts(channels: usize, machine: Machine) -> Vec<(usize, Layout)> {
-    let layout = Layout::Channels(Blocks { segment: channels, lanes: machine.lanes });
-    vec![(0, layout), (1, layout)]
-}
+use crate::op::raft::{Level, levels};
 
 struct Pyramid {
     planes: usize,
@@ -56,115 +44,6 @@ unsafe impl Kernel for Pyramid {
             }
         }
         task.outputs[0].write(task.index * plane.len(), plane);
-    }
-}
-
-struct Windows {
-    op: Lookup,
-    first: [usize; 4],
-    levels: Vec<Level>,
-}
-
-pub(super) fn lookup(op: Lookup, inputs: &[&[usize]], machine: Machine) -> Step {
-    machine.step(Windows { op, first: nchw(inputs[0]), levels: op.levels_of(inputs[0], inputs[1]) })
-}
-
-// SAFETY: each task writes one level's channels at one run of one image's pixels; those cover the output.
-unsafe impl Kernel for Windows {
-    fn tasks(&self) -> usize {
-        self.first[0] * self.levels.len() * (self.first[2] * self.first[3]).div_ceil(RUN)
-    }
-
-    fn scratch(&self) -> usize {
-        let side = self.op.side();
-        self.first[1].next_multiple_of(MAX_LANES) + side * side * RUN + (side + 1) * (side + 1)
-    }
-
-    #[inline(always)]
-    fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
-        let ([batch, channels, height, width], lanes, side) = (self.first, S::f32s::LEN, self.op.side());
-        let (length, blocks) = (height * width, channels.div_ceil(lanes));
-        let [n, depth, run] = task.position([batch, self.levels.len(), length.div_ceil(RUN)]);
-        let pixels = run_of(run, RUN, length);
-        let (level, image_words) = (self.levels[depth], task.inputs[1].len() / batch);
-        let (second, shrink) =
-            (&task.inputs[1][n * image_words..][..image_words], (level.block as f32).recip());
-        let (own, rest) = task.scratch.split_at_mut(blocks * lanes);
-        let (results, dots) = rest.split_at_mut(side * side * RUN);
-        let dots = &mut dots[..(side + 1) * (side + 1)];
-
-        for pixel in pixels.clone() {
-            for block in 0..blocks {
-                store::<S>(
-                    load(simd, task.inputs[0], ((n * blocks + block) * length + pixel) * lanes),
-                    own,
-                    block * lanes,
-                );
-            }
-            let [(left, across), (top, down)] =
-                [(0, pixel % width), (1, pixel / width)].map(|(axis, here)| {
-                    let origin = if self.op.relative { here as f32 } else { 0.0 };
-                    let position = (task.inputs[2][(2 * n + axis) * length + pixel] + origin) * shrink;
-                    // The fraction is NaN unless the position is finite.
-                    let pixel = position.floor().clamp(-1e8, 1e8) as isize;
-                    (pixel - self.op.radius as isize, position - position.floor())
-                });
-            self.correlate(simd, own, (second, level), [top, left], dots);
-            let scale = (channels as f32).sqrt().recip();
-            for (j, rows) in dots.windows(2 * (side + 1)).step_by(side + 1).enumerate() {
-                let column = |i: usize| rows[i] + (rows[side + 1 + i] - rows[i]) * down;
-                for i in 0..side {
-                    results[(i * side + j) * RUN + pixel - pixels.start] =
-                        (column(i) + (column(i + 1) - column(i)) * across) * scale;
-                }
-            }
-        }
-        for (tap, results) in results.chunks_exact(RUN).enumerate() {
-            let plane = (n * self.levels.len() + depth) * side * side + tap;
-            task.outputs[0].write(plane * length + pixels.start, &results[..pixels.len()]);
-        }
-    }
-}
-
-impl Windows {
-    /// The dot products of `own` with a square of a level from `[top, left]` on, and zeros outside it.
-    #[inline(always)]
-    fn correlate<S: Simd>(
-        &self,
-        simd: S,
-        own: &[f32],
-        (second, level): (&[f32], Level),
-        [top, left]: [isize; 2],
-        dots: &mut [f32],
-    ) {
-        let ([height, width], lanes, side) = (level.size, S::f32s::LEN, self.op.side() + 1);
-        let inside = |start: isize, size: usize| {
-            start.max(0) as usize..((start + side as isize).max(0) as usize).min(size)
-        };
-        let (rows, columns) = (inside(top, height), inside(left, width));
-        let plane_words = self.levels[self.levels.len() - 1].end() * lanes;
-        dots.fill(0.0);
-        for y in rows.clone().step_by(2) {
-            for x in columns.clone().step_by(COLUMNS) {
-                // Past the window's edge, the last pixel is simply taken again.
-                let pixels: [[usize; 2]; 2 * COLUMNS] = std::array::from_fn(|i| {
-                    [(y + i / COLUMNS).min(rows.end - 1), (x + i % COLUMNS).min(columns.end - 1)]
-                });
-                let offsets = pixels.map(|[y, x]| (level.start + y * width + x) * lanes);
-                let mut sums = [splat(simd, 0.0); 2 * COLUMNS];
-                for (own, plane) in own.chunks_exact(lanes).zip(second.chunks_exact(plane_words)) {
-                    for (sum, at) in sums.iter_mut().zip(offsets) {
-                        // SAFETY: `rows` and `columns` lie within the level, and `plane` has a vector for each pixel of all levels.
-                        let other = unsafe { plane.get_unchecked(at..at + lanes) };
-                        *sum = load(simd, other, 0).mul_add(load(simd, own, 0), *sum);
-                    }
-                }
-                for (sum, [y, x]) in sums.into_iter().zip(pixels) {
-                    dots[(y as isize - top) as usize * side + (x as isize - left) as usize] =
-                        sum.reduce_sum();
-                }
-            }
-        }
     }
 }
 

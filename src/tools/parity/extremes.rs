@@ -175,6 +175,13 @@ pub(super) fn layers(random: &mut Random) -> Result<Vec<Case>> {
         d.b.apply(Op::Lookup(Lookup { radius: 1, levels: 1, relative: true }), &[&first, &second, &flow])?;
     cases.push(d.case("nan", &[&windows])?);
 
+    let mut d = RandomGraph::new(random);
+    let [first, second, flow] = [0; 3].map(|_| d.input([1, 2, 9, 9], 0.9));
+    d.inputs[1].as_mut_slice()[40] = NAN;
+    let windows =
+        d.b.apply(Op::Lookup(Lookup { radius: 1, levels: 1, relative: true }), &[&first, &second, &flow])?;
+    cases.push(d.case("nan-in-a-neighbours-window", &[&windows])?);
+
     for (name, activation) in
         [("relu", Function::Leaky(0.0)), ("sigmoid", Function::Sigmoid), ("tanh", Function::Tanh)]
     {

@@ -260,6 +260,7 @@ pub(super) fn raft(random: &mut Random) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
     for (name, shape @ [n, _, h, w], levels, radius, reach) in [
         ("flow-ragged-batch", [2, 19, 9, 13], 3, 3, 9.0),
+        ("nearly-still", [1, 11, 5, 67], 2, 3, 1.2),
         ("far-outside", [1, 4, 3, 30], 2, 3, 1e12),
         ("one-pixel", [1, 1, 1, 1], 1, 0, 1.0),
         ("widest-window", [1, 2, 2, 3], 1, 15, 2.0),

@@ -87,14 +87,17 @@ unsafe impl Rule for Mismatch {
     #[inline(always)]
     fn apply<S: Simd>(&self, site: &Site<'_, S>) {
         let (simd, [height, width]) = (site.simd, site.grid.input);
-        let first: [S::f32s; FEATURES] = site.near(0, HERE);
-        for index in 0..CANDIDATES {
+        let first: [S::f32s; 5] = site.near::<FEATURES>(0, HERE);
+        // Where a flow is offered to itself, the middle offer is the first candidate again.
+        let twin = std::ptr::eq(site.inputs[2], site.inputs[3]).then_some(CANDIDATES / 2);
+        for index in (0..CANDIDATES).filter(|&index| Some(index) != twin) {
             let motion = candidate(site, index, self.step);
             let [x, y] = site.moved(motion);
             let inside = [bound(simd, x, 0.0, (width - 1) as f32), bound(simd, y, 0.0, (height - 1) as f32)];
             let stencil = Windowed::new(simd, inside, Extent { height, width, pitch: width });
             let (mut colour, mut gradient, mut size) = (site.all(0.0), site.all(0.0), site.all(NOISE));
-            for (c, &first) in first.iter().enumerate() {
+            unrolled!(for c in [0, 1, 2, 3, 4] {
+                let first = first[c];
                 let second = stencil.sample(simd, &site.inputs[1][c * height * width..]);
                 if c < 3 {
                     colour += (first - second).abs();
@@ -102,9 +105,13 @@ unsafe impl Rule for Mismatch {
                     gradient += (first - second).abs();
                     size += first.abs() + second.abs();
                 }
-            }
+            });
             let cost = gradient / size + (colour * (1.0 / COLOUR_RANGE)).min(1.0);
-            site.put(index, site.if_inside(motion, cost, OUTSIDE_MISMATCH));
+            let cost = site.if_inside(motion, cost, OUTSIDE_MISMATCH);
+            site.put(index, cost);
+            if let (0, Some(twin)) = (index, twin) {
+                site.put(twin, cost);
+            }
         }
     }
 }
@@ -115,6 +122,11 @@ pub(super) struct Choose {
 
 // SAFETY: it puts both channels.
 unsafe impl Rule for Choose {
+    #[inline(always)]
+    fn reach(&self) -> Option<usize> {
+        Some(self.step as usize)
+    }
+
     #[inline(always)]
     fn apply<S: Simd>(&self, site: &Site<'_, S>) {
         let centre = site.near(1, HERE);

@@ -1,6 +1,14 @@
 //! The built-in estimator's stages. All but relaxation compute a vector of pixels at a time from a small
 //! neighbourhood, so they share one kernel and differ only in their [`Rule`].
 
+/// A loop over these numbers, written out. The compiler leaves long bodies rolled, with their arrays in memory.
+macro_rules! unrolled {
+    (for $name:ident in [$($value:literal),*] $body:block) => {$({
+        let $name: usize = $value;
+        $body
+    })*};
+}
+
 mod matching;
 mod pyramid;
 mod refine;
@@ -41,6 +49,12 @@ pub(super) fn step(stage: BuiltinStage, input: &[usize], output: &[usize], machi
 /// `apply` [puts](Site::put) every channel of its stage's output.
 unsafe trait Rule: Send + Sync + 'static {
     fn apply<S: Simd>(&self, site: &Site<'_, S>);
+
+    /// How far it reads to either side, if it is worth compiling once more for the sites that meet no border.
+    #[inline(always)]
+    fn reach(&self) -> Option<usize> {
+        None
+    }
 }
 
 /// The height and width of the inputs, and of the output.
@@ -77,7 +91,13 @@ unsafe impl<R: Rule> Kernel for Bands<R> {
         let (grid, inputs, output) = (self.grid, task.inputs, task.outputs[0]);
         for y in run_of(task.index, self.rows, grid.output[0]) {
             for x in (0..grid.output[1]).step_by(S::f32s::LEN) {
-                self.rule.apply(&Site { simd, grid, inputs, output, y: y as isize, x: x as isize });
+                let site = Site { simd, grid, inputs, output, y: y as isize, x: x as isize, is_inner: false };
+                match self.rule.reach() {
+                    Some(reach) if x >= reach && x + S::f32s::LEN + reach <= grid.input[1] => {
+                        self.rule.apply(&Site { is_inner: true, ..site });
+                    }
+                    _ => self.rule.apply(&site),
+                }
             }
         }
     }
@@ -91,6 +111,8 @@ struct Site<'a, S> {
     output: Output,
     y: isize,
     x: isize,
+    /// No read crosses the left or right border. Without the calls that handle those, values stay in registers.
+    is_inner: bool,
 }
 
 const HERE: [isize; 2] = [0, 0];
@@ -102,9 +124,13 @@ impl<S: Simd> Site<'_, S> {
         let ([height, width], pixels) = (self.grid.input, self.inputs[input]);
         let row = |c: usize| ((first + c) * height + (y.max(0) as usize).min(height - 1)) * width;
         let mut values = [self.all(0.0); N];
-        if x >= 0 && x as usize + S::f32s::LEN <= width {
+        if self.is_inner || x >= 0 && x as usize + S::f32s::LEN <= width {
+            let (area, start) = (height * width, row(0) + x as usize);
+            let pixels = &pixels[start..][..(N - 1) * area + S::f32s::LEN];
             for (c, value) in values.iter_mut().enumerate() {
-                *value = load(self.simd, pixels, row(c) + x as usize);
+                // SAFETY: `pixels` has just been cut to end with the last channel's vector.
+                *value =
+                    load(self.simd, unsafe { pixels.get_unchecked(c * area..c * area + S::f32s::LEN) }, 0);
             }
         } else {
             for (c, value) in values.iter_mut().enumerate() {

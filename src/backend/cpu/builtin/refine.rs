@@ -29,6 +29,11 @@ pub(super) struct Median {
 // SAFETY: it puts both channels.
 unsafe impl Rule for Median {
     #[inline(always)]
+    fn reach(&self) -> Option<usize> {
+        Some(self.step as usize)
+    }
+
+    #[inline(always)]
     fn apply<S: Simd>(&self, site: &Site<'_, S>) {
         let (own, [trust], zero) = (site.near::<2>(0, HERE), site.near(2, HERE), site.all(0.0));
         let keep = trust.simd_ge(if self.fill { 0.5 } else { f32::MAX });
@@ -37,22 +42,26 @@ unsafe impl Rule for Median {
         }
         let centre = site.near(1, HERE);
         let (mut values, mut weights, mut half) = ([[zero; 9]; 2], [zero; 9], zero);
-        for (tap, weight) in weights.iter_mut().enumerate() {
+        unrolled!(for tap in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
             let offset = tap_offset(tap, 3, self.step);
-            let [trust] = site.near(2, offset);
-            [values[0][tap], values[1][tap]] = site.near(0, offset);
-            *weight = (likeness::<S>(centre, site.near(1, offset)) + MEDIAN_FLOOR) * (trust + MEDIAN_FLOOR);
-            half += *weight * 0.5;
-        }
+            let ([u, v], [trust]) = (site.near(0, offset), site.near(2, offset));
+            let like = likeness::<S>(centre, site.near(1, offset));
+            (values[0][tap], values[1][tap]) = (u, v);
+            weights[tap] = (like + MEDIAN_FLOOR) * (trust + MEDIAN_FLOOR);
+            half += weights[tap] * 0.5;
+        });
         for (c, values) in values.iter().enumerate() {
-            let mut median = site.all(f32::MAX);
-            for &tried in values {
-                let mut below = zero;
-                for (&value, &weight) in values.iter().zip(&weights) {
-                    below += value.simd_le(tried).select(weight, zero);
+            // Ties go by the taps' order, so one comparison serves both of a pair. The last of equal values has their sum.
+            let (mut median, mut below) = (site.all(f32::MAX), [zero; 9]);
+            unrolled!(for i in [0, 1, 2, 3, 4, 5, 6, 7, 8] {
+                below[i] += weights[i];
+                for j in i + 1..9 {
+                    let is_before = values[i].simd_le(values[j]).to_vector();
+                    below[j] += (weights[i].bitcast::<S::i32s>() & is_before).bitcast::<S::f32s>();
+                    below[i] += (weights[j].bitcast::<S::i32s>() & !is_before).bitcast::<S::f32s>();
                 }
-                median = below.simd_ge(half).select(median.min(tried), median);
-            }
+                median = below[i].simd_ge(half).select(median.min(values[i]), median);
+            });
             site.put(c, keep.select(own[c], median));
         }
     }
@@ -62,6 +71,11 @@ pub(super) struct Linearise;
 
 // SAFETY: it puts the seven channels of a system.
 unsafe impl Rule for Linearise {
+    #[inline(always)]
+    fn reach(&self) -> Option<usize> {
+        Some(1)
+    }
+
     #[inline(always)]
     fn apply<S: Simd>(&self, site: &Site<'_, S>) {
         let ([u, v], [trust]) = (site.near(2, HERE), site.near(3, HERE));

@@ -35,8 +35,6 @@ struct Convolve {
     /// A group's panels of weights at one point, and the words of each.
     panels: usize,
     panel_words: usize,
-    /// A task's tiles.
-    run: usize,
     /// The words of a block in a slot, and of a slot.
     pitch: usize,
     slot: usize,
@@ -55,8 +53,8 @@ pub(super) fn step(form: Winograd, lean: bool, machine: Machine) -> Step {
     if runs > machine.threads {
         runs = runs.next_multiple_of(machine.threads);
     }
-    let run = (rows * columns).div_ceil(runs).next_multiple_of(height);
-    let runs = (rows * columns).div_ceil(run);
+    let runs = runs.min((rows * columns).div_ceil(height));
+    let run = (rows * columns).div_ceil(height).div_ceil(runs) * height;
     // Each part transforms the inputs again.
     let parts = (machine.threads / (images * runs)).clamp(1, panels.div_ceil(2));
     let pitch = odd_lines(run * lanes);
@@ -75,7 +73,6 @@ pub(super) fn step(form: Winograd, lean: bool, machine: Machine) -> Step {
         terms,
         panels,
         panel_words: depth * lanes * VECTORS * lanes,
-        run,
         pitch,
         slot,
         patch: patch.next_multiple_of(LINE),
@@ -108,8 +105,10 @@ unsafe impl Kernel for Convolve {
     fn run<S: Simd>(&self, simd: S, mut task: Task<'_>) {
         let (form, lanes, [rows, columns]) = (&self.form, S::f32s::LEN, self.form.tiles());
         let [n, group, run, part] = task.position(self.grid);
-        let (tiles, panels) =
-            (run_of(run, self.run, rows * columns), part_of(part, self.grid[3], self.panels));
+        let height = product::height(lanes);
+        let share = part_of(run, self.grid[2], (rows * columns).div_ceil(height));
+        let tiles = share.start * height..(share.end * height).min(rows * columns);
+        let panels = part_of(part, self.grid[3], self.panels);
         let segments = (tiles.start / columns..tiles.end.div_ceil(columns)).map(|row| {
             let (start, end) = (tiles.start.max(row * columns), tiles.end.min((row + 1) * columns));
             Segment {
@@ -123,7 +122,7 @@ unsafe impl Kernel for Convolve {
         let (patch, rest) = std::mem::take(&mut task.scratch).split_at_mut(self.patch);
         let (planes, rest) = rest.split_at_mut(self.patch);
         let (blended, slots) = rest.split_at_mut(self.panel_words);
-        let filled = tiles.len().next_multiple_of(product::height(lanes));
+        let filled = tiles.len().next_multiple_of(height);
 
         for block in 0..self.blocks {
             for segment in segments.clone() {
