@@ -51,6 +51,7 @@ fn datasets() -> Scratch {
 
 fn summary(report: &Value) -> String {
     let [epe, outliers] = ["epe", "outliers"].map(|name| report[name].as_f64().unwrap());
+    assert_eq!(report["precision"], "f32");
     let scenes = report["scenes"].as_array().unwrap().len();
     format!(
         "{}: {scenes} scenes, {} pairs, {epe:.1} px, {outliers:.0}%",

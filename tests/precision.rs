@@ -52,6 +52,11 @@ fn what_has_no_f16_computes_in_f32_and_says_so() {
         (Machine::default(), flow("half.flo", ""), "has no f16"),
         (Machine::default(), format!("bench {MODEL} --size 64x64 --seconds 0"), "has no f16"),
         (cuda(""), "flow frames/0.png frames/1.png -o builtin.flo".into(), "always computes in f32"),
+        (
+            cuda(""),
+            "bench --case builtin --size 32x32 --seconds 0 --backend cpu".into(),
+            "always computes in f32",
+        ),
     ] {
         let ran = machine.run(&scratch, &format!("{line} --precision f16 --json"));
         assert!(matches!(ran.warnings()[..], [only] if only.contains(words)), "{ran:?}");

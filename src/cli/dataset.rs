@@ -12,7 +12,7 @@ pub fn run(args: &Eval, json: bool) -> Outcome {
     let dataset = Dataset::open(&args.estimate)?;
     let model = args.model.load(|| crate::Device::open(&options))?;
     let bar = progress(dataset.name, dataset.pairs(), "pairs");
-    let Score { device, scenes, passes, total } =
+    let Score { device, precision, scenes, passes, total } =
         dataset.evaluate(|width, height| model.estimator(width, height), move || bar.inc(1))?;
 
     if json {
@@ -21,6 +21,7 @@ pub fn run(args: &Eval, json: bool) -> Outcome {
             "model": model.model.name(),
             "backend": device.backend.name(),
             "device": device.name,
+            "precision": precision,
             "pairs": total.pairs,
             "pixels": total.pixels,
             "epe": total.epe,
@@ -37,9 +38,10 @@ pub fn run(args: &Eval, json: bool) -> Outcome {
     // Sintel's passes are reported apart.
     let rows = scenes.iter().chain(&passes).chain(passes.is_empty().then_some(&total)).map(cells);
     print(format_args!(
-        "{} by {} on {device}\n{}",
+        "{} by {} on {device}{}\n{}",
         dataset.name,
         model.model.name(),
+        precision.choose("", " in f16"),
         table(["scene", "pairs", "epe", "outliers"], rows)
     ))
 }

@@ -84,6 +84,7 @@ impl Model {
     /// The estimator on generated frames of this width and height.
     pub fn workload(&self, size: [usize; 2]) -> Result<Workload> {
         let (model, options) = self.open()?;
+        options.warn_of_precision(&model);
         Workload::flow(&model, size, &options)
     }
 

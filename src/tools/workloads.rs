@@ -55,6 +55,7 @@ impl Workload {
     pub fn named_with(name: &str, size: Option<[usize; 2]>, options: &FlowOptions) -> Result<Self> {
         if let Some(&(_, network, own_size)) = MODELS.iter().find(|(known, ..)| *known == name) {
             let model = FlowModel(network.and_then(Estimator::generated).unwrap_or_else(Estimator::builtin));
+            options.warn_of_precision(&model);
             let mut workload = Self::flow(&model, size.unwrap_or(own_size), options)?;
             workload.name = name.into();
             return Ok(workload);

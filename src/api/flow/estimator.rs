@@ -54,6 +54,13 @@ impl FlowOptions {
         Self { settings: Settings { precision, ..self.settings }, ..self }
     }
 
+    pub(crate) fn warn_of_precision(&self, model: &FlowModel) {
+        let used = model.0.precision(&self.settings);
+        if used != self.settings.precision {
+            log::warn!("{} always computes in {used}", model.name());
+        }
+    }
+
     /// Says how many pairs the estimator is for. Under [`Backend::Auto`](crate::Backend::Auto), a long job then spends up to 5% of
     /// its time on tuning when the estimator is made, and leaves the result in the [cache](crate::DeviceOptions::cache_dir).
     #[must_use]
@@ -114,9 +121,7 @@ impl FlowEstimator {
     ) -> Result<Self> {
         let estimator = Self::of(device, width, height, |size| {
             let graph = model.0.graph(size, &options.settings)?;
-            if graph.precision != options.settings.precision {
-                log::warn!("{} always computes in {}", model.name(), graph.precision);
-            }
+            options.warn_of_precision(model);
             let workload = || Workload::flow(model, [width, height], options);
             if options.tune {
                 device.tune(&graph, workload)

@@ -12,6 +12,7 @@ use super::sequence::blame_pair;
 use crate::api::flow::FlowEstimator;
 use crate::backend::info::DeviceInfo;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::precision::Precision;
 use crate::media::{FlowField, FlowScore, Size};
 
 /// For each pixel, beside an estimate: its truth, the next pair with its own, and a decoder's buffers.
@@ -56,6 +57,7 @@ pub struct Row {
 pub struct Score {
     /// What computed the last pair.
     pub device: DeviceInfo,
+    pub precision: Precision,
     /// In natural order, pass by pass.
     pub scenes: Vec<Row>,
     /// Empty but for Sintel.
@@ -123,8 +125,10 @@ impl Dataset {
         let scenes = errors.chunk_by(|(a, _), (b, _)| (a.pass, &a.scene) == (b.pass, &b.scene));
         let passes =
             errors.chunk_by(|(a, _), (b, _)| a.pass == b.pass).filter(|pass| pass[0].0.pass.is_some());
+        let (_, last) = current.expect("a dataset has a pair");
         Ok(Score {
-            device: current.expect("a dataset has a pair").1.device(),
+            device: last.device(),
+            precision: last.precision(),
             scenes: scenes
                 .map(|all| Row { pass: all[0].0.pass, scene: Some(all[0].0.scene.clone()), ..mean(all) })
                 .collect(),

@@ -72,6 +72,8 @@ unsafe impl Rule for Peak {
     }
 }
 
+const MIDDLE_OFFER: usize = 1 + 3 * 3 / 2;
+
 /// From inputs 2 and 3.
 #[inline(always)]
 fn candidate<S: Simd>(site: &Site<'_, S>, index: usize, step: isize) -> [S::f32s; 2] {
@@ -89,7 +91,7 @@ unsafe impl Rule for Mismatch {
         let (simd, [height, width]) = (site.simd, site.grid.input);
         let first: [S::f32s; 5] = site.near::<FEATURES>(0, HERE);
         // Where a flow is offered to itself, the middle offer is the first candidate again.
-        let twin = std::ptr::eq(site.inputs[2], site.inputs[3]).then_some(CANDIDATES / 2);
+        let twin = std::ptr::eq(site.inputs[2], site.inputs[3]).then_some(MIDDLE_OFFER);
         for index in (0..CANDIDATES).filter(|&index| Some(index) != twin) {
             let motion = candidate(site, index, self.step);
             let [x, y] = site.moved(motion);
@@ -124,7 +126,7 @@ pub(super) struct Choose {
 unsafe impl Rule for Choose {
     #[inline(always)]
     fn reach(&self) -> Option<usize> {
-        Some(self.step as usize)
+        Some(self.step.max(1) as usize)
     }
 
     #[inline(always)]
