@@ -57,6 +57,7 @@ pub struct Row {
 pub struct Score {
     /// What computed the last pair.
     pub device: DeviceInfo,
+    /// What it stored the network in.
     pub precision: Precision,
     /// In natural order, pass by pass.
     pub scenes: Vec<Row>,
