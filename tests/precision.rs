@@ -105,7 +105,7 @@ fn a_card_whose_optional_features_fail_goes_on_without_them() {
 #[ignore = "slow, and needs ANYWARP_TEST_DATA"]
 fn full_size_error_against_the_truth_is_within_two_percent_of_f32s() {
     let model = FlowModel::open(test_data("data/weights/raft-small.pth")).unwrap();
-    let cpu = anywarp::Device::cpu().unwrap();
+    let (cpu, mut missed) = (anywarp::Device::cpu().unwrap(), Vec::new());
     for device in devices().iter().filter(|device| device.info().backend != anywarp::Backend::Cpu) {
         for (name, folder, _) in real_pairs("zero") {
             let ([first, second], truth) = (pair(&folder), FlowField::open(named(&folder, "flow")).unwrap());
@@ -118,7 +118,9 @@ fn full_size_error_against_the_truth_is_within_two_percent_of_f32s() {
                     estimator.estimate(&first, &second).unwrap().evaluate(&truth).unwrap().epe
                 });
             say(&format!("{name} on {}: {single:.4} px in f32, {half:.4} in f16", device.info()));
-            assert!((half / single - 1.0).abs() < 0.02, "{name}");
+            let is_within = (half / single - 1.0).abs() < 0.02;
+            missed.extend((!is_within).then_some(name));
         }
     }
+    assert!(missed.is_empty(), "{missed:?}");
 }
