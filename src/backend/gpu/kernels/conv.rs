@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::gemm::{Kind, Tile};
+use super::gemm::{Kind, Tile, staged_source};
 use super::kernel::{Kernel, Launch, Operand, Piece, Port, runs, times};
 use super::pointwise::activation;
-use crate::backend::gpu::program::{Program, Source, source};
+use crate::backend::gpu::program::{Program, source};
 use crate::backend::gpu::target::Target;
 use crate::op::conv::{Axis, Conv, Gate, Gemm};
 use crate::op::conv_pass::ConvPass;
@@ -40,15 +40,16 @@ fn with_packing(gemm: Gemm, target: &Target, packing: impl Fn(usize) -> Packing)
     let is_deep = gemm.group_channels * gemm.taps() >= 256;
     let pixels = gemm.batch * gemm.op.groups * gemm.y.grid * gemm.x.grid;
     let matrices = Tile::on_matrices(gemm.results(), gemm.group_channels * gemm.taps(), target);
+    let fitting = Tile::fitting(gemm.results(), pixels);
     let default = match (gemm.results(), target.software) {
         (..=4, false) if is_deep && gemm.y.grid * gemm.x.grid < 2048 => "narrow-8x16",
         (..=4, false) if is_deep => "narrow-32x4",
         (..=16, _) => "direct",
         (_, true) => "register-32",
-        (results, _) => matrices.first().map_or(Tile::fitting(results, pixels), |tile| tile.name),
+        _ => matrices.first().map_or(fitting, |tile| tile.name),
     };
     let mut tiled = Tile::TILED.to_vec();
-    tiled.sort_by_key(|tile| tile.name != Tile::fitting(gemm.results(), pixels));
+    tiled.sort_by_key(|tile| tile.name != fitting);
     let tiles = [&matrices[..], &tiled, TILES, if gemm.results() <= 16 { NARROW } else { &[] }].concat();
     let kernel = |tile: Tile| Box::new(Convolve { gemm, tile, packing: packing(tile.results) }) as _;
     Tile::ordered(tiles, gemm.results(), default, target).into_iter().map(kernel).collect()
@@ -125,32 +126,9 @@ impl Kernel for Convolve {
     fn program(&self) -> Program {
         let Gemm { y, x, .. } = self.gemm;
         let source = match self.tile.kind {
-            Kind::Tiled { .. } => {
-                source!(
-                    "conv_tiled",
-                    "activation",
-                    "epilogue",
-                    "axis",
-                    "conv",
-                    "gemm",
-                    "gemm_fetch",
-                    "gemm_tiled"
-                )
+            kind @ (Kind::Tiled { .. } | Kind::Matrices(_)) => {
+                staged_source!(kind, "conv_matrices", "conv_tiled", "activation", "epilogue", "axis", "conv")
             }
-            Kind::Matrices(_) => Source {
-                name: "conv_matrices",
-                ..source!(
-                    "conv_tiled",
-                    "activation",
-                    "epilogue",
-                    "axis",
-                    "conv",
-                    "gemm",
-                    "gemm_fetch",
-                    "matrices",
-                    "gemm_matrices"
-                )
-            },
             Kind::Narrow { .. } => source!("conv_narrow", "activation", "epilogue", "axis", "conv", "gemm"),
             Kind::Direct { .. } => source!("conv_direct", "activation", "epilogue", "axis", "conv", "gemm"),
         };

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::gemm::{Kind, Tile};
+use super::gemm::{Kind, Tile, staged_source};
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, runs, times};
 use super::warp::CHANNELS;
-use crate::backend::gpu::program::{Program, Source, source};
+use crate::backend::gpu::program::{Program, source};
 use crate::backend::gpu::target::Target;
 use crate::op::deform::{Convolution, Deform, Sampling};
 use crate::op::layout::{Blocks, Filter, Layout};
@@ -118,28 +118,16 @@ impl Kernel for Convolve {
 
     fn program(&self) -> Program {
         let source = match self.tile.kind {
-            Kind::Tiled { .. } => source!(
-                "deform_conv_tiled",
-                "bilinear",
-                "deform_taps",
-                "deform_conv",
-                "gemm",
-                "gemm_fetch",
-                "gemm_tiled"
-            ),
-            Kind::Matrices(_) => Source {
-                name: "deform_conv_matrices",
-                ..source!(
+            kind @ (Kind::Tiled { .. } | Kind::Matrices(_)) => {
+                staged_source!(
+                    kind,
+                    "deform_conv_matrices",
                     "deform_conv_tiled",
                     "bilinear",
                     "deform_taps",
-                    "deform_conv",
-                    "gemm",
-                    "gemm_fetch",
-                    "matrices",
-                    "gemm_matrices"
+                    "deform_conv"
                 )
-            },
+            }
             _ => source!("deform_conv_direct", "bilinear", "deform_taps", "deform_conv", "gemm"),
         };
         with_taps(self.tile.program(source), &self.geometry.sampling)

@@ -6,6 +6,20 @@ use crate::backend::gpu::program::{Program, Source};
 use crate::backend::gpu::target::Target;
 use crate::graph::precision::LONG_SUM;
 
+/// [`source!`](crate::backend::gpu::program::source) for a kernel that stages its operands, with the loop that its tile's kind needs.
+macro_rules! staged_source {
+    ($kind:expr, $on_matrices:literal, $($file:literal),+) => {
+        match $kind {
+            Kind::Matrices(_) => $crate::backend::gpu::program::Source {
+                name: $on_matrices,
+                ..source!($($file),+, "gemm", "gemm_fetch", "matrices", "gemm_matrices")
+            },
+            _ => source!($($file),+, "gemm", "gemm_fetch", "gemm_tiled"),
+        }
+    };
+}
+pub(super) use staged_source;
+
 /// Enough to give each core of a large card a few.
 const WORKGROUPS: usize = 256;
 
