@@ -4,7 +4,7 @@
 // Domain:    channel is the level; depth is the quad of channels.
 // Work:      a window of SIDE x SIDE outputs lies between EDGE x EDGE pixels. An invocation takes the dot products of one row
 //            of those, and blends them along it. Neighbouring rows then meet in workgroup memory.
-// Constants: SIDE, EDGE.
+// Constants: SIDE, EDGE; RUN, the outputs of a row that are taken together, which have DOTS pixels.
 // Matches:   `reference::raft::lookup`.
 
 struct Params {
@@ -61,18 +61,26 @@ fn main(
     let fraction = position - floor(position);
     let corner = vec2<u32>(vec2<i32>(floor(position))) + vec2(0u, row) - SIDE / 2u;
 
-    var dots: array<f32, EDGE>;
     let end = p.piece.depth + select(0u, p.piece.depths, corner.y < level.height);
-    for (var quad = p.piece.depth; quad < end; quad++) {
-        let own = first[at(p.first, s.n, quad, s.y, s.x)];
-        let line = at(p.second, s.n, quad, 0u, level.start + corner.y * level.width);
-        for (var i = 0u; i < EDGE; i++) { // unroll
-            dots[i] += dot(own, second[line + min(corner.x + i, level.width - 1u)]);
+    for (var run = 0u; run < (SIDE + RUN - 1u) / RUN; run++) {
+        // The last run may repeat some columns.
+        let left = min(run * RUN, SIDE - RUN);
+        var dots: array<f32, DOTS>;
+        for (var i = 0u; i < DOTS; i++) { // unroll
+            dots[i] = 0.0;
         }
-    }
-    for (var i = 0u; i < SIDE; i++) { // unroll
-        let pair = select(vec2(0.0), vec2(dots[i], dots[i + 1u]), corner.x + i + vec2(0u, 1u) < vec2(level.width));
-        blended[i][lane] = mix(pair.x, pair.y, fraction.x);
+        for (var quad = p.piece.depth; quad < end; quad++) {
+            let own = first[at(p.first, s.n, quad, s.y, s.x)];
+            let line = at(p.second, s.n, quad, 0u, level.start + corner.y * level.width);
+            for (var i = 0u; i < DOTS; i++) { // unroll
+                dots[i] += dot(own, second[line + min(corner.x + left + i, level.width - 1u)]);
+            }
+        }
+        for (var i = 0u; i < RUN; i++) { // unroll
+            let columns = corner.x + left + i + vec2(0u, 1u);
+            let pair = select(vec2(0.0), vec2(dots[i], dots[i + 1u]), columns < vec2(level.width));
+            blended[left + i][lane] = mix(pair.x, pair.y, fraction.x);
+        }
     }
     workgroupBarrier();
 

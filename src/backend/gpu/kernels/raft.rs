@@ -22,6 +22,8 @@ pub(crate) fn pyramid(levels: usize, output: &[usize]) -> Box<dyn Kernel> {
 
 pub(crate) fn lookup(op: Lookup, first: &[usize], second: &[usize]) -> Box<dyn Kernel> {
     let ([n, c, height, width], edge) = (nchw(first), op.side() + 1);
+    // A longer run of a row would spill registers.
+    let run = op.side().min(16);
     let (largest, pixels) = (op.levels_of(first, second)[0].size, THREADS / edge);
     let launch = move |piece: &Piece| Launch {
         operands: vec![
@@ -37,13 +39,13 @@ pub(crate) fn lookup(op: Lookup, first: &[usize], second: &[usize]) -> Box<dyn K
             ("width", largest[1] as u32),
         ],
         workgroups: piece.batch.len() * piece.channels.len() * (piece.rows.len() * width).div_ceil(pixels),
-        loops: piece.depth.len() + op.levels + edge + 3,
+        loops: op.side().div_ceil(run) * (piece.depth.len() + 2) + op.levels + edge + 3,
     };
     let layout = Layout::Channels(Blocks { segment: c, lanes: 4 });
     let program = Program::new(source!("lookup", "pyramid_level"), pixels * edge);
     Box::new(Plain {
         variant: "direct",
-        program: program.with("SIDE", op.side()).with("EDGE", edge),
+        program: program.with("SIDE", op.side()).with("EDGE", edge).with("RUN", run).with("DOTS", run + 1),
         domain: [n, op.levels, height, c.div_ceil(4)],
         layouts: vec![(0, layout), (1, layout)],
         launch,
