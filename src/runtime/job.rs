@@ -164,3 +164,59 @@ impl Cache {
         job
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc::channel;
+    use std::time::Duration;
+
+    use bytemuck::cast_slice;
+
+    use super::*;
+    use crate::backend::gpu::Gpu;
+    use crate::backend::{Compile, Input, Output};
+    use crate::runtime::{DeviceOptions, survey};
+
+    /// A run asks its permit once it has uploaded, and otherwise only in its own turn. The first run stays until then.
+    #[test]
+    fn the_next_run_uploads_during_this_one() {
+        let options = DeviceOptions::from_env().unwrap();
+        let graph = Graph::single(Op::ChannelNorm, &[&[1, 2, 1, 1]]).unwrap();
+        for found in survey::matching(&options).unwrap() {
+            // On GL, threads take turns.
+            let Some(adapter) = found.adapter.filter(|_| found.info.backend != crate::Backend::Gl) else {
+                continue;
+            };
+            let mut engine = Gpu::open(&adapter).unwrap();
+            // Otherwise there would be no upload.
+            engine.target.features.mapped_storage = false;
+            let plan = engine.compile(&graph, &Compile::new(Choice::Defaults, u64::MAX)).unwrap();
+            let norm = |sides: [f32; 2], hooks: Run<'_>| {
+                let (inputs, mut results) = ([Input::Host(cast_slice(&sides))], [Vec::new()]);
+                plan.run(&Run { inputs: &inputs, outputs: &[Output::Host], ..hooks }, &mut results).unwrap();
+                f32::from_bits(results[0][0]).round()
+            };
+            for scale in [1.0, 2.0, 3.0] {
+                let ((running, is_running), (uploaded, has_uploaded)) = (channel(), channel());
+                std::thread::scope(|scope| {
+                    scope.spawn(move || {
+                        is_running.recv().unwrap();
+                        let permit = || {
+                            uploaded.send(()).unwrap();
+                            Ok(())
+                        };
+                        let next = Run { permit: &permit, ..Run::new(&[], &[]) };
+                        assert_eq!(norm([5.0 * scale, 12.0 * scale], next), 13.0 * scale);
+                    });
+                    let accept = |_: &[Vec<u32>]| {
+                        running.send(()).unwrap();
+                        has_uploaded.recv_timeout(Duration::from_secs(60)).expect("no upload came");
+                        Ok(())
+                    };
+                    let first = Run { accept: &accept, ..Run::new(&[], &[]) };
+                    assert_eq!(norm([3.0 * scale, 4.0 * scale], first), 5.0 * scale);
+                });
+            }
+        }
+    }
+}

@@ -33,6 +33,8 @@ pub(super) struct CudaPlan {
     /// Runs take turns, since they share the buffers. It is dropped first, which waits for those still queued.
     /// Beside it are the frames of the last run, if that succeeded.
     stream: Mutex<(Stream, Frames)>,
+    /// Where the next run puts its inputs while it waits for its turn.
+    landing: Mutex<Option<Landing>>,
     context: Arc<Context>,
     buffers: Vec<Buffer>,
     /// The first of the buffers that are filled with NaN before a run.
@@ -47,6 +49,12 @@ pub(super) struct CudaPlan {
     /// A graph for each submission of each kind of run: from bytes or not, and continuing a video or not. `None` if the
     /// driver made none.
     replays: [[OnceLock<Option<Vec<Replay>>>; 2]; 2],
+}
+
+/// Memory for each input, and a stream that fills it while the plan's own is busy.
+struct Landing {
+    stream: Stream,
+    inputs: Vec<Memory>,
 }
 
 struct Buffer {
@@ -150,6 +158,7 @@ impl CudaPlan {
             pace: Pace::new(recording, target),
             plain_runs: AtomicUsize::new(0),
             replays: Default::default(),
+            landing: Mutex::default(),
             context: cuda.context.clone(),
             stream: Mutex::new((stream, Frames::default())),
         })
@@ -184,9 +193,38 @@ impl CudaPlan {
         self.buffers.iter().zip(offered).map(place).collect::<Result<_>>().map(Places)
     }
 
-    fn load<'a>(&self, queue: &mut Queue<'a>, places: &Places, upload: &'a Upload<'_>) -> Result<()> {
+    /// Uploads inputs that are all on the host, beside the run that is under way.
+    fn land(&self, landing: &mut Option<Landing>, upload: &Upload<'_>) -> Result<()> {
+        let allocate = |slice: &Slice| self.context.allocate(slice.words.len());
+        let Landing { stream, inputs } = match landing {
+            Some(landing) => landing,
+            None => landing.insert(Landing {
+                stream: Stream::new(&self.context)?,
+                inputs: self.inputs.words.iter().map(allocate).collect::<Result<_>>()?,
+            }),
+        };
+        let fill = |queue: &mut _| {
+            upload.inputs().zip(&*inputs).try_for_each(|((input, _), memory)| match input {
+                Input::Host(words) => Queue::upload(queue, words, memory.span().part(&(0..words.len()))?),
+                _ => Err(elsewhere()),
+            })
+        };
+        stream.enter(None)?.finish(fill).map(drop)
+    }
+
+    fn load<'a>(
+        &self,
+        queue: &mut Queue<'a>,
+        places: &Places,
+        upload: &'a Upload<'_>,
+        landed: Option<&Landing>,
+    ) -> Result<()> {
         for memory in self.buffers.iter().skip(self.poisoned).filter_map(|buffer| buffer.memory.get()) {
             queue.fill(memory.span(), u32::MAX)?;
+        }
+        if let Some(Landing { inputs, .. }) = landed {
+            let mut pairs = inputs.iter().zip(upload.inputs());
+            return pairs.try_for_each(|(from, (_, slice))| queue.copy(from.span(), places.of(slice)?));
         }
         upload.inputs().try_for_each(|(input, slice)| match (input, places.of(slice)?) {
             (Input::Host(words), to) => queue.upload(words, to),
@@ -280,10 +318,20 @@ impl Plan for CudaPlan {
     fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
         // Before the lock, so that it overlaps the run of another thread.
         let upload = Upload::new(&self.inputs, run)?;
+        let is_next = self.stream.is_locked() && run.timed.is_none() && run.host_inputs().is_ok();
+        let mut landing = is_next.then(|| self.landing.lock());
+        if let Some(landing) = &mut landing {
+            self.land(landing, &upload)?;
+            (run.permit)()?;
+        }
         let (stream, last) = &mut *self.stream.lock();
         let continues = upload.frames.follow(std::mem::take(last)) && self.poisoned == usize::MAX;
         let (mut queue, places, start) = (stream.enter(run.stream)?, self.places(run)?, Instant::now());
-        let load = |queue: &mut _| self.load(queue, &places, &upload);
+        // The landing is free for the run after this as soon as it has been copied.
+        if let Some(landing) = landing {
+            queue.finish(|queue| self.load(queue, &places, &upload, landing.as_ref()))?;
+        }
+        let load = |queue: &mut _| if is_next { Ok(()) } else { self.load(queue, &places, &upload, None) };
         let replays = self.replays(run, &places, upload.first_step, continues);
         let compute = |queue: &mut Queue<'_>| match replays {
             Some(replays) => replays.iter().try_for_each(|replay| queue.replay(replay)),

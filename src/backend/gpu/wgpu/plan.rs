@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Instant;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::command::Command;
@@ -43,6 +43,8 @@ pub(super) struct GpuPlan {
     words: u64,
     /// Runs take turns at this lock, since they share the buffers. One that stops early leaves no staging behind.
     staging: Mutex<Option<Held<Staging>>>,
+    /// A second set of [`Staging::inputs`], which the next run fills while it waits for its turn.
+    spare: Mutex<Option<Held<Vec<Option<wgpu::Buffer>>>>>,
 }
 
 /// The buffers through which the host reaches a plan. Those that it writes are mapped between runs.
@@ -52,7 +54,11 @@ struct Staging {
     proof: Proof,
     /// Those of the last run.
     frames: Frames,
+    /// Whether `inputs` already hold this run's.
+    is_written: bool,
 }
+
+type Turn<'a> = MutexGuard<'a, Option<Held<Staging>>>;
 
 const WRITTEN: Usage = Usage::MAP_WRITE.union(Usage::COPY_SRC);
 const READ: Usage = Usage::MAP_READ.union(Usage::COPY_DST);
@@ -108,6 +114,7 @@ impl GpuPlan {
             inputs: recording.inputs.clone(),
             outputs: recording.outputs.clone(),
             staging: Mutex::default(),
+            spare: Mutex::default(),
             is_mapped: recording.is_mapped,
             poison,
             words: recording.buffer_words() + gpu.staging_words(recording),
@@ -132,6 +139,7 @@ impl GpuPlan {
             outputs: buffers(&self.outputs, READ),
             proof,
             frames: Frames::default(),
+            is_written: false,
         })
     }
 
@@ -144,24 +152,62 @@ impl GpuPlan {
         self.is_mapped && (upload.is_bytes() || self.inputs.bytes.is_empty())
     }
 
-    fn load(&self, Staging { inputs, proof, .. }: &mut Staging, upload: &Upload<'_>) -> Result<()> {
+    /// Writes the inputs that come from the host into staging buffers.
+    fn stage(&self, buffers: &mut [Option<wgpu::Buffer>], upload: &Upload<'_>) -> Result<()> {
+        for ((whole, buffer), (input, _)) in self.inputs.words.iter().zip(buffers).zip(upload.inputs()) {
+            if let Input::Host(words) = input {
+                write(buffer.get_or_insert_with(|| self.gpu.link.buffer(whole.words.len(), WRITTEN)), words)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits until the plan is free, and takes its staging. If it must wait, it uploads meanwhile.
+    fn turn(&self, upload: &Upload<'_>, run: &Run<'_>) -> Result<(Turn<'_>, Held<Staging>)> {
         let link = &self.gpu.link;
+        let (mut turn, written) = match self.staging.try_lock() {
+            Some(turn) => (turn, None),
+            None if self.maps(upload) => (self.staging.lock(), None),
+            None => {
+                let mut spare = self.spare.lock();
+                let mut buffers =
+                    spare.take().unwrap_or_else(|| link.turns.hold(vec![None; run.inputs.len()]));
+                link.step(|| self.stage(&mut buffers, upload))?;
+                (run.permit)()?;
+                (self.staging.lock(), Some((spare, buffers)))
+            }
+        };
+        let fresh = || link.step(|| Ok(self.staging(Proof::new(&self.gpu, self.outputs.len())?)));
+        let mut staging = turn.take().map_or_else(fresh, Ok)?;
+        staging.is_written = written.is_some();
+        if let Some((mut spare, mut buffers)) = written {
+            std::mem::swap(&mut staging.inputs, &mut buffers);
+            *spare = Some(buffers);
+        }
+        Ok((turn, staging))
+    }
+
+    fn load(
+        &self,
+        Staging { inputs, proof, is_written, .. }: &mut Staging,
+        upload: &Upload<'_>,
+    ) -> Result<()> {
+        let link = &self.gpu.link;
+        if !*is_written && !self.maps(upload) {
+            self.stage(inputs, upload)?;
+        }
         let is_poisoned = |buffer: &&wgpu::Buffer| self.poison && !buffer.usage().contains(Usage::MAP_WRITE);
         for buffer in self.buffers[self.constants.len()..].iter().filter(is_poisoned) {
             link.queue.write_buffer(buffer, 0, &vec![0xff; buffer.size() as usize]);
         }
         proof.start()?;
-        for ((whole, staging), (input, slice)) in self.inputs.words.iter().zip(inputs).zip(upload.inputs()) {
+        for (staging, (input, slice)) in inputs.iter().zip(upload.inputs()) {
             match input {
                 Input::Host(words) if self.maps(upload) => {
                     link.map(&self.buffers[slice.buffer], MapMode::Write)?;
                     write(&self.buffers[slice.buffer], words)?;
                 }
-                Input::Host(words) => {
-                    let staging = staging.get_or_insert_with(|| link.buffer(whole.words.len(), WRITTEN));
-                    write(staging, words)?;
-                    self.resident(slice).copy_from(proof, staging);
-                }
+                Input::Host(_) => staging.iter().for_each(|from| self.resident(slice).copy_from(proof, from)),
                 Input::Wgpu(buffer, None) => self.resident(slice).copy_from(proof, buffer),
                 Input::Wgpu(buffer, Some(picture)) => self.resident(slice).unpack(proof, buffer, picture)?,
                 #[cfg(feature = "cuda")]
@@ -349,9 +395,7 @@ impl Plan for Held<GpuPlan> {
         link.refuse_if_pausing()?;
         // Before the lock, so that it overlaps the run of another thread.
         let upload = Upload::new(&self.inputs, run)?;
-        let mut kept = self.staging.lock();
-        let fresh = || link.step(|| Ok(self.staging(Proof::new(&self.gpu, self.outputs.len())?)));
-        let mut staging = kept.take().map_or_else(fresh, Ok)?;
+        let (mut kept, mut staging) = self.turn(&upload, run)?;
         let work = || self.execute(&mut staging, &upload, run, results);
         // On a device of our own, no handler but these scopes would catch an error during a wait.
         let timing = if link.is_shared { without_panic(work) } else { link.step(work) }?;
