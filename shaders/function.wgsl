@@ -28,6 +28,7 @@ fn combine(a: f32, b: f32, c: f32) -> f32 {
     if KIND == FN_MAX { return greatest(a, b); }
     if KIND == FN_MIN { return least(a, b); }
     if KIND == FN_PRELU { return select(a, a * b, is_negative(a)); }
+    if KIND == FN_LEAKY_GRADIENT { return select(a, select(a * c, 0.0, size_of(c) == 0u), is_negative(b) | (size_of(b) == 0u)); }
     if KIND == FN_CLIP { return least(greatest(a, b), c); }
     return c * select(a, b * settled(exp_m1(a)), is_negative(a));
 }

@@ -23,10 +23,6 @@ fn right(n: u32, first: u32, k: u32) -> vec4<f32> {
     return vec4(second[i.x], second[i.y], second[i.z], second[i.w]);
 }
 
-fn add_outer(sums: mat4x4<f32>, a: vec4<f32>, b: vec4<f32>) -> mat4x4<f32> {
-    return mat4x4(fma(a.xxxx, b, sums[0]), fma(a.yyyy, b, sums[1]), fma(a.zzzz, b, sums[2]), fma(a.wwww, b, sums[3]));
-}
-
 fn store_row(n: u32, y: u32, first: u32, sums: vec4<f32>) {
     for (var i = 0u; i < 4u; i++) {
         if y < p.piece.row + p.piece.rows && first + 16u * i < p.dst.width {

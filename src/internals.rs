@@ -65,6 +65,13 @@ pub mod memory {
     pub use crate::base::memory::{Allocator, collect, copy, probe, reserve, with_capacity, zeroed};
 }
 
+/// Graphs that another language builds, and their runs.
+#[cfg(feature = "onnx")]
+pub mod program {
+    pub use crate::api::program::{Given, Kept, Made, Mirror, Program};
+    pub use crate::import::instructions::Draft;
+}
+
 /// Other libraries' CUDA memory and streams.
 #[cfg(all(feature = "cuda", feature = "onnx"))]
 pub mod cuda {

@@ -40,8 +40,7 @@ fn check_cases<S: Strategy>(
                 TestCaseError::reject("the window does not fit")
             })?;
             assert_all_ok(subject.check(&case));
-            if let Some(backward) =
-                (subject.info().backend == Backend::Cpu).then(|| case.random_backward().unwrap()).flatten()
+            if let Some(backward) = case.random_backward().unwrap()
                 && !backward.cancels()
             {
                 assert_all_ok(subject.check(&backward));

@@ -37,3 +37,4 @@ const FN_NORMALISE = 33u;
 const FN_SELECT = 35u;
 const FN_CLIP = 36u;
 const FN_ELU = 37u;
+const FN_LEAKY_GRADIENT = 38u;

@@ -6,5 +6,7 @@ pub(crate) mod device;
 pub(crate) mod flow;
 #[cfg(feature = "onnx")]
 pub(crate) mod onnx;
+#[cfg(feature = "onnx")]
+pub(crate) mod program;
 pub(crate) mod warping;
 pub mod wgpu31;

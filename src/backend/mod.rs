@@ -31,6 +31,12 @@ pub(crate) trait Engine: Send + Sync {
         None
     }
 
+    /// `None` for the CPU.
+    #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+    fn driver(&self) -> Option<&dyn gpu::Driver> {
+        None
+    }
+
     /// What it computes a graph in.
     fn precision(&self, _: &Graph) -> Precision {
         Precision::F32
@@ -75,6 +81,12 @@ pub(crate) trait Plan: Send + Sync {
 
     /// The bytes that it holds between runs, its weights included.
     fn memory(&self) -> u64;
+
+    /// The kernels that a run starts on a GPU, and the copies between them.
+    #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+    fn dispatches(&self) -> usize {
+        0
+    }
 }
 
 /// One run of a plan. Its operands are 32-bit words, whose shapes and types are the graph's.

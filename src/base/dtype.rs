@@ -1,7 +1,7 @@
 //! The types of elements.
 
 /// What a tensor's elements are. Any of them can be stored, and a device computes with [three](Self::computed).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Deserialize)]
 #[allow(missing_docs, reason = "the names say it")]
 pub enum Dtype {
     F16,

@@ -1,7 +1,6 @@
 //! A computation with static shapes, as a list of nodes in the order that they run. Importers make one with the
 //! [`Builder`](builder::Builder).
 
-mod backward;
 #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
 pub(crate) mod builder;
 #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
@@ -77,6 +76,8 @@ pub(crate) struct Graph {
     pub checks: Vec<Check>,
     /// What a device is asked to store its values in.
     pub precision: Precision,
+    /// Whether most of its inputs and outputs stay on a GPU, so that the host needs no buffers for them.
+    pub is_resident: bool,
     /// Values whose memory no other may use, so that it lasts from run to run.
     pub kept: Vec<Value>,
     /// In order. See [`Graph::is_reused`].

@@ -110,5 +110,6 @@ fn has_half_kernel(op: Op) -> bool {
             | Op::Builtin(_)
             | Op::Probe(_)
             | Op::Gradient(_)
+            | Op::WeightGradient(_)
     )
 }

@@ -6,7 +6,7 @@ use crate::base::dtype::Dtype;
 use crate::base::values::Number;
 
 /// A function of `a`, `b` and `c`. NaN passes through as in PyTorch. `shaders/shared/functions.wgsl` has the same names.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
 pub enum Function {
     Identity,
     /// The slope below zero. ReLU's is 0.
@@ -61,6 +61,8 @@ pub enum Function {
     Clip,
     /// `c * a` above zero, and otherwise `c * b * (exp(a) - 1)`.
     Elu,
+    /// `a` where `b` is above zero or NaN, and otherwise `a * c`. That is 0 if `c` is, whatever `a` is.
+    LeakyGradient,
 }
 
 /// Why an integer has no value. Kernels give its number, or 0, for each element of a result.
@@ -79,7 +81,7 @@ impl Function {
 
     pub(crate) fn arity(self) -> usize {
         match self {
-            MultiplyAdd | Normalise | Select | Clip | Elu => 3,
+            MultiplyAdd | Normalise | Select | Clip | Elu | LeakyGradient => 3,
             Add | Subtract | Multiply | Divide | Remainder | Power | Max | Min | Prelu => 2,
             _ => 1 + usize::from(self.compares()),
         }
@@ -221,6 +223,9 @@ impl Function {
             Clip => least(greatest(a, b), c),
             Elu if a > 0.0 => c * a,
             Elu => c * b * a.exp_m1(),
+            LeakyGradient if b <= 0.0 && c == 0.0 => 0.0,
+            LeakyGradient if b <= 0.0 => a * c,
+            LeakyGradient => a,
         }
     }
 }

@@ -23,8 +23,10 @@ pub(crate) mod resample;
 pub(crate) mod roi_align;
 pub(crate) mod samples;
 pub(crate) mod schema;
+pub(crate) mod spread;
 pub(crate) mod taps;
 pub(crate) mod tensor_ops;
+pub(crate) mod weight_gradient;
 pub(crate) mod winograd;
 pub(crate) mod winograd_line;
 
@@ -43,8 +45,10 @@ use probe::Probe;
 use raft::Lookup;
 use resample::Resample2d;
 use roi_align::RoiAlign;
+use spread::Spread;
 use taps::Taps;
 use tensor_ops::TensorOp;
+use weight_gradient::WeightGradient;
 
 /// Added to a variance before its root is taken, as PyTorch's norms do by default.
 pub(crate) const NORM_EPSILON: f32 = 1e-5;
@@ -94,6 +98,10 @@ pub enum Op {
     Probe(Probe),
     /// A part of a backward pass.
     Gradient(Gradient),
+    /// `(input, given)`
+    WeightGradient(WeightGradient),
+    /// One of the dispatches that compute a sampled image's gradient. Only a GPU's planner inserts it.
+    Spread(Spread),
 }
 
 /// The work in one node: what sizes submissions and decides whether a transfer pays.
@@ -116,7 +124,11 @@ impl Op {
     /// Only ONNX models and gradients use these, so an app without them need not carry their kernels.
     #[inline(always)]
     pub(crate) fn is_left_out(&self) -> bool {
-        !cfg!(feature = "onnx") && matches!(self, Self::TensorOp(_) | Self::Gradient(_))
+        !cfg!(feature = "onnx")
+            && matches!(
+                self,
+                Self::TensorOp(_) | Self::Gradient(_) | Self::WeightGradient(_) | Self::Spread(_)
+            )
     }
 
     /// The name used in messages, reports and the folders of stored cases.
@@ -150,6 +162,8 @@ impl Op {
             Self::ConvPass(part) => part.name(),
             Self::Probe(_) => "probe",
             Self::Gradient(_) => "gradient",
+            Self::WeightGradient(_) => "weight_gradient",
+            Self::Spread(_) => "spread",
         }
     }
 
@@ -159,7 +173,8 @@ impl Op {
             return Err(Error::unsupported(format!("{} needs the `onnx` feature", self.name())));
         }
         let shapes = self.unchecked_output_shapes(inputs).and_then(|shapes| {
-            let takes_any_rank = matches!(self, Self::Pointwise(_) | Self::TensorOp(_) | Self::Concat(_));
+            let takes_any_rank =
+                matches!(self, Self::Pointwise(_) | Self::TensorOp(_) | Self::Concat(_) | Self::Spread(_));
             shapes.iter().try_for_each(|shape| check::output(shape, !takes_any_rank))?;
             Ok(shapes)
         });
@@ -214,6 +229,8 @@ impl Op {
             Self::ConvPass(part) => part.output_shape().to_vec(),
             Self::Probe(_) => Probe::output_shape(inputs)?,
             Self::Gradient(op) => return op.output_shapes(inputs),
+            Self::WeightGradient(op) => op.output_shape(check::arity(inputs)?)?,
+            Self::Spread(part) => part.output_shape().to_vec(),
         }])
     }
 
@@ -246,6 +263,8 @@ impl Op {
             Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
             Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),
+            Self::WeightGradient(op) => 2.0 * count(inputs[1]) / (inputs[1][1] * op.parts) as f64,
+            Self::Spread(part) => part.flops_per_output(),
             Self::Repack(_) | Self::Widen | Self::Concat(_) | Self::View(_) => 0.0,
         };
         Cost {

@@ -29,12 +29,12 @@ pub(crate) struct Sample {
 }
 
 /// A checked [`Sampler`] with its sizes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Samples {
-    sampler: Sampler,
+    pub sampler: Sampler,
     /// The shapes of the image and the output.
-    image: [usize; 4],
-    output: [usize; 4],
+    pub image: [usize; 4],
+    pub output: [usize; 4],
     pub groups: usize,
     pub channels: usize,
     pub units: usize,
@@ -87,6 +87,11 @@ impl Samples {
                 }
             }
         }
+    }
+
+    /// The samples of a unit that is no box.
+    pub fn of_a_unit(&self) -> usize {
+        if matches!(self.sampler, Sampler::Grid(op) if op.mode == Interpolation::Bicubic) { 4 } else { 1 }
     }
 
     /// Where a group's first channel starts in the image.
@@ -195,6 +200,16 @@ impl Samples {
 #[inline(always)]
 fn bounded(position: f32) -> f32 {
     if position.is_nan() { -1e9 } else { position.clamp(-1e9, 1e9) }
+}
+
+impl Sample {
+    /// Whether a corner, counted row by row, only stands in for one outside. Its pixel must not count even if it is NaN.
+    #[inline(always)]
+    pub fn skips(&self, corner: usize) -> bool {
+        [(&self.y, corner / 2), (&self.x, corner % 2)]
+            .iter()
+            .any(|(pair, tap)| pair.weights[*tap] == 0.0 && pair.slopes[*tap] == 0.0)
+    }
 }
 
 impl Pair {

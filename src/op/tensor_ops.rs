@@ -31,7 +31,7 @@ pub enum TensorOp {
     Convert(Dtype),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
 pub enum Reduction {
     Sum,
     Product,

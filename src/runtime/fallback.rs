@@ -94,6 +94,19 @@ impl Fallback {
         }
     }
 
+    /// The best device, with no way down.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn best_alone(&self) -> Self {
+        let gpus = Mutex::new(Gpus { trusted: Vec::new(), untried: Box::new(std::iter::empty()) });
+        Self {
+            last_resort: self.best(&[]),
+            gpus,
+            limits: self.limits,
+            tuning: Cache::new(None),
+            tunes_unasked: false,
+        }
+    }
+
     pub(crate) fn limits(&self) -> Limits {
         self.limits
     }

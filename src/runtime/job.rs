@@ -58,6 +58,11 @@ impl Job {
         self.placed().plan.memory()
     }
 
+    #[cfg(feature = "onnx")]
+    pub fn dispatches(&self) -> usize {
+        self.placed().plan.dispatches()
+    }
+
     /// The bytes of the budget that a run leaves.
     pub fn spare(&self) -> u64 {
         self.budget.saturating_sub(self.placed().needs)

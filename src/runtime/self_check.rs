@@ -155,6 +155,10 @@ impl Engine for Checked {
         self.engine.info()
     }
 
+    fn driver(&self) -> Option<&dyn crate::backend::gpu::Driver> {
+        self.engine.driver()
+    }
+
     fn precision(&self, graph: &Graph) -> Precision {
         self.engine.precision(graph)
     }

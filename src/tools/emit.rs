@@ -1,5 +1,6 @@
 //! Every shader that the kernels can be, for other compilers to check.
 
+use super::parity::gradient::seeded_backward;
 use super::parity::seeded::seeded;
 use crate::backend::gpu::kernels::pixels;
 use crate::backend::gpu::planner::{record, variants};
@@ -95,7 +96,7 @@ impl Found {
 /// Those of the benchmarks and of the parity cases.
 fn graphs() -> Result<Vec<Graph>> {
     let named = Workload::names().map(|name| Ok(Workload::named(name)?.graph));
-    named.chain(seeded()?.into_iter().map(|case| Ok(case.graph))).collect()
+    named.chain(seeded()?.into_iter().chain(seeded_backward()?).map(|case| Ok(case.graph))).collect()
 }
 
 /// Those of every variant of the benchmarks' layers and of the parity cases, and those that only wgpu's driver runs. None needs

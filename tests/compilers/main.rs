@@ -13,7 +13,9 @@ use std::process::Command;
 use std::sync::Arc;
 
 use anywarp::Backend;
-use anywarp::internals::{Launch, Shader, Subject, Target, Workload, seeded, shaders, shaders_of, stored};
+use anywarp::internals::{
+    Launch, Shader, Subject, Target, Workload, seeded, seeded_backward, shaders, shaders_of, stored,
+};
 use parking_lot::Mutex;
 use support::{assert_all_ok, in_repository};
 use writers::Outcome;
@@ -100,7 +102,11 @@ fn hold_to_parity<T: Send + 'static>(
     };
     let target = Target { grid_side: 8, threads: 1024, shared_bytes: 32 << 10, ..target };
     let subject = Subject::hosted(backend, target, Arc::new(runner)).only(support::some_tiles);
-    let mut outcomes: Vec<_> = seeded().unwrap().iter().flat_map(|case| subject.check(case)).collect();
+    let mut outcomes: Vec<_> = [seeded().unwrap(), seeded_backward().unwrap()]
+        .concat()
+        .iter()
+        .flat_map(|case| subject.check(case))
+        .collect();
     outcomes.extend(
         stored(&in_repository("tests/ops")).unwrap().iter().flat_map(|case| subject.check_stored(case)),
     );

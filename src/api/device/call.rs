@@ -51,8 +51,7 @@ impl Operator {
         self.run(device, inputs, &[], results).map_err(|error| error.within(self.schema.name))
     }
 
-    /// The gradients of the inputs that are `wanted`. The operands are the inputs, and then each output's gradient. Only
-    /// the CPU has the kernels.
+    /// The gradients of the inputs that are `wanted`. The operands are the inputs, and then each output's gradient.
     pub fn backward(
         self,
         device: &Device,
@@ -153,12 +152,9 @@ impl Device {
         if let Some(job) = cache.find(op, wanted, shapes) {
             return Ok(job);
         }
-        let (engine, graph) = if wanted.is_empty() {
-            let graph = Graph::single(op, shapes)?;
-            (fallback.for_host_data(graph.total_cost()), graph)
-        } else {
-            (fallback.best(&[]), Graph::backward(op, shapes, wanted)?)
-        };
+        let graph =
+            if wanted.is_empty() { Graph::single(op, shapes) } else { Graph::backward(op, shapes, wanted) }?;
+        let engine = fallback.for_host_data(graph.total_cost());
         Ok(cache.insert(op, wanted, Job::new(fallback, graph, engine, 0)?))
     }
 }

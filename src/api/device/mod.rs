@@ -96,6 +96,14 @@ impl Device {
         Job::new(&self.0.fallback, graph, engine, bytes)
     }
 
+    /// The same, but it is an error if that device declines.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn prepare_on_best(&self, graph: Graph) -> Result<(Job, Arc<dyn crate::backend::Engine>)> {
+        let alone = self.0.fallback.best_alone();
+        let engine = alone.best(&[]);
+        Ok((Job::new(&alone, graph, engine.clone(), 0)?, engine))
+    }
+
     pub(crate) fn tune(&self, graph: &Graph, workload: impl Fn() -> Result<Workload>) -> Result<()> {
         self.0.fallback.tune(graph, workload)
     }

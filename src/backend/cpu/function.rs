@@ -23,7 +23,7 @@ pub(super) fn apply<S: Simd>(simd: S, function: Function, a: S::f32s, b: S::f32s
         Function::Max => greatest::<S>(a, b),
         Function::Min => least::<S>(a, b),
         Function::Prelu => a.simd_lt(0.0).select(a * b, a),
-
+        Function::LeakyGradient => b.simd_le(0.0).select(c.simd_eq(0.0).select(splat(simd, 0.0), a * c), a),
         Function::Clip => least::<S>(greatest::<S>(a, b), c),
         Function::Elu => c * a.simd_gt(0.0).select(a, b * exp_m1(simd, a)),
         _ => {

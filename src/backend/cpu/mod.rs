@@ -214,7 +214,8 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         }
         Op::Probe(probe) => probe::step(*probe, output, machine),
         Op::Gradient(op) => gradient::step(*op, &inputs, machine),
-        Op::ConvPass(_) | Op::Widen => unreachable!("only a GPU's planner inserts them"),
+        Op::WeightGradient(op) => gradient::weights::step(*op, &inputs, machine),
+        Op::ConvPass(_) | Op::Spread(_) | Op::Widen => unreachable!("only a GPU's planner inserts them"),
         Op::Pointwise(op) => pointwise::step(*op, &inputs, output, machine),
         Op::Taps(op) => taps::step(op.max, op.fill, &inputs, machine),
         Op::RoiAlign(op) => roi_align::step(*op, inputs[0], output, machine),

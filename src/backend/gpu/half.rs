@@ -105,6 +105,10 @@ impl Plan for Watched {
         timing
     }
 
+    fn dispatches(&self) -> usize {
+        self.plan.dispatches()
+    }
+
     fn memory(&self) -> u64 {
         self.plan.memory()
     }

@@ -13,6 +13,8 @@ pub(crate) mod pace;
 pub(crate) mod planner;
 pub(crate) mod program;
 pub(crate) mod recording;
+#[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+pub(crate) mod resident;
 pub(crate) mod target;
 mod upload;
 pub(crate) mod wgpu;
@@ -33,12 +35,14 @@ use half::Watched;
 use hosted::{Hosted, Runner};
 use program::Program;
 use recording::Recording;
+use resident::Resident;
 use target::{Features, Target};
 
 /// What is waited for at once is sized to take a fraction of a second. After this long, the driver has hung.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
 
 /// One API's hold on an opened GPU.
+#[cfg_attr(not(feature = "onnx"), allow(dead_code))]
 pub(crate) trait Driver: Send + Sync {
     /// The words that a plan allocates besides the recording's own buffers.
     fn staging_words(&self, _: &Recording) -> u64 {
@@ -46,6 +50,20 @@ pub(crate) trait Driver: Send + Sync {
     }
 
     fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>>;
+
+    /// Its content is undefined.
+    fn allocate(&self, _words: usize) -> Result<Resident> {
+        Err(super::elsewhere())
+    }
+
+    /// Each value is as long as its place, which this driver has allocated.
+    fn upload(&self, _: &[(&[u32], &Resident)]) -> Result<()> {
+        Err(super::elsewhere())
+    }
+
+    fn download(&self, _: &Resident) -> Result<Vec<u32>> {
+        Err(super::elsewhere())
+    }
 
     /// Loses the device as a driver reset would, for tests.
     fn lose(&self);
@@ -128,6 +146,10 @@ impl Gpu {
 impl Engine for Gpu {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn driver(&self) -> Option<&dyn Driver> {
+        Some(self.driver.as_ref())
     }
 
     fn precision(&self, graph: &Graph) -> Precision {

@@ -18,6 +18,8 @@ pub(crate) struct Recording {
     pub steps: Vec<(usize, Step)>,
     /// Whether the outputs, and the inputs or else their bytes, have buffers to themselves, for the host to map.
     pub is_mapped: bool,
+    /// See [`Graph::is_resident`](crate::graph::Graph::is_resident).
+    pub is_resident: bool,
     /// In f16, each layer's label. The last output then tells of an overflow.
     pub watched: Option<Vec<String>>,
 }

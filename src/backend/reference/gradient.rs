@@ -1,10 +1,11 @@
 //! The backward passes: each product of a forward pass, in turn, adds to the gradients of its factors.
 
 use super::{at, generate};
-use crate::base::tensor::{Tensor, TensorView};
+use crate::base::tensor::{Tensor, TensorView, nchw};
 use crate::op::correlation::{Axis, Geometry};
 use crate::op::gradient::{Gradient, NORM_FLOOR};
 use crate::op::samples::{Sample, Samples};
+use crate::op::weight_gradient::WeightGradient;
 
 pub(super) fn evaluate(op: Gradient, inputs: &[TensorView<'_>], outputs: &[Vec<usize>]) -> Vec<Tensor> {
     let shapes: Vec<_> = inputs.iter().map(TensorView::shape).collect();
@@ -22,6 +23,26 @@ pub(super) fn evaluate(op: Gradient, inputs: &[TensorView<'_>], outputs: &[Vec<u
         .zip(sums)
         .map(|(shape, sums)| Tensor::from_fn(&shape[..], |index| sums[index] as f32))
         .collect()
+}
+
+pub(super) fn weights(
+    op: WeightGradient,
+    input: TensorView<'_>,
+    given: TensorView<'_>,
+    shape: &[usize],
+) -> Tensor {
+    let ([_, outputs, rows, columns], channels) = (nchw(given.shape()), input.shape()[1] / op.groups);
+    generate(shape, |[part, output, column]| {
+        let (row, across) = (column / op.kernel[1], column % op.kernel[1]);
+        let (c, down) = (output / (outputs / op.groups) * channels + row / op.kernel[0], row % op.kernel[0]);
+        let product = |line: usize, x: usize| {
+            let (n, y) = (line / rows, line % rows);
+            let tap =
+                [n, c, y * op.stride[0] + down * op.dilation[0], x * op.stride[1] + across * op.dilation[1]];
+            f64::from(at(given, [n, output, y, x])) * f64::from(at(input, tap))
+        };
+        op.lines(part, given.shape()).flat_map(|line| (0..columns).map(move |x| product(line, x))).sum()
+    })
 }
 
 fn norm(input: TensorView<'_>, given: TensorView<'_>) -> Tensor {
@@ -67,9 +88,12 @@ fn sampling(samples: Samples, inputs: &[&[f32]]) -> [Vec<f64>; 3] {
     let [mut image, mut positions, mut gains] =
         [inputs[0].len(), 2 * units, units].map(|length| vec![0.0; length]);
     for (group, unit) in (0..units).map(|index| (index / samples.units, index % samples.units)) {
-        samples.visit(inputs, group, unit, |Sample { y, x, gain, output }| {
+        samples.visit(inputs, group, unit, |sample @ Sample { y, x, gain, output }| {
             let ([at_y, at_x, at_gain], gain) = (samples.places(group, unit), f64::from(gain));
-            for (c, j, i) in (0..4 * samples.channels).map(|index| (index / 4, index / 2 % 2, index % 2)) {
+            for (c, j, i) in (0..4 * samples.channels)
+                .filter(|index| !sample.skips(index % 4))
+                .map(|index| (index / 4, index / 2 % 2, index % 2))
+            {
                 let at = samples.start(group)
                     + c * samples.image_pitch
                     + (y.pixels[j] + x.pixels[i]) * samples.pixel_pitch;

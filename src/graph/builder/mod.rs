@@ -2,6 +2,8 @@
 //!
 //! Whatever does not depend on the inputs' values, such as arithmetic on shapes, is [folded](fold) and becomes no node.
 
+mod backward;
+mod declared;
 mod elementwise;
 mod fold;
 mod host;

@@ -54,7 +54,7 @@ pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
             inputs = vec![row(signed(&SIZES)), row([1.5]), row([0.5])];
         }
         let tolerance = match one {
-            Exp | Log | Erf | Sin | Cos | Softplus | Power | Elu | Prelu => 1e-6,
+            Exp | Log | Erf | Sin | Cos | Softplus | Power | Elu | Prelu | LeakyGradient => 1e-6,
             // The rounding of a square is multiplied by that square.
             Gelu => 1e-5,
             _ => 0.0,

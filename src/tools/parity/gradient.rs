@@ -9,7 +9,9 @@ use crate::base::tensor::Tensor;
 use crate::graph::Graph;
 use crate::op::Op;
 use crate::op::named::SCHEMAS;
+use crate::op::resample::Resample2d;
 use crate::op::schema::Schema;
+use crate::op::weight_gradient::WeightGradient;
 use crate::runtime::case::Case;
 
 /// What each schema's backward pass is listed as.
@@ -55,14 +57,39 @@ impl Case {
         matches!(self.op, "resample2d_backward" | "grid_sample_backward")
             && (f32::MIN_POSITIVE..0.1).contains(&largest(&self.expected[1]))
     }
-
-    /// Only the CPU runs these.
-    pub(super) fn is_backward(&self) -> bool {
-        self.graph.nodes.iter().any(|node| matches!(node.op, Op::Gradient(_)))
-    }
 }
 
-/// The backward passes of the seeded cases.
+/// The backward passes of the seeded cases, and the cases that only a gradient needs.
 pub fn seeded_backward() -> Result<Vec<Case>> {
-    seeded()?.iter().filter_map(|case| case.random_backward().transpose()).collect()
+    let random = &mut Random::named("gradients");
+    // Whole blocks of the sorted entries then have one pixel.
+    let flow =
+        Tensor::from_fn(
+            [1, 2, 24, 40],
+            |_| if random.signed() < 0.6 { -90.0 } else { 3.3 * random.signed() },
+        );
+    let image = random.tensor([1, 5, 24, 40], 1.0);
+    let piled =
+        Case::new("most-samples-on-one-pixel", Op::Resample2d(Resample2d::bilinear()), vec![image, flow])?;
+    let forward = seeded()?.into_iter().chain([piled]);
+    forward.filter_map(|case| case.random_backward().transpose()).chain(weights(random)).collect()
+}
+
+fn weights(random: &mut Random) -> Vec<Result<Case>> {
+    let plain = WeightGradient { kernel: [3, 3], stride: [1, 1], dilation: [1, 1], groups: 1, parts: 1 };
+    let cases = [
+        ("several-tiles", plain, [1, 70, 7, 8], [1, 67, 5, 6]),
+        ("parts-across-images", WeightGradient { parts: 4, ..plain }, [3, 3, 9, 41], [3, 18, 7, 39]),
+        ("one-tap", WeightGradient { kernel: [1, 1], ..plain }, [2, 5, 3, 3], [2, 1, 3, 3]),
+        (
+            "grouped-strided-dilated",
+            WeightGradient { kernel: [2, 3], stride: [2, 3], dilation: [3, 2], groups: 3, parts: 2 },
+            [2, 6, 13, 18],
+            [2, 15, 5, 5],
+        ),
+    ];
+    let case = |(name, op, input, given): (&str, _, [usize; 4], [usize; 4])| {
+        Case::new(name, Op::WeightGradient(op), vec![random.tensor(input, 1.0), random.tensor(given, 1.0)])
+    };
+    cases.map(case).into()
 }

@@ -154,6 +154,7 @@ impl Subject {
             buffers: vec![src.len(), dst_words],
             inputs: Inputs { words: vec![input], bytes: Vec::new(), widening: 0, reused: Vec::new() },
             is_mapped: false,
+            is_resident: false,
             watched: None,
             outputs: vec![output],
             steps: vec![(0, Step::Dispatch(dispatch))],
@@ -165,11 +166,8 @@ impl Subject {
         }))
     }
 
-    /// Runs a case with every variant that applies to it. A backward pass has none on a GPU.
+    /// Runs a case with every variant that applies to it.
     pub fn check(&self, case: &Case) -> Vec<Outcome> {
-        if case.is_backward() && self.found.adapter.is_some() {
-            return Vec::new();
-        }
         let engine = match &self.engine {
             Ok(engine) => engine.as_ref(),
             Err(error) => return vec![self.outcome(case.op, &case.name, None, Err(error.clone()))],

@@ -18,11 +18,30 @@ use crate::runtime::case::Case;
 use crate::runtime::random_graph::RandomGraph;
 
 /// The functions of floats that are neither activations nor polynomials.
-pub(super) const OTHER_FUNCTIONS: [Function; 20] = {
+pub(super) const OTHER_FUNCTIONS: [Function; 21] = {
     use Function::*;
     [
-        Abs, Floor, Round, Sqrt, Exp, Log, Erf, Sin, Cos, Sign, Softplus, Gelu, Divide, Remainder, Power,
-        Max, Min, Prelu, Clip, Elu,
+        Abs,
+        Floor,
+        Round,
+        Sqrt,
+        Exp,
+        Log,
+        Erf,
+        Sin,
+        Cos,
+        Sign,
+        Softplus,
+        Gelu,
+        Divide,
+        Remainder,
+        Power,
+        Max,
+        Min,
+        Prelu,
+        Clip,
+        Elu,
+        LeakyGradient,
     ]
 };
 

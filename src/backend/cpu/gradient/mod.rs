@@ -3,6 +3,7 @@
 mod correlation;
 mod norm;
 mod sampling;
+pub(super) mod weights;
 
 use super::kernel::{Machine, Step};
 use crate::op::gradient::Gradient;

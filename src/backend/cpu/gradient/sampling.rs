@@ -162,7 +162,8 @@ unsafe impl Kernel for Slopes {
                 }
             }
             let mut totals = [[0.0; 3]; RUN / MOST];
-            for ((unit, Sample { y, x, gain, .. }), (_, sums)) in found.iter().zip(&sums[..count]) {
+            for ((unit, sample @ Sample { y, x, gain, .. }), (_, sums)) in found.iter().zip(&sums[..count]) {
+                let sums = [0, 1, 2, 3].map(|corner| if sample.skips(corner) { 0.0 } else { sums[corner] });
                 // Along one axis first, so that equal pixels cancel exactly.
                 let along = |y: [f32; 2], x: [f32; 2]| {
                     y[0] * (x[0] * sums[0] + x[1] * sums[1]) + y[1] * (x[0] * sums[2] + x[1] * sums[3])

@@ -41,7 +41,7 @@ pub(super) struct Owned<T: Copy> {
     release: unsafe extern "system" fn(T) -> Status,
 }
 
-pub(super) struct Memory {
+pub(crate) struct Memory {
     start: Owned<CUdeviceptr>,
     pub words: usize,
 }

@@ -16,15 +16,17 @@ use parking_lot::Mutex;
 
 use super::program::{Interface, Program};
 use super::recording::Recording;
+use super::resident::Resident;
 use super::target::Target;
 use super::{Driver, values_of};
-use crate::backend::Plan;
+use crate::backend::{Plan, elsewhere};
 use crate::base::error::Result;
 use crate::graph::ValueInfo;
 use crate::graph::constant::Residence;
 pub(crate) use cards::{search, share};
+pub(crate) use context::Memory;
 pub use context::Span;
-use context::{Context, Function, Memory};
+use context::{Context, Function};
 use plan::CudaPlan;
 pub use pool::{Buffer, Pool};
 use stream::Stream;
@@ -81,9 +83,31 @@ pub(crate) fn translate(program: &Program, architecture: u32) -> Result<(ptx::Ke
     Ok((ptx::translate(program.source.name, &module, architecture, registers)?, interface))
 }
 
+fn span_of(resident: &Resident) -> Result<Span> {
+    if let Resident::Cuda(memory) = resident { Ok(memory.span()) } else { Err(elsewhere()) }
+}
+
 impl Driver for Cuda {
     fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>> {
         Ok(Box::new(CudaPlan::new(self, recording, target, poison)?))
+    }
+
+    fn allocate(&self, words: usize) -> Result<Resident> {
+        self.context.allocate(words).map(Resident::Cuda)
+    }
+
+    fn upload(&self, values: &[(&[u32], &Resident)]) -> Result<()> {
+        let stream = Stream::new(&self.context)?;
+        let mut queue = stream.enter(None)?;
+        queue
+            .finish(|queue| values.iter().try_for_each(|(words, to)| queue.upload(words, span_of(to)?)))
+            .map(drop)
+    }
+
+    fn download(&self, from: &Resident) -> Result<Vec<u32>> {
+        let (stream, mut words) = (Stream::new(&self.context)?, Vec::new());
+        stream.enter(None)?.download(span_of(from)?, &mut words)?;
+        Ok(words)
     }
 
     fn lose(&self) {

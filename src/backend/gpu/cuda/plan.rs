@@ -376,6 +376,10 @@ impl Plan for CudaPlan {
         Ok(timing)
     }
 
+    fn dispatches(&self) -> usize {
+        self.commands.len()
+    }
+
     fn memory(&self) -> u64 {
         self.buffers
             .iter()

@@ -55,7 +55,7 @@ impl Kernel for Product {
         match self.form {
             Form::Matrices(matrices) => matrices
                 .program(source!("matmul_matrices", "matmul", "matrices", "product_matrices"), self.rows()),
-            form => Program::new(source!("matmul", "matmul"), 4 * self.rows())
+            form => Program::new(source!("matmul", "matmul", "outer"), 4 * self.rows())
                 .with("STAGED", matches!(form, Form::Staged)),
         }
     }

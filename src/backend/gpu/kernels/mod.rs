@@ -7,6 +7,7 @@ mod correlation;
 mod deform;
 mod detection;
 mod gemm;
+mod gradient;
 pub(super) mod kernel;
 mod matmul;
 mod matrices;
@@ -17,6 +18,7 @@ mod pointwise;
 mod probe;
 mod raft;
 mod repack;
+mod sampling;
 mod tensor_ops;
 mod warp;
 
@@ -55,7 +57,10 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::ConvPass(ConvPass::Sum(gemm, slices)) => vec![conv_pass::sum(*gemm, *slices)],
         Op::Widen => vec![repack::widen(output.iter().product())],
         Op::Probe(op) => vec![probe::probe(*op, output)],
-        Op::Concat(_) | Op::View(_) | Op::Gradient(_) => Vec::new(),
+        Op::Gradient(op) => gradient::kernel(*op, &inputs).into_iter().collect(),
+        Op::WeightGradient(op) => gradient::weights(*op, &inputs, target),
+        Op::Spread(op) => vec![sampling::spread(*op, &inputs)],
+        Op::Concat(_) | Op::View(_) => Vec::new(),
         Op::Builtin(op) => builtin::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
     };

@@ -46,7 +46,7 @@ pub(crate) fn record(graph: &Graph, target: &Target, choice: Choice<'_>) -> Resu
     graph.make_views();
     let overflow = target.features.half.then(|| graph.add_flag());
     let byte_inputs = graph.add_byte_inputs();
-    let is_mapped = target.features.mapped_storage;
+    let is_mapped = target.features.mapped_storage && !graph.is_resident;
     if is_mapped {
         let inputs = &graph.inputs[if byte_inputs > 0 { graph.inputs.len() - byte_inputs } else { 0 }..];
         graph.kept.extend([inputs, &graph.outputs].concat());

@@ -1,4 +1,4 @@
-//! Variants of a convolution that take several dispatches. Each has a GEMM in the middle, with its default tile.
+//! Variants that take several dispatches. Those of a convolution have a GEMM in the middle, with its default tile.
 
 use crate::backend::gpu::target::Target;
 use crate::base::dtype::Dtype;
@@ -9,6 +9,9 @@ use crate::op::conv::{Conv, Gemm};
 use crate::op::conv_pass::ConvPass;
 use crate::op::deform::Convolution;
 use crate::op::function::Function;
+use crate::op::gradient::{Gradient, Sampler};
+use crate::op::samples::Samples;
+use crate::op::spread::{Pass, Spread};
 use crate::op::tensor_ops::{Strided, TensorOp};
 use crate::op::winograd::Winograd;
 
@@ -24,6 +27,8 @@ pub(super) enum Rewrite {
     Split(Gemm, usize),
     /// A deformable convolution that samples once, into memory, rather than once for each tile of outputs.
     Columns(Convolution),
+    /// The gradient of a sampled image. See [`op::spread`](crate::op::spread).
+    Sorted(Samples),
 }
 
 impl Rewrite {
@@ -39,6 +44,11 @@ impl Rewrite {
             let is_packed = graph.values[node.inputs[op.weight_index()].0].constant.is_some();
             let can = is_packed && fits(sides.into_iter().fold(1, usize::saturating_mul));
             return can.then_some(Self::Columns(geometry)).into_iter().collect();
+        }
+        if let Op::Gradient(Gradient::Image(sampler)) = node.op
+            && !matches!(sampler, Sampler::Roi(_))
+        {
+            return vec![Self::Sorted(Samples::new(sampler, &inputs))];
         }
         let Op::Conv(op @ Conv { groups: 1, .. }) = node.op else { return Vec::new() };
         let gemm = op.geometry(inputs[0], inputs[1], graph.shape(output));
@@ -73,6 +83,7 @@ impl Rewrite {
             Self::TiledWinograd(_) => Self::WITHOUT_MATRICES,
             Self::Split(..) => "split-depth",
             Self::Columns(_) => "columns",
+            Self::Sorted(_) => "sorted",
         }
     }
 
@@ -100,6 +111,7 @@ impl Rewrite {
             }
             // A software driver gathers lane by lane.
             Self::Columns(geometry) => target.software && geometry.group_outputs >= TILE,
+            Self::Sorted(_) => true,
         }
     }
 
@@ -142,6 +154,17 @@ impl Rewrite {
                 );
                 let bias = rest.get(1).copied().unwrap_or_else(|| graph.zeros(groups * group_outputs));
                 (Op::Conv(Conv { groups, ..Conv::PLAIN }), vec![columns, weight, bias])
+            }
+            Self::Sorted(samples) => {
+                let (part, given) =
+                    (|pass| Op::Spread(Spread { samples, pass }), node.inputs[node.inputs.len() - 1]);
+                let (mut entries, mut run) = (graph.apply(part(Pass::Entries), &node.inputs)?, 1);
+                while run < graph.shape(entries)[3] {
+                    (entries, run) = (graph.apply(part(Pass::Merge(run)), &[entries])?, run * Spread::WAYS);
+                }
+                let blocks = graph.apply(part(Pass::Blocks), &[entries, given])?;
+                graph.values[first_value..].iter_mut().for_each(|info| info.is_precise = true);
+                (part(Pass::Pixels), vec![entries, given, blocks])
             }
         };
         if matches!(self, Self::Split(..)) {

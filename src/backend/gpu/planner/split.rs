@@ -150,6 +150,7 @@ impl<'a> Recorder<'a> {
             constants: self.constants.iter().map(|value| self.graph.values[value.0].clone()).collect(),
             inputs: Inputs { words: floats, bytes, widening: self.widening, reused: self.reused.clone() },
             is_mapped: false,
+            is_resident: self.graph.is_resident,
             watched: None,
             outputs: self.graph.outputs.iter().map(whole).collect(),
             buffers: [self.buffers.words.as_slice(), &self.compact].concat(),

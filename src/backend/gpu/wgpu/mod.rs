@@ -14,6 +14,7 @@ mod proof;
 mod quirks;
 pub(crate) mod shared_device;
 mod stopwatch;
+mod transfer;
 mod turns;
 #[cfg(any(windows, target_os = "linux"))]
 mod vulkan;
@@ -31,6 +32,7 @@ mod vulkan {
 use std::sync::Arc;
 
 use super::recording::Recording;
+use super::resident::Resident;
 use super::target::{Features, Target};
 use super::{Driver, gpu_out_of_memory, values_of};
 use crate::backend::Plan;
@@ -45,7 +47,7 @@ pub(crate) use guard::without_panic;
 use link::{Link, STORAGE, bytes};
 use pipeline::Pipelines;
 use plan::GpuPlan;
-use turns::Held;
+pub(crate) use turns::Held;
 
 struct Wgpu {
     residence: Residence,
@@ -133,6 +135,7 @@ impl Driver for Arc<Wgpu> {
         let staged = inputs.words.iter().filter(|_| !is_mapped || !inputs.bytes.is_empty());
         staged
             .chain(recording.outputs.iter().filter(|_| !is_mapped))
+            .filter(|_| !recording.is_resident)
             .map(|slice| slice.words.len() as u64)
             .sum()
     }
@@ -141,6 +144,19 @@ impl Driver for Arc<Wgpu> {
         self.link.refuse_if_pausing()?;
         let plan = self.link.step(|| GpuPlan::new(self, recording, target, poison))?;
         Ok(Box::new(self.link.turns.hold(plan)))
+    }
+
+    fn allocate(&self, words: usize) -> Result<Resident> {
+        let buffer = self.link.step(|| self.storage(words, wgpu::BufferUsages::empty()))?;
+        Ok(Resident::Wgpu { buffer: self.link.turns.hold(buffer), words })
+    }
+
+    fn upload(&self, values: &[(&[u32], &Resident)]) -> Result<()> {
+        self.link.step(|| Wgpu::upload(self, values))
+    }
+
+    fn download(&self, from: &Resident) -> Result<Vec<u32>> {
+        self.link.step(|| Wgpu::download(self, from))
     }
 
     fn lose(&self) {

@@ -8,11 +8,11 @@ use parking_lot::{Mutex, MutexGuard};
 use wgpu::{BufferUsages as Usage, MapMode};
 
 use super::command::Command;
-use super::guard::{failed, never_done, without_panic};
-use super::link::bytes;
+use super::guard::{never_done, without_panic};
 use super::port::Resident;
 use super::proof::Proof;
 use super::stopwatch::Stopwatch;
+use super::transfer::{READ, WRITTEN, read, write};
 use super::turns::Held;
 use super::{Uploaded, Wgpu, bind};
 use crate::backend::gpu::Driver;
@@ -21,7 +21,7 @@ use crate::backend::gpu::recording::{Inputs, Recording, Slice};
 use crate::backend::gpu::target::Target;
 use crate::backend::gpu::upload::Upload;
 use crate::backend::reuse::Frames;
-use crate::backend::{Input, Output, Plan, Run, Timing, make_room};
+use crate::backend::{Input, Output, Plan, Run, Timing};
 use crate::base::error::Result;
 use crate::base::interrupt;
 
@@ -39,6 +39,8 @@ pub(super) struct GpuPlan {
     pace: Pace,
     /// See [`Recording::is_mapped`]. Such buffers are mapped only while the host copies.
     is_mapped: bool,
+    /// See [`Recording::is_resident`].
+    is_resident: bool,
     poison: bool,
     words: u64,
     /// Runs take turns at this lock, since they share the buffers. One that stops early leaves no staging behind.
@@ -59,9 +61,6 @@ struct Staging {
 }
 
 type Turn<'a> = MutexGuard<'a, Option<Held<Staging>>>;
-
-const WRITTEN: Usage = Usage::MAP_WRITE.union(Usage::COPY_SRC);
-const READ: Usage = Usage::MAP_READ.union(Usage::COPY_DST);
 
 impl GpuPlan {
     pub fn new(gpu: &Arc<Wgpu>, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
@@ -116,6 +115,7 @@ impl GpuPlan {
             staging: Mutex::default(),
             spare: Mutex::default(),
             is_mapped: recording.is_mapped,
+            is_resident: recording.is_resident,
             poison,
             words: recording.buffer_words() + gpu.staging_words(recording),
         };
@@ -130,7 +130,8 @@ impl GpuPlan {
             slices
                 .iter()
                 .map(|slice| {
-                    (!link.is_shared && !self.is_mapped).then(|| link.buffer(slice.words.len(), usage))
+                    (!link.is_shared && !self.is_mapped && !self.is_resident)
+                        .then(|| link.buffer(slice.words.len(), usage))
                 })
                 .collect()
         };
@@ -310,14 +311,10 @@ impl GpuPlan {
                 match (output, staging) {
                     (Output::Host, staging) => {
                         let buffer = staging.as_ref().unwrap_or(&self.buffers[slice.buffer]);
-                        make_room(result, slice.words.len())?;
                         if self.is_mapped {
                             link.map(buffer, MapMode::Read)?;
                         }
-                        let view = buffer.get_mapped_range(..bytes(slice.words.len())).map_err(failed)?;
-                        result.extend_from_slice(bytemuck::try_cast_slice(&view).map_err(failed)?);
-                        drop(view);
-                        buffer.unmap();
+                        read(buffer, slice.words.len(), result)?;
                     }
                     (Output::Wgpu { flow: Some(_), .. }, _) => *result = Vec::from_iter(motions.next()),
                     _ => result.clear(),
@@ -379,16 +376,6 @@ impl GpuPlan {
     }
 }
 
-/// Into a mapped buffer, which it then unmaps.
-fn write(buffer: &wgpu::Buffer, words: &[u32]) -> Result<()> {
-    buffer
-        .get_mapped_range_mut(..bytes(words.len()))
-        .map_err(failed)?
-        .copy_from_slice(bytemuck::cast_slice(words));
-    buffer.unmap();
-    Ok(())
-}
-
 impl Plan for Held<GpuPlan> {
     fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
         let link = &self.gpu.link;
@@ -401,6 +388,10 @@ impl Plan for Held<GpuPlan> {
         let timing = if link.is_shared { without_panic(work) } else { link.step(work) }?;
         *kept = Some(staging);
         Ok(timing)
+    }
+
+    fn dispatches(&self) -> usize {
+        self.commands.len()
     }
 
     fn memory(&self) -> u64 {

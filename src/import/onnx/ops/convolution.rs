@@ -1,7 +1,6 @@
 //! ONNX's own convolutions and samplers.
 
 use super::Operator as Op;
-use super::declared;
 use super::window::{Slide, padded};
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
@@ -238,5 +237,5 @@ pub(super) fn pool_boxes(
         .aligned(aligned)
         .mode(if is_max { Pooling::Max } else { Pooling::Average });
     let op = op::Op::RoiAlign(RoiAlign { by_corner: is_max && max_by_corner, ..op });
-    Ok(declared::apply(b, op, &[x, rois])?.swap_remove(0))
+    Ok(b.declared(op, &[x, rois])?.swap_remove(0))
 }

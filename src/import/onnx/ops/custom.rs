@@ -2,7 +2,6 @@
 
 use super::Operator as Op;
 use super::convolution::{deformable, pool_boxes};
-use super::declared;
 use super::window::Slide;
 use crate::base::error::{Error, Result};
 use crate::graph::builder::{Builder, Term};
@@ -57,7 +56,7 @@ fn attention(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let sides = call.integers(1)?;
     let sizes = call.input(1)?.reshaped([sides.len() / 2, 2])?;
     let operands = [call.input(0)?, &sizes, call.input(3)?, call.input(4)?];
-    let output = declared::apply(b, op::Op::DeformAttention, &operands)?.swap_remove(0);
+    let output = b.declared(op::Op::DeformAttention, &operands)?.swap_remove(0);
     let starts = sides.chunks(2).scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size[0] * size[1])));
     if !starts.eq(call.integers(2)?) {
         return Err(Error::invalid("the levels' starts are not the running sums of their sizes"));

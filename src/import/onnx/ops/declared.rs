@@ -5,18 +5,13 @@ use std::sync::LazyLock;
 use serde_json::Value as Json;
 
 use super::Operator;
-use crate::base::dtype::Dtype;
 use crate::base::error::Result;
-use crate::base::memory;
-use crate::base::values::Number;
 use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
 use crate::import::onnx::proto::Attribute;
-use crate::op::Op;
-use crate::op::function::Function;
-use crate::op::named::{self, SCHEMAS};
+use crate::op::named::SCHEMAS;
 use crate::op::parameter::{Kind, Parameter};
-use crate::op::schema::{Arranged, Role, Schema};
+use crate::op::schema::{Role, Schema};
 
 pub(super) const DOMAIN: &str = "anywarp";
 /// A version may gain nodes and attributes, but what it has keeps its meaning and its default.
@@ -59,29 +54,5 @@ fn lower(b: &mut Builder, call: &Call<'_>) -> Result<Vec<Term>> {
     let op = schema.op(given.collect(), |index| call.optional(index).is_some())?;
     let places = (0..schema.inputs.len())
         .filter(|&at| schema.inputs[at].1 != Role::Optional || call.optional(at).is_some());
-    apply(b, op, &places.map(|at| call.input(at)).collect::<Result<Vec<_>>>()?)
-}
-
-/// A declared operator on operands as its callers give them.
-pub(super) fn apply(b: &mut Builder, op: Op, operands: &[&Term]) -> Result<Vec<Term>> {
-    let (schema, shapes) =
-        (named::find(op.name())?, operands.iter().map(|term| &term.shape[..]).collect::<Vec<_>>());
-    let results = (schema.call_shapes)(op, &shapes)?;
-    let mut terms: Vec<Term> = operands.iter().copied().cloned().collect();
-    if let Some(boxes) = schema.position(Role::Boxes).map(|at| operands[at]) {
-        let images = b.narrow(boxes, boxes.rank() - 1, 0, 1)?;
-        let images = b.map(Function::Floor, &[&images]).and_then(|whole| b.cast(&whole, Dtype::I64))?;
-        b.confine(&images, "the batch index", [0, shapes[0][0] as i64 - 1])?;
-    }
-    if let Some((at, arrange)) = schema.position(Role::Sizes).zip(schema.arrange) {
-        let sizes = memory::collect(operands[at].values()?.iter().map(|size| size.real() as f32))?;
-        let Arranged { shapes, table } = arrange(&shapes, &sizes)?;
-        terms[at] = Term::computed(&shapes[at], Dtype::F32, &|index| Number::Real(table[index].into()))?;
-        terms = terms.iter().zip(shapes).map(|(term, shape)| term.reshaped(shape)).collect::<Result<_>>()?;
-    }
-    if results.iter().all(|shape| shape.contains(&0)) {
-        return results.iter().map(|shape| Term::empty(shape, terms[0].dtype)).collect();
-    }
-    let made = b.results(op, &terms.iter().collect::<Vec<_>>())?;
-    made.iter().zip(results).map(|(term, shape)| term.reshaped(shape)).collect()
+    b.declared(op, &places.map(|at| call.input(at)).collect::<Result<Vec<_>>>()?)
 }

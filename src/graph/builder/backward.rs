@@ -1,12 +1,13 @@
 //! An operator's backward pass as a graph.
 
-use super::Graph;
-use super::builder::{Builder, Term};
+use super::{Builder, Term};
 use crate::base::error::{Error, Result};
+use crate::graph::Graph;
 use crate::op::Op;
 use crate::op::deform::{Convolution, DeformConv};
 use crate::op::gradient::{Correlating, Gradient, Sampler};
 use crate::op::tensor_ops::Reduction::Sum;
+use crate::op::weight_gradient::WeightGradient;
 
 /// Inputs by their index, each with its gradient.
 type Gradients = Vec<(usize, Term)>;
@@ -17,25 +18,47 @@ impl Graph {
     pub fn backward(op: Op, shapes: &[&[usize]], wanted: &[usize]) -> Result<Self> {
         let mut b = Builder::default();
         let inputs: Vec<Term> = shapes.iter().map(|shape| b.input(shape)).collect();
-        let inputs: &[&Term] = &inputs.iter().collect::<Vec<_>>();
+        let found = b.gradients(op, &inputs.iter().collect::<Vec<_>>(), wanted)?;
+        b.finish(&found.iter().collect::<Vec<_>>())
+    }
+}
+
+impl Builder {
+    /// As [`WeightGradient`], in as many parts as pay, which it adds up.
+    pub fn weight_gradient(&mut self, op: WeightGradient, input: &Term, given: &Term) -> Result<Term> {
+        /// The least pixels of a part, and the most words of all parts.
+        const PIXELS: usize = 2048;
+        const WORDS: usize = 1 << 20;
+        let whole = Op::WeightGradient(op).output_shapes(&[&input.shape, &given.shape])?.swap_remove(0);
+        let lines = given.shape[0] * given.shape[2];
+        let wanted = (lines * given.shape[3] / PIXELS).min(WORDS / (whole[1] * whole[2])).max(1);
+        let parts = lines.div_ceil(lines.div_ceil(wanted));
+        let each = self.apply(Op::WeightGradient(WeightGradient { parts, ..op }), &[input, given])?;
+        let shape = [whole[1], input.shape[1] / op.groups, op.kernel[0], op.kernel[1]];
+        self.reduce(&each, &[0], Sum)?.reshaped(shape)
+    }
+
+    /// As [`Graph::backward`].
+    pub(super) fn gradients(&mut self, op: Op, inputs: &[&Term], wanted: &[usize]) -> Result<Vec<Term>> {
+        let b = self;
         let all = match op {
-            Op::Correlation(op) => correlated(&mut b, Correlating::FlowNet(op), inputs)?,
-            Op::SpatialCorrelation(op) => correlated(&mut b, Correlating::Spatial(op), inputs)?,
+            Op::Correlation(op) => correlated(b, Correlating::FlowNet(op), inputs)?,
+            Op::SpatialCorrelation(op) => correlated(b, Correlating::Spatial(op), inputs)?,
             Op::ChannelNorm => vec![(0, b.apply(Op::Gradient(Gradient::ChannelNorm), inputs)?)],
-            Op::Resample2d(op) => sampled(&mut b, Sampler::Resample(op), inputs)?,
-            Op::GridSample(op) => sampled(&mut b, Sampler::Grid(op), inputs)?,
-            Op::RoiAlign(op) => sampled(&mut b, Sampler::Roi(op), inputs)?,
-            Op::DeformAttention => sampled(&mut b, Sampler::Attention, inputs)?,
-            Op::DeformSample(op) => sampled(&mut b, Sampler::Deform(op), inputs)?,
-            Op::DeformConv(op) => convolved(&mut b, op, inputs)?,
+            Op::Resample2d(op) => sampled(b, Sampler::Resample(op), inputs)?,
+            Op::GridSample(op) => sampled(b, Sampler::Grid(op), inputs)?,
+            Op::RoiAlign(op) => sampled(b, Sampler::Roi(op), inputs)?,
+            Op::DeformAttention => sampled(b, Sampler::Attention, inputs)?,
+            Op::DeformSample(op) => sampled(b, Sampler::Deform(op), inputs)?,
+            Op::DeformConv(op) => convolved(b, op, inputs)?,
             _ => Vec::new(),
         };
         let find = |&index: &usize| {
-            let found = all.iter().find(|(input, _)| *input == index).map(|(_, gradient)| gradient);
+            let found = all.iter().find(|(input, _)| *input == index).map(|(_, gradient)| gradient.clone());
             found
                 .ok_or_else(|| Error::unsupported(format!("{} has no gradient for input {index}", op.name())))
         };
-        b.finish(&wanted.iter().map(find).collect::<Result<Vec<_>>>()?)
+        wanted.iter().map(find).collect()
     }
 }
 
