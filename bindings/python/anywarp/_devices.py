@@ -106,7 +106,9 @@ class PerProcess(Generic[Native]):
         native: Native | None = _process.natives.get(self)
         if native is None:
             with _process.lock:
-                native = _process.natives[self] = _process.natives.get(self) or self._make()
+                native = _process.natives.get(self)
+                if native is None:
+                    native = _process.natives[self] = self._make()
         return native
 
 

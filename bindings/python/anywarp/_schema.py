@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple, Union
+from typing import Any, NamedTuple, TypeVar, Union
 
 from . import _native
 
 Pair = Union[int, Sequence[int]]
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Parameter(NamedTuple):
@@ -69,20 +70,30 @@ def _number(value: Any) -> Any:
 _encode = json.JSONEncoder(default=_number, check_circular=False).encode
 
 
-def _operation(name: str, /, *values: object, **named: object) -> Operation:
-    return Operation(name, _encode(dict(zip(SCHEMAS[name].parameters, values), **named)))
+def _text(name: str, /, *values: object, **named: object) -> str:
+    return _encode(dict(zip(SCHEMAS[name].parameters, values), **named))
 
 
 # Encoding takes as long as the rest of a small call. A list or a tensor could change, so only these are remembered.
 _IMMUTABLE = {int, float, bool, str, type(None)}
-_remembered = lru_cache(maxsize=256, typed=True)(_operation)
+_remembered = lru_cache(maxsize=256, typed=True)(_text)
+
+
+def untraced(function: Function) -> Function:
+    """As `torch.compiler.assume_constant_result`, which would import torch: its compiler calls this once, and keeps the result."""
+    vars(function)["_dynamo_marked_constant"] = True
+    return function
+
+
+@untraced
+def _parameters(name: str, values: tuple[object, ...], named: dict[str, object]) -> str:
+    is_lasting = not named and _IMMUTABLE.issuperset(map(type, values))
+    return _remembered(name, *values) if is_lasting else _text(name, *values, **named)
 
 
 def operation(name: str, /, *values: Any, **named: Any) -> Operation:
     """The values are in the order of the declaration. One that is None, or is left out, has its default."""
-    if not named and _IMMUTABLE.issuperset(map(type, values)):
-        return _remembered(name, *values)
-    return _operation(name, *values, **named)
+    return Operation(name, _parameters(name, values, named))
 
 
 def with_inputs(name: str, inputs: Sequence[Any], /, *values: object) -> tuple[Operation, list[Any]]:

@@ -6,6 +6,7 @@ mod dlpack;
 mod flow;
 mod model;
 mod operator;
+mod program;
 
 use pyo3::prelude::*;
 
@@ -33,6 +34,11 @@ impl Device {
             anywarp::Device::open(&threads.into_iter().fold(options, anywarp::DeviceOptions::threads))
                 .map(Self)
         })
+    }
+
+    /// The name, backend and kind of the one that large jobs go to.
+    fn best(&self, py: Python<'_>) -> PyResult<(String, &'static str, String)> {
+        detached(py, || Ok(self.0.info())).map(|info| (info.name, info.backend.name(), info.kind.to_string()))
     }
 }
 
@@ -80,6 +86,7 @@ mod native {
         flow::{Flow, colour_flow, read_flow, write_flow},
         model::Model,
         operator::{Operator, schemas},
+        program::{Draft, Kept, Mirror, Program},
     };
 
     #[pymodule_export]

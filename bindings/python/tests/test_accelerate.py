@@ -85,15 +85,28 @@ class Calling(nn.Module):
 @pytest.mark.parametrize(
     ("function", "kind", "words"),
     [
-        (lambda x: x.topk(2).values, NotImplementedError, "TopK"),
-        (lambda x: torch.linalg.eigvalsh(x), NotImplementedError, "eig"),
-        (lambda x: x[x > 0], NotImplementedError, "NonZero"),
+        (lambda x: x * x.numpy().sum(), NotImplementedError, "cannot capture"),
         (lambda x: x * (2 if torch.compiler.is_compiling() else 3), RuntimeError, "second input"),
     ],
 )
 def test_it_says_what_stopped_it(function, kind, words):
     with pytest.raises(kind, match=words):
         anywarp.torch.accelerate(Calling(function), torch.randn(3, 3))
+
+
+@pytest.mark.parametrize(
+    ("function", "words"),
+    [(lambda x: x.topk(2).values, "TopK"), (torch.linalg.eigvalsh, "eig"), (lambda x: x[x > 0], "NonZero")],
+)
+def test_what_anywarp_lacks_stays_in_torch_but_cannot_be_exported(function, words, tmp_path):
+    module, x = nn.Sequential(nn.Linear(3, 3), Calling(function)), torch.randn(3, 3)
+    with pytest.importorskip("anywarp.torch._compile.usage").watched() as used:
+        outer = nn.Sequential(anywarp.torch.accelerate(module, torch.randn(3, 3)))
+        torch.testing.assert_close(outer(x), module(x))
+    assert used.pieces == 2
+    with pytest.raises(NotImplementedError, match=words):
+        anywarp.torch.export(module, x, tmp_path / "model.onnx")
+    assert not any(tmp_path.iterdir())
 
 
 def test_a_branch_on_the_data_is_checked_in_every_run():

@@ -12,9 +12,17 @@ from torch.nn.functional import pad
 
 from .. import _operators
 from .._call import native
-from .._schema import Operation, Pair, operation
+from .._schema import Operation, Pair, operation, untraced
 from ..torch import SpatialCorrelation
 from ..torch._bridge import apply, gradients, output_shapes
+
+
+@untraced
+def _lead(parameters: str, axis: int) -> int:
+    op = Operation("spatial_correlation", parameters)
+    native(op)
+    given = op.given()
+    return 0 if given["patch_size"][axis] % 2 else int(given["dilation_patch"][axis]) // 2
 
 
 class Window:
@@ -25,12 +33,8 @@ class Window:
     """
 
     def __init__(self, op: Operation) -> None:
-        native(op)
-        given = op.given()
         self._op = op
-        self._down, self._right = (
-            0 if side % 2 else step // 2 for side, step in zip(given["patch_size"], given["dilation_patch"])
-        )
+        self._down, self._right = _lead(op.parameters, 0), _lead(op.parameters, 1)
 
     def _moved(self, input1: Tensor, input2: Tensor) -> list[Tensor]:
         return [pad(input1, (0, self._right, 0, self._down)), pad(input2, (self._right, 0, self._down, 0))]

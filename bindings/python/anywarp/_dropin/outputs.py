@@ -8,13 +8,16 @@ import torch
 from torch import Tensor
 
 from .._schema import Operation
-from ..torch._bridge import apply, gradients
+from ..torch._bridge import apply, gradients, is_read_by_dynamo
 
 
 def store(out: Tensor, result: Tensor) -> None:
     """`out` has the result's size, or is empty. This is in torch's own terms, so that a captured graph sees it."""
     if out.shape == result.shape:
         out.copy_(result)
+    elif out.numel() == 0 and is_read_by_dynamo():
+        # It refuses the method, but takes the operator.
+        torch.ops.aten.resize_.default(out, result.shape).copy_(result)
     elif out.numel() == 0:
         out.resize_(result.shape).copy_(result)
     elif out.numel() == result.numel():

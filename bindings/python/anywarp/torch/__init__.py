@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _layers
 from ._accelerate import accelerate, export
+from ._backend import explain
 from ._layers import (
     ChannelNorm,
     Correlation,
@@ -25,6 +26,7 @@ __all__ = [
     "RoIAlign",
     "SpatialCorrelation",
     "accelerate",
+    "explain",
     "export",
 ]
 __all__ += list(_layers.DERIVED)

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import os
-import shutil
 import tempfile
-from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
+from ._captured import EngineGraph, OnnxGraph
 from ._effects import CAPTURING
 from ._graph import Graph, check_capturable, hooks
 from ._trial import Frame, flatten
@@ -22,10 +21,14 @@ def _arguments(example_inputs: Any) -> tuple[Any, ...]:
     return tuple(example_inputs) if isinstance(example_inputs, (tuple, list)) else (example_inputs,)
 
 
-class _Accelerated:
+class _Accelerated(nn.Module):
+    """The original is no child of it, since changing its weights or its mode would not reach the graphs."""
+
     def __init__(self, module: nn.Module, backend: str) -> None:
         check_capturable(module)
-        self._module, self._backend, self._hooks = module, backend, hooks(module)
+        super().__init__()
+        vars(self)["_module"], self.training = module, False
+        self._backend, self._hooks = backend, hooks(module)
         self._graphs: list[tuple[Any, Graph]] = []
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -38,11 +41,11 @@ class _Accelerated:
 
     def capture(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Graph:
         with CAPTURING:
-            graph, self._hooks = Graph(self._module, (arguments, keywords), self._backend), hooks(self._module)
+            graph, self._hooks = EngineGraph(self._module, (arguments, keywords), self._backend), hooks(self._module)
             self._graphs = [(self._key(*flatten((arguments, keywords))), graph), *self._graphs[: _GRAPHS - 1]]
         return graph
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+    def forward(self, *arguments: Any, **keywords: Any) -> Any:
         tensors, frame = flatten((arguments, keywords))
         key = self._key(tensors, frame)
         for graph in [graph for known, graph in self._graphs if known == key and graph.takes(tensors)]:
@@ -53,8 +56,8 @@ class _Accelerated:
         return graph.effects.apply(tensors, graph.run(tensors)[0])
 
 
-def accelerate(module: nn.Module, example_inputs: Any, *, backend: str = "auto") -> Callable[..., Any]:
-    """A function that computes what `module.eval()` does, on any GPU or the CPU, without gradients.
+def accelerate(module: nn.Module, example_inputs: Any, *, backend: str = "auto") -> nn.Module:
+    """A module that computes what `module.eval()` does, on any GPU or the CPU, without gradients.
 
     `example_inputs` is a tensor, or a tuple of the arguments. The weights are copied. Arguments of other shapes, or
     that take another branch of an `if`, have the module captured again, with its weights of that time.
@@ -62,7 +65,9 @@ def accelerate(module: nn.Module, example_inputs: Any, *, backend: str = "auto")
     Like the module, it writes into arguments, and stores what `forward` and the hooks store. Capturing changes neither the
     module nor the example.
 
-    Raises NotImplementedError with the operation or side effect that stopped it, and RuntimeError if the captured graph is
+    An operation that anywarp lacks stays in PyTorch.
+
+    Raises NotImplementedError with what PyTorch could not capture or the side effect that stopped it, and RuntimeError if the captured graph is
     not the module.
     """
     accelerated = _Accelerated(module, backend)
@@ -71,7 +76,7 @@ def accelerate(module: nn.Module, example_inputs: Any, *, backend: str = "auto")
 
 
 def export(module: nn.Module, example_inputs: Any, path: str | os.PathLike[str]) -> None:
-    """Writes the graph that `accelerate` would run as an ONNX file, after the same check.
+    """Writes the module as an ONNX file, after the same capture and check as in `accelerate`.
 
     Its inputs have the names of `forward`'s arguments, and its outputs are `output`, `output1` and so on. An
     argument `x` that the module writes into adds `x_after`, and tensors that it stores add `stored`, `stored1` and so on.
@@ -79,5 +84,6 @@ def export(module: nn.Module, example_inputs: Any, path: str | os.PathLike[str])
     """
     check_capturable(module)
     with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(path))) as folder, CAPTURING:
-        graph = Graph(module, (_arguments(example_inputs), {}), "cpu")
-        os.replace(shutil.copy(graph.path, folder), path)
+        draft = os.path.join(folder, f"{type(module).__name__}.onnx")
+        OnnxGraph(module, _arguments(example_inputs), draft)
+        os.replace(draft, path)

@@ -19,6 +19,9 @@ from .._devices import device
 from .._dlpack import card_of
 from .._schema import SCHEMAS, Operation
 from . import _onnx_nodes
+from ._compile.arithmetic import heavy
+from ._compile.usage import WATCHING
+from ._sizes import sized
 
 _HAS_CUSTOM_OPS = hasattr(getattr(torch, "library", None), "custom_op")
 
@@ -34,9 +37,16 @@ def _like(values: Floats, tensor: Tensor) -> Tensor:
 
 
 def _tensor(value: Any, place: torch.device) -> Tensor:
+    if isinstance(value, (list, tuple)) and is_captured([]):
+        return torch.tensor(value, dtype=torch.float32, device=place)
     if place.type == "cuda" and card_of(value) == place.index:
         return from_dlpack(value)
     return torch.tensor(floats(value), device=place)
+
+
+def _count(name: str, arguments: Sequence[Any], results: Sequence[Floats]) -> None:
+    for usage in WATCHING:
+        usage.in_engine += heavy(f"anywarp::{name}", arguments, results)
 
 
 def _forward(op: Operation, inputs: Sequence[Tensor], backend: str) -> Any:
@@ -46,13 +56,19 @@ def _forward(op: Operation, inputs: Sequence[Tensor], backend: str) -> Any:
     if on_their_card is not None:
         return returned(on_their_card)
     results = native(op).forward(device(backend), [floats(each) for each in inputs])
+    _count(op.name, [inputs, op.parameters], results)
     return returned([_like(values, inputs[0]) for values in results])
 
 
-def _backward(op: Operation, operands: Sequence[Tensor], wanted: Sequence[int]) -> list[Tensor]:
-    # Only the CPU backend has these kernels, whichever ran the forward pass.
-    found = native(op).backward(device("cpu"), [floats(each) for each in operands], wanted)
+def _backward(op: Operation, operands: Sequence[Tensor], wanted: Sequence[int], backend: str) -> list[Tensor]:
+    found = native(op).backward(device(backend), [floats(each) for each in operands], wanted)
+    _count("backward", [*op, operands], found)
     return [_like(values, operands[index]) for index, values in zip(wanted, found)]
+
+
+def is_read_by_dynamo() -> bool:
+    """Whether `torch.compile` is reading the calling code, rather than running it."""
+    return _HAS_CUSTOM_OPS and torch.compiler.is_dynamo_compiling()
 
 
 def is_captured(inputs: Sequence[Tensor]) -> bool:
@@ -87,25 +103,25 @@ def call(op: Operation, inputs: Sequence[Any], backend: str) -> Any:
     return getattr(torch.ops.anywarp, op.name)(list(inputs), op.parameters, backend)
 
 
-def gradients(op: Operation, operands: Sequence[Tensor], wanted: Sequence[int]) -> list[Tensor]:
+def gradients(op: Operation, operands: Sequence[Tensor], wanted: Sequence[int], backend: str = "auto") -> list[Tensor]:
     """Those of the inputs that are `wanted`. The operands are the inputs, and then each output's gradient."""
     if is_captured(operands):
-        return list(torch.ops.anywarp.backward(*op, list(operands), list(wanted)))
+        return list(torch.ops.anywarp.backward(*op, list(operands), list(wanted), backend))
     if torch.is_grad_enabled() and any(each.requires_grad for each in operands):
-        return list(_Gradients.apply(op, wanted, *operands))
-    return _backward(op, operands, wanted)
+        return list(_Gradients.apply(op, wanted, backend, *operands))
+    return _backward(op, operands, wanted, backend)
 
 
 def _all_gradients(ctx: Any, given: Sequence[Tensor], needed: Sequence[bool]) -> list[Tensor | None]:
     wanted = [index for index in native(ctx.op).differentiable(len(needed)) if needed[index]]
-    found = dict(zip(wanted, gradients(ctx.op, [*ctx.saved_tensors, *given], wanted)))
+    found = dict(zip(wanted, gradients(ctx.op, [*ctx.saved_tensors, *given], wanted, ctx.backend)))
     return [found.get(index) for index in range(len(needed))]
 
 
 class _Recorded(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, op: Operation, backend: str, *inputs: Tensor) -> Any:
-        ctx.op = op
+        ctx.op, ctx.backend = op, backend
         ctx.save_for_backward(*inputs)
         return _forward(op, inputs, backend)
 
@@ -118,9 +134,9 @@ class _Gradients(torch.autograd.Function):
     """For `create_graph=True`, where a second derivative must fail rather than be zero."""
 
     @staticmethod
-    def forward(ctx: Any, op: Operation, wanted: Sequence[int], *operands: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, op: Operation, wanted: Sequence[int], backend: str, *operands: Tensor) -> tuple[Tensor, ...]:
         ctx.op = op
-        return tuple(_backward(op, operands, wanted))
+        return tuple(_backward(op, operands, wanted, backend))
 
     @staticmethod
     def backward(ctx: Any, *_: Tensor) -> None:
@@ -128,16 +144,21 @@ class _Gradients(torch.autograd.Function):
 
 
 def output_shapes(op: Operation, inputs: Sequence[Tensor]) -> list[list[int]]:
-    return native(op).output_shapes([[int(side) for side in each.shape] for each in inputs])
+    if is_read_by_dynamo():
+        # The compiler cannot look into the native half. It drops this call, whose values nothing reads.
+        return [list(getattr(torch.ops.anywarp, op.name)(list(inputs), op.parameters, "auto").shape)]
+    return sized(op, [each.shape for each in inputs])
 
 
 def _empty_results(op: Operation, inputs: Sequence[Tensor]) -> list[Tensor]:
-    return [inputs[0].new_empty(shape, dtype=_result_type(inputs[0])) for shape in output_shapes(op, inputs)]
+    shapes = sized(op, [each.shape for each in inputs])
+    return [inputs[0].new_empty(shape, dtype=_result_type(inputs[0])) for shape in shapes]
 
 
 def _register(name: str) -> None:
     def remember(ctx: Any, inputs: tuple[list[Tensor], str, str], output: Any) -> None:
         ctx.op, ctx.needed = Operation(name, inputs[1]), [each.requires_grad for each in inputs[0]]
+        ctx.backend = inputs[2]
         ctx.save_for_backward(*inputs[0])
 
     custom = torch.library.custom_op(
@@ -157,7 +178,7 @@ if _HAS_CUSTOM_OPS:
         _register(_name)
     torch.library.custom_op(
         "anywarp::backward",
-        lambda name, parameters, operands, wanted: _backward(Operation(name, parameters), operands, wanted),
+        lambda name, parameters, *rest: _backward(Operation(name, parameters), *rest),
         mutates_args=(),
-        schema="(str name, str parameters, Tensor[] operands, int[] wanted) -> Tensor[]",
-    ).register_fake(lambda _, __, operands, wanted: [operands[at].new_empty(operands[at].shape) for at in wanted])
+        schema="(str name, str parameters, Tensor[] operands, int[] wanted, str backend) -> Tensor[]",
+    ).register_fake(lambda _, __, operands, wanted, ___: [operands[at].new_empty(operands[at].shape) for at in wanted])

@@ -149,6 +149,10 @@ class Effects:
         stored = [each for slot in self.stored for each in done.stored[slot].tensors]
         return [*done.values(done.results), *(done.arguments[index] for index in self.written), *done.values(stored)]
 
+    def places(self) -> list[str]:
+        """Where each of the stored tensors goes."""
+        return [slot.name for slot, value in self.stored.items() for _ in value.tensors]
+
     def traced(self, arguments: Sequence[Tensor], results: list[Tensor], frame: Frame, state: State) -> list[Tensor]:
         """The same from a call by the exporter."""
         outputs = [*results, *(arguments[index] for index in self.written)]

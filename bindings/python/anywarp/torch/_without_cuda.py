@@ -47,8 +47,12 @@ class _Redirect(torch.overrides.TorchFunctionMode):
         return func(*args, **kwargs)
 
 
+def is_fooled(frame: Any) -> bool:
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+
+
 def _is_cuda(_: Tensor) -> bool:
-    return sys._getframe(1).f_globals.get("__name__", "").partition(".")[0] not in _LIBRARIES
+    return is_fooled(sys._getframe(1))
 
 
 def _is_asserted() -> bool:

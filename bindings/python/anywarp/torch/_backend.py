@@ -1,0 +1,45 @@
+"""The entry points of the `torch.compile` backend. They load it only when it is used, since it needs a recent torch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+if TYPE_CHECKING:
+    from ._compile.explain import Explanation
+
+OLDEST = (2, 8)
+
+
+def too_old() -> str | None:
+    if tuple(int(number) for number in torch.__version__.split(".")[:2]) >= OLDEST:
+        return None
+    return f"compiling a model needs torch {OLDEST[0]}.{OLDEST[1]} or later, but this is {torch.__version__}"
+
+
+def check_version() -> None:
+    if message := too_old():
+        raise ImportError(message)
+
+
+def backend(*graph: Any, **options: Any) -> Callable[..., Any]:
+    """What `torch.compile(model, backend="anywarp")` calls."""
+    check_version()
+    from ._compile.backend import compile_graph
+
+    return compile_graph(*graph, **options)
+
+
+def explain(
+    model: Callable[..., Any], /, *inputs: Any, options: Mapping[str, str] | None = None, **keywords: Any
+) -> Explanation:
+    """Compiles a copy of `model` with these `options`, calls it, and reports what ran where. Print the result.
+
+    If the model is in training mode and gradients are enabled, that includes its backward pass.
+    """
+    check_version()
+    from ._compile import explain
+
+    return explain.explain(model, inputs, keywords, options)

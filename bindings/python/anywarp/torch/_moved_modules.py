@@ -1,0 +1,153 @@
+"""For the launcher: compiles the modules that a script moves to CUDA. Nothing is stored in the modules themselves."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import logging
+import os
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .._devices import device
+from ._backend import too_old
+
+# Compiling is per function, and one `forward` often serves many layers, in training and in evaluation.
+_RECOMPILATIONS = 64
+
+
+def _say(text: str) -> None:
+    print(f"anywarp: {text}", file=sys.stderr, flush=True)
+
+
+def _call(module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+    return module._call_impl(*arguments, **keywords)
+
+
+class _Compiler(logging.Filter):
+    """It is also the attribute through which every module's call looks for a compiled form."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        from torch._dynamo.eval_frame import skip_code
+        from torch.utils.weak import WeakIdKeyDictionary
+
+        from ._compile.usage import WATCHING, Usage
+
+        self._device, self._usage, self._process = name, Usage(), os.getpid()
+        self._graphs, self._has_failed = 0, False
+        # Each with its compiled call, once it has been called.
+        self.moved = WeakIdKeyDictionary()
+        # The name of the outermost module that this thread is in.
+        self._inside = threading.local()
+        WATCHING.append(self._usage)
+        atexit.register(self._report)
+        config: Any = torch._dynamo.config
+        config.suppress_errors, config.recompile_limit = True, _RECOMPILATIONS
+        config.accumulated_recompile_limit = 16 * _RECOMPILATIONS
+        logging.getLogger("torch._dynamo.convert_frame").addFilter(self)
+        skip_code(_Compiler.__get__.__code__)
+        setattr(nn.Module, "_compiled_call_impl", self)  # noqa: B010
+
+    def __get__(self, module: nn.Module | None, _: type) -> Callable[..., Any] | None:
+        if module is None or getattr(self._inside, "name", None) or os.getpid() != self._process:
+            return None
+        # A trace is to record the module itself.
+        is_traced = torch._C._get_tracing_state() is not None or torch.compiler.is_compiling()
+        return functools.partial(self._run, module) if not is_traced and module in self.moved else None
+
+    def _run(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+        self._inside.name = name = type(module).__name__
+        try:
+            if self.moved[module] is None:
+                _say(f"compiling {name} for {self._device}")
+                # Its own code object, since PyTorch keeps what it has compiled with that.
+                own = types.FunctionType(_call.__code__.replace(co_name=name), globals())
+                self.moved[module] = torch.compile(own, backend=self._backend)
+            return self.moved[module](module, *arguments, **keywords)
+        finally:
+            self._inside.name = None
+
+    def _backend(self, graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+        from ._compile.backend import compile_graph
+
+        self._graphs += 1
+        if not sys.stderr.isatty():
+            return compile_graph(graph, examples)
+        line = f"anywarp: compiling graph {self._graphs}, which has {len(graph.graph.nodes)} operations"
+        print(line, end="\r", file=sys.stderr, flush=True)
+        try:
+            return compile_graph(graph, examples)
+        finally:
+            print(" " * len(line), end="\r", file=sys.stderr, flush=True)
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        """PyTorch would print a traceback for each function that it gives up on."""
+        if record.levelno >= logging.WARNING and not self._has_failed:
+            self._has_failed, cause = True, record.getMessage().strip().splitlines()[0]
+            _say(f"a part of {getattr(self._inside, 'name', 'a model')} runs in PyTorch, since compiling failed: {cause}")
+        return record.levelno < logging.WARNING
+
+    def _report(self) -> None:
+        if os.getpid() == self._process and self._graphs:
+            ours, theirs = self._usage.in_engine / 1e9, sum(self._usage.in_torch.values()) / 1e9
+            _say(
+                f"{ours:.3g} GFLOP ran in anywarp on {self._device}; the compiled graphs left "
+                f"{theirs:.3g} GFLOP ({1 - self._usage.share():.1%}) to PyTorch"
+            )
+
+
+@functools.cache
+def _compiler(only_for_gpus: bool, has_cuda: bool) -> _Compiler | None:
+    name, backend, _ = device("auto").best()
+    if only_for_gpus and backend == "cpu":
+        return None
+    if cause := too_old():
+        _say(f"only the custom operators run in anywarp: {cause}")
+        return None
+    from ._old_habits import teach
+
+    teach(has_cuda=has_cuda)
+    return _Compiler(f"{name} ({backend})")
+
+
+def _is_card(place: Any) -> bool | None:
+    """None if this argument of `to` is no device."""
+    if isinstance(place, (str, torch.device)):
+        return str(place).startswith("cuda")
+    return place.is_cuda if isinstance(place, Tensor) else type(place) is int or None
+
+
+def compile_moved_modules(*, only_for_gpus: bool, has_cuda: bool) -> None:
+    def note(root: nn.Module, is_on_card: bool | None) -> None:
+        if is_on_card is None or not (is_on_card or _compiler.cache_info().currsize):
+            return
+        compiler = _compiler(only_for_gpus, has_cuda)
+        # A wrapper calls the module that it holds, and one without weights has too little work.
+        wrappers = nn.DataParallel, nn.parallel.DistributedDataParallel, torch.jit.ScriptModule
+        for module in root.modules() if compiler else []:
+            assert compiler is not None
+            if not is_on_card:
+                compiler.moved.pop(module, None)
+            elif not isinstance(module, wrappers) and next(module.parameters(), None) is not None:
+                compiler.moved.setdefault(module, None)
+
+    def watch(name: str, destination: Callable[..., bool | None]) -> None:
+        move = getattr(nn.Module, name)
+
+        @functools.wraps(move)
+        def moved(module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
+            note(module, destination(*arguments, **keywords))
+            return move(module, *arguments, **keywords)
+
+        setattr(nn.Module, name, moved)
+
+    watch("cuda", lambda *_, **__: True)
+    watch("cpu", lambda: False)
+    watch("to", lambda *arguments, device=None, **_: _is_card(arguments[0] if arguments else device))
