@@ -108,3 +108,8 @@ pub fn first_choice(options: &DeviceOptions) -> Result<Device> {
 pub fn only_backend(options: DeviceOptions, backend: crate::Backend) -> DeviceOptions {
     DeviceOptions { backend, device: options.device.filter(|_| backend != crate::Backend::Cpu), ..options }
 }
+
+/// Where `options` keep their caches, if anywhere.
+pub fn cache_folder(options: &DeviceOptions) -> Option<std::path::PathBuf> {
+    options.cache_folder()
+}

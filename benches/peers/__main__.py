@@ -25,6 +25,7 @@ import wgpu
 
 import footprint
 import ours
+import steps
 import timing
 import training
 from cases import CASES, ROWS
@@ -33,7 +34,7 @@ from problem import BenchmarkError
 from report import Table, figure
 from with_wgsl import sole_device
 
-SECTIONS = [*ROWS, "memory", "load", "training", "calls"]
+SECTIONS = [*ROWS, "memory", "load", "training", "steps", "step-memory", "calls"]
 LOAD_SECONDS = 2
 LIBRARIES = {
     "PyTorch": torch,
@@ -131,6 +132,10 @@ def main(args: argparse.Namespace) -> int:
                     table = load(anywarp, cases, args.rounds)
                 case "training":
                     table = training.gradients(cases, args.rounds)
+                case "steps":
+                    table = steps.times(cases, args.rounds)
+                case "step-memory":
+                    table = steps.memory(cases, args.threads)
                 case "calls":
                     table = training.overhead(args.rounds)
                 case backend:

@@ -65,4 +65,5 @@ ROWS = {
         *(Row(name, "ONNX Runtime WebGPU", with_onnx.webgpu_file, NETWORK, 2) for name in MODELS),
     ],
 }
-CASES = list(dict.fromkeys(row.case for rows in ROWS.values() for row in rows))
+# The last two are only trained.
+CASES = [*dict.fromkeys(row.case for rows in ROWS.values() for row in rows), "grid-sample-3", "pix2pixhd"]

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import torchvision
 from torch import Tensor
+from torch.nn import functional
 
 import anywarp
 import timing
@@ -21,6 +22,7 @@ TOLERANCE = 5e-4
 MAPS = {"correlation-flownetc": (1, 256, 48, 128), "correlation-pwc": (1, 32, 96, 256)}
 # Channels, offset groups, height and width.
 LAYERS = {"deform-64": (64, 8, 128, 128), "deform-256": (256, 1, 50, 76)}
+WARP = "grid-sample-3"
 
 Function = Callable[..., Tensor]
 
@@ -40,6 +42,12 @@ def contest(case: str) -> tuple[list[Tensor], Function, dict[str, Function]]:
             partial(anywarp.correlation, max_displacement=reach, stride2=step, backend="cpu"),
             banded,
         )
+    if case == WARP:
+        image, coarse = torch.randn(1, 3, 436, 1024), torch.randint(-64, 64, (1, 2, 27, 64)) / 4 + 0.125
+        flow = functional.interpolate(coarse, image.shape[2:]).permute(0, 2, 3, 1)
+        grid = functional.affine_grid(torch.eye(2, 3)[None], list(image.shape), False) + flow / torch.tensor([512, 218])
+        theirs = partial(functional.grid_sample, align_corners=False)
+        return [image, grid.contiguous()], partial(anywarp.grid_sample, backend="cpu"), {"PyTorch": theirs}
     channels, groups, *size = LAYERS[case]
     # Quarter pixels and an eighth keep clear of the kinks, where rounding would pick the slope.
     offset = torch.randint(-8, 8, (1, 18 * groups, *size)) / 4 + 0.125
@@ -68,7 +76,7 @@ def step(function: Function, inputs: list[Tensor], given: Tensor) -> tuple[Tenso
 
 def gradients(cases: list[str], rounds: int) -> Table:
     table = Table("Forward plus backward", ["anywarp, ms", "Peer", "Peer, ms", "Peer / anywarp", "Range"])
-    for case in filter({**MAPS, **LAYERS}.__contains__, cases):
+    for case in filter({*MAPS, *LAYERS, WARP}.__contains__, cases):
         torch.manual_seed(1)
         inputs, ours, formulations = contest(case)
         given = torch.randn_like(ours(*inputs))
@@ -81,7 +89,7 @@ def gradients(cases: list[str], rounds: int) -> Table:
                 check(f"{case}: {name}", theirs, expected.numpy(), TOLERANCE)
         name = min(calls, key=lambda name: timing.turn(timing.side_of(calls[name])))
         table.compare(
-            case, name, *timing.interleave([timing.side_of(own), timing.side_of(calls[name])], rounds), target=RATIO
+            case, name, *timing.interleave([timing.side_of(own), timing.side_of(calls[name])], rounds), target=1 if case == WARP else RATIO
         )
     return table
 

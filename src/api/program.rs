@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 
 use super::device::Device;
 use crate::backend::gpu::resident::Resident;
-use crate::backend::info::DeviceInfo;
 use crate::backend::{Engine, Input, Output, Run};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::precision::Precision;
@@ -75,11 +74,6 @@ impl Program {
         let (job, engine) = device.prepare_on_best(graph).map_err(|error| explained(error, &sizes))?;
         let pool = |&(_, stays): &(usize, bool)| (stays && engine.driver().is_some()).then(Mutex::default);
         Ok(Self { job, pools: outputs.iter().map(pool).collect(), engine })
-    }
-
-    /// The device that it is on.
-    pub fn device(&self) -> &DeviceInfo {
-        self.engine.info()
     }
 
     /// Those of one run on a GPU.

@@ -44,16 +44,20 @@ def main(name):
         net, call = make()
     net.train(is_trained)
     want, _, eager_seconds = results(copy.deepcopy(net).cpu(), call, is_trained)
+    # Training can magnify rounding, so the yardstick is eager mode with weights that differ in their last digits.
+    nudged = copy.deepcopy(net).cpu()
+    for weight in nudged.parameters():
+        weight.data.mul_(1 + 1e-6 * torch.randn_like(weight))
+    drifted = results(nudged, call, is_trained)[0]
     got, usage, seconds = results(net.cuda(), call, is_trained)
-    error = ((got - want).abs() / (want if is_trained else want.abs().max())).max().item()
+    error, drift = (((each - want).abs() / (want if is_trained else want.abs().max())).max() for each in (got, drifted))
     if is_trained:
         print(f"losses from {want[0]:.4g} to {want[-1]:.4g}; the first differs by {abs(got[0] / want[0] - 1):.0e}")
     for (operation, reason), flops in usage.in_torch.most_common(4):
         print(f"{flops / 1e6:10.1f} MFLOP  {operation}: {reason}")
     print(f"a step takes {seconds[-1]:.2f} s, and {eager_seconds[-1]:.2f} s in eager mode")
-    print(f"| {name} | {usage.share():.1%} | {usage.pieces} | {error:.0e} | {seconds[0]:.0f} s |")
-    least, most = (0.95, 2e-2) if is_trained else (0.9, 1e-3)
-    return usage.share() < least or not error < most
+    print(f"| {name} | {usage.share():.1%} | {usage.pieces} | {error:.0e} | {drift:.0e} | {seconds[0]:.0f} s |")
+    return usage.share() < (0.95 if is_trained else 0.9) or not error < max(1e-4, 5 * drift)
 
 
 if __name__ == "__main__":

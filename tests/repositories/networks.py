@@ -10,7 +10,6 @@ from argparse import Namespace
 
 import torch
 import torchvision
-from torch import nn
 from torch.nn import functional
 
 
@@ -55,7 +54,7 @@ def flownet2c():
         flows = net(torch.stack([first, first.roll(4, 3)], 2))
         return sum((flow - torch.tensor([0.2, 0]).view(2, 1, 1)).norm(dim=1).mean() for flow in flows)
 
-    return checkout("flownet2-pytorch", "models").FlowNet2C(Namespace(rgb_max=255.0, fp16=False)), loss
+    return checkout("", "flownet2-pytorch.models").FlowNet2C(Namespace(rgb_max=255.0, fp16=False)), loss
 
 
 def dcn_faster_rcnn():
@@ -89,7 +88,7 @@ def rt_detr():
     import transformers
 
     net = transformers.RTDetrForObjectDetection(transformers.RTDetrConfig())
-    return net, lambda net: net(pictures(1, 3, 320, 320)).enc_outputs_class
+    return net, lambda net: net(pictures(1, 3, 320, 320)).encoder_last_hidden_state[0]
 
 
 def mask2former():
@@ -125,7 +124,6 @@ def neuflow_v2():
 
 def pwcnet():
     net = checkout("ptlflow", "ptlflow").get_model("pwcnet")
-    assert isinstance(net, nn.Module)
     return net, lambda net: net({"images": pictures(1, 2, 3, 192, 256)})["flows"]
 
 

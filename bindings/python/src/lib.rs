@@ -104,6 +104,14 @@ mod native {
         detached(py, || Ok(anywarp::internals::cards().into_iter().map(describe).collect()))
     }
 
+    /// `None` if the user has turned caching off.
+    #[pyfunction]
+    fn cache_folder() -> PyResult<Option<std::path::PathBuf>> {
+        guarded(|| {
+            anywarp::DeviceOptions::from_env().map(|options| anywarp::internals::cache_folder(&options))
+        })
+    }
+
     /// The `anywarp` command, which may end the process.
     #[pyfunction]
     fn command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {

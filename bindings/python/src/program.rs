@@ -69,10 +69,6 @@ impl Program {
         detached(py, || program::Program::new(&device.0, draft, &outputs, precision)).map(Self)
     }
 
-    fn device(&self) -> String {
-        self.0.device().to_string()
-    }
-
     fn dispatches(&self) -> usize {
         self.0.dispatches()
     }

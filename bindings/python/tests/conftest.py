@@ -35,6 +35,11 @@ def backend(request):
     return request.param
 
 
+@pytest.fixture(autouse=True, scope="session")
+def empty_cache(tmp_path_factory):
+    os.environ["ANYWARP_CACHE_DIR"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture
 def repository():
     return REPOSITORY

@@ -233,3 +233,24 @@ def test_drop_ins_compile_whole(backend):
     with usage.watched() as used:
         close(train(model, compiled(model, backend, fullgraph=True), loss_of), train(twin, twin, loss_of))
     assert used.pieces == 6
+
+
+def test_a_second_start_does_not_trace_the_passes_again(python, tmp_path, monkeypatch):
+    monkeypatch.setenv("ANYWARP_CACHE_DIR", str(tmp_path / "cache"))
+    script = """
+        import sys, torch, anywarp
+        torch.manual_seed(0)
+        layers = torch.nn.Sequential(torch.nn.Conv2d(2, 2, 3, padding=1), torch.nn.BatchNorm2d(2), torch.nn.Dropout())
+
+        def function(x):
+            return layers(x) * torch.tensor([1.0, 2, 3, 4]), anywarp.resample2d(x, layers(x) * float(sys.argv[1]))
+
+        x = torch.randn(2, 2, 4, 4, requires_grad=True)
+        first, second = torch.compile(function, backend="anywarp")(x)
+        (slope,) = torch.autograd.grad(first.square().sum(), x, create_graph=True)
+        (slope.square().sum() + second.sum()).backward()
+        print(torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"], x.grad.tolist())
+    """
+    first, second, other = (python(script, after=[factor]).stdout.split(" ", 1) for factor in (2, 2, 3))
+    assert [first[0], second[0], other[0]] == ["0", str(int(torch.__version__ >= "2.10")), "0"]
+    assert first[1] == second[1] != other[1]

@@ -104,3 +104,21 @@ def test_torchvisions_deformable_convolution_is_ours(python):
         assert "Recorded" not in doubles.grad_fn.name()
     """
     python(script, before=launch())
+
+
+def test_code_that_the_compiler_gives_up_on_is_right_and_its_layers_are_compiled(python):
+    script = """
+        import torch
+
+        class Net(torch.nn.Sequential):
+            def forward(self, x):
+                for layer in self:
+                    torch._dynamo.graph_break()
+                    x = layer(x.contiguous().view(x.size()[:1] + (-1,)).abs().neg())
+                return x
+
+        net, x = Net(torch.nn.Linear(500, 500), torch.nn.Linear(500, 500)), torch.randn(1000, 500)
+        expected = net(x)
+        torch.testing.assert_close(net.cuda()(x), expected)
+    """
+    assert "1 GFLOP ran in anywarp" in python(script, before=launch("--accelerate", "always")).stderr

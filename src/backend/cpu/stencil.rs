@@ -44,7 +44,7 @@ fn weigh<S: Simd>(sum: S::f32s, value: S::f32s, weight: S::f32s) -> S::f32s {
 }
 
 #[inline(always)]
-fn gather<S: Simd>(simd: S, plane: &[f32], offsets: S::u32s) -> S::f32s {
+pub(super) fn gather<S: Simd>(simd: S, plane: &[f32], offsets: S::u32s) -> S::f32s {
     S::f32s::from_fn(
         simd,
         #[inline(always)]

@@ -91,6 +91,10 @@ unsafe impl Kernel for Typed {
                 (Function::LessOrEqual, Dtype::F32) => {
                     each(results, operands, |[a, b, _]| (real(a) <= real(b)).into())
                 }
+                (Function::Equal, Dtype::F32) => {
+                    each(results, operands, |[a, b, _]| (real(a) == real(b)).into())
+                }
+                (Function::Equal, _) => each(results, operands, |[a, b, _]| (a == b).into()),
                 (Function::Same, Dtype::F32) => each(results, operands, |[a, b, _]| {
                     ((real(a) == real(b)) | (real(a).is_nan() & real(b).is_nan())).into()
                 }),

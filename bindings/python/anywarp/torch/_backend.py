@@ -24,6 +24,15 @@ def check_version() -> None:
         raise ImportError(message)
 
 
+def never_compile(*functions: Callable[..., Any]) -> None:
+    """PyTorch's compiler does not start on these, though it reads them as a part of their callers."""
+    if too_old() is None:
+        frames: Any = torch._C._dynamo.eval_frame
+        for function in functions:
+            skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
+            frames.set_code_exec_strategy(function.__code__, skip)
+
+
 def backend(*graph: Any, **options: Any) -> Callable[..., Any]:
     """What `torch.compile(model, backend="anywarp")` calls."""
     check_version()

@@ -35,7 +35,7 @@ class _Compiler(logging.Filter):
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        from torch._dynamo.eval_frame import skip_code
+        from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
         from torch.utils.weak import WeakIdKeyDictionary
 
         from ._compile.usage import WATCHING, Usage
@@ -44,6 +44,7 @@ class _Compiler(logging.Filter):
         self._graphs, self._has_failed = 0, False
         # Each with its compiled call, once it has been called.
         self.moved = WeakIdKeyDictionary()
+        self._calls: dict[Any, Callable[..., Any]] = {}
         # The name of the outermost module that this thread is in.
         self._inside = threading.local()
         WATCHING.append(self._usage)
@@ -51,26 +52,41 @@ class _Compiler(logging.Filter):
         config: Any = torch._dynamo.config
         config.suppress_errors, config.recompile_limit = True, _RECOMPILATIONS
         config.accumulated_recompile_limit = 16 * _RECOMPILATIONS
-        logging.getLogger("torch._dynamo.convert_frame").addFilter(self)
-        skip_code(_Compiler.__get__.__code__)
+        logger = logging.getLogger("torch._dynamo.convert_frame")
+        if "TORCH_LOGS" not in os.environ:
+            logging.getLogger("torch._dynamo").setLevel(logging.ERROR)
+            logger.setLevel(logging.WARNING)
+            logger.addFilter(self)
+        set_code_exec_strategy(_Compiler.__get__.__code__, _FrameExecStrategy(_FrameAction.SKIP, _FrameAction.SKIP))
         setattr(nn.Module, "_compiled_call_impl", self)  # noqa: B010
 
     def __get__(self, module: nn.Module | None, _: type) -> Callable[..., Any] | None:
-        if module is None or getattr(self._inside, "name", None) or os.getpid() != self._process:
-            return None
         # A trace is to record the module itself.
         is_traced = torch._C._get_tracing_state() is not None or torch.compiler.is_compiling()
-        return functools.partial(self._run, module) if not is_traced and module in self.moved else None
+        if module is None or is_traced or os.getpid() != self._process or module not in self.moved:
+            return None
+        if not getattr(self._inside, "name", None):
+            return functools.partial(self._run, module)
+        # This is called from code that the compiler gave up on. It would take up any function again but PyTorch's own.
+        return functools.partial(self._compiled(module), module) if type(module).__module__.startswith("torch.") else None
+
+    def _compiled(self, module: nn.Module) -> Callable[..., Any]:
+        """Modules that are alike share it. It has its own code object, since PyTorch keeps what it has compiled with that."""
+        if self.moved[module] is None:
+            kind = type(module).__name__, *(each.shape for each in module.parameters() if not nn.parameter.is_lazy(each))
+            if kind not in self._calls:
+                own = types.FunctionType(_call.__code__.replace(co_name=kind[0]), globals())
+                self._calls[kind] = torch.compile(own, backend=self._backend)
+            self.moved[module] = self._calls[kind]
+        call: Callable[..., Any] = self.moved[module]
+        return call
 
     def _run(self, module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
-        self._inside.name = name = type(module).__name__
+        self._inside.name = type(module).__name__
         try:
             if self.moved[module] is None:
-                _say(f"compiling {name} for {self._device}")
-                # Its own code object, since PyTorch keeps what it has compiled with that.
-                own = types.FunctionType(_call.__code__.replace(co_name=name), globals())
-                self.moved[module] = torch.compile(own, backend=self._backend)
-            return self.moved[module](module, *arguments, **keywords)
+                _say(f"compiling {self._inside.name} for {self._device}")
+            return self._compiled(module)(module, *arguments, **keywords)
         finally:
             self._inside.name = None
 

@@ -26,4 +26,4 @@ def teach(*, has_cuda: bool) -> None:
     if not has_cuda:
         setattr(TensorVariable, "method_attr_is_cuda", lambda _, frame: ConstantVariable.create(is_fooled(frame)))  # noqa: B010
     # The script's author never asked for the compiler's advice.
-    warnings.filterwarnings("ignore", module=r"torch\._dynamo")
+    warnings.filterwarnings("ignore", module=r"torch\._dynamo|torchvision\._meta")

@@ -14,8 +14,11 @@ import numpy
 import torch
 from torch import Tensor
 
+from ._backend import never_compile
+
 # These know the difference, and must be told the truth.
 _LIBRARIES = ("torch", "torchvision", "torchaudio", "anywarp")
+_TO, _TYPE, _PARSE_TO = Tensor.to, Tensor.type, torch._C._nn._parse_to
 _TYPES = ("Float", "Double", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 
 
@@ -40,9 +43,9 @@ class _Redirect(torch.overrides.TorchFunctionMode):
             kwargs = {**kwargs, "device": _device(kwargs["device"])}
         if "pin_memory" in kwargs:
             kwargs = {**kwargs, "pin_memory": False}
-        name = getattr(func, "__name__", "")
-        if name in ("to", "type", "_parse_to"):
-            at = int(name != "_parse_to")
+        # By identity, since PyTorch's compiler cannot read every function's name.
+        if func is _TO or func is _TYPE or func is _PARSE_TO:
+            at = int(func is not _PARSE_TO)
             args = (*args[:at], *map(_device, args[at : at + 1]), *args[at + 1 :])
         return func(*args, **kwargs)
 
@@ -145,6 +148,8 @@ def redirect() -> None:
     for owner, members in replacements:
         for name, value in members.items():
             setattr(owner, name, value)
+    # The compiler would keep what it makes of one call, and use that for any other method of a tensor.
+    never_compile(_Redirect.__torch_function__, _device, _on_cpu, _is_cuda, is_fooled, _is_asserted)
     _load_cuda_checkpoints()
     _in_every_thread()
     torch.autograd.Variable._execution_engine = _Engine()

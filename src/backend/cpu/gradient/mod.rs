@@ -2,6 +2,7 @@
 
 mod correlation;
 mod norm;
+mod pictures;
 mod sampling;
 pub(super) mod weights;
 
@@ -13,7 +14,10 @@ pub(super) fn step(op: Gradient, inputs: &[&[usize]], machine: Machine) -> Step 
     match op {
         Gradient::Correlation { op, second } => correlation::step(op.geometry(inputs), second, machine),
         Gradient::ChannelNorm => norm::step(inputs[0], machine),
-        Gradient::Image(sampler) => sampling::image(Samples::new(sampler, inputs), machine),
-        Gradient::Positions(sampler) => sampling::positions(Samples::new(sampler, inputs), machine),
+        Gradient::Image(sampler) | Gradient::Positions(sampler) => {
+            let (samples, of_image) = (Samples::new(sampler, inputs), matches!(op, Gradient::Image(_)));
+            let general = if of_image { sampling::image } else { sampling::positions };
+            pictures::step(samples, of_image, machine).unwrap_or_else(|| general(samples, machine))
+        }
     }
 }

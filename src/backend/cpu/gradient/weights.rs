@@ -64,6 +64,7 @@ unsafe impl Kernel for Products {
         let (panel, rest) = std::mem::take(&mut task.scratch).split_at_mut(PANEL);
         let (corners, sums) = rest.split_at_mut(PANEL);
         let (corners, pitch) = (bytemuck::cast_slice_mut::<_, u32>(corners), (TAPS + MAX_LANES) * span);
+        let sums = &mut sums[..outputs.len().div_ceil(span) * pitch];
         sums.chunks_exact_mut(pitch).for_each(|sums| sums[..tiles.len() * TILE * span].fill(0.0));
 
         let lines = self.op.lines(part, &self.given);

@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler
 from torch._functorch.partitioners import default_partition
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from ..._devices import device
-from .executable import Executable
+from .cache import caching
 from .lower import is_ordered, name_of
+from .passes import LOADED, Effects, Pass
 from .piece import Settings
 from .tracing import decompositions, whole_resizing
-from .transfer import Kept, is_token, kept_for, token_for
 from .twice import TwiceDifferentiable
+
+# As a count of outputs.
+_ALL = sys.maxsize
 
 
 def settings_of(options: Mapping[str, str] | None) -> Settings:
@@ -31,82 +36,65 @@ def settings_of(options: Mapping[str, str] | None) -> Settings:
     return settings
 
 
-def _boxed(function: Callable[[list[Any]], list[Any]]) -> Any:
-    """It takes its arguments as one list."""
-    setattr(function, "_boxed_call", True)  # noqa: B010
-    return function
-
-
-class _Passes:
+class _Compilers:
     """AOTAutograd's callbacks for one graph."""
 
-    def __init__(self, settings: Settings, weights: Sequence[int]) -> None:
-        self._settings, self._weights = settings, weights
+    def __init__(self, settings: Settings, weights: list[int], argument_count: int) -> None:
+        self._settings, self._weights, self._argument_count = settings, weights, argument_count
         # The forward pass's outputs before those that it saves.
-        self._returned = 0
-        self.facts: Any = None
-        self.is_random = False
+        self._returned, self._is_random = 0, False
 
     def partition(self, joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
         forward, backward = default_partition(joint, inputs, **options)
-        outputs = forward.graph.output_node().args[0]
         # Such an operation reads memory as PyTorch would have laid it out.
         needs_strides = any("as_strided" in name_of(node) for node in backward.graph.nodes)
-        self._returned = len(outputs) if needs_strides else options["num_fwd_outputs"]  # type: ignore[arg-type]
-        self.is_random = any(map(is_ordered, joint.graph.nodes))
+        self._returned = _ALL if needs_strides else options["num_fwd_outputs"]
+        self._is_random = any(map(is_ordered, joint.graph.nodes))
         return forward, backward
 
-    def _executable(self, module: GraphModule, returned: int | None, settings: Settings, *, is_forward: bool) -> Executable:
-        count = len(module.graph.output_node().args[0])  # type: ignore[arg-type]
-        weights = [at for at in self._weights if at < len(module.graph.find_nodes(op="placeholder")) and is_forward]
-        return Executable(module, settings, count if returned is None else returned, weights)
+    def inference(self, module: GraphModule, _: Any) -> Pass:
+        return Pass(module, self._settings, _ALL, self._weights)
 
-    def inference(self, module: GraphModule, _: Any) -> Any:
-        executable = self._executable(module, None, self._settings, is_forward=True)
-        return _boxed(lambda arguments: executable(arguments))
+    def forward(self, module: GraphModule, _: Any) -> Pass:
+        facts: Any = TracingContext.get().fw_metadata
+        # The engine never writes over a saved tensor, so a graph may be retained.
+        facts.bw_donated_idxs = []
+        made = Pass(module, self._settings, self._returned, self._weights)
+        written = frozenset(at for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata)
+        # An inner autograd graph cannot write into the outer one's tensors, nor give views of them.
+        is_entangled = facts.num_outputs_aliased or any(facts.input_info[at].requires_grad for at in written)
+        if not is_entangled and len(facts.input_info) == self._argument_count and facts.grad_enabled_mutation is None:
+            made.effects = Effects(written, self._is_random)
+        LOADED.append(made)
+        return made
 
-    def forward(self, module: GraphModule, _: Any) -> Any:
-        self.facts = TracingContext.get().fw_metadata
-        executable = self._executable(module, self._returned, self._settings, is_forward=True)
-        return _boxed(lambda given: [token_for(each) if isinstance(each, Kept) else each for each in executable(given)])
-
-    def backward(self, module: GraphModule, _: Any) -> Any:
+    def backward(self, module: GraphModule, _: Any) -> Pass:
         # Small gradients would vanish in f16.
-        executable = self._executable(module, None, self._settings._replace(precision="f32"), is_forward=False)
-
-        def run(given: list[Any]) -> list[Any]:
-            arguments = [kept_for(each) if is_token(each) else each for each in given]
-            given.clear()
-            return executable(arguments)
-
-        return _boxed(run)
+        return Pass(module, self._settings._replace(precision="f32"), _ALL, [])
 
 
 def compile_graph(
     module: GraphModule, examples: Sequence[Any], *, options: Mapping[str, str] | None = None, mode: str | None = None
 ) -> Callable[..., Any]:
-    """`mode` is for Inductor, and is ignored."""
+    """`mode` is for Inductor, and is ignored. PyTorch compiles on one thread at a time."""
     weights = [
         at
         for at, (each, node) in enumerate(zip(examples, module.graph.nodes))
         if isinstance(each, torch.nn.Parameter) or "_buffers_" in node.name
     ]
-    passes = _Passes(settings_of(options), weights)
+    settings = settings_of(options)
+    ours = _Compilers(settings, weights, len(examples))
     compiler = aot_autograd(
-        fw_compiler=passes.forward,
-        bw_compiler=passes.backward,
-        inference_compiler=passes.inference,
-        partition_fn=passes.partition,
+        fw_compiler=SerializableAOTDispatchCompiler(Pass, ours.forward),
+        bw_compiler=SerializableAOTDispatchCompiler(Pass, ours.backward),
+        inference_compiler=SerializableAOTDispatchCompiler(Pass, ours.inference),
+        partition_fn=ours.partition,
         decompositions=decompositions(),
     )
-    with whole_resizing():
-        compiled = compiler(module, examples)
-    facts = passes.facts
-    if facts is None:
-        return compiled
-    written = {at for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata}
-    # An inner autograd graph cannot write into the outer one's tensors, nor give views of them.
-    is_entangled = facts.num_outputs_aliased or any(facts.input_info[at].requires_grad for at in written)
-    if is_entangled or len(facts.input_info) != len(examples) or facts.grad_enabled_mutation is not None:
-        return compiled
-    return TwiceDifferentiable(compiled, module.forward, written, passes.is_random)
+    try:
+        with whole_resizing(), caching(examples, (settings, weights)):
+            compiled = compiler(module, examples)
+        effects = next((each.effects for each in LOADED if each.effects), None)
+    finally:
+        LOADED.clear()
+    return TwiceDifferentiable(compiled, module.forward, *effects) if effects else compiled

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -31,7 +31,7 @@ def _plainly() -> Iterator[None]:
 
 
 class Executable(PerProcess[dict[Any, Schedule]]):
-    def __init__(self, module: GraphModule, settings: Settings, returned: int, weights: Sequence[int] = ()) -> None:
+    def __init__(self, module: GraphModule, settings: Settings, returned: int, weights: Collection[int] = ()) -> None:
         """Outputs after those `returned` may stay on the device. The arguments at the places of `weights` seldom change."""
         # What the engine has saved may have other strides than PyTorch recorded.
         for node in module.graph.nodes:
@@ -39,7 +39,7 @@ class Executable(PerProcess[dict[Any, Schedule]]):
                 node.target = torch.ops.aten.reshape.default
         self._arguments, self._fixed = module.graph.find_nodes(op="placeholder"), read_on_host(module)
         self._module, self._settings, self._returned = module, settings, returned
-        self._weights, self._lock = {self._arguments[at] for at in weights}, threading.Lock()
+        self._weights, self._lock = {node for at, node in enumerate(self._arguments) if at in weights}, threading.Lock()
 
     def _make(self) -> dict[Any, Schedule]:
         return {}

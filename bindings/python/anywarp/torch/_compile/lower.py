@@ -148,16 +148,14 @@ class Lowering:
     def add(self, node: Node) -> None:
         given, named = map_arg((node.args, node.kwargs), self.value)
         if node.target is operator.getitem:
-            self._values[node] = operator.getitem(*given)
+            self._values[node] = self._conformed(operator.getitem(*given), self._facts.specs[node])
             return
         build, spec = rule_for(node.target), self._facts.specs[node]
         assert build is not None
         self.graph.result = spec
         made = build(self.graph, *arguments(node.target, given, dict(named)))
-        if isinstance(spec, list):
-            self._values[node] = [self._conformed(*each) for each in zip(made, spec)]
-        else:
-            self._values[node] = self._conformed(made, spec)
+        # One of several results is conformed only if it is used: a conversion's check would keep it in the graph.
+        self._values[node] = made if isinstance(spec, list) else self._conformed(made, spec)
 
     def _conformed(self, value: Value | None, spec: Spec | None) -> Value | None:
         if spec is None or value is None or not spec.shape.numel():

@@ -23,6 +23,8 @@ def leaves(spec: Any) -> list[Any]:
 
 
 def describe(value: Any) -> Any:
+    if isinstance(value, Spec):
+        return value
     if isinstance(value, (list, tuple)):
         parts = [describe(each) for each in value]
         return UNKNOWN if any(each is UNKNOWN for each in parts) else parts

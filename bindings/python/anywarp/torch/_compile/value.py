@@ -36,6 +36,9 @@ class Spec(NamedTuple):
     def of(tensor: Tensor) -> Spec:
         return Spec(tensor.shape, tensor.stride(), tensor.dtype, tensor.device)
 
+    def numel(self) -> int:
+        return self.shape.numel()
+
     def order(self) -> list[int]:
         """Its axes as they lie in memory, slowest first."""
         return sorted(range(len(self.shape)), key=lambda axis: -self.strides[axis])
@@ -52,6 +55,7 @@ class Graph:
         self.draft = _native.Draft()
         # The Spec of the node that is being lowered, or a list of them.
         self.result: Any = None
+        self.constants: set[int] = set()
         self._numbers: dict[tuple[str, str], Value] = {}
 
     def results(self, instruction: Any, operands: Sequence[Value], kind: str = "F32") -> list[Value]:
@@ -71,7 +75,9 @@ class Graph:
 
     def _array(self, array: Any, kind: str) -> Value:
         array = packed(array, _NUMPY[kind])
-        return Value(self, self.draft.constant(array), torch.empty(array.shape, device="meta"), kind)
+        term = self.draft.constant(array)
+        self.constants.add(term)
+        return Value(self, term, torch.empty(array.shape, device="meta"), kind)
 
     def of_kind(self, operand: Operand, kind: str) -> Value:
         if isinstance(operand, Value):
@@ -231,7 +237,15 @@ class Value:
         return self.to("F32").map("Divide", other)
 
     def __matmul__(self, other: Value) -> Value:
+        """A linear layer has its weight transposed, and it is often cheaper to transpose the rest."""
+        turned, result = (other.swap(), self.swap()), self.shape.numel() // self.shape[-1] * other.shape[-1]
+        if sum(each._copied() for each in turned) + result < self._copied() + other._copied():
+            return self.graph.apply("MatMul", *turned, kind=self.kind).swap()
         return self.graph.apply("MatMul", self, other, kind=self.kind)
+
+    def _copied(self) -> int:
+        """The elements that each run would copy to put it in order."""
+        return 0 if self._layout.is_contiguous() or self.term in self.graph.constants else self.shape.numel()
 
     def reciprocal(self) -> Value:
         return self.graph.map("Divide", 1.0, self)
