@@ -40,6 +40,10 @@ def memory(cases: list[str], threads: int) -> Table:
     table = Table("Memory in training", ["anywarp, MB", "Eager mode, MB", "anywarp / eager"], note)
     for case in filter(NETWORKS.__contains__, cases):
         script = Path(__file__).with_name("trained.py")
-        own, eager = (footprint.measure(sys.executable, script, case, side, threads)[1] for side in ("anywarp", "eager"))
-        table.add(case, [figure(own), figure(eager), f"{own / eager:.2f}"], f"under {MOST_MEMORY}", own <= MOST_MEMORY * eager)
+        own, eager = (
+            footprint.measure(sys.executable, script, case, side, threads)[1] for side in ("anywarp", "eager")
+        )
+        table.add(
+            case, [figure(own), figure(eager), f"{own / eager:.2f}"], f"under {MOST_MEMORY}", own <= MOST_MEMORY * eager
+        )
     return table

@@ -56,7 +56,9 @@ class FlowNet2C(flownet.Correlating):
 class Deformable(deformable.Modulated):
     def forward(self, x: Tensor, guide: Tensor | None = None) -> Any:
         offset, mask = self.predict(x).split([18, 9], 1)
-        return torchvision.ops.deform_conv2d(x, offset, self.taps.weight, self.taps.bias, self.stride, 1, mask=mask.sigmoid())
+        return torchvision.ops.deform_conv2d(
+            x, offset, self.taps.weight, self.taps.bias, self.stride, 1, mask=mask.sigmoid()
+        )
 
 
 def dcn_resnet50() -> nn.Module:

@@ -89,7 +89,10 @@ def gradients(cases: list[str], rounds: int) -> Table:
                 check(f"{case}: {name}", theirs, expected.numpy(), TOLERANCE)
         name = min(calls, key=lambda name: timing.turn(timing.side_of(calls[name])))
         table.compare(
-            case, name, *timing.interleave([timing.side_of(own), timing.side_of(calls[name])], rounds), target=1 if case == WARP else RATIO
+            case,
+            name,
+            *timing.interleave([timing.side_of(own), timing.side_of(calls[name])], rounds),
+            target=1 if case == WARP else RATIO,
         )
     return table
 

@@ -14,7 +14,6 @@ use crate::graph::{Graph, Value};
 use crate::import::instructions::Draft;
 use crate::io::digest::Digest;
 use crate::runtime::Job;
-use crate::runtime::profile::Profile;
 
 /// It stays on the best device, and fails rather than move to another.
 pub struct Program {
@@ -79,11 +78,6 @@ impl Program {
     /// Those of one run on a GPU.
     pub fn dispatches(&self) -> usize {
         self.job.dispatches()
-    }
-
-    /// Runs it once, and times each layer.
-    pub fn profile(&self, inputs: &[&[u32]]) -> Result<Profile> {
-        self.job.profile(&inputs.iter().map(|words| cast_slice(words)).collect::<Vec<_>>())
     }
 
     /// Gives the outputs, and the bytes that went to a GPU and came back.

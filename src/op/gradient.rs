@@ -64,6 +64,15 @@ impl Sampler {
 }
 
 impl Gradient {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Correlation { .. } => "correlation_gradient",
+            Self::ChannelNorm => "channelnorm_gradient",
+            Self::Image(_) => "image_gradient",
+            Self::Positions(_) => "position_gradient",
+        }
+    }
+
     fn forward(self) -> Op {
         match self {
             Self::Correlation { op: Correlating::FlowNet(op), .. } => Op::Correlation(op),

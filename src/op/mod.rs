@@ -161,7 +161,7 @@ impl Op {
             Self::Widen => "widen",
             Self::ConvPass(part) => part.name(),
             Self::Probe(_) => "probe",
-            Self::Gradient(_) => "gradient",
+            Self::Gradient(op) => op.name(),
             Self::WeightGradient(_) => "weight_gradient",
             Self::Spread(_) => "spread",
         }

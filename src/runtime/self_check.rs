@@ -27,8 +27,11 @@ use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
 use crate::op::deform::{Deform, DeformConv};
 use crate::op::function::Function;
+use crate::op::gradient::{Correlating, Gradient, Sampler};
 use crate::op::raft::Lookup;
+use crate::op::resample::Resample2d;
 use crate::op::tensor_ops::TensorOp;
+use crate::op::weight_gradient::WeightGradient;
 
 /// Of a miniature's planes. They span two of the relaxation's tiles, and two workgroups of other kernels.
 const SIZE: [usize; 2] = [5, 37];
@@ -205,6 +208,24 @@ fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         op @ Op::Pointwise(_) => images(op, &vec![(2, 1.0); shapes.len()]),
         op @ (Op::Correlation(_) | Op::SpatialCorrelation(_)) => images(op, &[(2, 1.0); 2]),
         op @ Op::Resample2d(_) => images(op, &[(3, 1.0), (2, 3.0)]),
+        op @ Op::Gradient(Gradient::ChannelNorm) => images(op, &[(3, 1.0), (1, 1.0)]),
+        Op::Gradient(Gradient::Correlation { second, .. }) => {
+            let op = Correlating::FlowNet(Correlation::new(1));
+            images(Op::Gradient(Gradient::Correlation { op, second }), &[(2, 1.0), (2, 1.0), (9, 1.0)])
+        }
+        Op::Gradient(Gradient::Image(Sampler::Roi(_))) => return None,
+        // The samplers share their shaders.
+        Op::Gradient(op) => {
+            let part = if matches!(op, Gradient::Image(_)) { Gradient::Image } else { Gradient::Positions };
+            images(
+                Op::Gradient(part(Sampler::Resample(Resample2d::bilinear()))),
+                &[(3, 1.0), (2, 3.0), (3, 1.0)],
+            )
+        }
+        Op::WeightGradient(op) => {
+            let op = WeightGradient { kernel: [1, 1], stride: [1, 1], groups: 1, parts: 2, ..op };
+            images(Op::WeightGradient(op), &[(7, 1.0), (5, 1.0)])
+        }
         Op::Pyramid(_) => images(Op::Pyramid(3), &[(2, 1.0)]),
         Op::Lookup(lookup) => {
             let op = Op::Lookup(Lookup { levels: lookup.levels.min(3), ..lookup });
@@ -320,6 +341,18 @@ mod tests {
     use super::*;
     use crate::runtime::workload::Workload;
     use crate::tools::workloads::MODELS;
+
+    #[test]
+    #[cfg(feature = "onnx")]
+    fn the_gradients_have_miniatures() {
+        for case in crate::tools::parity::gradient::seeded_backward().unwrap() {
+            let is_checked =
+                |node: &&Node| node.op.name().ends_with("gradient") && !case.op.starts_with("roi");
+            for node in case.graph.nodes.iter().filter(is_checked) {
+                assert!(miniature(&case.graph, node).is_some(), "{:?}", node.op);
+            }
+        }
+    }
 
     /// Some stages choose among candidates, and a near tie would fail a sound driver.
     #[test]

@@ -26,7 +26,7 @@ def pictures(*shape):
 
 def rrsgan():
     def loss(net):
-        sharp, reference = pictures(2, 1, 3, 64, 64)
+        sharp, reference = pictures(2, 1, 3, 32, 32)
         return functional.l1_loss(net(functional.avg_pool2d(sharp, 4), sharp, reference, reference), sharp)
 
     return checkout("RRSGAN/codes", "models.archs.RRSNet_arch").RRSNet(), loss
@@ -43,7 +43,7 @@ def pix2pixhd_generator():
 def pix2pixhd_discriminator():
     def loss(net):
         real, fake = net(pictures(1, 6, 64, 128)), net(torch.rand(1, 6, 64, 128))
-        return sum((a[-1] - 1).square().mean() + b[-1].square().mean() for a, b in zip(real, fake))
+        return sum((a[-1] - 1).square().mean() + b[-1].square().mean() for a, b in zip(real, fake, strict=True))
 
     return checkout("pix2pixHD", "models.networks").define_D(6, 64, 3, num_D=2, getIntermFeat=True), loss
 
@@ -72,8 +72,8 @@ def dcn_faster_rcnn():
 
 def inception_v3():
     def loss(net):
-        labels = torch.tensor([1, 2, 3, 4])
-        return sum(functional.cross_entropy(each, labels) for each in net(pictures(4, 3, 299, 299)))
+        labels = torch.tensor([1, 2])
+        return sum(functional.cross_entropy(each, labels) for each in net(pictures(2, 3, 299, 299)))
 
     return torchvision.models.inception_v3(init_weights=False, num_classes=10), loss
 

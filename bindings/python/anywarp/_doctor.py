@@ -10,7 +10,7 @@ import sys
 from typing import Any
 
 _COMMAND = "import sys; from anywarp import _native; sys.exit(_native.command(['anywarp', *sys.argv[1:]]))"
-_LAUNCH = "`python -m anywarp.launch` runs scripts on the CPU, and `anywarp.torch.accelerate` runs a model on any GPU"
+_LAUNCH = "`python -m anywarp.launch` trains and runs a script's models on any GPU, or else on the CPU"
 
 
 def _python(*arguments: str, **options: Any) -> subprocess.CompletedProcess[str]:

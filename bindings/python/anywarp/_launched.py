@@ -34,7 +34,10 @@ def prepare(has_torch: bool, has_cuda: bool, accelerate: str) -> None:
         if accelerate == "always" or (accelerate == "auto" and not has_cuda):
             _moved_modules.compile_moved_modules(only_for_gpus=accelerate == "auto", has_cuda=has_cuda)
     usual = multiprocessing.spawn.get_preparation_data
-    multiprocessing.spawn.get_preparation_data = lambda name: {**usual(name), "anywarp": _Again(has_torch, has_cuda, accelerate)}
+    multiprocessing.spawn.get_preparation_data = lambda name: {
+        **usual(name),
+        "anywarp": _Again(has_torch, has_cuda, accelerate),
+    }
     if "forkserver" in multiprocessing.get_all_start_methods():
         # The server would otherwise import the script without any of this.
         multiprocessing.set_forkserver_preload(["torch"] * has_torch)

@@ -50,7 +50,11 @@ def _main(arguments: list[str]) -> int:
         return 0
     accelerate = "auto"
     if arguments[:1] and arguments[0].partition("=")[0] == "--accelerate":
-        _, accelerate, *arguments = [*arguments[0].split("=", 1), *arguments[1:], *[""] * (arguments == ["--accelerate"])]
+        _, accelerate, *arguments = [
+            *arguments[0].split("=", 1),
+            *arguments[1:],
+            *[""] * (arguments == ["--accelerate"]),
+        ]
         if accelerate not in ("auto", "always", "never"):
             print(f"error: --accelerate takes auto, always or never, not {accelerate!r}", file=sys.stderr)
             return 2

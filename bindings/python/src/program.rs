@@ -73,11 +73,6 @@ impl Program {
         self.0.dispatches()
     }
 
-    fn profile(&self, py: Python<'_>, inputs: Vec<Words<'_>>) -> PyResult<String> {
-        let inputs = inputs.iter().map(values).collect::<PyResult<Vec<_>>>()?;
-        detached(py, || self.0.profile(&inputs)).map(|profile| format!("{profile:?}"))
-    }
-
     fn run<'py>(
         &self,
         py: Python<'py>,

@@ -80,7 +80,7 @@ def test_what_is_lacking_stays_in_torch_and_is_explained(backend):
 def test_explain_counts_what_the_compiler_did_not_capture():
     hidden = torch.compiler.disable(lambda x: x @ x)
     report = anywarp.torch.explain(lambda x: hidden(x @ x), torch.randn(50, 50))
-    assert report.share == 0.5 and report.left[0].operation == "aten::mm" and "outside" in report.left[0].reason
+    assert report.share == 0.5 and report.left[0].operation == "aten::mm" and "no captured graph" in report.left[0].reason
 
 
 def test_only_inputs_outputs_changed_weights_and_gradients_cross(backend):
@@ -166,7 +166,9 @@ def test_two_passes_at_once_retained_graphs_and_checkpoints(backend):
         first.mul_(2).sum().backward(retain_graph=True)
         return (first * second).mean()
 
-    assert_trains_alike(nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Conv2d(4, 1, 1), nn.Softplus()), backend, loss_of)
+    assert_trains_alike(
+        nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Conv2d(4, 1, 1), nn.Softplus()), backend, loss_of
+    )
 
 
 def test_other_types_and_layouts(backend):

@@ -105,7 +105,11 @@ CASES = {
         *(x.sum(), x.sum((0, 2)), x.mean(-1, True), x.amax((1, 3)), x.min(), x.argmax(2), *x.max(1), x.cumsum(2)),
         *(x.var(1), x.std((2, 3), correction=0), (x > 2).any(1), (x > 0).sum(), x.norm(dim=1)),
         *(x.softmax(1), x.log_softmax(-1), x.logsumexp(2)),
-        *(F.mse_loss(x, x.flip(0)), F.l1_loss(x, x.flip(0)), F.binary_cross_entropy_with_logits(x, x.flip(1).sigmoid())),
+        *(
+            F.mse_loss(x, x.flip(0)),
+            F.l1_loss(x, x.flip(0)),
+            F.binary_cross_entropy_with_logits(x, x.flip(1).sigmoid()),
+        ),
     ],
     "products": lambda x: [
         F.linear(x, weight(x, 5, 9), x[0, 0, 0, :5]),
@@ -143,7 +147,9 @@ CASES = {
         anywarp.grid_sample(x, x[:, :2].permute(0, 2, 3, 1), "bicubic"),
         anywarp.deform_conv2d(x, x[:, :2], weight(x, 4, 6, 1, 1), mask=x[:, 2:3]),
         anywarp.roi_align(x, boxes(x), 2),
-        anywarp.ms_deform_attn(x.view(2, 42, 3, 3), [[6, 7]], x.view(2, 21, 3, 1, 3, 2), x.view(2, 21, 3, 1, 3, 2)[..., 0]),
+        anywarp.ms_deform_attn(
+            x.view(2, 42, 3, 3), [[6, 7]], x.view(2, 21, 3, 1, 3, 2), x.view(2, 21, 3, 1, 3, 2)[..., 0]
+        ),
     ],
 }
 

@@ -56,6 +56,7 @@ use crate::op::winograd::Winograd;
 use kernel::{Machine, Step};
 use plan::CpuPlan;
 use thread_pool::ThreadPool;
+use winograd::weights::Form;
 
 pub(crate) struct Cpu {
     info: DeviceInfo,
@@ -157,6 +158,11 @@ fn methods(graph: &Graph, node: &Node, machine: Machine) -> Vec<&'static str> {
     match node.op {
         Op::Conv(op) => Winograd::of(op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0])))
             .map_or_else(|| vec!["direct"], |form| winograd::method::ranked(&form, machine)),
+        Op::WeightGradient(op) => match Form::of(op, &inputs) {
+            Some(form) if form.pays(machine) => vec!["winograd", "direct"],
+            Some(_) => vec!["direct", "winograd"],
+            None => vec!["direct"],
+        },
         // With this few outputs, a GEMM tile would be nearly empty.
         Op::DeformConv(op) if op.geometry(&inputs).group_outputs <= 4 => vec!["planar", "gemm"],
         Op::DeformConv(_) => vec!["gemm", "planar"],
@@ -175,6 +181,9 @@ fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(u
                 None => conv::packing(&gemm, machine),
             };
             vec![(1, Layout::Packed(packing))]
+        }
+        Op::WeightGradient(op) if method == "winograd" => {
+            Form::of(op, &inputs).map_or_else(Vec::new, |form| form.layouts(machine))
         }
         Op::Lookup(_) => lookup::layouts(inputs[0][1], machine),
         Op::RoiAlign(_) => {
@@ -214,7 +223,10 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         }
         Op::Probe(probe) => probe::step(*probe, output, machine),
         Op::Gradient(op) => gradient::step(*op, &inputs, machine),
-        Op::WeightGradient(op) => gradient::weights::step(*op, &inputs, machine),
+        Op::WeightGradient(op) => match (Form::of(*op, &inputs), graph.values[node.inputs[0].0].layout) {
+            (Some(form), Layout::Channels(_)) => form.step(machine),
+            _ => gradient::weights::step(*op, &inputs, machine),
+        },
         Op::ConvPass(_) | Op::Spread(_) | Op::Widen => unreachable!("only a GPU's planner inserts them"),
         Op::Pointwise(op) => pointwise::step(*op, &inputs, output, machine),
         Op::Taps(op) => taps::step(op.max, op.fill, &inputs, machine),

@@ -32,7 +32,8 @@ impl Builder {
         let whole = Op::WeightGradient(op).output_shapes(&[&input.shape, &given.shape])?.swap_remove(0);
         let lines = given.shape[0] * given.shape[2];
         let wanted = (lines * given.shape[3] / PIXELS).min(WORDS / (whole[1] * whole[2])).max(1);
-        let parts = lines.div_ceil(lines.div_ceil(wanted));
+        // Whole rows of Winograd's tiles, where the lines allow.
+        let parts = lines.div_ceil(lines.div_ceil(wanted).next_multiple_of(12));
         let each = self.apply(Op::WeightGradient(WeightGradient { parts, ..op }), &[input, given])?;
         let shape = [whole[1], input.shape[1] / op.groups, op.kernel[0], op.kernel[1]];
         self.reduce(&each, &[0], Sum)?.reshaped(shape)

@@ -80,6 +80,19 @@ fn weights(random: &mut Random) -> Vec<Result<Case>> {
     let cases = [
         ("several-tiles", plain, [1, 70, 7, 8], [1, 67, 5, 6]),
         ("parts-across-images", WeightGradient { parts: 4, ..plain }, [3, 3, 9, 41], [3, 18, 7, 39]),
+        ("many-channels", WeightGradient { kernel: [4, 2], ..plain }, [1, 101, 6, 7], [1, 113, 3, 6]),
+        (
+            "strided-3x7",
+            WeightGradient { kernel: [3, 7], stride: [2, 2], groups: 2, ..plain },
+            [3, 54, 24, 31],
+            [3, 6, 11, 13],
+        ),
+        (
+            "strided-5x4",
+            WeightGradient { kernel: [5, 4], stride: [2, 2], parts: 2, ..plain },
+            [1, 3, 22, 14],
+            [1, 9, 9, 6],
+        ),
         ("one-tap", WeightGradient { kernel: [1, 1], ..plain }, [2, 5, 3, 3], [2, 1, 3, 3]),
         (
             "grouped-strided-dilated",

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from typing import Any
 
 from torch import Tensor, nn
 
+from .._arrays import place_of
 from ._captured import EngineGraph, OnnxGraph
 from ._effects import CAPTURING
 from ._graph import Graph, check_capturable, hooks
@@ -40,8 +42,9 @@ class _Accelerated(nn.Module):
         return [(each.shape, each.dtype, each.device) for each in tensors], frame, hook_numbers
 
     def capture(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Graph:
+        kind = OnnxGraph if any(map(place_of, flatten((arguments, keywords))[0])) else EngineGraph
         with CAPTURING:
-            graph, self._hooks = EngineGraph(self._module, (arguments, keywords), self._backend), hooks(self._module)
+            graph, self._hooks = kind(self._module, (arguments, keywords), self._backend), hooks(self._module)
             self._graphs = [(self._key(*flatten((arguments, keywords))), graph), *self._graphs[: _GRAPHS - 1]]
         return graph
 
@@ -84,6 +87,5 @@ def export(module: nn.Module, example_inputs: Any, path: str | os.PathLike[str])
     """
     check_capturable(module)
     with tempfile.TemporaryDirectory(dir=os.path.dirname(os.path.abspath(path))) as folder, CAPTURING:
-        draft = os.path.join(folder, f"{type(module).__name__}.onnx")
-        OnnxGraph(module, _arguments(example_inputs), draft)
-        os.replace(draft, path)
+        graph = OnnxGraph(module, (_arguments(example_inputs), {}), "cpu")
+        os.replace(shutil.copy(graph.path, folder), path)

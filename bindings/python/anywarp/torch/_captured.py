@@ -6,7 +6,11 @@ import contextlib
 import importlib.util
 import inspect
 import logging
+import os
+import shutil
+import tempfile
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -88,12 +92,24 @@ class EngineGraph(Graph):
         return (outputs[:-1], bool(outputs[-1])) if self.effects.ways else (outputs, True)
 
 
+def _remove(folder: str, owner: int) -> None:
+    """A forked child must leave it to its parent."""
+    if os.getpid() == owner:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
 class OnnxGraph(Graph):
-    def __init__(self, module: nn.Module, arguments: tuple[Any, ...], path: str) -> None:
+    """It is what `export` writes. It also runs on tensors that are on an NVIDIA card, and leaves its results there."""
+
+    def __init__(self, module: nn.Module, inputs: tuple[tuple[Any, ...], dict[str, Any]], backend: str) -> None:
         if not all(map(importlib.util.find_spec, ["onnx", "onnxscript"])):
-            raise ImportError("exporting a module needs onnx and onnxscript: pip install 'anywarp[accelerate]'")
-        self._path = path
-        super().__init__(module, (arguments, {}), "cpu")
+            raise ImportError(
+                "exporting a module, or running it on CUDA tensors, needs onnx and onnxscript: pip install 'anywarp[accelerate]'"
+            )
+        # A process that this one forks opens the file again.
+        self.path = os.path.join(tempfile.mkdtemp(prefix="anywarp-"), f"{type(module).__name__}.onnx")
+        weakref.finalize(self, _remove, os.path.dirname(self.path), os.getpid())
+        super().__init__(module, inputs, backend)
 
     def _capture(self, flat: Flat, tensors: Sequence[Tensor], arguments: tuple[Any, ...]) -> list[int]:
         effects, names = self.effects, _input_names(flat.module, arguments, len(tensors))
@@ -117,13 +133,14 @@ class OnnxGraph(Graph):
                 output.doc_string = place
             constant = _drop_constants(program.model.graph, len(outputs), len(places))
             program.optimize()
-            program.save(self._path, external_data=False)
-        self._model = Model(self._path, self.backend)
+            program.save(self.path, external_data=False)
+        self._model = Model(self.path, self.backend)
         return constant
 
     def run(self, tensors: Sequence[Tensor]) -> tuple[list[Tensor], bool]:
         results = self._model.run(dict(zip(self._model.inputs, tensors)))
-        outputs = [torch.as_tensor(results[name]) for name in self._model.outputs if name != _HOLDS]
+        named = zip(self._model.outputs, self.kinds)
+        outputs = [torch.as_tensor(results[name]).to(dtype).to(place) for name, (place, dtype) in named]
         return outputs, bool(results.get(_HOLDS, True))
 
 

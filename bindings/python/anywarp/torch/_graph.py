@@ -106,6 +106,7 @@ class Graph:
             first = effects.result_count + len(effects.written)
             return [each for index, each in enumerate(outputs) if index - first not in constant]
 
+        self.kinds = [(each.device, each.dtype) for each in computed(expected[0] or [])]
         # Strides decide whether `contiguous` copies. What it leaves alone when it does not, it leaves alone anyway.
         is_general = all(each.is_contiguous() for each in tensors) and not effects.depends_on_strides(len(tensors))
         self._strides = None if is_general else [each.stride() for each in tensors]

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from .._devices import device
 from ._backend import too_old
@@ -68,12 +68,17 @@ class _Compiler(logging.Filter):
         if not getattr(self._inside, "name", None):
             return functools.partial(self._run, module)
         # This is called from code that the compiler gave up on. It would take up any function again but PyTorch's own.
-        return functools.partial(self._compiled(module), module) if type(module).__module__.startswith("torch.") else None
+        return (
+            functools.partial(self._compiled(module), module) if type(module).__module__.startswith("torch.") else None
+        )
 
     def _compiled(self, module: nn.Module) -> Callable[..., Any]:
         """Modules that are alike share it. It has its own code object, since PyTorch keeps what it has compiled with that."""
         if self.moved[module] is None:
-            kind = type(module).__name__, *(each.shape for each in module.parameters() if not nn.parameter.is_lazy(each))
+            kind = (
+                type(module).__name__,
+                *(each.shape for each in module.parameters() if not nn.parameter.is_lazy(each)),
+            )
             if kind not in self._calls:
                 own = types.FunctionType(_call.__code__.replace(co_name=kind[0]), globals())
                 self._calls[kind] = torch.compile(own, backend=self._backend)
@@ -107,7 +112,9 @@ class _Compiler(logging.Filter):
         """PyTorch would print a traceback for each function that it gives up on."""
         if record.levelno >= logging.WARNING and not self._has_failed:
             self._has_failed, cause = True, record.getMessage().strip().splitlines()[0]
-            _say(f"a part of {getattr(self._inside, 'name', 'a model')} runs in PyTorch, since compiling failed: {cause}")
+            _say(
+                f"a part of {getattr(self._inside, 'name', 'a model')} runs in PyTorch, since compiling failed: {cause}"
+            )
         return record.levelno < logging.WARNING
 
     def _report(self) -> None:
@@ -137,7 +144,7 @@ def _is_card(place: Any) -> bool | None:
     """None if this argument of `to` is no device."""
     if isinstance(place, (str, torch.device)):
         return str(place).startswith("cuda")
-    return place.is_cuda if isinstance(place, Tensor) else type(place) is int or None
+    return type(place) is int or None
 
 
 def compile_moved_modules(*, only_for_gpus: bool, has_cuda: bool) -> None:

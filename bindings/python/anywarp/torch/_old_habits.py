@@ -18,7 +18,12 @@ def teach(*, has_cuda: bool) -> None:
         """`Variable(x)` would otherwise end the graph."""
         options = [*arguments[1:], *keywords.values()]
         is_plain = all(isinstance(each, ConstantVariable) and not each.value for each in options)
-        if kind.value is torch.autograd.Variable and arguments and isinstance(arguments[0], TensorVariable) and is_plain:
+        if (
+            kind.value is torch.autograd.Variable
+            and arguments
+            and isinstance(arguments[0], TensorVariable)
+            and is_plain
+        ):
             return arguments[0].call_method(frame, "detach", [], {})
         return construct(kind, frame, arguments, keywords)
 

@@ -31,7 +31,11 @@ def _symbolic(op: Operation, shapes: Sequence[Shape], example: Sequence[int]) ->
         return [first[0], shapes[2][1], first[2] * first[3]]
     is_dense = given.get("stride1", 1) == 1 and given.get("stride", [1, 1]) == [1, 1]
     if op.name in ("channelnorm", "correlation", "spatial_correlation", "corr_lookup") and is_dense:
-        return [first[0], *example[1:-2], *(side + (out - _example(side)) for side, out in zip(first[2:], example[-2:]))]
+        return [
+            first[0],
+            *example[1:-2],
+            *(side + (out - _example(side)) for side, out in zip(first[2:], example[-2:])),
+        ]
     return None
 
 

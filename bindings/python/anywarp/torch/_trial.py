@@ -79,7 +79,12 @@ class Branches(torch.overrides.TorchFunctionMode):
         if name == "type_as" and len(args) == 2:
             return args[0].to(args[1])
         # Old code resizes an empty tensor and then overwrites it, which the exporter cannot follow.
-        if name in ("resize_", "resize_as_") and args[0].numel() == 0 and len(args) > 1 and torch.compiler.is_compiling():
+        if (
+            name in ("resize_", "resize_as_")
+            and args[0].numel() == 0
+            and len(args) > 1
+            and torch.compiler.is_compiling()
+        ):
             sized = args[0].new_empty(*([args[1].shape] if name == "resize_as_" else args[1:]))
             self._resized[id(given[0])] = given[0], sized
             return sized

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use crate::backend::cpu::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
+use crate::backend::cpu::kernel::{Kernel, Machine, Output, Step, Task, part_of, run_of};
 use crate::backend::cpu::vector::{MAX_LANES, load, load_or_zero, splat, store, transpose};
 use crate::base::tensor::nchw;
 use crate::op::weight_gradient::WeightGradient;
@@ -95,16 +95,8 @@ unsafe impl Kernel for Products {
         let taps = tiles.start * TILE..self.depth.min(tiles.end * TILE);
         for (index, top) in outputs.clone().step_by(lanes).enumerate() {
             let sums = &sums[index / 2 * pitch + index % 2 * lanes..];
-            for left in taps.clone().step_by(lanes) {
-                let mut vectors = [splat(simd, 0.0); MAX_LANES];
-                for (tap, vector) in vectors[..lanes].iter_mut().enumerate() {
-                    *vector = load(simd, sums, (left - taps.start + tap) * span);
-                }
-                for (output, &vector) in (top..outputs.end).zip(&transpose(simd, vectors)[..lanes]) {
-                    let at = (part * all_outputs + output) * self.depth + left;
-                    task.outputs[0].store::<S>(at, vector, taps.end - left);
-                }
-            }
+            let at = (part * all_outputs + top) * self.depth + taps.start;
+            write_rows(simd, &task.outputs[0], [at, self.depth], sums, span, [outputs.end - top, taps.len()]);
         }
     }
 }
@@ -123,6 +115,28 @@ impl Products {
             if x == columns {
                 (line, x, row) = (line + 1, 0, start(line + 1));
             }
+        }
+    }
+}
+
+/// Writes each lane of vectors that are `step` apart as a row. There are so many rows, if there are the lanes, and columns.
+#[inline(always)]
+pub(in crate::backend::cpu) fn write_rows<S: Simd>(
+    simd: S,
+    output: &Output,
+    [start, pitch]: [usize; 2],
+    sums: &[f32],
+    step: usize,
+    [rows, columns]: [usize; 2],
+) {
+    let lanes = S::f32s::LEN;
+    for left in (0..columns).step_by(lanes) {
+        let mut vectors = [splat(simd, 0.0); MAX_LANES];
+        for (column, vector) in vectors[..lanes].iter_mut().enumerate() {
+            *vector = load(simd, sums, (left + column) * step);
+        }
+        for (row, &vector) in (0..rows).zip(&transpose(simd, vectors)[..lanes]) {
+            output.store::<S>(start + row * pitch + left, vector, columns - left);
         }
     }
 }

@@ -9,6 +9,7 @@
 pub(super) mod method;
 mod product;
 mod transform;
+pub(super) mod weights;
 
 use std::ops::Range;
 

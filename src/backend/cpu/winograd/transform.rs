@@ -40,6 +40,37 @@ pub(super) fn interpolate<S: Simd>(simd: S, m: [S::f32s; POINTS], count: usize) 
     outputs
 }
 
+/// The transpose of [`interpolate`]: from the gradients of a tile's `count` outputs, followed by zeros, to the six points.
+#[inline(always)]
+pub(super) fn extend<S: Simd>(simd: S, g: [S::f32s; POINTS], count: usize) -> [S::f32s; POINTS] {
+    let (near_even, near_odd) =
+        (add(simd, g[0], 0.5, add(simd, g[2], 0.5, g[4])), add(simd, g[1], 0.5, g[3]));
+    let (far_even, far_odd) = (add(simd, g[0], 2.0, add(simd, g[2], 2.0, g[4])), add(simd, g[1], 2.0, g[3]));
+    [
+        g[0],
+        add(simd, near_even, NEAR, near_odd),
+        add(simd, near_even, -NEAR, near_odd),
+        add(simd, far_even, FAR, far_odd),
+        add(simd, far_even, -FAR, far_odd),
+        if count == 3 {
+            g[2]
+        } else if count == 4 {
+            g[3]
+        } else {
+            g[4]
+        },
+    ]
+}
+
+/// From the gradients at the six points to those of a kernel's `count` taps, by [`Line::factor`](crate::op::winograd_line::Line::factor).
+#[inline(always)]
+pub(super) fn weigh<S: Simd>(simd: S, m: [S::f32s; POINTS], count: usize) -> [S::f32s; 4] {
+    let (near, far) = (-1.0 / 1.5, 1.0 / 6.0);
+    let [a, b, c, d, _] =
+        interpolate(simd, [m[0], m[1] * near, m[2] * near, m[3] * far, m[4] * far, m[5]], count);
+    [a, b, c, d]
+}
+
 /// `sum + factor * term`
 #[inline(always)]
 fn add<S: Simd>(simd: S, sum: S::f32s, factor: f32, term: S::f32s) -> S::f32s {

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from typing import Any
 
+HEAVY = re.compile(r"anywarp::|::(add|badd)?b?mm$|convolution|scaled_dot_product|deform_conv2d|grid_sampler|roi_align")
 _MOVES = "view reshape clone copy cat stack empty zero ones full fill detach alias lift pad expand repeat getitem"
 
 

@@ -53,14 +53,17 @@ class _Compilers:
         return forward, backward
 
     def inference(self, module: GraphModule, _: Any) -> Pass:
-        return Pass(module, self._settings, _ALL, self._weights)
+        LOADED.append(Pass(module, self._settings, _ALL, self._weights))
+        return LOADED[-1]
 
     def forward(self, module: GraphModule, _: Any) -> Pass:
         facts: Any = TracingContext.get().fw_metadata
         # The engine never writes over a saved tensor, so a graph may be retained.
         facts.bw_donated_idxs = []
         made = Pass(module, self._settings, self._returned, self._weights)
-        written = frozenset(at for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata)
+        written = frozenset(
+            at for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata
+        )
         # An inner autograd graph cannot write into the outer one's tensors, nor give views of them.
         is_entangled = facts.num_outputs_aliased or any(facts.input_info[at].requires_grad for at in written)
         if not is_entangled and len(facts.input_info) == self._argument_count and facts.grad_enabled_mutation is None:
@@ -94,7 +97,11 @@ def compile_graph(
     try:
         with whole_resizing(), caching(examples, (settings, weights)):
             compiled = compiler(module, examples)
-        effects = next((each.effects for each in LOADED if each.effects), None)
+        passes = LOADED.copy()
     finally:
         LOADED.clear()
+    effects = next((each.effects for each in passes if each.effects), None)
+    if passes and not effects and all(each.is_light() for each in passes):
+        # The engine would get none of it, and eager mode has second derivatives.
+        return module.forward
     return TwiceDifferentiable(compiled, module.forward, *effects) if effects else compiled

@@ -19,8 +19,9 @@ from .specs import describe, specialise
 from .transfer import Kept
 from .usage import WATCHING, Usage
 
-# The sets of sizes whose schedules are kept.
+# The sets of sizes whose schedules are kept, and the most that the earlier ones may compute. Each has its own memory.
 _SCHEDULES = 8
+_ELEMENTS = 1 << 28
 
 
 @contextlib.contextmanager
@@ -48,11 +49,15 @@ class Executable(PerProcess[dict[Any, Schedule]]):
         kept = tuple(isinstance(each, Kept) for each in arguments)
         specs = tuple(each.spec if isinstance(each, Kept) else describe(each) for each in arguments)
         with self._lock, _plainly():
-            fixed = {node: each for node, each in zip(self._arguments, arguments) if node in self._fixed and torch.is_tensor(each)}
+            fixed = {
+                node: each
+                for node, each in zip(self._arguments, arguments)
+                if node in self._fixed and torch.is_tensor(each)
+            }
             known, key = self._native, (specs, kept, repr([each.tolist() for each in fixed.values()]))
             schedule = known.pop(key, None)
             if schedule is None:
-                if len(known) >= _SCHEDULES:
+                while len(known) >= _SCHEDULES or sum(each.elements for each in known.values()) > _ELEMENTS:
                     del known[next(iter(known))]
                 fixed = {node: each.clone() for node, each in fixed.items()}
                 facts = Facts(self._module, specialise(list(self._module.graph.nodes), specs), fixed)

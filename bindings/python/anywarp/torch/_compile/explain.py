@@ -19,7 +19,7 @@ from .arithmetic import operations
 from .backend import compile_graph, settings_of
 from .usage import Usage, watched
 
-_OUTSIDE = "it is outside the graphs that torch.compile captured"
+_OUTSIDE = "it is in no captured graph that has heavy work"
 
 
 class Leftover(NamedTuple):
@@ -48,10 +48,10 @@ class Explanation:
     """The largest first."""
 
     def __str__(self) -> str:
+        moved = f"uploaded: {self.uploaded / 1e6:.3g} MB, downloaded: {self.downloaded / 1e6:.3g} MB"
         lines = [
             f"{self.share:.1%} of {self.flops / 1e9:.3g} GFLOP run in anywarp on {self.device}",
-            f"pieces: {self.pieces}, dispatches: {self.dispatches}, "
-            f"uploaded: {self.uploaded / 1e6:.3g} MB, downloaded: {self.downloaded / 1e6:.3g} MB",
+            f"pieces: {self.pieces}, dispatches: {self.dispatches}, {moved}",
             *["left to PyTorch:"] * bool(self.left),
         ]
         left = [f"  {each.flops / max(self.flops, 1):6.1%}  {each.operation}: {each.reason}" for each in self.left]
@@ -108,7 +108,10 @@ def explain(
             torch.autograd.backward(results, [torch.ones_like(each) for each in results])
             model.zero_grad()  # type: ignore[attr-defined]
 
-    with torch.random.fork_rng([]), torch.set_grad_enabled(getattr(model, "training", False) and torch.is_grad_enabled()):
+    with (
+        torch.random.fork_rng([]),
+        torch.set_grad_enabled(getattr(model, "training", False) and torch.is_grad_enabled()),
+    ):
         for _ in range(2):
             with measured() as usage:
                 call()

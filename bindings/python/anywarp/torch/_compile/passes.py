@@ -11,7 +11,9 @@ from torch._inductor.output_code import OutputCode
 from torch.fx import Graph, GraphModule
 from torch.fx.node import map_aggregate, map_arg
 
+from .arithmetic import HEAVY
 from .executable import Executable
+from .lower import name_of
 from .piece import Settings
 from .specs import UNKNOWN, describe
 from .transfer import Kept, is_token, kept_for, token_for
@@ -37,6 +39,9 @@ class Pass(OutputCode):
         arguments = [kept_for(each) if is_token(each) else each for each in given]
         given.clear()
         return [token_for(each) if isinstance(each, Kept) else each for each in self._executable(arguments)]
+
+    def is_light(self) -> bool:
+        return not any(HEAVY.search(name_of(node)) for node in self._module.graph.nodes)
 
     def prepare_for_serialization(self) -> None:
         pass
@@ -76,7 +81,9 @@ def _listed(module: GraphModule) -> list[tuple[Any, ...]]:
             raise BypassAOTAutogradCache("anywarp does not store a graph that holds others")
         is_operator = isinstance(target, torch._ops.OpOverload)
         arguments = map_arg((node.args, node.kwargs), links.__getitem__)
-        rows.append((node.op, str(target) if is_operator else target, arguments, {} if spec is UNKNOWN else {"val": spec}))
+        rows.append(
+            (node.op, str(target) if is_operator else target, arguments, {} if spec is UNKNOWN else {"val": spec})
+        )
     return rows
 
 

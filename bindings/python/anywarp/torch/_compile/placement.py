@@ -9,7 +9,7 @@ from typing import Any
 from torch.fx import Node
 from torch.fx.node import map_arg
 
-from .arithmetic import heavy, operations
+from .arithmetic import HEAVY, operations
 from .lower import Facts, Lowering, is_ordered, name_of
 from .specs import UNKNOWN, leaves
 from .value import KINDS
@@ -52,7 +52,9 @@ class Placement:
 
     def _is_bookkeeping(self, node: Node, kept: Collection[Node]) -> bool:
         """Integers that the host has stay there, with all their 64 bits."""
-        is_whole = all(KINDS.get(getattr(each, "dtype", None), "F32") == "I64" for each in leaves(self._facts.specs[node]))  # type: ignore[arg-type]
+        is_whole = all(
+            KINDS.get(getattr(each, "dtype", None), "F32") == "I64" for each in leaves(self._facts.specs[node])
+        )  # type: ignore[arg-type]
         return is_whole and not any(each in self.engine or each in kept for each in self.sources(node))
 
     def _described(self, node: Node) -> tuple[Any, Any]:
@@ -72,7 +74,7 @@ class Placement:
         due = [
             node
             for node in self.engine
-            if heavy(name_of(node), *self._described(node)) or any(each in kept for each in self.sources(node))
+            if HEAVY.search(name_of(node)) or any(each in kept for each in self.sources(node))
         ]
         worthwhile = set(due)
         while due:

@@ -28,8 +28,7 @@ class _Declined(Exception):
 
 
 class Schedule:
-    def __init__(
-self, facts: Facts, kept: Sequence[bool], returned: int, settings: Settings) -> None:
+    def __init__(self, facts: Facts, kept: Sequence[bool], returned: int, settings: Settings) -> None:
         """Some arguments are `kept` on the device. Outputs after those `returned` may stay there."""
         nodes = list(facts.specs)
         self._facts, self._returned, self._settings = facts, returned, settings
@@ -48,7 +47,9 @@ self, facts: Facts, kept: Sequence[bool], returned: int, settings: Settings) -> 
     def _arrange(self) -> None:
         while True:
             try:
-                return self._try(Placement(self._facts, {node for node, stays in self._arguments if stays}, self._banned))
+                return self._try(
+                    Placement(self._facts, {node for node, stays in self._arguments if stays}, self._banned)
+                )
             except _Declined as declined:
                 _warn_once(declined.reason)
                 self._banned.update(dict.fromkeys(declined.nodes, declined.reason))
@@ -105,6 +106,7 @@ self, facts: Facts, kept: Sequence[bool], returned: int, settings: Settings) -> 
         for slot in self._outputs:
             if type(slot) is Slot and not slot.stays:
                 bring(slot.node)
+        self.elements = sum(map(self._facts.size, placement.engine))
         self._last_uses = self._find_last_uses()
         left: Counter[tuple[str, str]] = Counter()
         for node, reason in placement.reasons.items():

@@ -46,7 +46,11 @@ def specialise(nodes: Sequence[Node], arguments: Sequence[Any]) -> dict[Node, An
     specs, mode = dict(zip([node for node in nodes if node.op == "placeholder"], arguments)), FakeTensorMode()
     for node in nodes[len(specs) :]:
         spec = describe(node.meta.get("val", UNKNOWN))
-        if spec is UNKNOWN and callable(node.target) and all(specs[each] is not UNKNOWN for each in node.all_input_nodes):
+        if (
+            spec is UNKNOWN
+            and callable(node.target)
+            and all(specs[each] is not UNKNOWN for each in node.all_input_nodes)
+        ):
             try:
                 with mode:
                     given, named = map_arg((node.args, node.kwargs), lambda each: stand_in(specs[each]))

@@ -37,7 +37,10 @@ def _full_like(x: Tensor, number: float, *, dtype: Any = None, device: Any = Non
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Random numbers are left as they are, so that a seed gives the same ones."""
-    table = {**core_aten_decompositions(), **get_decompositions([aten.log_sigmoid_backward, aten.trunc, aten.new_empty_strided])}
+    table = {
+        **core_aten_decompositions(),
+        **get_decompositions([aten.log_sigmoid_backward, aten.trunc, aten.new_empty_strided]),
+    }
     table = {
         op: function
         for op, function in table.items()

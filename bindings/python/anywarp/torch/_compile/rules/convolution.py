@@ -29,7 +29,9 @@ class _Slide(NamedTuple):
 
     def _apply(self, x: Value, weight: Value, bias: Value | None, overhang: Sizes, transposed: bool) -> Value:
         bias = bias or x.graph.full([weight.shape[1] * self.groups if transposed else weight.shape[0]], 0)
-        return x.graph.apply({"Conv": {**self._asdict(), "overhang": overhang, "transposed": transposed}}, x, weight, bias)
+        return x.graph.apply(
+            {"Conv": {**self._asdict(), "overhang": overhang, "transposed": transposed}}, x, weight, bias
+        )
 
     def gather(self, x: Value, weight: Value, bias: Value | None = None) -> Value:
         return self._apply(x, weight, bias, [0, 0], False)
@@ -42,7 +44,10 @@ class _Slide(NamedTuple):
             margins = [most - amount for most, amount in zip(reach, self.padding)]
             if list(self.stride) == [1, 1] and min(margins) >= 0 and whole == list(size):
                 return self._replace(padding=margins).gather(x, _turned(weight, self.groups), bias)
-            spaced = [[None if at % step else at // step for at in range(most + 1)] for most, step in zip(reach, self.dilation)]
+            spaced = [
+                [None if at % step else at // step for at in range(most + 1)]
+                for most, step in zip(reach, self.dilation)
+            ]
             weight = weight.pick({2: spaced[0], 3: spaced[1]})
         return self._replace(dilation=[1, 1])._apply(x, weight, bias, [whole[0] - size[0], whole[1] - size[1]], True)
 

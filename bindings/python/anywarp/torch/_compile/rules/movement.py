@@ -54,7 +54,9 @@ def _with_slice(g: Graph, x: Value, part: Value, axis: int, start: int | None, e
     places = range(side)[start:end:step]
     if step == 1:
         return g.concat([x.narrow(axis, 0, places.start), part, x.narrow(axis, places.stop, side - places.stop)], axis)
-    return g.concat([x, part], axis).pick({axis: [side + places.index(at) if at in places else at for at in range(side)]})
+    return g.concat([x, part], axis).pick(
+        {axis: [side + places.index(at) if at in places else at for at in range(side)]}
+    )
 
 
 @rule("select_scatter")

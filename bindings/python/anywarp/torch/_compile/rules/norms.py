@@ -69,7 +69,9 @@ def _batch_norm(
         return [*_with_statistics(g, x, weight, bias, old_mean, old_variance, 0, epsilon), old_mean, old_variance]
     result, mean, factor, variance = _of_batch(x, weight, bias, epsilon)
     count = x.shape.numel() // x.shape[1]
-    new_variance = variance.map("Max", 0.0).map("MultiplyAdd", momentum * count / (count - 1), old_variance * (1 - momentum))
+    new_variance = variance.map("Max", 0.0).map(
+        "MultiplyAdd", momentum * count / (count - 1), old_variance * (1 - momentum)
+    )
     return [result, mean, factor, mean.map("MultiplyAdd", momentum, old_mean * (1 - momentum)), new_variance]
 
 
@@ -87,7 +89,11 @@ def _batch_norm_gradients(
         return [given * gain, of_weight, of_bias]
     share = gain * (-1 / count)
     slope = of_weight * factor * share
-    return [given.map("MultiplyAdd", gain, x.map("MultiplyAdd", slope, of_bias * share - mean * slope)), of_weight, of_bias]
+    return [
+        given.map("MultiplyAdd", gain, x.map("MultiplyAdd", slope, of_bias * share - mean * slope)),
+        of_weight,
+        of_bias,
+    ]
 
 
 @rule("native_group_norm")

@@ -43,7 +43,9 @@ rule("grid_sampler_2d_backward")(
 
 
 def _deformable(x: Value, weight: Value, offset: Value, mask: Value, bias: Value, *sizes: Any) -> tuple[Operation, Any]:
-    return with_inputs("deform_conv", [x, offset, mask if sizes[-1] else None, weight, bias], sizes[:2], sizes[2:4], sizes[4:6])
+    return with_inputs(
+        "deform_conv", [x, offset, mask if sizes[-1] else None, weight, bias], sizes[:2], sizes[2:4], sizes[4:6]
+    )
 
 
 rule("torchvision::deform_conv2d")(lambda g, *arguments: _forward(g, *_deformable(*arguments)))
@@ -57,7 +59,9 @@ def _deformable_gradients(g: Graph, given: Value, *arguments: Any) -> list[Value
 
 
 @rule("torchvision::roi_align")
-def _roi_align(g: Graph, x: Value, rois: Value, scale: float, height: int, width: int, ratio: int, aligned: bool) -> Any:
+def _roi_align(
+    g: Graph, x: Value, rois: Value, scale: float, height: int, width: int, ratio: int, aligned: bool
+) -> Any:
     return _forward(g, operation("roi_align", (height, width), scale, ratio, aligned), [x, rois])
 
 

@@ -104,7 +104,9 @@ rule("_adaptive_avg_pool2d_backward")(
 class _Windows:
     """Those of an image of this shape. Their taps are laid out as one larger image, `[..., tap, row, tap, column]`."""
 
-    def __init__(self, shape: Sizes, counts: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes) -> None:
+    def __init__(
+        self, shape: Sizes, counts: Sizes, kernel: Sizes, stride: Sizes, padding: Sizes, dilation: Sizes
+    ) -> None:
         self.sides, self.counts, self.kernel = shape[-2:], counts[-2:], _pair(kernel)
         axes = zip(self.counts, self.kernel, _pair(stride or kernel), _pair(padding), _pair(dilation))
         self.places = [
@@ -137,7 +139,9 @@ class _Windows:
     def indices(self, g: Graph) -> Value:
         """Each tap's pixel, counted through the plane. Those outside come last."""
         require(math.prod(self.sides) < EXACT, f"for fewer than {EXACT} pixels")
-        return self.unfold(g.constant(torch.arange(math.prod(self.sides), dtype=torch.float32).view(*self.sides)), EXACT)
+        return self.unfold(
+            g.constant(torch.arange(math.prod(self.sides), dtype=torch.float32).view(*self.sides)), EXACT
+        )
 
 
 def _for_all_taps(x: Value) -> Value:
