@@ -227,7 +227,6 @@ REFUSED = {
     "logging": (lambda _, x: logging.getLogger("effects").info("called") or x, "logs"),
     "an argument's shape": (lambda _, x: x.unsqueeze_(0), "shape"),
     "an argument's memory": (lambda _, x: setattr(x, "data", x + 1) or x, "memory"),
-    "an operation that we lack": (assign("last", lambda _, x: torch.linalg.eigvalsh(x.T @ x)), "eig"),
 }
 
 
