@@ -80,7 +80,9 @@ def test_what_is_lacking_stays_in_torch_and_is_explained(backend):
 def test_explain_counts_what_the_compiler_did_not_capture():
     hidden = torch.compiler.disable(lambda x: x @ x)
     report = anywarp.torch.explain(lambda x: hidden(x @ x), torch.randn(50, 50))
-    assert report.share == 0.5 and report.left[0].operation == "aten::mm" and "no captured graph" in report.left[0].reason
+    assert (
+        report.share == 0.5 and report.left[0].operation == "aten::mm" and "no captured graph" in report.left[0].reason
+    )
 
 
 def test_only_inputs_outputs_changed_weights_and_gradients_cross(backend):

@@ -343,3 +343,23 @@ def test_torch_reads_our_capsules():
     del tensor, capsule
     capsule = anywarp.channelnorm(array).__dlpack__(stream=stream)
     assert stand_in.tensor_in(capsule).data == address
+
+
+def test_a_compiled_model_trains_with_its_activations_on_the_card(python):
+    pytest.importorskip("torch", "2.8")
+    python("""
+        import torch, anywarp
+        from torch import nn
+        model, x = nn.Sequential(nn.Conv2d(2, 3, 3), nn.ReLU(), nn.Conv2d(3, 2, 1)), torch.randn(1, 2, 5, 6)
+
+        def function(x):
+            y = model(x)
+            return anywarp.resample2d(y.atan(), y)
+
+        found = []
+        for call in (torch.compile(function, backend="anywarp", options={"backend": "cuda"}), function):
+            found.append(torch.autograd.grad(call(x).square().sum(), list(model.parameters())))
+        torch.testing.assert_close(*found)
+        report = anywarp.torch.explain(model, x, options={"backend": "cuda"})
+        assert (report.share, report.uploaded) == (1, 2 * x.nbytes + 4 * 2 * 3 * 4), report
+    """)

@@ -23,7 +23,9 @@ def _replace(module: ModuleType) -> None:
     @functools.wraps(theirs)
     def deform_conv2d(input: torch.Tensor, *arguments: Any, **keywords: Any) -> Any:
         # Doubles would lose digits, and a trace is to hold an operator that other programs know.
-        is_ours = isinstance(input, torch.Tensor) and input.dtype is not torch.float64 and not torch.jit.is_tracing()
+        is_ours = (
+            isinstance(input, torch.Tensor) and input.dtype is not torch.float64 and not torch._C._get_tracing_state()
+        )
         return (_operators.deform_conv2d if is_ours else theirs)(input, *arguments, **keywords)
 
     vars(deform_conv2d)["__prepare_scriptable__"] = lambda: theirs

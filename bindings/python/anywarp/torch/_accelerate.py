@@ -26,6 +26,8 @@ def _arguments(example_inputs: Any) -> tuple[Any, ...]:
 class _Accelerated(nn.Module):
     """The original is no child of it, since changing its weights or its mode would not reach the graphs."""
 
+    _module: nn.Module
+
     def __init__(self, module: nn.Module, backend: str) -> None:
         check_capturable(module)
         super().__init__()

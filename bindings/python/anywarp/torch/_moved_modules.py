@@ -80,7 +80,7 @@ class _Compiler(logging.Filter):
                 *(each.shape for each in module.parameters() if not nn.parameter.is_lazy(each)),
             )
             if kind not in self._calls:
-                own = types.FunctionType(_call.__code__.replace(co_name=kind[0]), globals())
+                own = types.FunctionType(_call.__code__.replace(co_name=type(module).__name__), globals())
                 self._calls[kind] = torch.compile(own, backend=self._backend)
             self.moved[module] = self._calls[kind]
         call: Callable[..., Any] = self.moved[module]

@@ -72,7 +72,8 @@ class _Link:
 
 def _listed(module: GraphModule) -> list[tuple[Any, ...]]:
     """PyTorch's own pickle of a graph would lose the sizes."""
-    rows, links = [], {node: _Link(place) for place, node in enumerate(module.graph.nodes)}
+    rows = []
+    links: dict[Any, Any] = {node: _Link(place) for place, node in enumerate(module.graph.nodes)}
     for node in links:
         target, spec = node.target, describe(node.meta.get("val", UNKNOWN))
         if node.op == "get_attr":
@@ -88,7 +89,8 @@ def _listed(module: GraphModule) -> list[tuple[Any, ...]]:
 
 
 def _restored(rows: list[tuple[Any, ...]], options: tuple[Any, ...], effects: Effects | None) -> Pass:
-    graph, nodes, constants = Graph(), [], {}
+    graph, nodes = Graph(), []
+    constants: dict[str, Any] = {}
     for op, target, arguments, meta in rows:
         if op == "get_attr":
             name = f"constant{len(constants)}"

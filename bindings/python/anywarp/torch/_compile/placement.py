@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 from .arithmetic import HEAVY, operations
 from .lower import Facts, Lowering, is_ordered, name_of
 from .specs import UNKNOWN, leaves
-from .value import KINDS
+from .value import KINDS, Spec
 
 _TOO_SMALL = "it is not worth a transfer"
 
@@ -52,9 +52,8 @@ class Placement:
 
     def _is_bookkeeping(self, node: Node, kept: Collection[Node]) -> bool:
         """Integers that the host has stay there, with all their 64 bits."""
-        is_whole = all(
-            KINDS.get(getattr(each, "dtype", None), "F32") == "I64" for each in leaves(self._facts.specs[node])
-        )  # type: ignore[arg-type]
+        results = leaves(self._facts.specs[node])
+        is_whole = all(isinstance(each, Spec) and KINDS.get(each.dtype) == "I64" for each in results)
         return is_whole and not any(each in self.engine or each in kept for each in self.sources(node))
 
     def _described(self, node: Node) -> tuple[Any, Any]:
