@@ -228,7 +228,7 @@ class WithDropIns(nn.Module):
 
     def forward(self, x):
         y = self.deform(x, x[:, :2])
-        return Correlate.apply(y, x) * self.sampler(x, y).sum((1, 2))[:, None]
+        return F.leaky_relu_(Correlate.apply(y, x), 0.1) * self.sampler(x, y).sum((1, 2))[:, None]
 
 
 def test_drop_ins_compile_whole(backend):

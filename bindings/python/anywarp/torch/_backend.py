@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import types
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -33,9 +34,24 @@ def never_compile(*functions: Callable[..., Any]) -> None:
             frames.set_code_exec_strategy(function.__code__, skip)
 
 
+def follow_eager_mode() -> None:
+    """Turns off the compiler's shortcuts that change a result or a behaviour. They are settings of the whole process."""
+    check_version()
+    from torch._dynamo import config
+
+    # A hook that is added later, NumPy's own random numbers, and a call while another thread compiles.
+    settings = {"skip_nnmodule_hook_guards": False, "use_numpy_random_stream": True, "error_on_nested_fx_trace": False}
+    for name, value in settings.items():
+        setattr(config, name, value)
+
+
+def with_own_cache(function: Callable[..., Any], name: str) -> Callable[..., Any]:
+    """PyTorch keeps what it has compiled with a function's code, and gives up after a few forms."""
+    return types.FunctionType(function.__code__.replace(co_name=name), function.__globals__)
+
+
 def backend(*graph: Any, **options: Any) -> Callable[..., Any]:
     """What `torch.compile(model, backend="anywarp")` calls."""
-    check_version()
     from ._compile.backend import compile_graph
 
     return compile_graph(*graph, **options)
@@ -48,7 +64,7 @@ def explain(
 
     If the model is in training mode and gradients are enabled, that includes its backward pass.
     """
-    check_version()
+    follow_eager_mode()
     from ._compile import explain
 
     return explain.explain(model, inputs, keywords, options)

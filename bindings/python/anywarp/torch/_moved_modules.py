@@ -8,7 +8,6 @@ import logging
 import os
 import sys
 import threading
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +15,7 @@ import torch
 from torch import nn
 
 from .._devices import device
-from ._backend import too_old
+from ._backend import follow_eager_mode, with_own_cache
 
 # Compiling is per function, and one `forward` often serves many layers, in training and in evaluation.
 _RECOMPILATIONS = 64
@@ -80,7 +79,7 @@ class _Compiler(logging.Filter):
                 *(each.shape for each in module.parameters() if not nn.parameter.is_lazy(each)),
             )
             if kind not in self._calls:
-                own = types.FunctionType(_call.__code__.replace(co_name=type(module).__name__), globals())
+                own = with_own_cache(_call, type(module).__name__)
                 self._calls[kind] = torch.compile(own, backend=self._backend)
             self.moved[module] = self._calls[kind]
         call: Callable[..., Any] = self.moved[module]
@@ -111,7 +110,8 @@ class _Compiler(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         """PyTorch would print a traceback for each function that it gives up on."""
         if record.levelno >= logging.WARNING and not self._has_failed:
-            self._has_failed, cause = True, record.getMessage().strip().splitlines()[0]
+            error = getattr(sys.exc_info()[1], "inner_exception", sys.exc_info()[1])
+            self._has_failed, cause = True, str(error or record.getMessage()).strip().partition("\n")[0]
             _say(
                 f"a part of {getattr(self._inside, 'name', 'a model')} runs in PyTorch, since compiling failed: {cause}"
             )
@@ -131,13 +131,16 @@ def _compiler(only_for_gpus: bool, has_cuda: bool) -> _Compiler | None:
     name, backend, _ = device("auto").best()
     if only_for_gpus and backend == "cpu":
         return None
-    if cause := too_old():
-        _say(f"only the custom operators run in anywarp: {cause}")
-        return None
-    from ._old_habits import teach
+    try:
+        follow_eager_mode()
+        from ._old_habits import teach
 
-    teach(has_cuda=has_cuda)
-    return _Compiler(f"{name} ({backend})")
+        teach(has_cuda=has_cuda)
+        return _Compiler(f"{name} ({backend})")
+    # A torch that is too old, or a later one whose private parts have changed.
+    except (ImportError, AttributeError) as error:
+        _say(f"only the custom operators run in anywarp: {error}")
+        return None
 
 
 def _is_card(place: Any) -> bool | None:

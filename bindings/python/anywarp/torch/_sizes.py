@@ -14,37 +14,38 @@ from .._schema import Operation
 Shape = Sequence[Any]
 
 
-def _example(side: Any) -> int:
+def example(side: Any) -> int:
+    """A symbol's value in the call that is being traced."""
     hint = getattr(getattr(side, "node", None), "hint", None)
     return int(side if hint is None else hint)
 
 
-def _symbolic(op: Operation, shapes: Sequence[Shape], example: Sequence[int]) -> list[Any] | None:
+def _symbolic(op: Operation, shapes: Sequence[Shape], usual: Sequence[int]) -> list[Any] | None:
     first, given = shapes[0], op.given()
     if op.name in ("resample2d", "grid_sample"):
         return [*first[:2], *(shapes[1][2:] if op.name == "resample2d" else shapes[1][1:3])]
     if op.name == "deform_conv":
         return [first[0], shapes[2 + given["mask"]][0], *shapes[1][2:]]
     if op.name == "roi_align":
-        return [shapes[1][0], first[1], *example[2:]]
+        return [shapes[1][0], first[1], *usual[2:]]
     if op.name == "ms_deform_attn":
         return [first[0], shapes[2][1], first[2] * first[3]]
     is_dense = given.get("stride1", 1) == 1 and given.get("stride", [1, 1]) == [1, 1]
     if op.name in ("channelnorm", "correlation", "spatial_correlation", "corr_lookup") and is_dense:
         return [
             first[0],
-            *example[1:-2],
-            *(side + (out - _example(side)) for side, out in zip(first[2:], example[-2:])),
+            *usual[1:-2],
+            *(side + (out - example(side)) for side, out in zip(first[2:], usual[-2:])),
         ]
     return None
 
 
 def sized(op: Operation, shapes: Sequence[Shape]) -> list[list[Any]]:
-    examples = [[_example(side) for side in shape] for shape in shapes]
+    examples = [[example(side) for side in shape] for shape in shapes]
     results = native(op).output_shapes(examples)
     if all(type(side) is int for shape in shapes for side in shape):
         return results
     symbolic = _symbolic(op, shapes, results[0])
-    if symbolic is not None and [[*map(_example, symbolic)]] == results:
+    if symbolic is not None and [[*map(example, symbolic)]] == results:
         return [symbolic]
     return native(op).output_shapes([[int(side) for side in shape] for shape in shapes])

@@ -14,12 +14,13 @@ from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from ..._devices import device
+from .autograd import Differentiable, has_functions
 from .cache import caching
+from .effects import Effects
 from .lower import is_ordered, name_of
-from .passes import LOADED, Effects, Pass
+from .passes import LOADED, Pass
 from .piece import Settings
-from .tracing import decompositions, whole_resizing
-from .twice import TwiceDifferentiable
+from .tracing import decompositions, replace_resizes, whole_resizing
 
 # As a count of outputs.
 _ALL = sys.maxsize
@@ -61,13 +62,7 @@ class _Compilers:
         # The engine never writes over a saved tensor, so a graph may be retained.
         facts.bw_donated_idxs = []
         made = Pass(module, self._settings, self._returned, self._weights)
-        written = frozenset(
-            at for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata
-        )
-        # An inner autograd graph cannot write into the outer one's tensors, nor give views of them.
-        is_entangled = facts.num_outputs_aliased or any(facts.input_info[at].requires_grad for at in written)
-        if not is_entangled and len(facts.input_info) == self._argument_count and facts.grad_enabled_mutation is None:
-            made.effects = Effects(written, self._is_random)
+        made.effects = Effects.of(facts, self._argument_count, self._is_random)
         LOADED.append(made)
         return made
 
@@ -86,6 +81,7 @@ def compile_graph(
         if isinstance(each, torch.nn.Parameter) or "_buffers_" in node.name
     ]
     settings = settings_of(options)
+    replace_resizes(module)
     ours = _Compilers(settings, weights, len(examples))
     compiler = aot_autograd(
         fw_compiler=SerializableAOTDispatchCompiler(Pass, ours.forward),
@@ -101,7 +97,13 @@ def compile_graph(
     finally:
         LOADED.clear()
     effects = next((each.effects for each in passes if each.effects), None)
-    if passes and not effects and all(each.is_light() for each in passes):
-        # The engine would get none of it, and eager mode has second derivatives.
+    # The engine would get none of it.
+    if passes and all(each.is_light() for each in passes) and not has_functions(module):
         return module.forward
-    return TwiceDifferentiable(compiled, module.forward, *effects) if effects else compiled
+    usual = Differentiable(compiled, module, effects) if effects else compiled
+
+    def call(*arguments: Any) -> Any:
+        has_tangents = torch.autograd.forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+        return (module.forward if has_tangents else usual)(*arguments)
+
+    return call

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..._devices import device
+from .._backend import with_own_cache
 from .arithmetic import operations
 from .backend import compile_graph, settings_of
 from .usage import Usage, watched
@@ -71,6 +72,7 @@ class _Counting(TorchDispatchMode):
     def ignore_compile_internals(cls) -> bool:
         return True
 
+    @torch.compiler.disable  # type: ignore[misc, untyped-decorator, unused-ignore]
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if count := operations(func, args, result):
@@ -86,6 +88,10 @@ def measured() -> Iterator[Usage]:
     usage.in_torch.update(outside.counts)
 
 
+def _call(model: Callable[..., Any], /, *arguments: Any, **keywords: Any) -> Any:
+    return model(*arguments, **keywords)
+
+
 def _private(tensor: Tensor) -> Tensor:
     return tensor.detach().clone().requires_grad_(tensor.requires_grad)
 
@@ -99,11 +105,15 @@ def explain(
         # weight_norm leaves tensors behind that cannot be copied, and that the next call replaces.
         held = [each for layer in model.modules() for each in vars(layer).values() if isinstance(each, Tensor)]
         model = copy.deepcopy(model, {id(each): each.detach() for each in held if not each.is_leaf})
-    compiled = torch.compile(model, backend=compile_graph, options=dict(settings._asdict()))
+    compiled = torch.compile(
+        with_own_cache(_call, "explained"), backend=compile_graph, options=dict(settings._asdict())
+    )
 
     def call() -> None:
         given, named = tree_map_only(Tensor, _private, (inputs, keywords))
-        results = [each for each in tree_leaves(compiled(*given, **named)) if getattr(each, "requires_grad", False)]
+        results = [
+            each for each in tree_leaves(compiled(model, *given, **named)) if getattr(each, "requires_grad", False)
+        ]
         if results and getattr(model, "training", False):
             torch.autograd.backward(results, [torch.ones_like(each) for each in results])
             model.zero_grad()  # type: ignore[attr-defined]

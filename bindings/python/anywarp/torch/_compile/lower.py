@@ -21,7 +21,7 @@ _FILLS = ("aten::full", "aten::empty", "aten::empty_permuted", "aten::empty_stri
 
 
 def first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+    return str(error).partition("\n")[0].lstrip(": ")
 
 
 def name_of(node: Node) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch._functorch._aot_autograd.autograd_cache import BypassAOTAutogradCache
@@ -12,18 +12,13 @@ from torch.fx import Graph, GraphModule
 from torch.fx.node import map_aggregate, map_arg
 
 from .arithmetic import HEAVY
+from .effects import Effects
 from .executable import Executable
 from .lower import name_of
 from .piece import Settings
+from .pruning import pruned, take_missing
 from .specs import UNKNOWN, describe
 from .transfer import Kept, is_token, kept_for, token_for
-
-
-class Effects(NamedTuple):
-    """What a forward pass does besides giving results."""
-
-    written: frozenset[int]
-    is_random: bool
 
 
 class Pass(OutputCode):
@@ -31,14 +26,18 @@ class Pass(OutputCode):
         self._module, self._options = module, (settings, returned, weights)
         # It takes its arguments as one list.
         self._boxed_call = True
-        self._executable = Executable(module, *self._options)
+        # By the tangents that are missing.
+        self._executables: dict[tuple[bool, ...], Executable] = {(): Executable(module, *self._options)}
         # Only for a forward pass that can be repeated in eager mode.
         self.effects: Effects | None = None
 
     def __call__(self, given: Any) -> list[Any]:
         arguments = [kept_for(each) if is_token(each) else each for each in given]
         given.clear()
-        return [token_for(each) if isinstance(each, Kept) else each for each in self._executable(arguments)]
+        missing = take_missing()
+        if missing not in self._executables:
+            self._executables[missing] = Executable(pruned(self._module, missing), *self._options)
+        return [token_for(each) if isinstance(each, Kept) else each for each in self._executables[missing](arguments)]
 
     def is_light(self) -> bool:
         return not any(HEAVY.search(name_of(node)) for node in self._module.graph.nodes)

@@ -13,8 +13,10 @@ from torch._C import DispatchKey
 from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._decomp.decompositions import upsample_compute_output_size
 
+from .._sizes import example
 from .rules import rule_for
 from .rules.windows import RESIZING
+from .value import inverse
 
 aten = torch.ops.aten
 
@@ -23,7 +25,9 @@ def _dropout(x: Tensor, chance: float, is_training: bool | None) -> Any:
     """As eager mode draws it, but the mask does not wait for `x`."""
     if x.device.type != "cpu" or is_training is False or not 0 < chance < 1:
         return NotImplemented
-    noise = aten.bernoulli.p(torch.empty(x.shape, dtype=x.dtype, device=x.device), 1 - chance)
+    order = sorted(range(x.ndim), key=lambda axis: -example(x.stride(axis)))
+    noise = aten.bernoulli.p(torch.empty([x.shape[axis] for axis in order], dtype=x.dtype, device=x.device), 1 - chance)
+    noise = noise.permute(inverse(order))
     return x * (noise / (1 - chance)), noise.bool()
 
 
@@ -79,3 +83,16 @@ def whole_resizing() -> Iterator[None]:
             each.py_kernels.clear()
             each.py_kernels.update(kernels)
             each._dispatch_cache.clear()
+
+
+def replace_resizes(module: torch.fx.GraphModule) -> None:
+    """A drop-in resizes its caller's new, empty tensor. AOTAutograd cannot trace a later write into that, so it becomes a new one."""
+    for part in module.modules():
+        if not isinstance(part, torch.fx.GraphModule):
+            continue
+        for node in part.graph.find_nodes(op="call_function", target=aten.resize_.default):
+            empty = node.all_input_nodes[0]
+            if str(empty.target).startswith("new"):
+                empty.replace_all_uses_with(node, lambda user, node=node: user > node)  # type: ignore[misc]
+                node.target = aten.new_empty.default
+        part.recompile()

@@ -1,0 +1,116 @@
+"""Autograd around a compiled graph is as in eager mode. Each habit runs directly and through the launcher."""
+
+import pytest
+
+pytest.importorskip("torch", "2.8")
+
+SCRIPT = """
+    import copy, sys, numpy, torch
+    from torch import nn
+    from torch.autograd import grad
+
+    def penalty(net, x):
+        (slope,) = grad(net(x.requires_grad_()).square().sum(), x, create_graph=True)
+        slope.square().sum().backward()
+
+    def late_hook(net, x):
+        net(x)
+        net.a.register_forward_hook(lambda _, __, output: 2 * output)
+        net(x).sum().backward()
+
+    def second_only(net, x):
+        net(x)[1].sum().backward()
+
+    def one_at_a_time(net, x):
+        for each in net(x):
+            each.sum().backward()
+
+    def watch_the_first(net, x):
+        (feature, last), seen = net(x), []
+        feature.register_hook(lambda given: seen.append(given) or 2 * given)
+        feature.retain_grad()
+        (feature.sum() + last.square().sum()).backward()
+        return seen, feature.grad
+
+    def later_buffer(net, x):
+        y = net(x.requires_grad_())
+        net.shift.add_(1)
+        grad(y.square().sum(), x, create_graph=True)[0].square().sum().backward()
+
+    def write_through_a_view(net, x):
+        first, second = net(x.requires_grad_())
+        first.mul_(3)
+        grad(second.square().sum(), x, create_graph=True)[0].square().sum().backward()
+
+    def after_a_break(self, x):
+        y = self.a(x)
+        torch._dynamo.graph_break()
+        return self.b(y.tanh_()) * y
+
+    def grad_cam(net, x):
+        kept = []
+        net.a.register_forward_hook(lambda _, __, output: kept.append(output))
+        return grad(net(x).square().sum(), kept)
+
+    class Swish(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(x)
+            return x * x.sigmoid()
+
+        @staticmethod
+        def backward(ctx, given):
+            (x,) = ctx.saved_tensors
+            return given * x.sigmoid() * (1 + x * (1 - x.sigmoid()))
+
+    def tangent(net, x):
+        forward = torch.autograd.forward_ad
+        with forward.dual_level():
+            return forward.unpack_dual(net(forward.make_dual(x, x.cos()))).tangent
+
+    plain = lambda self, x: self.b(self.a(x).tanh())
+    HABITS = {
+        "a late hook": (plain, late_hook),
+        "an unused output": (lambda self, x: (self.b((h := self.a(x)) * 1e3).exp(), h.sin()), second_only),
+        "separate backward passes": (lambda self, x: (self.a(x), self.b(x)), one_at_a_time),
+        "hooks on a feature": (lambda self, x: (h := self.a(x), self.b(h)), watch_the_first),
+        "a buffer that changes": (lambda self, x: (self.a(x) + self.shift).sin(), later_buffer),
+        "a view of a result": (lambda self, x: ((h := self.a(x).exp() + 1)[1:], h), write_through_a_view),
+        "two views": (lambda self, x: ((h := self.a(x).exp() + 1)[1:], h.T), write_through_a_view),
+        "a write into an argument": (after_a_break, penalty),
+        "a batch of gradients": (plain, lambda net, x: torch.autograd.functional.jacobian(net, x, vectorize=True)),
+        "forward mode": (plain, tangent),
+        "a transposed dropout": (lambda self, x: nn.functional.dropout(self.a(x).T), lambda net, x: net(x)),
+        "NumPy's chance": (lambda self, x: self.a(x) * numpy.random.rand(), lambda net, x: net(x)),
+    }
+    SWISH = lambda self, x: self.b(Swish.apply(self.a(x))), penalty
+    is_launched = "anywarp._launched" in sys.modules
+    if is_launched:
+        HABITS |= {"a Function": SWISH, "Grad-CAM": (plain, grad_cam)}
+
+    def outcome(forward, use, compiles):
+        torch.manual_seed(0)
+        numpy.random.seed(0)
+        net = type("Net", (nn.Module,), {"forward": forward})()
+        net.a, net.b, net.shift = nn.Linear(4, 4), nn.Linear(4, 4), nn.Buffer(torch.ones(4))
+        call = net if not compiles else net.cuda() if is_launched else torch.compile(net, backend="anywarp")
+        return use(call, torch.randn(3, 4)), [each.grad for each in net.parameters()]
+
+    for name, habit in HABITS.items():
+        print(name, flush=True)
+        torch.testing.assert_close(outcome(*habit, True), outcome(*habit, False), rtol=1e-4, atol=1e-4, msg=lambda text: name + text)
+    if not is_launched:
+        try:
+            outcome(*SWISH, True)
+        except NotImplementedError as error:
+            print(error)
+"""
+
+
+def test_with_torch_compile(python):
+    assert "has no second derivative" in python(SCRIPT).stdout
+
+
+def test_under_the_launcher(python):
+    done = python(SCRIPT, before=["-m", "anywarp.launch", "--accelerate", "always"])
+    assert "Grad-CAM" in done.stdout and "compiling failed" not in done.stderr
