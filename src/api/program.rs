@@ -6,7 +6,7 @@ use bytemuck::cast_slice;
 use parking_lot::Mutex;
 
 use super::device::Device;
-use crate::backend::gpu::resident::Resident;
+use crate::backend::gpu::Resident;
 use crate::backend::{Engine, Input, Output, Run};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::precision::Precision;
@@ -20,14 +20,16 @@ pub struct Program {
     job: Job,
     engine: Arc<dyn Engine>,
     /// For each output that stays on a GPU, the memory that earlier runs left it in. What no caller holds is used again.
-    pools: Vec<Option<Mutex<Vec<Arc<Resident>>>>>,
+    pools: Vec<Option<Pool>>,
 }
+
+type Pool = Mutex<Vec<Arc<dyn Resident>>>;
 
 /// A value on a GPU.
 #[derive(Clone)]
 pub struct Kept {
     engine: Arc<dyn Engine>,
-    resident: Arc<Resident>,
+    resident: Arc<dyn Resident>,
 }
 
 /// The copy that a GPU has of a weight, with what tells whether that has changed.
@@ -55,7 +57,7 @@ pub enum Made {
 impl Kept {
     /// Brings it to the host.
     pub fn read(&self) -> Result<Vec<u32>> {
-        self.engine.driver().expect("only a GPU keeps values").download(&self.resident)
+        self.engine.driver().expect("only a GPU keeps values").download(self.resident.as_ref())
     }
 }
 
@@ -109,7 +111,7 @@ impl Program {
             })
             .collect();
 
-        let place = |(pool, &value): (&Option<Mutex<Vec<_>>>, &Value)| {
+        let place = |(pool, &value): (&Option<Pool>, &Value)| {
             pool.as_ref().map(|pool| self.take(&mut pool.lock(), graph.words(value))).transpose()
         };
         let places = self.pools.iter().zip(&graph.outputs).map(place).collect::<Result<Vec<_>>>()?;
@@ -129,11 +131,11 @@ impl Program {
         Ok((places.into_iter().zip(results).map(made).collect(), moved.map(|words| word_bytes * words)))
     }
 
-    fn allocate(&self, words: usize) -> Result<Arc<Resident>> {
-        self.engine.driver().expect("only a GPU keeps values").allocate(words).map(Arc::new)
+    fn allocate(&self, words: usize) -> Result<Arc<dyn Resident>> {
+        self.engine.driver().expect("only a GPU keeps values").allocate(words)
     }
 
-    fn take(&self, pool: &mut Vec<Arc<Resident>>, words: usize) -> Result<Arc<Resident>> {
+    fn take(&self, pool: &mut Vec<Arc<dyn Resident>>, words: usize) -> Result<Arc<dyn Resident>> {
         if let Some(free) = pool.iter().find(|resident| Arc::strong_count(resident) == 1) {
             return Ok(free.clone());
         }

@@ -114,7 +114,6 @@ pub(crate) enum Input<'a> {
     /// From the buffer's start: the words themselves, or a picture to convert.
     Wgpu(&'a wgpu::Buffer, Option<Picture>),
     #[cfg(feature = "cuda")]
-    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
     Cuda(cuda::Span),
 }
 
@@ -129,7 +128,6 @@ pub(crate) enum Output {
     },
     /// It overlaps no other operand.
     #[cfg(feature = "cuda")]
-    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
     Cuda(cuda::Span),
 }
 

@@ -13,8 +13,6 @@ pub(crate) mod pace;
 pub(crate) mod planner;
 pub(crate) mod program;
 pub(crate) mod recording;
-#[cfg_attr(not(feature = "onnx"), allow(dead_code))]
-pub(crate) mod resident;
 pub(crate) mod target;
 mod upload;
 pub(crate) mod wgpu;
@@ -25,7 +23,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::info::DeviceInfo;
-use super::{Compile, Engine, Plan};
+use super::{Compile, Engine, Input, Output, Plan};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::precision::Precision;
 use crate::base::{interrupt, memory};
@@ -35,11 +33,21 @@ use half::Watched;
 use hosted::{Hosted, Runner};
 use program::Program;
 use recording::Recording;
-use resident::Resident;
 use target::{Features, Target};
 
 /// What is waited for at once is sized to take a fraction of a second. After this long, the driver has hung.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Words that stay on a GPU from one run to another.
+#[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+pub(crate) trait Resident: Send + Sync {
+    fn words(&self) -> usize;
+
+    fn as_input(&self) -> Input<'_>;
+
+    /// It must outlive the run.
+    fn as_output(&self) -> Output;
+}
 
 /// One API's hold on an opened GPU.
 #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
@@ -52,16 +60,16 @@ pub(crate) trait Driver: Send + Sync {
     fn plan(&self, recording: &Recording, target: &Target, poison: bool) -> Result<Box<dyn Plan>>;
 
     /// Its content is undefined.
-    fn allocate(&self, _words: usize) -> Result<Resident> {
+    fn allocate(&self, _words: usize) -> Result<Arc<dyn Resident>> {
         Err(super::elsewhere())
     }
 
     /// Each value is as long as its place, which this driver has allocated.
-    fn upload(&self, _: &[(&[u32], &Resident)]) -> Result<()> {
+    fn upload(&self, _: &[(&[u32], &dyn Resident)]) -> Result<()> {
         Err(super::elsewhere())
     }
 
-    fn download(&self, _: &Resident) -> Result<Vec<u32>> {
+    fn download(&self, _: &dyn Resident) -> Result<Vec<u32>> {
         Err(super::elsewhere())
     }
 

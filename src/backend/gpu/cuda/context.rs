@@ -41,7 +41,7 @@ pub(super) struct Owned<T: Copy> {
     release: unsafe extern "system" fn(T) -> Status,
 }
 
-pub(crate) struct Memory {
+pub(super) struct Memory {
     start: Owned<CUdeviceptr>,
     pub words: usize,
 }

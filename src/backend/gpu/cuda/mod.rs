@@ -14,19 +14,18 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::Resident;
 use super::program::{Interface, Program};
 use super::recording::Recording;
-use super::resident::Resident;
 use super::target::Target;
 use super::{Driver, values_of};
-use crate::backend::{Plan, elsewhere};
+use crate::backend::{Input, Output, Plan, elsewhere};
 use crate::base::error::Result;
 use crate::graph::ValueInfo;
 use crate::graph::constant::Residence;
 pub(crate) use cards::{search, share};
-pub(crate) use context::Memory;
 pub use context::Span;
-use context::{Context, Function};
+use context::{Context, Function, Memory};
 use plan::CudaPlan;
 pub use pool::{Buffer, Pool};
 use stream::Stream;
@@ -83,8 +82,22 @@ pub(crate) fn translate(program: &Program, architecture: u32) -> Result<(ptx::Ke
     Ok((ptx::translate(program.source.name, &module, architecture, registers)?, interface))
 }
 
-fn span_of(resident: &Resident) -> Result<Span> {
-    if let Resident::Cuda(memory) = resident { Ok(memory.span()) } else { Err(elsewhere()) }
+impl Resident for Memory {
+    fn words(&self) -> usize {
+        self.words
+    }
+
+    fn as_input(&self) -> Input<'_> {
+        Input::Cuda(self.span())
+    }
+
+    fn as_output(&self) -> Output {
+        Output::Cuda(self.span())
+    }
+}
+
+fn span_of(resident: &dyn Resident) -> Result<Span> {
+    if let Input::Cuda(span) = resident.as_input() { Ok(span) } else { Err(elsewhere()) }
 }
 
 impl Driver for Cuda {
@@ -92,19 +105,19 @@ impl Driver for Cuda {
         Ok(Box::new(CudaPlan::new(self, recording, target, poison)?))
     }
 
-    fn allocate(&self, words: usize) -> Result<Resident> {
-        self.context.allocate(words).map(Resident::Cuda)
+    fn allocate(&self, words: usize) -> Result<Arc<dyn Resident>> {
+        self.context.allocate(words).map(|memory| Arc::new(memory) as _)
     }
 
-    fn upload(&self, values: &[(&[u32], &Resident)]) -> Result<()> {
+    fn upload(&self, values: &[(&[u32], &dyn Resident)]) -> Result<()> {
         let stream = Stream::new(&self.context)?;
         let mut queue = stream.enter(None)?;
         queue
-            .finish(|queue| values.iter().try_for_each(|(words, to)| queue.upload(words, span_of(to)?)))
+            .finish(|queue| values.iter().try_for_each(|(words, to)| queue.upload(words, span_of(*to)?)))
             .map(drop)
     }
 
-    fn download(&self, from: &Resident) -> Result<Vec<u32>> {
+    fn download(&self, from: &dyn Resident) -> Result<Vec<u32>> {
         let (stream, mut words) = (Stream::new(&self.context)?, Vec::new());
         stream.enter(None)?.download(span_of(from)?, &mut words)?;
         Ok(words)

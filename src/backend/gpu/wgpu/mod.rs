@@ -31,8 +31,8 @@ mod vulkan {
 
 use std::sync::Arc;
 
+use super::Resident;
 use super::recording::Recording;
-use super::resident::Resident;
 use super::target::{Features, Target};
 use super::{Driver, gpu_out_of_memory, values_of};
 use crate::backend::Plan;
@@ -47,7 +47,7 @@ pub(crate) use guard::without_panic;
 use link::{Link, STORAGE, bytes};
 use pipeline::Pipelines;
 use plan::GpuPlan;
-pub(crate) use turns::Held;
+use turns::Held;
 
 struct Wgpu {
     residence: Residence,
@@ -146,16 +146,16 @@ impl Driver for Arc<Wgpu> {
         Ok(Box::new(self.link.turns.hold(plan)))
     }
 
-    fn allocate(&self, words: usize) -> Result<Resident> {
+    fn allocate(&self, words: usize) -> Result<Arc<dyn Resident>> {
         let buffer = self.link.step(|| self.storage(words, wgpu::BufferUsages::empty()))?;
-        Ok(Resident::Wgpu { buffer: self.link.turns.hold(buffer), words })
+        Ok(Arc::new(transfer::Stored { buffer: self.link.turns.hold(buffer), words }))
     }
 
-    fn upload(&self, values: &[(&[u32], &Resident)]) -> Result<()> {
+    fn upload(&self, values: &[(&[u32], &dyn Resident)]) -> Result<()> {
         self.link.step(|| Wgpu::upload(self, values))
     }
 
-    fn download(&self, from: &Resident) -> Result<Vec<u32>> {
+    fn download(&self, from: &dyn Resident) -> Result<Vec<u32>> {
         self.link.step(|| Wgpu::download(self, from))
     }
 

@@ -5,9 +5,11 @@ use wgpu::{BufferUsages as Usage, MapMode};
 use super::Wgpu;
 use super::guard::failed;
 use super::link::bytes;
+use super::port::{Handle, Port};
 use super::proof::Proof;
-use crate::backend::elsewhere;
-use crate::backend::gpu::resident::Resident;
+use super::turns::Held;
+use crate::backend::gpu::Resident;
+use crate::backend::{Input, Output, elsewhere};
 use crate::base::error::Result;
 use crate::base::memory;
 
@@ -35,12 +37,35 @@ pub(super) fn read(buffer: &wgpu::Buffer, words: usize, output: &mut Vec<u32>) -
     Ok(())
 }
 
-fn buffer_of(resident: &Resident) -> Result<&wgpu::Buffer> {
-    if let Resident::Wgpu { buffer, .. } = resident { Ok(buffer) } else { Err(elsewhere()) }
+pub(super) struct Stored {
+    pub buffer: Held<wgpu::Buffer>,
+    pub words: usize,
+}
+
+impl Resident for Stored {
+    fn words(&self) -> usize {
+        self.words
+    }
+
+    fn as_input(&self) -> Input<'_> {
+        Input::Wgpu(&self.buffer, None)
+    }
+
+    fn as_output(&self) -> Output {
+        let handle = Handle::Buffer(wgpu::Buffer::clone(&self.buffer));
+        Output::Wgpu {
+            ports: vec![Port { handle, words: self.words, picture: None, wheel: None }],
+            flow: None,
+        }
+    }
+}
+
+fn buffer_of(resident: &dyn Resident) -> Result<&wgpu::Buffer> {
+    if let Input::Wgpu(buffer, _) = resident.as_input() { Ok(buffer) } else { Err(elsewhere()) }
 }
 
 impl Wgpu {
-    pub(super) fn upload(&self, mut values: &[(&[u32], &Resident)]) -> Result<()> {
+    pub(super) fn upload(&self, mut values: &[(&[u32], &dyn Resident)]) -> Result<()> {
         /// The words after which a submission ends, so that the staging copies of a whole model do not pile up.
         const BATCH: usize = 16 << 20;
         let mut proof = Proof::new(self, 0)?;
@@ -50,7 +75,7 @@ impl Wgpu {
             while let (..BATCH, [(words, to), rest @ ..]) = (staged, values) {
                 let staging = self.link.buffer(words.len(), WRITTEN);
                 write(&staging, words)?;
-                proof.copies().copy_buffer_to_buffer(&staging, 0, buffer_of(to)?, 0, bytes(words.len()));
+                proof.copies().copy_buffer_to_buffer(&staging, 0, buffer_of(*to)?, 0, bytes(words.len()));
                 (staged, values) = (staged + words.len(), rest);
             }
             let mapping = proof.send_home(&[], [], || Ok(()))?;
@@ -59,7 +84,7 @@ impl Wgpu {
         Ok(())
     }
 
-    pub(super) fn download(&self, from: &Resident) -> Result<Vec<u32>> {
+    pub(super) fn download(&self, from: &dyn Resident) -> Result<Vec<u32>> {
         let (mut proof, staging) = (Proof::new(self, 0)?, self.link.buffer(from.words(), READ));
         proof.start()?;
         proof.copies().copy_buffer_to_buffer(buffer_of(from)?, 0, &staging, 0, bytes(from.words()));
