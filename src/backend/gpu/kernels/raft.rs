@@ -23,7 +23,7 @@ pub(crate) fn pyramid(levels: usize, output: &[usize]) -> Box<dyn Kernel> {
 pub(crate) fn lookup(op: Lookup, first: &[usize], second: &[usize]) -> Box<dyn Kernel> {
     let ([n, c, height, width], edge) = (nchw(first), op.side() + 1);
     // A longer run of a row would spill registers.
-    let run = op.side().min(16);
+    let run = op.side().min(11);
     let (largest, pixels) = (op.levels_of(first, second)[0].size, THREADS / edge);
     let launch = move |piece: &Piece| Launch {
         operands: vec![

@@ -35,10 +35,13 @@ pub(super) fn write(head: &Head<'_>, lines: Vec<(usize, Line)>) -> String {
     let Head { name, level: (version, target), threads, registers, argument_bytes, shared_bytes } = head;
     // A core has 65,536 registers. Unless it is told how many workgroups to fit, the driver may spill to fit more.
     let workgroups = (65_536 / registers / threads).clamp(1, 8);
+    // Where whole workgroups leave registers over, it would use those too. No kernel can have more than 255.
+    let is_loose = workgroups * threads * registers < 65_536 && *registers < 256;
+    let limit = if is_loose { format!(".maxnreg {registers}\n") } else { String::new() };
     let mut text = format!(
         ".version {version}\n.target sm_{target}\n.address_size 64\n\n\
          .visible .entry {name}(.param .align 16 .b8 {ARGUMENTS}[{argument_bytes}])\n\
-         .maxntid {threads}, 1, 1\n.minnctapersm {workgroups}\n{{\n"
+         .maxntid {threads}, 1, 1\n.minnctapersm {workgroups}\n{limit}{{\n"
     );
     for ((ty, prefix), registers) in CLASSES.iter().zip(&listing.registers) {
         text += &format!("    .reg .{ty} {prefix}<{}>;\n", registers.len().max(1));
