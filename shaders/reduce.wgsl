@@ -1,5 +1,6 @@
 // A sum, product, maximum or minimum of each run of rows.
 //
+// Domain:    batch is the strip of STRIP columns.
 // Work:      SHARERS neighbouring invocations share an output, and each takes its share of the rows.
 // Constants: SHARERS, a power of two.
 
@@ -22,12 +23,14 @@ fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
     @builtin(local_invocation_index) lane: u32,
 ) {
+    let left = p.piece.batch * STRIP;
+    let columns = min(p.piece.batches * STRIP, p.dst.width - left);
     let output = unfold(group_id) * (THREADS / SHARERS) + lane / SHARERS;
-    let live = output < p.piece.channels * p.piece.rows * p.dst.width;
-    let c = p.piece.channel + output / p.dst.width / p.piece.rows;
-    let row = p.piece.row + output / p.dst.width % p.piece.rows;
+    let live = output < p.piece.channels * p.piece.rows * columns;
+    let c = p.piece.channel + output / columns / p.piece.rows;
+    let row = p.piece.row + output / columns % p.piece.rows;
     let end = select(0u, min((row + 1u) * p.run, p.src.height), live);
-    let x = output % p.dst.width;
+    let x = left + output % columns;
     var result = p.neutral;
     for (var y = row * p.run + lane % SHARERS; y < end; y += SHARERS) {
         result = reduce(p.kind, result, src[at(p.src, 0u, c, y, x)]);

@@ -136,6 +136,8 @@ fn scatter(
 }
 
 fn reduce(reduction: Reduction, run: usize, [input, output]: [[usize; 4]; 2]) -> Box<dyn Kernel> {
+    /// The columns of one unit of the domain's batch.
+    const STRIP: usize = 512;
     let [_, outer, runs, inner] = output;
     // Invocations share an output where a row is contiguous, and where there are too few outputs to fill a GPU.
     let sharers = match run {
@@ -146,19 +148,25 @@ fn reduce(reduction: Reduction, run: usize, [input, output]: [[usize; 4]; 2]) ->
     let launch = move |piece: &Piece| Launch {
         operands: vec![
             whole("src", 0, piece, input).rows(times(&piece.rows, run)),
-            Operand::dst(piece).seen_as(output).planes(piece.channels.clone()),
+            Operand {
+                partly_written: true,
+                ..Operand::dst(piece).seen_as(output).planes(piece.channels.clone())
+            },
         ],
         scalars: vec![
             ("kind", number_of(reduction.function())),
             ("neutral", (reduction.neutral() as f32).to_bits()),
             ("run", run as u32),
         ],
-        workgroups: (piece.channels.len() * piece.rows.len() * inner).div_ceil(THREADS / sharers),
+        workgroups: (piece.channels.len()
+            * piece.rows.len()
+            * (STRIP * piece.batch.len()).min(inner - STRIP * piece.batch.start))
+        .div_ceil(THREADS / sharers),
         loops: run / sharers + 12,
     };
     plain(
-        Program::new(source!("reduce", "reduction"), THREADS).with("SHARERS", sharers),
-        [1, outer, runs, 1],
+        Program::new(source!("reduce", "reduction"), THREADS).with("SHARERS", sharers).with("STRIP", STRIP),
+        [inner.div_ceil(STRIP), outer, runs, 1],
         launch,
     )
 }
