@@ -7,7 +7,7 @@ fn item(id: Invocation, items: u32, blocks: u32) -> Site {
     let group = unfold(id.group);
     let index = (p.piece.row + group % p.piece.rows) * THREADS + id.lane;
     let n = group / p.piece.rows / blocks;
-    return Site(p.piece.batch + n, group / p.piece.rows % blocks, 0u, index, (n < p.piece.batches) & (index < items));
+    return Site(p.piece.batch + n, group / p.piece.rows % blocks, 0u, index, n < p.piece.batches && index < items);
 }
 
 // In the image or the output.
