@@ -31,9 +31,7 @@ fn main(id: Invocation) {
     if !s.live {
         return;
     }
-    let first = p.piece.channel + 4u * s.block;
-    let last = p.piece.channel + p.piece.channels - 1u;
-    let planes = min(first + vec4(0u, 1u, 2u, 3u), vec4(last)) * p.other.plane_stride;
+    let planes = four_channels(s) * p.other.plane_stride;
     let own = vec2(s.y, s.x);
     let strides = vec2(STRIDE_Y, STRIDE_X);
 
@@ -61,14 +59,5 @@ fn main(id: Invocation) {
             }
         }
     }
-    for (var lane = 0u; lane < 4u; lane++) {
-        if first + lane <= last {
-            let index = at(p.dst, s.n, first + lane, s.y, s.x);
-            var value = lane_of(sum, lane) * p.scale;
-            if p.piece.depth > 0u {
-                value += dst[index];
-            }
-            dst[index] = value;
-        }
-    }
+    store_channels(s, sum * p.scale);
 }

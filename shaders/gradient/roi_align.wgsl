@@ -58,9 +58,7 @@ fn main(id: Invocation) {
     if !s.live {
         return;
     }
-    let first = p.piece.channel + 4u * s.block;
-    let last = p.piece.channel + p.piece.channels - 1u;
-    let planes = min(first + vec4(0u, 1u, 2u, 3u), vec4(last)) * p.given.plane_stride;
+    let planes = four_channels(s) * p.given.plane_stride;
 
     var sum = vec4(0.0);
     for (var box = p.piece.depth; box < p.piece.depth + p.piece.depths; box++) {
@@ -80,14 +78,5 @@ fn main(id: Invocation) {
             }
         }
     }
-    for (var lane = 0u; lane < 4u; lane++) {
-        if first + lane <= last {
-            let index = at(p.dst, s.n, first + lane, s.y, s.x);
-            var value = lane_of(sum, lane);
-            if p.piece.depth > 0u {
-                value += dst[index];
-            }
-            dst[index] = value;
-        }
-    }
+    store_channels(s, sum);
 }

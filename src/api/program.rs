@@ -147,38 +147,37 @@ impl Program {
     /// since a write through PyTorch's `.data` or through NumPy leaves no other trace.
     fn upload_weights(&self, given: &[Given<'_>]) -> Result<(Vec<Option<Kept>>, usize)> {
         let Some(driver) = self.engine.driver() else { return Ok((vec![None; given.len()], 0)) };
-        let mut changed = Vec::new();
-        let mut place = |given: &Given<'_>, index: usize| match given {
-            Given::Host(_) => Ok(None),
-            Given::Kept(kept) => Ok(Some(kept.clone())),
-            Given::Weight(words, Mirror(mirror)) => {
-                let (digest, mut mirror) = (Digest::of(cast_slice(words)), mirror.lock());
-                let is_here = |(_, kept): &(_, Kept)| Arc::ptr_eq(&kept.engine, &self.engine);
-                if let Some((_, kept)) = mirror.as_ref().filter(|old| old.0 == digest && is_here(old)) {
-                    return Ok(Some(kept.clone()));
+        let is_here = |(_, kept): &(Digest, Kept)| Arc::ptr_eq(&kept.engine, &self.engine);
+        let (mut placed, mut changed) = (Vec::new(), Vec::new());
+        for given in given {
+            placed.push(match *given {
+                Given::Host(_) => None,
+                Given::Kept(ref kept) => Some(kept.clone()),
+                Given::Weight(words, Mirror(lock)) => {
+                    let (digest, mut mirror) = (Digest::of(cast_slice(words)), lock.lock());
+                    if let Some((_, kept)) = mirror.as_ref().filter(|old| old.0 == digest && is_here(old)) {
+                        Some(kept.clone())
+                    } else {
+                        // Until the upload is done, the mirror is empty. Another thread's run may still read the old copy.
+                        let old = mirror.take().filter(is_here).map(|(_, kept)| kept.resident);
+                        let free =
+                            old.filter(|old| Arc::strong_count(old) == 1 && old.words() == words.len());
+                        let resident = free.map_or_else(|| self.allocate(words.len()), Ok)?;
+                        let kept = Kept { engine: self.engine.clone(), resident };
+                        changed.push((words, kept.clone(), lock, digest));
+                        Some(kept)
+                    }
                 }
-                // Until the upload is done, the mirror is empty. Another thread's run may still read the old copy.
-                let old = mirror.take().filter(is_here).map(|(_, kept)| kept.resident);
-                let free = old.filter(|old| Arc::strong_count(old) == 1 && old.words() == words.len());
-                let resident = free.map_or_else(|| self.allocate(words.len()), Ok)?;
-                changed.push((index, digest));
-                Ok(Some(Kept { engine: self.engine.clone(), resident }))
-            }
-        };
-        let placed =
-            given.iter().zip(0..).map(|(given, index)| place(given, index)).collect::<Result<Vec<_>>>()?;
-        let changed: Vec<_> = (changed.into_iter())
-            .filter_map(|(index, digest)| match (&given[index], &placed[index]) {
-                (&Given::Weight(words, mirror), Some(kept)) => Some((words, kept, mirror, digest)),
-                _ => None,
-            })
-            .collect();
-        let copies: Vec<_> = changed.iter().map(|&(words, kept, ..)| (words, &*kept.resident)).collect();
+            });
+        }
+        let copies: Vec<_> = changed.iter().map(|(words, kept, ..)| (*words, &*kept.resident)).collect();
         if !copies.is_empty() {
             driver.upload(&copies)?;
         }
-        changed.iter().for_each(|&(_, kept, mirror, digest)| *mirror.0.lock() = Some((digest, kept.clone())));
         let uploaded = copies.iter().map(|(words, _)| words.len()).sum();
+        for (_, kept, mirror, digest) in changed {
+            *mirror.lock() = Some((digest, kept));
+        }
         Ok((placed, uploaded))
     }
 }

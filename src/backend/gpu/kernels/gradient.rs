@@ -57,7 +57,7 @@ fn correlation(Geometry { batch, channels, y, x, scale }: Geometry, second: bool
             loops: piece.depth.len() * (x.shifts * (y.kernel * x.kernel + 2) + 2) + 6,
         }
     };
-    let program = Program::new(source!("gradient/correlation"), THREADS)
+    let program = Program::new(source!("gradient/correlation", "four_channels"), THREADS)
         .with("SECOND", second)
         .with("STRIDE_Y", y.stride)
         .with("STRIDE_X", x.stride)
@@ -102,7 +102,7 @@ fn roi_align(op: RoiAlign, [n, channels, height, width]: [usize; 4], boxes: usiz
         workgroups: piece.workgroups(width, piece.channels.len().div_ceil(4)),
         loops: piece.depth.len() * (op.output_size[0] * (op.output_size[1] + 1) * (share + 1) + 2) + 6,
     };
-    let program = Program::new(source!("gradient/roi_align", "exact"), THREADS);
+    let program = Program::new(source!("gradient/roi_align", "exact", "four_channels"), THREADS);
     plain(program.with("NEAR", NEAR), [n, channels, height, boxes], launch)
 }
 

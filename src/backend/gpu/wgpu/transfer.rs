@@ -9,9 +9,8 @@ use super::port::{Handle, Port};
 use super::proof::Proof;
 use super::turns::Held;
 use crate::backend::gpu::Resident;
-use crate::backend::{Input, Output, elsewhere};
+use crate::backend::{Input, Output, elsewhere, make_room};
 use crate::base::error::Result;
-use crate::base::memory;
 
 pub(super) const WRITTEN: Usage = Usage::MAP_WRITE.union(Usage::COPY_SRC);
 pub(super) const READ: Usage = Usage::MAP_READ.union(Usage::COPY_DST);
@@ -28,8 +27,7 @@ pub(super) fn write(buffer: &wgpu::Buffer, words: &[u32]) -> Result<()> {
 
 /// The first words of a mapped buffer, which it then unmaps. They replace the content of `output`.
 pub(super) fn read(buffer: &wgpu::Buffer, words: usize, output: &mut Vec<u32>) -> Result<()> {
-    output.clear();
-    memory::reserve(output, words)?;
+    make_room(output, words)?;
     let view = buffer.get_mapped_range(..bytes(words)).map_err(failed)?;
     output.extend_from_slice(bytemuck::try_cast_slice(&view).map_err(failed)?);
     drop(view);

@@ -119,9 +119,16 @@ class Value:
     def dense(self) -> int:
         """A term with its elements in order."""
         if self._dense is None:
-            walk = [self._layout.storage_offset(), list(zip(self.shape, self._layout.stride()))]
-            self._dense = self.graph.draft.apply(json.dumps({"Walk": walk}), [self.term])[0][0]
+            self._dense = self._walked()
         return self._dense
+
+    def _walked(self, flipped: Sequence[int] = ()) -> int:
+        """A term with its elements in order, but backwards along some axes."""
+        start, walk = int(self._layout.storage_offset()), list(zip(self.shape, self._layout.stride()))
+        for axis in flipped:
+            length, step = walk[axis]
+            start, walk[axis] = start + (length - 1) * step, (length, -step)
+        return self.graph.draft.apply(json.dumps({"Walk": [start, walk]}), [self.term])[0][0]
 
     def is_like(self, other: Value) -> bool:
         """Whether both are all of one term, in order."""
@@ -170,11 +177,7 @@ class Value:
         return self._viewed(lambda layout: layout.as_strided(shape, layout.stride()))
 
     def flip(self, axes: Sequence[int]) -> Value:
-        start, walk = int(self._layout.storage_offset()), list(zip(self.shape, self._layout.stride()))
-        for axis in axes if self.ndim else []:
-            length, step = walk[axis]
-            start, walk[axis] = start + (length - 1) * step, (length, -step)
-        term = self.graph.draft.apply(json.dumps({"Walk": [start, walk]}), [self.term])[0][0]
+        term = self._walked(axes if self.ndim else [])
         return Value(self.graph, term, torch.empty(self.shape, device="meta"), self.kind)
 
     def to(self, kind: str) -> Value:
