@@ -32,6 +32,28 @@ SCRIPT = """
         (feature.sum() + last.square().sum()).backward()
         return seen, feature.grad
 
+    def by_features(net, x):
+        *features, last = net(x.requires_grad_())
+        return grad(sum(each.sum() for each in features) + last.square().sum(), [*features, x, net.a.weight])
+
+    def twice_by_a_feature(net, x):
+        feature, last = net(x)
+        (slope,) = grad(last.square().sum(), feature, create_graph=True)
+        found = grad(slope.square().sum(), feature, retain_graph=True)
+        (slope.square().sum() + last.sum()).backward()
+        return found
+
+    def skipping(self, x):
+        first = self.a(x)
+        first.tanh_()
+        second = self.b(first)
+        return first, second, first * second.sin()
+
+    def after_a_write(self, x):
+        y = self.a(x)
+        torch._dynamo.graph_break()
+        return y.tanh_(), self.b(y)
+
     def later_buffer(net, x):
         y = net(x.requires_grad_())
         net.shift.add_(1)
@@ -74,6 +96,10 @@ SCRIPT = """
         "an unused output": (lambda self, x: (self.b((h := self.a(x)) * 1e3).exp(), h.sin()), second_only),
         "separate backward passes": (lambda self, x: (self.a(x), self.b(x)), one_at_a_time),
         "hooks on a feature": (lambda self, x: (h := self.a(x), self.b(h)), watch_the_first),
+        "a skip": (skipping, by_features),
+        "a feature's view": (lambda self, x: ((h := self.a(x)), (v := h[1:]), self.b(v) + h[0]), by_features),
+        "a written feature": (after_a_write, by_features),
+        "twice by a feature": (lambda self, x: (h := self.a(x), self.b(h).sin()), twice_by_a_feature),
         "a buffer that changes": (lambda self, x: (self.a(x) + self.shift).sin(), later_buffer),
         "a view of a result": (lambda self, x: ((h := self.a(x).exp() + 1)[1:], h), write_through_a_view),
         "two views": (lambda self, x: ((h := self.a(x).exp() + 1)[1:], h.T), write_through_a_view),

@@ -2,13 +2,12 @@
 
 The compiled function has an autograd graph of its own, inside one node of the caller's. That node usually just goes back through
 it. It repeats the forward pass in eager mode for what a compiled backward pass cannot do: second derivatives, batches of
-gradients, a second pass for other outputs, and hooks on a result that later results were computed from.
+gradients, a second pass for other outputs, and the gradient of a result that later results were computed from.
 """
 
 from __future__ import annotations
 
-import weakref
-from collections import OrderedDict
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -18,11 +17,13 @@ from torch.autograd.graph import get_gradient_edge
 from torch.fx import GraphModule
 
 from .effects import Effects
+from .links import Gradients, Link, Source, partial_gradients
 from .lower import name_of
 from .pruning import without_tangents
 
 # A tensor of up to this many elements is copied for a repetition, in case it changes meanwhile.
 _SMALL = 1 << 12
+_FREED = "Trying to backward through the graph a second time; pass retain_graph=True the first time"
 
 
 def _is_tracked(value: Any) -> bool:
@@ -41,39 +42,47 @@ def has_functions(module: GraphModule) -> bool:
 class Differentiable:
     def __init__(self, compiled: Callable[..., Sequence[Any]], module: GraphModule, effects: Effects) -> None:
         self.compiled, self.eager, self.effects = compiled, module.forward, effects
-        results: Any = list(module.graph.nodes)[-1].args[0]
-        # The node's outputs that other results were computed from.
-        own = [len(getattr(each, "users", ())) > 1 for each, base in zip(results, effects.bases) if base is None]
-        self.feeding = [len(effects.overwritten) + at for at, feeds in enumerate(own) if feeds]
         self.has_functions = has_functions(module)
 
     def __call__(self, *arguments: Any) -> list[Any]:
         given = [each.clone() if at in self.effects.overwritten else each for at, each in enumerate(arguments)]
         call = _Call(self, arguments)
-        outputs = _Node.apply(call, *given)
-        for at in self.feeding:
-            if _is_tracked(outputs[at]):
-                # Autograd does not know this dict, so the hooks that are added to it are left for `_Call` to run.
-                outputs[at]._backward_hooks = hooks = OrderedDict[int, Any]()
-                call.watched[at] = weakref.ref(outputs[at]), hooks
-        return self.effects.apply(arguments, outputs, call.views)
+        outputs = dict(zip(self.effects.outputs, _Node.apply(call, *given)))
+        sources: dict[int, Source] = {}
+
+        def linked(at: int, places: dict[int, Any]) -> Any:
+            earlier = [each for each in self.effects.sources[at] if _is_tracked(places[each]) and call.is_new(each)]
+            if not earlier or not _is_tracked(outputs[at]):
+                return outputs[at]
+            sources.update({each: Source(places[each]) for each in earlier if each not in sources})
+            own = {each: sources[each] for each in earlier}
+            operands = [*(each.anchor for each in own.values()), *filter(_is_tracked, given)]
+            go_back = functools.partial(call.to_sources, at, earlier, operands)
+            return Link.apply(go_back, list(own.values()), outputs[at], *operands)
+
+        return self.effects.apply(arguments, linked, call.layouts)
 
 
 class _Call:
     """One call of the graph, for as long as it may be differentiated."""
 
     def __init__(self, graph: Differentiable, arguments: Sequence[Any]) -> None:
-        self.graph, self.views = graph, list[Any]()
-        self.watched: dict[int, tuple[weakref.ref[Tensor], dict[int, Any]]] = {}
-        self._layouts = {at: arguments[at].stride() for at in graph.effects.overwritten}
+        self.graph, self.layouts = graph, dict[int, Any]()
+        self._strides = {at: arguments[at].stride() for at in graph.effects.overwritten}
+        # The repetition's arguments and places, until the end of the backward pass that made it.
+        self._repetition: tuple[list[Any], dict[int, Any]] | None = None
         self._chance = torch.get_rng_state() if graph.effects.is_random else None
         self._autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
-    def _run(self, function: Callable[..., Sequence[Any]], arguments: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    def is_new(self, place: int) -> bool:
+        """Whether it holds another tensor than every earlier place."""
+        return self.layouts.get(place, True) is not None
+
+    def _run(self, function: Callable[..., Sequence[Any]], arguments: Sequence[Any]) -> dict[int, Any]:
         given = list(arguments)
-        for at, strides in self._layouts.items():
+        for at, strides in self._strides.items():
             given[at] = given[at].new_empty_strided(given[at].shape, strides).copy_(given[at])
-        return self.graph.effects.split(given, function(*given))
+        return self.graph.effects.placed(given, function(*given))
 
     def forward(self, arguments: Sequence[Any]) -> list[Any]:
         def lasting(at: int, value: Any) -> Any:
@@ -88,29 +97,30 @@ class _Call:
         ]
         inner = [each.detach().requires_grad_() if _is_tracked(each) else each for each in arguments]
         with torch.enable_grad():
-            outputs, self.views = self._run(self.graph.compiled, inner)
+            places = self._run(self.graph.compiled, inner)
+            outputs, self.layouts = (
+                [places[at] for at in self.graph.effects.outputs],
+                self.graph.effects.layouts(places),
+            )
             self._edges = {at: get_gradient_edge(each) for at, each in enumerate(outputs) if _is_tracked(each)}
         self._leaves: Any = [each for each in inner if _is_tracked(each)]
         # The outputs that no backward pass has freed.
         self._open = set(self._edges)
         return outputs
 
-    def backward(self, given: Sequence[Tensor | None]) -> Sequence[Tensor | None]:
+    def backward(self, given: Gradients) -> Gradients:
         """The gradients of the arguments that need one."""
         used = {at: each for at, each in enumerate(given) if each is not None and at in self._edges}
         if not self._open.issuperset(used):
-            raise RuntimeError(
-                "Trying to backward through the graph a second time; pass retain_graph=True the first time"
-            )
+            raise RuntimeError(_FREED)
         is_kept = torch._C._autograd._get_current_graph_task_keep_graph()
-        is_hooked = any(hooks or getattr(output(), "retains_grad", False) for output, hooks in self.watched.values())
         functorch = torch._C._functorch
         is_batched = any(
             functorch.is_legacy_batchedtensor(each) or functorch.is_batchedtensor(each) for each in used.values()
         )
         if not used:
             return []
-        if torch.is_grad_enabled() or is_hooked or is_batched or self._leaves is None:
+        if torch.is_grad_enabled() or is_batched or self._leaves is None:
             found = self._in_eager_mode(used)
         else:
             with without_tangents([at not in used for at in self._edges]):
@@ -123,14 +133,33 @@ class _Call:
             self._arguments = self._arguments if self._open else None
         return found
 
-    def _in_eager_mode(self, given: dict[int, Tensor]) -> Sequence[Tensor | None]:
+    def to_sources(self, place: int, sources: Sequence[int], operands: Sequence[Tensor], given: Tensor) -> Gradients:
+        """The gradients of a link's operands."""
+        if self.graph.effects.outputs.index(place) not in self._open:
+            raise RuntimeError(_FREED)
+        leaves, places = self._repeated()
+        found = partial_gradients([places[place]], [given], [*(places[at] for at in sources), *leaves], operands)
+        self._check_versions(found[len(sources) :])
+        return found
+
+    def _in_eager_mode(self, given: dict[int, Tensor]) -> Gradients:
+        leaves, places = self._repeated()
+        outputs = [places[self.graph.effects.outputs[at]] for at in given]
+        found = torch.autograd.grad(
+            outputs, leaves, list(given.values()), True, torch.is_grad_enabled(), allow_unused=True
+        )
+        self._check_versions(found)
+        return found
+
+    def _repeated(self) -> tuple[list[Any], dict[int, Any]]:
         """With the same random numbers, and no second write into any buffer."""
-        is_twice = torch.is_grad_enabled()
-        if is_twice and self.graph.has_functions:
+        if torch.is_grad_enabled() and self.graph.has_functions:
             raise NotImplementedError(
                 "a compiled graph that holds an autograd.Function has no second derivative\n"
                 "  help: call that Function under torch.compiler.disable, or give the launcher --accelerate never"
             )
+        if self._repetition:
+            return self._repetition
         with (
             torch.enable_grad(),
             torch.random.fork_rng([], self._chance is not None),
@@ -143,16 +172,11 @@ class _Call:
                 each.view_as(each) if _is_tracked(each) else _copy(each) if at in self.graph.effects.written else each
                 for at, each in enumerate(self._arguments)
             ]
-            outputs, _ = self._run(self.graph.eager, arguments)
-        for at, (output, hooks) in self.watched.items():
-            for hook in hooks.values():
-                outputs[at].register_hook(hook)
-            if getattr(output(), "retains_grad", False):
-                outputs[at].register_hook(_completing(output(), given.get(at)))
-        leaves = [each for each in arguments if _is_tracked(each)]
-        found = torch.autograd.grad(
-            [outputs[at] for at in given], leaves, list(given.values()), True, is_twice, allow_unused=True
-        )
+            self._repetition = list(filter(_is_tracked, arguments)), self._run(self.graph.eager, arguments)
+        torch.autograd.Variable._execution_engine.queue_callback(lambda: setattr(self, "_repetition", None))
+        return self._repetition
+
+    def _check_versions(self, found: Gradients) -> None:
         gradients = iter(found)
         for each, version in zip(self._arguments, self._versions):
             matters = (
@@ -160,17 +184,6 @@ class _Call:
             )
             if matters and each._version != version:
                 raise RuntimeError("a tensor that a backward pass needs has been modified by an inplace operation")
-        return found
-
-
-def _completing(output: Any, known: Tensor | None) -> Callable[[Tensor], None]:
-    """`retain_grad` has seen only the part of the gradient that came from outside."""
-
-    def complete(whole: Tensor) -> None:
-        rest = whole.clone() if known is None else whole - known
-        output.grad = rest if output.grad is None else output.grad + rest
-
-    return complete
 
 
 class _Node(torch.autograd.Function):

@@ -62,7 +62,7 @@ class _Compilers:
         # The engine never writes over a saved tensor, so a graph may be retained.
         facts.bw_donated_idxs = []
         made = Pass(module, self._settings, self._returned, self._weights)
-        made.effects = Effects.of(facts, self._argument_count, self._is_random)
+        made.effects = Effects.of(facts, module.graph, self._argument_count, self._is_random)
         LOADED.append(made)
         return made
 

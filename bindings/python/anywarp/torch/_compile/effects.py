@@ -1,30 +1,32 @@
-"""What a forward pass does besides giving new tensors. An autograd node can do none of it, so it is done around the node."""
+"""What a forward pass does besides giving new tensors. An autograd node can do none of it, so it is done around the node.
+
+A *place* is an index into a call's arguments, followed by its results, and then by the hidden tensors that results are views of.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-_BASES = {
-    "is_input": "argument",
-    "alias_of_input": "argument",
-    "alias_of_intermediate_base_is_user_output": "result",
-    "alias_of_intermediate": "hidden",
-    "alias_of_intermediate_save_as_output": "hidden",
-}
+from torch.fx import Graph, Node
 
 
 class Effects(NamedTuple):
     # The arguments that it writes into, without a gradient and with one.
     written: frozenset[int]
     overwritten: tuple[int, ...]
-    # For each result that is a view, the kind and the number of its base.
-    bases: tuple[tuple[str, int] | None, ...]
+    results: range
+    # The places that the node gives, in the order of AOTAutograd's tangents.
+    outputs: tuple[int, ...]
+    # The base of each result that is a view.
+    bases: dict[int, int]
+    # For each output and view, the others that it may have been computed from. Those come first.
+    sources: dict[int, tuple[int, ...]]
     is_random: bool
 
     @staticmethod
-    def of(facts: Any, argument_count: int, is_random: bool) -> Effects | None:
-        """From AOTAutograd's findings. None if it does more, such as reshaping an argument."""
+    def of(facts: Any, graph: Graph, argument_count: int, is_random: bool) -> Effects | None:
+        """From AOTAutograd's findings and its forward graph. None if it does more, such as reshaping an argument."""
         changed = {at: each for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata}
         overwritten = tuple(at for at, each in changed.items() if each.requires_grad)
         is_unseen = any(
@@ -39,47 +41,80 @@ class Effects(NamedTuple):
             or facts.grad_enabled_mutation is not None
         ):
             return None
-        kinds = [(_BASES.get(each.output_type.name), each.base_idx) for each in facts.output_info]
-        bases = tuple(kind and (kind, number) for kind, number in kinds)
-        return Effects(frozenset(changed) - set(overwritten), overwritten, bases, is_random)  # type: ignore[arg-type]
+        results = range(argument_count, argument_count + len(facts.output_info))
+        hidden = range(results.stop, results.stop + facts.num_intermediate_bases)
+        starts = {
+            "is_input": 0,
+            "alias_of_input": 0,
+            "alias_of_intermediate_base_is_user_output": results.start,
+            "alias_of_intermediate": hidden.start,
+            "alias_of_intermediate_save_as_output": hidden.start,
+        }
+        kinds = [(at, each.output_type.name, each.base_idx) for at, each in zip(results, facts.output_info)]
+        bases = {at: starts[kind] + number for at, kind, number in kinds if kind in starts}
+        outputs = (*overwritten, *(at for at in results if at not in bases), *hidden)
+        given: Any = graph.output_node().args[0]
+        nodes = dict(zip([*facts.mutated_inp_runtime_indices, *results, *hidden], given[len(facts.tokens) :]))
+        sources = _sources(graph, {at: nodes.get(at) for at in (*outputs, *bases)}, bases)
+        return Effects(frozenset(changed) - set(overwritten), overwritten, results, outputs, bases, sources, is_random)
 
-    def split(self, arguments: Sequence[Any], results: Sequence[Any]) -> tuple[list[Any], list[Any]]:
-        """The node's outputs, in the order of AOTAutograd's tangents, and how each view lies in its base."""
-        hidden = {base[1]: each._base for each, base in zip(results, self.bases) if base and base[0] == "hidden"}
-        holders: dict[str, Any] = {"argument": arguments, "result": results, "hidden": hidden}
+    def placed(self, arguments: Sequence[Any], results: Sequence[Any]) -> dict[int, Any]:
+        places = dict(enumerate([*arguments, *results]))
+        return places | {base: places[at]._base for at, base in self.bases.items() if base not in places}
 
-        def place(view: Any, base: Any) -> Any:
+    def layouts(self, places: dict[int, Any]) -> dict[int, Any]:
+        """How each view lies in its base."""
+
+        def layout(view: Any, base: Any) -> Any:
             if view is base:
                 return None
-            return (
-                view.shape,
-                view.stride(),
-                view.storage_offset() - base.storage_offset(),
-                view.dtype,
-                view.requires_grad,
-            )
+            offset = view.storage_offset() - base.storage_offset()
+            return view.shape, view.stride(), offset, view.dtype, view.requires_grad
 
-        own = [each for each, base in zip(results, self.bases) if base is None]
-        views = [place(each, holders[base[0]][base[1]]) for each, base in zip(results, self.bases) if base]
-        return [*(arguments[at] for at in self.overwritten), *own, *(hidden[at] for at in sorted(hidden))], views
+        return {at: layout(places[at], places[base]) for at, base in self.bases.items()}
 
-    def apply(self, arguments: Sequence[Any], outputs: Sequence[Any], views: Sequence[Any]) -> list[Any]:
-        """The inverse of `split`, on the caller's tensors."""
-        rest, places = iter(outputs), iter(views)
-        for at in self.overwritten:
-            arguments[at].copy_(next(rest))
-        results = [None if base else next(rest) for base in self.bases]
-        holders: dict[str, Any] = {"argument": arguments, "result": results, "hidden": list(rest)}
-        for at, base in enumerate(self.bases):
-            if base:
-                results[at] = _viewed(holders[base[0]][base[1]], next(places))
-        return results
+    def apply(
+        self, arguments: Sequence[Any], output: Callable[[int, dict[int, Any]], Any], layouts: dict[int, Any]
+    ) -> list[Any]:
+        """Gives the results, on the caller's tensors. `output` gives one of the node's, and sees the places so far."""
+        places = dict(enumerate(arguments))
+        for at in self.sources:
+            if at in self.bases:
+                places[at] = _viewed(places[self.bases[at]], layouts[at])
+            elif at in self.overwritten:
+                places[at].copy_(output(at, places))
+            else:
+                places[at] = output(at, places)
+        return [places[at] for at in self.results]
 
 
-def _viewed(base: Any, place: Any) -> Any:
-    if place is None:
+def _memory(node: Any) -> Any:
+    """The node that a chain of views starts from."""
+    while getattr(getattr(node, "target", None), "is_view", False) or "_unsafe_view" in getattr(node, "name", ""):
+        node = node.args[0]
+    return node
+
+
+def _sources(graph: Graph, nodes: dict[int, Any], bases: dict[int, int]) -> dict[int, tuple[int, ...]]:
+    holding: dict[Node | None, list[int]] = {}
+    for at in nodes:
+        memory = _memory(nodes.get(bases.get(at, at)))
+        holding.setdefault(memory if isinstance(memory, Node) else None, []).append(at)
+    # Numbers, and views of arguments, may be there from the start.
+    first = tuple(holding.get(None, []))
+    sources: dict[int, tuple[int, ...]] = dict.fromkeys(first, ())
+    reached: dict[Node, set[int]] = {}
+    for node in graph.nodes:
+        before = {at for at in first if at in bases}.union(*(reached[each] for each in node.all_input_nodes))
+        reached[node] = before.union(holding.get(node, []))
+        sources.update(dict.fromkeys(holding.get(node, []), tuple(sorted(before))))
+    return sources
+
+
+def _viewed(base: Any, layout: Any) -> Any:
+    if layout is None:
         return base
-    shape, strides, offset, dtype, is_tracked = place
+    shape, strides, offset, dtype, is_tracked = layout
     if dtype != base.dtype:
         raise NotImplementedError("a compiled graph cannot give a tensor's memory as another type; give a copy")
     return (base if is_tracked else base.detach()).as_strided(shape, strides, base.storage_offset() + offset)

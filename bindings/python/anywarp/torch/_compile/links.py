@@ -1,0 +1,109 @@
+"""Shows autograd that one result of a compiled graph was computed from another, as a model's output is from a feature.
+
+A link passes its result's gradient to the graph's node, which goes back through everything at once. Only if something may look at
+a source's gradient does the link go back to its sources itself, through a repetition of the graph in eager mode.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Gradients = Sequence["Tensor | None"]
+
+
+class Source:
+    """A result that others were computed from, as it was when the graph gave it."""
+
+    def __init__(self, result: Tensor) -> None:
+        self.anchor, self._result = _Anchor.apply(result), weakref.ref(result)
+        # As `register_hook` would, since hooks outlive their tensor.
+        if result._backward_hooks is None:
+            result._backward_hooks = OrderedDict()
+            result.grad_fn._register_hook_dict(result)  # type: ignore[union-attr]
+        self._hooks = result._backward_hooks
+
+    def is_watched(self) -> bool:
+        return bool(self._hooks) or getattr(self._result(), "retains_grad", False)
+
+
+class _Anchor(torch.autograd.Function):
+    """It has a tensor's place in autograd's graph, without its memory or later writes into it."""
+
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> Tensor:
+        ctx.set_materialize_grads(False)
+        return tensor.new_empty_strided(tensor.shape, [0] * tensor.ndim)
+
+    @staticmethod
+    def backward(ctx: Any, given: Tensor | None) -> Tensor | None:
+        return given
+
+
+class Link(torch.autograd.Function):
+    """Its operands are the anchors of the sources, and then the graph's arguments that need a gradient."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, go_back: Callable[[Tensor], Gradients], sources: Sequence[Source], result: Tensor, *_: Tensor
+    ) -> Tensor:
+        ctx.go_back, ctx.sources = go_back, sources
+        ctx.set_materialize_grads(False)
+        return result.detach()
+
+    @staticmethod
+    def backward(ctx: Any, given: Tensor | None) -> tuple[Tensor | None, ...]:
+        # Autograd tells whether a pass has named its inputs, but not which.
+        is_plain = torch.autograd._is_checkpoint_valid() and not torch.is_grad_enabled()
+        if given is None or (is_plain and not any(each.is_watched() for each in ctx.sources)):
+            return None, None, given, *[None] * (len(ctx.needs_input_grad) - 3)
+        return None, None, None, *ctx.go_back(given)
+
+
+def partial_gradients(
+    outputs: Sequence[Tensor], given: Sequence[Tensor], twins: Sequence[Tensor], originals: Sequence[Tensor]
+) -> Gradients:
+    """By each twin, leaving out the paths through the others. A later pass goes on from a twin to its original."""
+    is_twice = torch.is_grad_enabled()
+    starts = [each.detach().requires_grad_() if is_twice and each.requires_grad else each for each in given]
+
+    def stop(twin: Any) -> Any:
+        number = twin.output_nr
+        return twin.grad_fn.register_prehook(lambda each: (*each[:number], None, *each[number + 1 :]))
+
+    stops = [stop(each) for each in twins if each.grad_fn]
+    try:
+        found = torch.autograd.grad(outputs, twins, starts, True, is_twice, allow_unused=True)
+    finally:
+        for each in stops:
+            each.remove()
+    if not is_twice:
+        return found
+    moving = [at for at, each in enumerate(given) if each.requires_grad]
+    twins, originals = [*twins, *(starts[at] for at in moving)], [*originals, *(given[at] for at in moving)]
+    again: Gradients = _Again.apply((found, twins, originals), *originals)
+    return again
+
+
+class _Again(torch.autograd.Function):
+    """Gradients that were found among the twins, as functions of the originals."""
+
+    @staticmethod
+    def forward(ctx: Any, parts: Any, *_: Tensor) -> tuple[Tensor | None, ...]:
+        ctx.parts = parts
+        ctx.set_materialize_grads(False)
+        return tuple(None if each is None else each.detach() for each in parts[0])
+
+    @staticmethod
+    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
+        found, twins, originals = ctx.parts
+        used = [at for at, each in enumerate(given) if each is not None and found[at].requires_grad]
+        starts: Any = [given[at] for at in used]
+        if not used:
+            return (None,) * (1 + len(twins))
+        return None, *partial_gradients([found[at] for at in used], starts, twins, originals)
