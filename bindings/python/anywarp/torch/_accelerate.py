@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import tempfile
@@ -43,10 +44,16 @@ class _Accelerated(nn.Module):
         hook_numbers = [number for each in self._hooks if each for number in each]
         return [(each.shape, each.dtype, each.device) for each in tensors], frame, hook_numbers
 
+    def _graph(self, inputs: tuple[tuple[Any, ...], dict[str, Any]]) -> Graph:
+        """Only a whole graph can keep tensors on their card, since PyTorch may have no kernels for it."""
+        if any(map(place_of, flatten(inputs)[0])):
+            with contextlib.suppress(NotImplementedError):
+                return OnnxGraph(self._module, inputs, self._backend)
+        return EngineGraph(self._module, inputs, self._backend)
+
     def capture(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Graph:
-        kind = OnnxGraph if any(map(place_of, flatten((arguments, keywords))[0])) else EngineGraph
         with CAPTURING:
-            graph, self._hooks = kind(self._module, (arguments, keywords), self._backend), hooks(self._module)
+            graph, self._hooks = self._graph((arguments, keywords)), hooks(self._module)
             self._graphs = [(self._key(*flatten((arguments, keywords))), graph), *self._graphs[: _GRAPHS - 1]]
         return graph
 
