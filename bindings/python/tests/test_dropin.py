@@ -297,9 +297,8 @@ def test_no_images_boxes_or_points(module):
 
 def test_what_we_lack_raises_by_name_when_it_is_called(module):
     for name, function in [
-        ("mmcv._ext", "carafe_forward"),
-        ("_ext", "dcn_v2_psroi_pooling_forward"),
-        ("old.ops.roi_pool.roi_pool_cuda", "forward"),
+        ("mmcv._ext", "ball_query_forward"),
+        ("old.ops.masked_conv.masked_conv2d_cuda", "forward"),
     ]:
         found = getattr(module(name), function)
         with pytest.raises(NotImplementedError, match=f"{name}.{function}"):
@@ -313,7 +312,7 @@ def test_broken_builds_are_passed_over_and_other_modules_are_not_hidden(python):
         "dcn_v2.py": "own = True",
         "built/_ext.so": "not a library, but it has dcn_v2_forward in it",
         "other/_ext/__init__.py": "unrelated = True",
-        "mmcv/_ext.py": "def carafe_forward(): return 'theirs'",
+        "mmcv/_ext.py": "def ball_query_forward(): return 'theirs'",
     }
     script = """
         import anywarp
@@ -321,6 +320,6 @@ def test_broken_builds_are_passed_over_and_other_modules_are_not_hidden(python):
         import correlation_cuda, _ext, dcn_v2, built._ext, other._ext, mmcv._ext
         assert _ext.unrelated is other._ext.unrelated is dcn_v2.own is True
         assert "dcn_v2_forward" in vars(built._ext) and "forward" in vars(correlation_cuda)
-        assert mmcv._ext.carafe_forward() == "theirs"
+        assert mmcv._ext.ball_query_forward() == "theirs"
     """
     python(script, files=files)

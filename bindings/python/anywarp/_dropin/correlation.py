@@ -1,18 +1,16 @@
-"""spatial-correlation-sampler, and RAFT's `alt_cuda_corr`."""
+"""spatial-correlation-sampler, whose correlation is also mmcv's."""
 
 from __future__ import annotations
 
-import itertools
-import math
+import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .. import _operators
 from .._call import native
-from .._schema import Operation, Pair, operation, untraced
+from .._schema import Operation, Pair, operation, pair, untraced
 from ..torch import SpatialCorrelation
 from ..torch._bridge import apply, gradients, output_shapes
 
@@ -77,7 +75,7 @@ def window(
     )
 
 
-def spatial_correlation_sample(
+def _sample(
     input1: Tensor,
     input2: Tensor,
     kernel_size: Pair = 1,
@@ -93,59 +91,61 @@ def spatial_correlation_sample(
     return Window(op).forward(input1, input2, backend)
 
 
+def _in_todays_order(options: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    """Before there was a `dilation`, the fifth option was `dilation_patch`. With a kernel of one pixel it can only mean that."""
+    if len(options) != 5 or "dilation_patch" in named or pair(options[0]) != [1, 1] or pair(options[4]) == [1, 1]:
+        return options
+    warnings.warn(
+        "the sampler's fifth option is taken for dilation_patch, as in its early versions, since a kernel_size of 1 "
+        "has no use for a dilation; pass it by name to choose",
+        stacklevel=3,
+    )
+    return *options[:4], 1, options[4]
+
+
+def spatial_correlation_sample(input1: Tensor, input2: Tensor, *options: Pair, **named: Any) -> Tensor:
+    """The options are `kernel_size`, `patch_size`, `stride`, `padding`, `dilation` and `dilation_patch`."""
+    return _sample(input1, input2, *_in_todays_order(options, named), **named)
+
+
 class SpatialCorrelationSampler(SpatialCorrelation):
-    def __init__(self, *arguments: Any, **keywords: Any) -> None:
-        super().__init__(*arguments, **keywords)
+    def __init__(self, *options: Any, **named: Any) -> None:
+        super().__init__(*_in_todays_order(options, named), **named)
         self._function = spatial_correlation_sample
+
+
+class SpatialCorrelationSamplerFunction:
+    """Later versions call `apply`, and the first ones an instance."""
+
+    apply = staticmethod(spatial_correlation_sample)
+
+    def __init__(self, kernel_size: Pair, patch_size: Pair, stride: Pair, padding: Pair, dilation_patch: Pair) -> None:
+        self._options = kernel_size, patch_size, stride, padding, 1, dilation_patch
+
+    def __call__(self, input1: Tensor, input2: Tensor) -> Tensor:
+        return _sample(input1, input2, *self._options)
 
 
 class Sampler:
     spatial_correlation_sample, SpatialCorrelationSampler = spatial_correlation_sample, SpatialCorrelationSampler
+    SpatialCorrelationSamplerFunction = SpatialCorrelationSamplerFunction
 
 
 # So that a pickled model names what is public.
 spatial_correlation_sample.__module__ = SpatialCorrelationSampler.__module__ = "spatial_correlation_sampler"
 
 
+def _of_any_version(sizes: tuple[int, ...]) -> Window:
+    """Early versions pass no dilation."""
+    return window(*sizes[:6], 1, 1, *sizes[6:]) if len(sizes) == 10 else window(*sizes)
+
+
 class SamplerBackend:
     @staticmethod
     def forward(input1: Tensor, input2: Tensor, *sizes: int) -> Tensor:
         with torch.no_grad():
-            return window(*sizes).forward(input1, input2)
+            return _of_any_version(sizes).forward(input1, input2)
 
     @staticmethod
     def backward(input1: Tensor, input2: Tensor, grad_output: Tensor, *sizes: int) -> list[Tensor]:
-        return window(*sizes).backward(input1, input2, grad_output)
-
-
-class Raft:
-    """The maps are `[B, H, W, C]`, and `coords` is `[B, N, H, W, 2]` with x first. The x displacement varies slowest."""
-
-    @staticmethod
-    def forward(fmap1: Tensor, fmap2: Tensor, coords: Tensor, radius: int) -> list[Tensor]:
-        op, maps = (
-            operation("corr_lookup", radius=radius),
-            [each.permute(0, 3, 1, 2).contiguous() for each in (fmap1, fmap2)],
-        )
-        with torch.no_grad():
-            windows = [apply(op, [*maps, each.permute(0, 3, 1, 2)]) for each in coords.unbind(1)]
-            if not windows:
-                return [fmap1.new_empty(len(fmap1), 0, (2 * radius + 1) ** 2, *fmap1.shape[1:3])]
-            return [torch.stack(windows, 1) * math.sqrt(fmap1.shape[3])]
-
-    @staticmethod
-    def backward(fmap1: Tensor, fmap2: Tensor, coords: Tensor, corr_grad: Tensor, radius: int) -> list[Tensor]:
-        """One displacement at a time, which takes no more memory than the maps."""
-        shape = [*coords.shape[:2], (2 * radius + 1) ** 2, *coords.shape[2:4]]
-        if radius < 0 or list(corr_grad.shape) != shape:
-            raise ValueError(f"for the radius {radius}, corr_grad needs shape {shape}, but has {list(corr_grad.shape)}")
-        leaves = first, second, places = [each.detach().float().requires_grad_() for each in (fmap1, fmap2, coords)]
-        size, steps = places.new_tensor([fmap2.shape[2], fmap2.shape[1]]), range(-radius, radius + 1)
-        with torch.enable_grad():
-            for shift, given in zip(itertools.product(steps, steps), corr_grad.detach().unbind(2)):
-                grid = (2 * (places + places.new_tensor(shift)) + 1) / size - 1
-                samples = _operators.grid_sample(second.permute(0, 3, 1, 2), grid.flatten(1, 2)).unflatten(
-                    2, grid.shape[1:3]
-                )
-                ((samples * first.permute(0, 3, 1, 2)[:, :, None]).sum(1) * given).sum().backward()
-        return [leaf.grad.to(like) for leaf, like in zip(leaves, (fmap1, fmap2, coords)) if leaf.grad is not None]
+        return _of_any_version(sizes).backward(input1, input2, grad_output)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn
+from typing import Any
 
 from torch import Tensor, nn
 
@@ -10,6 +10,7 @@ from .._operators import deform_conv2d
 from .._schema import Pair, pair
 from ..torch import DeformConv2d
 from .deform import check_shapes
+from .deform_pool import Pooling
 
 
 def dcn_v2_conv(
@@ -79,19 +80,80 @@ class DCN(DCNv2):
         return super().forward(input, predicted[:, : 2 * third], predicted[:, 2 * third :].sigmoid())
 
 
-class DCNv2Pooling(nn.Module):
-    """A class, since others derive from it."""
+def dcn_v2_pooling(
+    input: Tensor,
+    rois: Tensor,
+    offset: Tensor,
+    spatial_scale: float,
+    pooled_size: int,
+    output_dim: int,
+    no_trans: bool,
+    group_size: int = 1,
+    part_size: int | None = None,
+    sample_per_part: int = 4,
+    trans_std: float = 0.0,
+) -> Tensor:
+    parts = pooled_size if part_size is None else part_size
+    pooling = Pooling(no_trans, spatial_scale, output_dim, group_size, pooled_size, parts, sample_per_part, trans_std)
+    return pooling.pool(input, rois, offset)
 
-    def __init__(self, *_: Any, **__: Any) -> None:
-        raise NotImplementedError(f"anywarp does not have dcn_v2.{type(self).__name__}")
+
+class DCNv2Pooling(nn.Module):
+    def __init__(
+        self,
+        spatial_scale: float,
+        pooled_size: int,
+        output_dim: int,
+        no_trans: bool,
+        group_size: int = 1,
+        part_size: int | None = None,
+        sample_per_part: int = 4,
+        trans_std: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.spatial_scale, self.pooled_size, self.output_dim = spatial_scale, pooled_size, output_dim
+        self.no_trans, self.group_size, self.sample_per_part = no_trans, group_size, sample_per_part
+        self.part_size, self.trans_std = pooled_size if part_size is None else part_size, trans_std
+
+    def _pooling(self) -> Pooling:
+        return Pooling(*[getattr(self, name) for name in Pooling._fields])
+
+    def forward(self, input: Tensor, rois: Tensor, offset: Tensor) -> Tensor:
+        return self._pooling().pool(input, rois, offset)
 
 
 class DCNPooling(DCNv2Pooling):
-    pass
+    """Predicts its own offsets and mask, from a first pooling without them."""
 
+    def __init__(
+        self,
+        spatial_scale: float,
+        pooled_size: int,
+        output_dim: int,
+        no_trans: bool,
+        group_size: int = 1,
+        part_size: int | None = None,
+        sample_per_part: int = 4,
+        trans_std: float = 0.0,
+        deform_fc_dim: int = 1024,
+    ) -> None:
+        super().__init__(
+            spatial_scale, pooled_size, output_dim, no_trans, group_size, part_size, sample_per_part, trans_std
+        )
+        self.deform_fc_dim = width = deform_fc_dim
+        if not no_trans:
+            bins = pooled_size**2
+            hidden = [nn.Linear(bins * output_dim, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU()]
+            self.offset_mask_fc = nn.Sequential(*hidden, nn.Linear(width, 3 * bins))
+            for parameter in self.offset_mask_fc[-1].parameters():
+                nn.init.zeros_(parameter)
 
-def dcn_v2_pooling(*_: Any) -> NoReturn:
-    raise NotImplementedError("anywarp does not have dcn_v2.dcn_v2_pooling")
+    def forward(self, input: Tensor, rois: Tensor) -> Tensor:  # type: ignore[override]
+        plain = Pooling(True, *self._pooling()[1:]).pool(input, rois, input.new_empty(0))
+        if self.no_trans:
+            return plain
+        predicted: Tensor = self.offset_mask_fc(plain.flatten(1)).unflatten(1, (3, *plain.shape[2:]))
+        return super().forward(input, rois, predicted[:, :2]) * predicted[:, 2:].sigmoid()
 
 
 class Module:
@@ -100,4 +162,4 @@ class Module:
 
 
 # As in models that were pickled with the original.
-DCNv2.__module__ = DCN.__module__ = "dcn_v2"
+DCNv2.__module__ = DCN.__module__ = DCNv2Pooling.__module__ = DCNPooling.__module__ = "dcn_v2"

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from .._schema import Operation, Pair, with_inputs
 from ..torch._bridge import apply, gradients
+from . import deform_pool
 from .outputs import backward_into, forward_into
 
 
@@ -27,6 +30,13 @@ def check_shapes(
         raise ValueError(
             f"the kernel is given as {kernel[0]} high and {kernel[1]} wide, but weight has shape {list(weight.shape)}"
         )
+    for name, count, side, total in [
+        ("group", group, "input", input.shape[1]),
+        ("group", group, "output", weight.shape[0]),
+        ("deformable_group", deformable_group, "input", input.shape[1]),
+    ]:
+        if count < 1 or total % count:
+            raise ValueError(f"{name}={count} does not divide the {total} {side} channels")
     if weight.shape[1] * group != input.shape[1]:
         raise ValueError(
             f"with group={group}, weight {list(weight.shape)} does not fit {input.shape[1]} input channels"
@@ -188,7 +198,7 @@ class Mmdetection:
     modulated_deform_conv_cuda_backward = BasicSr.modulated_deform_conv_backward
 
 
-class DcnV2:
+class DcnV2(deform_pool.DcnV2Pooling):
     @staticmethod
     def dcn_v2_forward(
         input: Tensor,
@@ -237,3 +247,23 @@ class DcnV2:
             input, offset, mask, weight, bias, (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
         )
         return gradients(op, [*inputs, grad_output], range(5))
+
+
+class DcnV2Ffi:
+    """CenterNet's copy, from when it was built with `torch.utils.ffi`. It has the sizes of `DcnV2`, and no `group`."""
+
+    @staticmethod
+    def dcn_v2_cuda_forward(*arguments: Any) -> None:
+        BasicSr.modulated_deform_conv_forward(*_ungrouped(*arguments))
+
+    @staticmethod
+    def dcn_v2_cuda_backward(*arguments: Any) -> None:
+        BasicSr.modulated_deform_conv_backward(*_ungrouped(*arguments))
+
+    dcn_v2_psroi_pooling_cuda_forward = deform_pool.Mmdetection.deform_psroi_pooling_cuda_forward
+    dcn_v2_psroi_pooling_cuda_backward = deform_pool.Mmdetection.deform_psroi_pooling_cuda_backward
+
+
+def _ungrouped(*arguments: Any) -> tuple[Any, ...]:
+    """As BasicSR's, with one group and a bias."""
+    return *arguments[:-1], 1, arguments[-1], True

@@ -84,3 +84,11 @@ class ChannelNorm:
     @staticmethod
     def backward(input: Tensor, output: Tensor, grad_output: Tensor, grad_input: Tensor, norm_deg: int) -> int:
         return backward_into([grad_input], operation("channelnorm"), [input], grad_output)
+
+
+class Ffi:
+    """The names from when they were built with `torch.utils.ffi`."""
+
+    Correlation_forward_cuda, Correlation_backward_cuda = Correlation.forward, Correlation.backward
+    Resample2d_cuda_forward, Resample2d_cuda_backward = Resample2d.forward, Resample2d.backward
+    ChannelNorm_cuda_forward, ChannelNorm_cuda_backward = ChannelNorm.forward, ChannelNorm.backward

@@ -6,10 +6,13 @@ import torch
 from torch import Tensor
 
 from .._schema import operation
+from . import carafe, deform_pool, focal_loss, nms, roi_pool
+from .attention import Attention, check_starts
 from .correlation import window
 from .deform import BasicSr
-from .detection import Attention, CompilingInfo, check_starts, suppress
-from .outputs import backward_into, forward_into, store
+from .detection import CompilingInfo
+from .outputs import backward_into, forward_into, store, store_all
+from .stylegan import BiasActivation, FusedActivation, UpFirDn
 
 
 def _mode(pool_mode: int) -> str:
@@ -18,7 +21,18 @@ def _mode(pool_mode: int) -> str:
     return "avg" if pool_mode else "max"
 
 
-class Extension(BasicSr, CompilingInfo):
+class Extension(
+    BasicSr,
+    BiasActivation,
+    CompilingInfo,
+    UpFirDn,
+    carafe.Mmcv,
+    deform_pool.Mmcv,
+    focal_loss.Mmcv,
+    nms.Mmcv,
+    roi_pool.Mmcv,
+):
+    fused_bias_leakyrelu = FusedActivation.fused_bias_act
     ms_deform_attn_forward = Attention.ms_deform_attn_forward
 
     @staticmethod
@@ -56,10 +70,7 @@ class Extension(BasicSr, CompilingInfo):
         **named: int,
     ) -> None:
         with torch.no_grad():
-            for out, found in zip(
-                [grad_input1, grad_input2], window(*sizes, **named).backward(input1, input2, grad_output)
-            ):
-                store(out, found)
+            store_all([grad_input1, grad_input2], window(*sizes, **named).backward(input1, input2, grad_output))
 
     @staticmethod
     def roi_align_forward(
@@ -98,7 +109,3 @@ class Extension(BasicSr, CompilingInfo):
             "roi_align", (aligned_height, aligned_width), spatial_scale, sampling_ratio, aligned, _mode(pool_mode)
         )
         backward_into([grad_input], op, [grad_input, rois], grad_output)
-
-    @staticmethod
-    def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-        return suppress(boxes, scores, iou_threshold, offset)

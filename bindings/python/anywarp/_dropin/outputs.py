@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -39,3 +39,20 @@ def backward_into(outs: Sequence[Tensor | None], op: Operation, inputs: Sequence
         for out, result in zip(wanted.values(), gradients(op, [*inputs, given], list(wanted))):
             store(out, result)
     return 1
+
+
+def store_all(outs: Sequence[Tensor], results: Sequence[Tensor]) -> int:
+    with torch.no_grad():
+        for out, result in zip(outs, results):
+            store(out, result)
+    return 1
+
+
+def by_autograd(function: Callable[..., Tensor], inputs: Sequence[Tensor], given: Tensor) -> list[Tensor]:
+    """The inputs' gradients, for a function that is made of differentiable calls."""
+    leaves = [each.detach().requires_grad_() for each in inputs]
+    with torch.enable_grad():
+        output = function(*leaves)
+    if given.shape != output.shape:
+        raise ValueError(f"grad_output needs shape {list(output.shape)}, but has shape {list(given.shape)}")
+    return list(torch.autograd.grad(output, leaves, given))
