@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import importlib.util
 import json
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 _COMMAND = "import sys; from anywarp import _native; sys.exit(_native.command(['anywarp', *sys.argv[1:]]))"
@@ -19,7 +21,22 @@ def _python(*arguments: str, **options: Any) -> subprocess.CompletedProcess[str]
     )
 
 
+def _read_repository(folder: Path, *, as_json: bool) -> int:
+    from . import _repository
+
+    if not os.access(folder, os.R_OK | os.X_OK):
+        print(f"error: there is no permission to read {str(folder)!r}", file=sys.stderr)
+        return 1
+    report = _repository.facts(folder)
+    text = json.dumps(report, indent=2) if as_json else _repository.describe(report)
+    sys.stdout.buffer.write(f"{text}\n".encode(sys.stdout.encoding, "backslashreplace"))
+    return 0
+
+
 def run(arguments: list[str]) -> int:
+    _, *rest = [word for word in arguments if word not in ("--json", "--")]
+    if len(rest) == 1 and os.path.isdir(rest[0]):
+        return _read_repository(Path(rest[0]), as_json="--json" in arguments)
     done = _python("-c", _COMMAND, *arguments)
     report = _machine(done.stdout)
     if done.returncode != 0 or not (report or re.match(r"anywarp \d", done.stdout)):

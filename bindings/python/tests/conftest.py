@@ -1,5 +1,6 @@
 """The tests run against the installed package. Those that need torch, ffmpeg or Ray say so when they are skipped."""
 
+import importlib
 import os
 import subprocess
 import sys
@@ -64,3 +65,23 @@ def python(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Imports with the drop-ins on, from parent packages that are empty."""
+    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
+    monkeypatch.syspath_prepend(tmp_path)
+    pytest.importorskip("torch").manual_seed(0)
+    anywarp.install()
+    made = set()
+
+    def load(name):
+        tmp_path.joinpath(*name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
+        importlib.invalidate_caches()
+        made.add(name.partition(".")[0])
+        return importlib.import_module(name)
+
+    yield load
+    for name in [name for name in sys.modules if name.partition(".")[0] in made]:
+        del sys.modules[name]

@@ -1,8 +1,6 @@
 """The drop-in modules, called as the originals' wrappers call them."""
 
-import importlib
 import pickle
-import sys
 
 import pytest
 
@@ -11,37 +9,7 @@ import anywarp
 torch = pytest.importorskip("torch")
 torchvision = pytest.importorskip("torchvision")
 
-
-@pytest.fixture
-def module(tmp_path, monkeypatch):
-    """Imports with the drop-ins on, from parent packages that are empty."""
-    monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
-    monkeypatch.syspath_prepend(tmp_path)
-    torch.manual_seed(0)
-    anywarp.install()
-
-    def load(name):
-        tmp_path.joinpath(*name.split(".")[:-1]).mkdir(parents=True, exist_ok=True)
-        importlib.invalidate_caches()
-        return importlib.import_module(name)
-
-    return load
-
-
-def reference(function, *inputs):
-    """The result, a gradient for it, and those of the inputs."""
-    leaves = [each.clone().requires_grad_() for each in inputs]
-    output = function(*leaves)
-    given = torch.randn_like(output)
-    return output.detach(), given, list(torch.autograd.grad(output, leaves, given))
-
-
-def same(got, want):
-    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
-
-
-def zeros(*like):
-    return [torch.zeros_like(each) for each in like]
+from dropins import reference, same, zeros
 
 
 def test_flownet2(module):

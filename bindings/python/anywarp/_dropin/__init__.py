@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 
+from . import cupy
 from .cpp_extension import replace_load
 from .hooks import after_import
 from .loader import Finder
@@ -14,3 +15,4 @@ def install() -> None:
     if not any(isinstance(finder, Finder) for finder in sys.meta_path):
         sys.meta_path.insert(0, Finder())
         after_import("torch.utils.cpp_extension", replace_load)
+        cupy.install()

@@ -137,7 +137,7 @@ spatial_correlation_sample.__module__ = SpatialCorrelationSampler.__module__ = "
 
 def _of_any_version(sizes: tuple[int, ...]) -> Window:
     """Early versions pass no dilation."""
-    return window(*sizes[:6], 1, 1, *sizes[6:]) if len(sizes) == 10 else window(*sizes)
+    return window(*([*sizes[:6], 1, 1, *sizes[6:]] if len(sizes) == 10 else sizes))
 
 
 class SamplerBackend:

@@ -14,37 +14,36 @@ from typing import Any
 from .loader import spec_of
 from .table import DropIn, drop_in
 
-# `load` takes any name, so what the sources export counts for more. The values are names in the table.
-_BY_FUNCTION = {
-    "fused_bias_act": "fused_act_ext",
-    "upfirdn2d": "upfirdn2d_ext",
-    "bias_act": "bias_act_plugin",
-    "dcn_v2_forward": "_ext",
-    "dcnv3_forward": "DCNv3",
-    "dcnv4_forward": "DCNv4.ext",
-    "ms_deform_attn_forward": "MultiScaleDeformableAttention",
-    "deform_conv_backward_parameters": "deform_conv_ext",
-    "deform_conv_backward_parameters_cuda": "deform_conv_cuda",
-    "deform_psroi_pooling_cuda_forward": "deform_pool_cuda",
+_DEFORM_CONV = "deform_conv_forward{0} deform_conv_backward_input{0} deform_conv_backward_parameters{0} "
+_DEFORM_CONV += "modulated_deform_conv{0}_forward modulated_deform_conv{0}_backward"
+# `load` takes any name, so what the sources export counts for more. The keys are names in the table.
+_EXPORTS = {
+    "fused_act_ext": "fused_bias_act",
+    "upfirdn2d_ext": "upfirdn2d",
+    "bias_act_plugin": "bias_act",
+    "MultiScaleDeformableAttention": "ms_deform_attn_forward ms_deform_attn_backward",
+    "_ext": "dcn_v2_forward dcn_v2_backward dcn_v2_psroi_pooling_forward dcn_v2_psroi_pooling_backward",
+    "DCNv3": "dcnv3_forward dcnv3_backward",
+    "DCNv4.ext": "dcnv4_forward dcnv4_backward flash_deform_attn_forward flash_deform_attn_backward",
+    "deform_conv_ext": _DEFORM_CONV.format(""),
+    "deform_conv_cuda": _DEFORM_CONV.format("_cuda"),
+    "deform_pool_cuda": "deform_psroi_pooling_cuda_forward deform_psroi_pooling_cuda_backward",
 }
 # For sources that were left out of a copy.
 _BY_NAME = {"fused": "fused_act_ext", "upfirdn2d": "upfirdn2d_ext", "deform_conv": "deform_conv_ext"}
-# No extension that we know has more, so one that does is a collection of several.
-_MOST_FUNCTIONS = 5
 # The attribute of an error that names the extension which could not be built.
 UNBUILT = "anywarp_extension"
 
 
 def recognise(name: str, sources: Iterable[str | os.PathLike[str]]) -> DropIn | None:
     texts = [Path(file).read_text("latin-1") for file in sources if os.path.isfile(file)]
-    exported = [function for text in texts for function in re.findall(r'\.def\(\s*"(\w+)"', text)]
-    known = {_BY_FUNCTION[function] for function in exported if function in _BY_FUNCTION}
-    if len(known) == 1 and len(set(exported)) <= _MOST_FUNCTIONS:
-        return drop_in(known.pop())
-    if exported and (name == "_ext" or not set(exported) <= {"forward", "backward"}):
-        return None
+    exported = {function for text in texts for function in re.findall(r'\.def\(\s*"(\w+)"', text)}
+    if exported - {"forward", "backward"}:
+        return next(
+            (drop_in(known) for known, functions in _EXPORTS.items() if exported <= set(functions.split())), None
+        )
     ours = drop_in(name if exported else _BY_NAME.get(name, name))
-    return ours if ours and ours.holder and not ours.is_python else None
+    return ours if ours and ours.holder and not ours.is_python and not ours.is_package else None
 
 
 def replace_load(module: ModuleType) -> None:

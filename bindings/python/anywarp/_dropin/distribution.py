@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import sys
-import warnings
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec
-from types import ModuleType, SimpleNamespace
+from types import FrameType, ModuleType
 from typing import Any
 
 NAME, _VERSION = "DCNv3", "1.1"
@@ -27,20 +24,23 @@ def find(context: Any = None) -> Iterator[Any]:
         yield Distribution()
 
 
-def tell_pkg_resources() -> None:
-    """setuptools has dropped that module. Where it is gone, one that can only give versions takes its place."""
-    from importlib import import_module, metadata
+def add_to(resources: ModuleType) -> None:
+    """For `pkg_resources`."""
+    resources.working_set.add(resources.Distribution("anywarp", project_name=NAME, version=_VERSION), insert=False)
 
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            resources = import_module("pkg_resources")
-    except ImportError:
-        resources = sys.modules["pkg_resources"] = ModuleType("pkg_resources")
-        vars(resources).update(
-            __spec__=ModuleSpec("pkg_resources", None),
-            get_distribution=lambda name: SimpleNamespace(project_name=name, version=metadata.version(name)),
-            DistributionNotFound=metadata.PackageNotFoundError,
-        )
-    if hasattr(resources, "working_set"):
-        resources.working_set.add(resources.Distribution("anywarp", project_name=NAME, version=_VERSION), insert=False)
+
+def is_asking(frame: FrameType | None) -> bool:
+    """Whether the code that is importing something also names `DCNv3`."""
+    while frame and frame.f_globals.get("__name__", "").startswith(("importlib", "_frozen_importlib")):
+        frame = frame.f_back
+    return frame is not None and NAME in (*frame.f_code.co_names, *frame.f_code.co_consts)
+
+
+class PkgResources:
+    """setuptools has dropped that module. This much of it is for code that `is_asking`."""
+
+    @staticmethod
+    def get_distribution(name: str) -> Any:
+        from importlib import metadata
+
+        return metadata.distribution(name)

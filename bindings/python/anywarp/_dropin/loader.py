@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from . import distribution
+from .hooks import after_import
 from .table import DropIn, Import, drop_in
 
 
@@ -19,6 +20,9 @@ class Finder:
     find_distributions = staticmethod(distribution.find)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
+        if name == "pkg_resources" and distribution.is_asking(sys._getframe(1)) and not _installed(name, path):
+            # Python files a module under its spec's name, so other code still finds that there is none.
+            return spec_of(f"{__package__}.{name}", DropIn("distribution.PkgResources", "", is_python=True), path)
         ours = drop_in(name)
         if ours is None or (ours.when and not ours.when(Import(name, path or [], _installed(name, path)))):
             return None
@@ -56,7 +60,7 @@ class _Loader:
         if not self._ours.is_python:
             vars(module)["__getattr__"] = lambda name: self._lacking(module.__name__, name)
         if module.__name__ == distribution.NAME:
-            distribution.tell_pkg_resources()
+            after_import("pkg_resources", distribution.add_to)
         if module.__name__.endswith("detectron2._C"):
             # Loading a real build is what puts its functions for rotated boxes into `torch.ops`.
             with contextlib.suppress(ImportError, OSError):

@@ -82,14 +82,14 @@ def _detections(dets: Tensor) -> Tensor:
 class MmdetectionCuda:
     @staticmethod
     def nms(dets: Tensor, threshold: float) -> Tensor:
-        return _suppress(dets, _detections(dets)[:, 4], lambda *pair: upright(*pair, extra=1) > threshold).sort().values
+        return _suppress(dets, _detections(dets)[:, 4], lambda a, b: upright(a, b, 1) > threshold).sort().values
 
 
 class MmdetectionCpu:
     @staticmethod
     def nms(dets: Tensor, threshold: float) -> Tensor:
         scores = _detections(dets)[:, 4]
-        return _suppress(dets, scores, lambda *pair: upright(*pair, extra=1) >= threshold).sort().values
+        return _suppress(dets, scores, lambda a, b: upright(a, b, 1) >= threshold).sort().values
 
     @staticmethod
     def soft_nms(dets: Tensor, threshold: float, method: int, sigma: float, min_score: float) -> Tensor:
@@ -104,7 +104,7 @@ class CenterNet:
 
     @staticmethod
     def nms(dets: Boxes, thresh: float) -> list[int]:
-        return [int(group[0]) for group in _groups(dets, dets[:, 4], lambda *pair: upright(*pair, extra=1) >= thresh)]
+        return [int(group[0]) for group in _groups(dets, dets[:, 4], lambda a, b: upright(a, b, 1) >= thresh)]
 
     @staticmethod
     def soft_nms(
@@ -146,12 +146,12 @@ def _is_of_first(name: str, mode: int) -> bool:
 class Mmcv:
     @staticmethod
     def nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Tensor:
-        return _suppress(boxes, scores, lambda *pair: upright(*pair, extra=offset) > iou_threshold)
+        return _suppress(boxes, scores, lambda a, b: upright(a, b, offset) > iou_threshold)
 
     @staticmethod
     def nms_match(dets: Tensor, iou_threshold: float) -> list[list[int]]:
         rows = _values(_detections(dets))
-        groups = _groups(rows, rows[:, 4], lambda *pair: upright(*pair, extra=0) >= iou_threshold)
+        groups = _groups(rows, rows[:, 4], lambda a, b: upright(a, b, 0) >= iou_threshold)
         return [group.tolist() for group in groups]
 
     @staticmethod
@@ -181,7 +181,7 @@ class Mmcv:
     ) -> Tensor:
         """The rest is `labels` in later versions, `iou_threshold` and `multi_label`. As in mmcv, labels change nothing."""
         threshold = named["iou_threshold"] if "iou_threshold" in named else rest[isinstance(rest[0], Tensor)]
-        return _suppress(dets, scores, lambda *pair: rotated(*pair) > threshold, 5)
+        return _suppress(dets, scores, lambda a, b: rotated(a, b) > threshold, 5)
 
     @staticmethod
     def bbox_overlaps(bboxes1: Tensor, bboxes2: Tensor, ious: Tensor, mode: int, aligned: bool, offset: int) -> None:
