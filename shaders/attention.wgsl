@@ -36,13 +36,12 @@ fn main(id: Invocation) {
     let points = p.weights.width / p.levels.height;
     var sums = vec4(0.0);
     for (var level = 0u; level < p.levels.height; level++) {
-        let entry = at(p.levels, 0u, 0u, level, 0u);
-        let size = vec2(levels[entry + 1u], levels[entry]);
-        let first = at(p.value, s.n, u32(levels[entry + 2u]), s.y, 0u);
+        let own = level_for(query, level);
+        let first = at(p.value, s.n, own.start, s.y, 0u);
         for (var point = level * points; point < (level + 1u) * points; point++) {
             let pair = at(p.locations, s.n, query, s.y, 2u * point);
             let given = vec2(locations[pair], locations[pair + 1u]);
-            let taps = corners(tame(given) * size - 0.5, vec2<u32>(size), u32(size.x));
+            let taps = corners(tame(given) * own.scale + own.rest, own.size, own.size.x);
             let i = first + taps.offsets * p.value.plane_stride;
             let shares = taps.weights * nan_if(is_wild(given), weights[at(p.weights, s.n, query, s.y, point)]);
             sums += vec4(sample(i + d.x, shares), sample(i + d.y, shares), sample(i + d.z, shares), sample(i + d.w, shares));

@@ -23,6 +23,7 @@ import torch
 import torchvision
 import wgpu
 
+import extensions
 import footprint
 import ours
 import steps
@@ -34,7 +35,7 @@ from problem import BenchmarkError
 from report import Table, figure
 from with_wgsl import sole_device
 
-SECTIONS = [*ROWS, "memory", "load", "training", "steps", "step-memory", "calls"]
+SECTIONS = [*ROWS, "memory", "load", "training", "plain", "plain-training", "steps", "step-memory", "calls"]
 LOAD_SECONDS = 2
 LIBRARIES = {
     "PyTorch": torch,
@@ -132,6 +133,8 @@ def main(args: argparse.Namespace) -> int:
                     table = load(anywarp, cases, args.rounds)
                 case "training":
                     table = training.gradients(cases, args.rounds)
+                case "plain" | "plain-training":
+                    table = extensions.times(cases, args.rounds, section != "plain")
                 case "steps":
                     table = steps.times(cases, args.rounds)
                 case "step-memory":

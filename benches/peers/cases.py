@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import extensions
 import with_ncnn
 import with_onnx
 import with_opencv
@@ -65,5 +66,10 @@ ROWS = {
         *(Row(name, "ONNX Runtime WebGPU", with_onnx.webgpu_file, NETWORK, 2) for name in MODELS),
     ],
 }
-# The last two are only trained.
-CASES = [*dict.fromkeys(row.case for rows in ROWS.values() for row in rows), "grid-sample-3", "pix2pixhd"]
+# Those that follow the rows' run through the Python package.
+CASES = [
+    *dict.fromkeys(row.case for rows in ROWS.values() for row in rows),
+    "grid-sample-3",
+    "pix2pixhd",
+    *extensions.CASES,
+]

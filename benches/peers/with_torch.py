@@ -42,7 +42,7 @@ def attention(problem: Problem) -> Formulations:
         planes, total = value[0].permute(1, 2, 0), torch.zeros(())
         grids = (2 * locations[0] - 1).transpose(0, 1).unflatten(2, (levels.shape[2], -1, 2))
         shares = weights[0].transpose(0, 1).unflatten(2, (levels.shape[2], -1))
-        for level, (height, width, start) in enumerate(levels[0, 0].int().tolist()):
+        for level, (width, height, start) in enumerate(levels[0, 0, :, :3].int().tolist()):
             image = planes[..., start : start + height * width].unflatten(2, (height, width))
             samples = nn.functional.grid_sample(image, grids[:, :, level], align_corners=False)
             total = total + (samples * shares[:, None, :, level]).sum(3)

@@ -133,8 +133,8 @@ fn sample_of(group: u32, unit: u32, which: u32) -> Sample {
     let y = positions[at(p.positions, n, 0u, 0u, place.x)];
     let x = positions[at(p.positions, n, 0u, 0u, place.y)];
     var level = vec3(p.height, p.width, 0u);
-    let entry = at(p.levels, 0u, 0u, 0u, 3u * (unit % p.each / p.points)); // if ATTENTION
-    level = vec3<u32>(vec3(levels[entry], levels[entry + 1u], levels[entry + 2u])); // if ATTENTION
+    let own = level_for(unit / p.each, unit % p.each / p.points);
+    level = vec3(own.size.yx, own.start); // if ATTENTION
     var s: Sample;
     s.gain = 1.0;
     s.gain = gains[at(p.gains, n, 0u, 0u, place.z)]; // if MASKED
@@ -153,8 +153,8 @@ fn sample_of(group: u32, unit: u32, which: u32) -> Sample {
         s.y = zeroed(start.x + y, level.x, 1.0);
         s.x = zeroed(start.y + x, level.y, 1.0);
     } else {
-        s.y = zeroed(settled(y * f32(level.x)) - 0.5, level.x, f32(level.x));
-        s.x = zeroed(settled(x * f32(level.y)) - 0.5, level.y, f32(level.y));
+        s.y = zeroed(settled(y * own.scale.y) + settled(own.rest.y), level.x, own.scale.y);
+        s.x = zeroed(settled(x * own.scale.x) + settled(own.rest.x), level.y, own.scale.x);
     }
     s.y.pixels = level.z + s.y.pixels * level.y;
     return s;

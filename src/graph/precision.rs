@@ -102,13 +102,17 @@ fn is_sensitive(function: Function, operand: usize) -> bool {
     }
 }
 
-/// The others compare, convert or choose, where rounding would change more than the last digits.
+/// The others compare, convert, choose or sample, where rounding would change more than the last digits.
 fn has_half_kernel(op: Op) -> bool {
     !matches!(
         op,
         Op::TensorOp(TensorOp::Typed(_) | TensorOp::Convert(_) | TensorOp::Scatter(_))
             | Op::Builtin(_)
             | Op::Probe(_)
+            | Op::Sepconv(_)
+            | Op::StereoLookup(..)
+            | Op::Upfirdn2d(_)
+            | Op::Bins(_)
             | Op::Gradient(_)
             | Op::WeightGradient(_)
     )

@@ -1,6 +1,6 @@
 //! Multi-scale deformable attention.
 //!
-//! As a node it takes `value [N, S, M, D]`, `levels [1, 1, L, 3]` with each one's height, width and start along `S`,
+//! As a node it takes `value [N, S, M, D]`, `levels [1, 1, L, 10]` with a [`Level`] in each row,
 //! `locations [N, Q, M, L * P * 2]` and `weights [N, Q, M, L * P]`, and gives `[N, Q, M, D]`.
 
 use super::schema::{Arranged, Role, Schema};
@@ -24,6 +24,30 @@ pub(super) const SCHEMA: Schema = Schema {
     arrange: Some(arrange),
     ..Schema::USUAL
 };
+
+/// Where the samples of a level lie. Pairs have x first.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub(crate) struct Level {
+    pub size: [f32; 2],
+    /// Along the value's positions.
+    pub start: f32,
+    /// The queries form rows of so many, in all levels.
+    pub columns: f32,
+    /// A position in pixels is `location * scale + shift`, plus `stride` times the query's column or row.
+    pub scale: [f32; 2],
+    pub shift: [f32; 2],
+    pub stride: [f32; 2],
+}
+
+impl Level {
+    pub const FIELDS: usize = size_of::<Self>() / 4;
+
+    pub fn position(&self, axis: usize, query: usize, location: f32) -> f32 {
+        let own = [query % self.columns as usize, query / self.columns as usize][axis];
+        location * self.scale[axis] + (self.stride[axis] * own as f32 + self.shift[axis])
+    }
+}
 
 /// The rest is checked when it runs, since that takes the values of `spatial_shapes`.
 fn call_shapes(_: Op, inputs: &[&[usize]]) -> Result<Vec<Vec<usize>>> {
@@ -51,7 +75,16 @@ fn arrange(shapes: &[&[usize]], sizes: &[f32]) -> Result<Arranged> {
     check::parameter("the number of positions", &[positions], 1)?;
     let (mut table, mut start, count) = (Vec::new(), 0_usize, levels.len());
     for &[height, width] in &levels {
-        table.extend([height, width, start].map(|number| number as f32));
+        let size = [width as f32, height as f32];
+        let level = Level {
+            size,
+            start: start as f32,
+            columns: 1.0,
+            scale: size,
+            shift: [-0.5; 2],
+            stride: [0.0; 2],
+        };
+        table.extend_from_slice(bytemuck::cast_slice::<_, f32>(&[level]));
         start = start.saturating_add(height.saturating_mul(width));
     }
     if start != positions {
@@ -75,14 +108,17 @@ fn arrange(shapes: &[&[usize]], sizes: &[f32]) -> Result<Arranged> {
     }
     let [locations, weights, output] =
         [2 * count * points, count * points, channels].map(|last| vec![n, queries, heads, last]);
-    Ok(Arranged { shapes: vec![shapes[0].to_vec(), vec![1, 1, count, 3], locations, weights, output], table })
+    Ok(Arranged {
+        shapes: vec![shapes[0].to_vec(), vec![1, 1, count, Level::FIELDS], locations, weights, output],
+        table,
+    })
 }
 
 pub(super) fn output_shape([value, levels, locations, weights]: [&[usize]; 4]) -> Result<Vec<usize>> {
     let [n, _, heads, channels] = check::image("value", value)?;
     let ([.., count, _], [_, queries, _, samples]) =
         (check::image("levels", levels)?, check::image("attention_weights", weights)?);
-    check::shape_is("levels", levels, [1, 1, count, 3], "height, width and start")?;
+    check::shape_is("levels", levels, [1, 1, count, Level::FIELDS], "a row for each level")?;
     check::shape_is(
         "attention_weights",
         weights,

@@ -79,6 +79,11 @@ pub struct DeformSample {
 }
 
 impl DeformSample {
+    /// A warp with zeros outside, whose flow has y first.
+    pub(crate) fn warp() -> Self {
+        Self { taps: Deform::new(), kernel: [1, 1], masked: false }
+    }
+
     pub(super) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
         check::input_count(inputs, 2 + usize::from(self.masked))?;
         let [n, c, h, w] = check::image("input", inputs[0])?;

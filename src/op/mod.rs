@@ -1,13 +1,16 @@
 //! The operators: their parameters, validation, output shapes and cost. Nothing runs here.
 
 pub(crate) mod attention;
+pub(crate) mod bins;
 pub(crate) mod builtin;
 pub(crate) mod channel_norm;
 pub(crate) mod check;
+pub(crate) mod composite;
 pub(crate) mod conv;
 pub(crate) mod conv_pass;
 pub(crate) mod convert;
 pub(crate) mod correlation;
+pub(crate) mod dcn;
 pub(crate) mod deform;
 pub(crate) mod function;
 pub(crate) mod gradient;
@@ -21,18 +24,25 @@ pub(crate) mod probe;
 pub(crate) mod raft;
 pub(crate) mod resample;
 pub(crate) mod roi_align;
+pub(crate) mod roi_pool;
 pub(crate) mod samples;
 pub(crate) mod schema;
+pub(crate) mod sepconv;
+pub(crate) mod softsplat;
 pub(crate) mod spread;
+pub(crate) mod stereo;
 pub(crate) mod taps;
 pub(crate) mod tensor_ops;
+pub(crate) mod upfirdn;
 pub(crate) mod weight_gradient;
 pub(crate) mod winograd;
 pub(crate) mod winograd_line;
 
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
+use bins::Bins;
 use builtin::BuiltinStage;
+use composite::Composite;
 use conv::{Conv, Gate};
 use conv_pass::ConvPass;
 use correlation::{Correlation, SpatialCorrelation};
@@ -48,10 +58,14 @@ use roi_align::RoiAlign;
 use spread::Spread;
 use taps::Taps;
 use tensor_ops::TensorOp;
+use upfirdn::Upfirdn2d;
 use weight_gradient::WeightGradient;
 
 /// Added to a variance before its root is taken, as PyTorch's norms do by default.
 pub(crate) const NORM_EPSILON: f32 = 1e-5;
+
+/// The input whose gradient a node gives, in place of its operator's output. It then also takes that output's gradient, last.
+pub type GradientOf = Option<usize>;
 
 /// Everything a graph node can do. Those that list no inputs here have a [schema](schema::Schema), which does.
 #[allow(missing_docs, reason = "the schemas have them")]
@@ -75,6 +89,14 @@ pub enum Op {
     RoiAlign(RoiAlign),
     /// See `op::attention`.
     DeformAttention,
+    Sepconv(GradientOf),
+    /// With this radius.
+    StereoLookup(usize, GradientOf),
+    Upfirdn2d(Upfirdn2d),
+    /// No backend sees it.
+    Composite(Composite),
+    /// A part of deformable RoI pooling.
+    Bins(Bins),
     /// A strided copy, a reduction, a matrix product or the like.
     TensorOp(TensorOp),
     Lookup(Lookup),
@@ -121,13 +143,21 @@ impl Cost {
 }
 
 impl Op {
-    /// Only ONNX models and gradients use these, so an app without them need not carry their kernels.
+    /// No flow network uses these, so an app without the `onnx` feature need not carry their kernels.
     #[inline(always)]
     pub(crate) fn is_left_out(&self) -> bool {
         !cfg!(feature = "onnx")
             && matches!(
                 self,
-                Self::TensorOp(_) | Self::Gradient(_) | Self::WeightGradient(_) | Self::Spread(_)
+                Self::TensorOp(_)
+                    | Self::Gradient(_)
+                    | Self::WeightGradient(_)
+                    | Self::Spread(_)
+                    | Self::Sepconv(_)
+                    | Self::StereoLookup(..)
+                    | Self::Upfirdn2d(_)
+                    | Self::Composite(_)
+                    | Self::Bins(_)
             )
     }
 
@@ -150,6 +180,13 @@ impl Op {
             Self::Moments(_) => "moments",
             Self::RoiAlign(_) => roi_align::SCHEMA.name,
             Self::DeformAttention => attention::SCHEMA.name,
+            Self::Sepconv(None) => sepconv::SCHEMA.name,
+            Self::Sepconv(_) => "sepconv_gradient",
+            Self::StereoLookup(_, None) => stereo::SCHEMA.name,
+            Self::StereoLookup(..) => "stereo_lookup_gradient",
+            Self::Upfirdn2d(_) => upfirdn::SCHEMA.name,
+            Self::Composite(op) => op.name(),
+            Self::Bins(_) => "bins",
             Self::TensorOp(op) => op.name(),
             Self::Lookup(_) => raft::LOOKUP.name,
             Self::Pyramid(_) => "pyramid",
@@ -209,6 +246,11 @@ impl Op {
             Self::Taps(_) => taps::output_shape(check::arity(inputs)?)?,
             Self::RoiAlign(op) => op.output_shape(check::arity(inputs)?)?,
             Self::DeformAttention => attention::output_shape(check::arity(inputs)?)?,
+            Self::Sepconv(of) => sepconv::output_shape(*of, inputs)?,
+            Self::StereoLookup(radius, of) => stereo::output_shape(*radius, *of, inputs)?,
+            Self::Upfirdn2d(op) => op.output_shape(check::arity(inputs)?)?,
+            Self::Composite(op) => op.output_shape(inputs)?,
+            Self::Bins(op) => op.output_shape(inputs)?,
             Self::TensorOp(op) => op.output_shape(inputs)?,
             Self::Moments(_) => {
                 check::not_empty(inputs)?;
@@ -261,6 +303,10 @@ impl Op {
             Self::Probe(probe) => 2.0 * (Probe::CHAINS * probe.rounds) as f64,
             Self::RoiAlign(op) => BILINEAR * op.usual_samples() as f64,
             Self::DeformAttention => BILINEAR * inputs[3][3] as f64,
+            Self::Sepconv(_) => sepconv::flops(inputs) / count(outputs[0]),
+            Self::StereoLookup(..) | Self::Composite(_) => BILINEAR,
+            Self::Upfirdn2d(op) => 2.0 * count(inputs[1]) / count(&op.up),
+            Self::Bins(op) => op.flops(inputs) / count(outputs[0]),
             Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),
             Self::WeightGradient(op) => 2.0 * count(inputs[1]) / (inputs[1][1] * op.parts) as f64,

@@ -2,7 +2,10 @@
 
 use super::parameter::Given;
 use super::schema::Schema;
-use super::{attention, channel_norm, correlation, deform, grid_sample, raft, resample, roi_align};
+use super::{
+    attention, channel_norm, correlation, dcn, deform, grid_sample, raft, resample, roi_align, roi_pool,
+    sepconv, softsplat, stereo, upfirdn,
+};
 use crate::base::error::{Error, Result};
 
 /// Every declared operator.
@@ -16,6 +19,14 @@ pub static SCHEMAS: &[Schema] = &[
     grid_sample::SCHEMA,
     roi_align::SCHEMA,
     attention::SCHEMA,
+    softsplat::SCHEMA,
+    dcn::V3,
+    dcn::V4,
+    roi_pool::PLAIN,
+    roi_pool::SENSITIVE,
+    sepconv::SCHEMA,
+    stereo::SCHEMA,
+    upfirdn::SCHEMA,
     raft::LOOKUP,
     raft::UPSAMPLE,
 ];

@@ -14,7 +14,7 @@ pub(super) const MAX: i64 = MAX_SIDE as i64;
 /// Parameters by name. After [`Schema::op`](super::schema::Schema::op) has checked them, each is there and valid.
 pub(crate) type Given = Map<String, Json>;
 
-/// Of a parameter's integers. A negative one that they allow is read as 0.
+/// Of a parameter's integers. A negative one that they allow is read as 0, unless the type is signed.
 type Limits = RangeInclusive<i64>;
 
 /// What a parameter is outside Rust.
@@ -159,6 +159,27 @@ impl Type for [usize; 2] {
 
     fn check(self, name: &str, limits: Option<Limits>) -> Result<()> {
         self.iter().try_for_each(|side| side.check(name, limits.clone()))
+    }
+}
+
+impl Type for [isize; 2] {
+    fn kind() -> Kind {
+        Kind::Pair
+    }
+
+    fn read(value: &Json) -> Self {
+        [0, 1].map(|axis| value.get(axis).or(value.get(0)).unwrap_or(value).as_i64().unwrap_or(0) as isize)
+    }
+
+    fn check(self, name: &str, limits: Option<Limits>) -> Result<()> {
+        match limits.filter(|limits| !self.iter().all(|&side| limits.contains(&(side as i64)))) {
+            None => Ok(()),
+            Some(limits) => Err(Error::invalid(format!(
+                "{name} must be from {} to {}, but is {self:?}",
+                limits.start(),
+                limits.end()
+            ))),
+        }
     }
 }
 

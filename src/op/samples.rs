@@ -3,6 +3,7 @@
 //! The channels of a *group* share its samples. A *unit* is one position of the group, or one box, and has any number of
 //! samples. Gradients are those with `floor` held constant, so at a whole position the slope is that to the right.
 
+use super::attention::Level;
 use super::deform::Sampling;
 use super::gradient::Sampler;
 use super::grid_sample::{GridSample, Interpolation, Padding};
@@ -167,15 +168,16 @@ impl Samples {
                 });
             }
             Sampler::Attention => {
-                let (levels, each) = (inputs[1].as_chunks().0, self.units / self.output[1]);
-                let [height, width, start] = levels[unit % each * levels.len() / each];
-                let pair = |at: usize, size: f32| {
-                    Pair::zeroed(inputs[2][at] * size - 0.5, size as usize).scaled(size)
+                let (levels, each): (&[Level], _) =
+                    (bytemuck::cast_slice(inputs[1]), self.units / self.output[1]);
+                let level = levels[unit % each * levels.len() / each];
+                let pair = |axis: usize, at: usize| {
+                    let position = level.position(axis, unit / each, inputs[2][at]);
+                    Pair::zeroed(position, level.size[axis] as usize).scaled(level.scale[axis])
                 };
-                let y = pair(at_y, height).spaced(start as usize, width as usize);
                 take(Sample {
-                    y,
-                    x: pair(at_x, width),
+                    y: pair(1, at_y).spaced(level.start as usize, level.size[0] as usize),
+                    x: pair(0, at_x),
                     gain: inputs[3][at_gain],
                     output: at_gain / each * self.channels,
                 });

@@ -32,6 +32,8 @@ pub struct Case {
     /// What the case is about.
     pub name: String,
     pub(crate) graph: Graph,
+    /// What the graph computes from its inputs, if it starts with one operator.
+    pub(crate) operator: Option<Op>,
     pub(crate) inputs: Vec<Tensor>,
     pub(crate) expected: Vec<Tensor>,
     pub(crate) tolerance: f64,
@@ -59,8 +61,14 @@ pub(super) fn as_floats(dtype: Dtype, words: &[f32]) -> Cow<'_, [f32]> {
 impl Case {
     /// One operator, judged by the reference.
     pub fn new(name: impl Into<String>, op: Op, inputs: Vec<Tensor>) -> Result<Self> {
-        let graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
-        Self::of_graph(name, graph, inputs)
+        let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
+        let (whole, graph) = (Graph::single(op, &shapes)?, Graph::forward(op, &shapes)?);
+        Ok(Self { graph, ..Self::of_graph(name, whole, inputs)? })
+    }
+
+    /// For inputs at which the gradient is not specified.
+    pub(crate) fn forward_only(self) -> Self {
+        Self { operator: None, ..self }
     }
 
     /// Any graph, judged by the reference.
@@ -89,6 +97,7 @@ impl Case {
         Self {
             op: node.op.name(),
             name: name.into(),
+            operator: (graph.nodes[0].inputs == graph.inputs).then_some(graph.nodes[0].op),
             graph,
             inputs,
             expected,

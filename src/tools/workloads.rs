@@ -8,16 +8,21 @@ use crate::graph::Graph;
 use crate::import::flow::Estimator;
 use crate::op::Op;
 use crate::op::attention::node_inputs;
+use crate::op::composite::Composite;
 use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
+use crate::op::dcn::{Dcnv3, Packing};
 use crate::op::resample::Resample2d;
 use crate::op::roi_align::RoiAlign;
+use crate::op::roi_pool::{DeformPsroiPool, DeformRoiPool};
+use crate::op::softsplat::{Softsplat, Splatting};
+use crate::op::upfirdn::Upfirdn2d;
 use crate::runtime::random_graph::RandomGraph;
 use crate::runtime::workload::{Workload, smooth_motion};
 use crate::tools::parity::deform::DeformLayer;
 
 /// The cases of one operator.
-pub const OPERATORS: [&str; 10] = [
+pub const OPERATORS: [&str; 18] = [
     "correlation-flownetc",
     "correlation-pwc",
     "resample-3",
@@ -28,6 +33,14 @@ pub const OPERATORS: [&str; 10] = [
     "conv-256",
     "roi-align",
     "deform-attention",
+    "softsplat",
+    "dcnv3",
+    "dcnv4",
+    "deform-roi-pool",
+    "deform-psroi-pool",
+    "sepconv",
+    "stereo-lookup",
+    "upfirdn2d",
 ];
 
 /// The cases of a whole estimator, with their networks and the width and height of their frames.
@@ -69,11 +82,9 @@ impl Workload {
             (Op::Correlation(parameters), vec![random.tensor(shape, 1.0), random.tensor(shape, 1.0)])
         };
         let resample = |random: &mut Random, shape: [usize; 4]| {
-            let flow = Tensor::from_fn([1, 2, shape[2], shape[3]], |index| {
-                smooth_motion(index % shape[3], index / shape[3] % shape[2])[index / (shape[2] * shape[3])]
-            });
-            (Op::Resample2d(Resample2d::bilinear()), vec![random.tensor(shape, 1.0), flow])
+            (Op::Resample2d(Resample2d::bilinear()), vec![random.tensor(shape, 1.0), flow(shape)])
         };
+        let window = Dcnv3::new([3, 3]).padding([1, 1]);
         let edvr = DeformLayer { offset_groups: 8, ..DeformLayer::new([1, 64, 128, 128], 64) };
         let (op, inputs) = match name {
             "correlation-flownetc" => correlation(random, [1, 256, 48, 128], Correlation::new(20).stride2(2)),
@@ -85,6 +96,42 @@ impl Workload {
             "deform-256" => DeformLayer::new([1, 256, 50, 76], 256).convolution(random, 2.0),
             "roi-align" => roi_align(random),
             "deform-attention" => attention(random)?,
+            "softsplat" => {
+                let (op, shape) = (Softsplat::new().mode(Splatting::Softmax), [1, 32, 256, 448]);
+                let metric = random.tensor([1, 1, 256, 448], 1.0);
+                (
+                    Op::Composite(Composite::Softsplat(op)),
+                    vec![random.tensor(shape, 1.0), flow(shape), metric],
+                )
+            }
+            "dcnv3" => (
+                Op::Composite(Composite::Dcnv3(window)),
+                tensors(random, &[128, 144, 72].map(|c| [4, 56, 56, c])),
+            ),
+            "dcnv4" => {
+                let op = Composite::Dcnv4(window, Packing::new(8));
+                (Op::Composite(op), tensors(random, &[128, 216].map(|c| [4, 56, 56, c])))
+            }
+            "deform-roi-pool" => {
+                pool(random, Composite::RoiPool(DeformRoiPool::new([7, 7]).spatial_scale(0.125)))
+            }
+            "deform-psroi-pool" => {
+                pool(random, Composite::PsroiPool(DeformPsroiPool::new([7, 7]).spatial_scale(0.125)))
+            }
+            "sepconv" => (
+                Op::Sepconv(None),
+                tensors(random, &[[1, 3, 306, 498], [1, 51, 256, 448], [1, 51, 256, 448]]),
+            ),
+            "stereo-lookup" => {
+                let coords = Tensor::from_fn([1, 1, 96, 312], |index| {
+                    (index % 312) as f32 - 20.0 + 5.0 * random.signed()
+                });
+                (Op::StereoLookup(4, None), vec![random.tensor([1, 96, 312, 312], 1.0), coords])
+            }
+            "upfirdn2d" => {
+                let inputs = vec![random.tensor([1, 128, 257, 257], 1.0), random.tensor([4, 4], 1.0)];
+                (Op::Upfirdn2d(Upfirdn2d::new().pad_before([1, 1]).pad_after([1, 1])), inputs)
+            }
             "conv-256" => return Self::convolution(name, [1, 256, 48, 128]),
             _ => {
                 let names = Self::names().collect::<Vec<_>>();
@@ -92,7 +139,7 @@ impl Workload {
                 return Err(error.with_help(format!("choose from {}", names.join(", "))));
             }
         };
-        let graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
+        let graph = Graph::forward(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         Ok(Self::operator(name, graph, inputs))
     }
 
@@ -104,6 +151,22 @@ impl Workload {
         let output = d.conv(&input, Conv { padding: [1, 1], ..Conv::PLAIN }, shape[1], [3, 3])?;
         Ok(Self::operator(name, d.b.finish(&[&output])?, d.inputs))
     }
+}
+
+fn tensors(random: &mut Random, shapes: &[[usize; 4]]) -> Vec<Tensor> {
+    shapes.iter().map(|&shape| random.tensor(shape, 1.0)).collect()
+}
+
+/// A smooth one, for an image of this shape.
+fn flow([_, _, height, width]: [usize; 4]) -> Tensor {
+    Tensor::from_fn([1, 2, height, width], |index| {
+        smooth_motion(index % width, index / width % height)[index / (height * width)]
+    })
+}
+
+/// On the map and the boxes of [`roi_align`].
+fn pool(random: &mut Random, op: Composite) -> (Op, Vec<Tensor>) {
+    (Op::Composite(op), [roi_align(random).1, tensors(random, &[[1000, 2, 7, 7]])].concat())
 }
 
 /// A detector's second stage: 1000 boxes of 64 to 224 pixels, on the level of a 1344x800 image that has stride 8.

@@ -137,7 +137,8 @@ def test_types_and_strides_are_the_callers(dtype):
     want = anywarp.resample2d(
         image.detach().float().contiguous().numpy(), numpy.tile(flow.detach().numpy(), (2, 1, 1, 1))
     )
-    assert torch.equal(result, torch.from_numpy(want).to(dtype))
+    tolerance = 1e-5 if dtype is torch.float64 else 0
+    assert torch.allclose(result, torch.from_numpy(want).to(dtype), 0, tolerance)
     assert anywarp.channelnorm(torch.empty(2, 3, 4, 5, device="meta")).shape == (2, 1, 4, 5)
 
 

@@ -146,14 +146,14 @@ impl Call {
 }
 
 impl Device {
-    /// A cached graph of one node or, if gradients are `wanted`, of its [backward pass](Graph::backward).
+    /// A cached graph of one operator or, if gradients are `wanted`, of its [backward pass](Graph::backward).
     fn job(&self, op: Op, shapes: &[&[usize]], wanted: &[usize]) -> Result<Arc<Job>> {
         let (fallback, cache) = (&self.0.fallback, &self.0.cache);
         if let Some(job) = cache.find(op, wanted, shapes) {
             return Ok(job);
         }
         let graph =
-            if wanted.is_empty() { Graph::single(op, shapes) } else { Graph::backward(op, shapes, wanted) }?;
+            if wanted.is_empty() { Graph::forward(op, shapes) } else { Graph::backward(op, shapes, wanted) }?;
         let engine = fallback.for_host_data(graph.total_cost());
         Ok(cache.insert(op, wanted, Job::new(fallback, graph, engine, 0)?))
     }

@@ -1,6 +1,7 @@
 //! The handle through which users compute.
 
 pub(crate) mod call;
+mod extensions;
 mod operators;
 
 use std::fmt;

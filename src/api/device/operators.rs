@@ -237,7 +237,7 @@ impl Device {
     }
 
     /// For an operator that has one output.
-    fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
+    pub(super) fn apply(&self, op: Op, inputs: &[TensorView<'_>]) -> Result<Tensor> {
         Ok(Operator::of(op)?.forward(self, inputs)?.swap_remove(0))
     }
 }

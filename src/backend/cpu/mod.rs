@@ -4,6 +4,7 @@
 //! that was dispatched to.
 
 mod attention;
+mod bins;
 mod builtin;
 mod conv;
 mod conv_1x1;
@@ -29,10 +30,13 @@ mod reduce;
 mod repack;
 mod roi_align;
 mod row;
+mod sepconv;
 mod stencil;
+mod stereo;
 mod taps;
 mod thread_pool;
 mod typed;
+mod upfirdn;
 mod vector;
 mod warp;
 mod window;
@@ -231,7 +235,12 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         Op::Pointwise(op) => pointwise::step(*op, &inputs, output, machine),
         Op::Taps(op) => taps::step(op.max, op.fill, &inputs, machine),
         Op::RoiAlign(op) => roi_align::step(*op, inputs[0], output, machine),
-        Op::DeformAttention => attention::step(&inputs, machine),
+        Op::DeformAttention => attention::step(attention::Pass::Output, &inputs, machine),
+        Op::Sepconv(of) => sepconv::step(*of, &inputs, machine),
+        Op::StereoLookup(radius, of) => stereo::step(*radius, *of, inputs[0], machine),
+        Op::Upfirdn2d(op) => upfirdn::step(*op, &inputs, output, machine),
+        Op::Bins(op) => bins::step(*op, &inputs, machine),
+        Op::Composite(_) => unreachable!("the builder makes other nodes of it"),
         &Op::TensorOp(op) => match (op, graph.dtype(node.inputs[0])) {
             (TensorOp::Strided(walk), _) => indexing::strided(walk, machine),
             (TensorOp::Gather, _) => indexing::gather(&inputs, machine),

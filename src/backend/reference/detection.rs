@@ -2,6 +2,7 @@
 
 use super::{Plane, at, bilinear, generate, nan_unless_finite, split};
 use crate::base::tensor::{Tensor, TensorView, nchw};
+use crate::op::attention::Level;
 use crate::op::function::greatest;
 use crate::op::roi_align::{Pooling, RoiAlign};
 
@@ -57,8 +58,8 @@ pub(super) fn attention(inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
     let (samples, count) = (weights.shape()[3], levels.shape()[2]);
     generate(shape, |[n, query, head, d]| {
         let term = |sample: usize| {
-            let [height, width, start] =
-                [0, 1, 2].map(|field| at(levels, [0, 0, sample / (samples / count), field]));
+            let level = bytemuck::cast_slice::<_, Level>(levels.as_slice())[sample / (samples / count)];
+            let Level { size: [width, height], start, .. } = level;
             let [x, y] = [0, 1].map(|axis| at(locations, [n, query, head, 2 * sample + axis]));
             let pixel = |y: i64, x: i64| match (0..height as i64).contains(&y)
                 && (0..width as i64).contains(&x)
@@ -67,7 +68,10 @@ pub(super) fn attention(inputs: &[TensorView<'_>], shape: &[usize]) -> Tensor {
                 false => 0.0,
             };
             f64::from(at(weights, [n, query, head, sample]))
-                * nan_unless_finite([x, y], bilinear(y * height - 0.5, x * width - 0.5, pixel))
+                * nan_unless_finite(
+                    [x, y],
+                    bilinear(level.position(1, query, y), level.position(0, query, x), pixel),
+                )
         };
         (0..samples).map(term).sum()
     })

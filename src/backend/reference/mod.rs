@@ -3,11 +3,14 @@
 //! Sampling positions are computed in `f32`, as in the originals, because their rounding decides
 //! which pixel is nearest.
 
+mod bins;
 mod builtin;
+mod composite;
 mod conv;
 mod correlation;
 mod deform;
 mod detection;
+mod filters;
 mod gradient;
 mod planes;
 mod raft;
@@ -58,6 +61,11 @@ fn evaluate(graph: &Graph, node: &Node, inputs: &[TensorView<'_>]) -> Result<Vec
         Op::Taps(op) => planes::taps(*op, inputs, shape),
         Op::RoiAlign(op) => detection::roi_align(op, inputs[0], inputs[1], shape),
         Op::DeformAttention => detection::attention(inputs, shape),
+        Op::Sepconv(of) => filters::sepconv(*of, inputs, shape),
+        Op::StereoLookup(radius, of) => raft::stereo_lookup(*radius, *of, inputs, shape),
+        Op::Upfirdn2d(op) => filters::upfirdn2d(*op, inputs[0], inputs[1], shape),
+        Op::Composite(op) => composite::evaluate(*op, inputs, shape),
+        Op::Bins(op) => bins::evaluate(*op, inputs, shape),
         Op::TensorOp(op) => return Ok(tensor_ops::evaluate(*op, graph.dtype(node.inputs[0]), inputs, shape)),
         Op::Moments(epsilon) => return Ok(planes::moments(*epsilon, inputs[0], shape)),
         Op::Lookup(op) => raft::lookup(op, inputs, shape),

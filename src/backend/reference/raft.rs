@@ -1,7 +1,8 @@
 //! RAFT's operators.
 
-use super::{Plane, at, bilinear, generate, nan_unless_finite};
+use super::{Plane, at, bilinear, generate, nan_unless_finite, split};
 use crate::base::tensor::{Tensor, TensorView};
+use crate::op::GradientOf;
 use crate::op::raft::{Lookup, levels};
 
 pub(super) fn pyramid(count: usize, input: TensorView<'_>, shape: &[usize]) -> Tensor {
@@ -55,4 +56,41 @@ pub(super) fn convex_upsample(
         factor as f64 * (0..9).map(|tap| weight(tap) * value(tap)).sum::<f64>()
             / (0..9).map(weight).sum::<f64>()
     })
+}
+
+pub(super) fn stereo_lookup(
+    radius: usize,
+    of: GradientOf,
+    inputs: &[TensorView<'_>],
+    shape: &[usize],
+) -> Tensor {
+    let element = |[n, y, x]: [usize; 3], index: i64| match index as usize {
+        index if index < inputs[0].shape()[3] => f64::from(at(inputs[0], [n, y, x, index])),
+        _ => 0.0,
+    };
+    let position = |[n, y, x]: [usize; 3]| at(inputs[1], [n, 0, y, x]);
+    // A sample's first element, and the weight of the next.
+    let sample = |pixel, tap: usize| {
+        let (low, fraction) = split(position(pixel));
+        (low + tap as i64 - radius as i64, fraction)
+    };
+    let back = |pixel @ [n, y, x]: [usize; 3], slope: &dyn Fn(i64, f64) -> f64| {
+        let term = |tap| {
+            f64::from(at(inputs[2], [n, tap, y, x])) * slope(sample(pixel, tap).0, sample(pixel, tap).1)
+        };
+        (0..=2 * radius).map(term).sum()
+    };
+    match of {
+        None => generate(shape, |[n, tap, y, x]| {
+            let ((low, fraction), pixel) = (sample([n, y, x], tap), [n, y, x]);
+            let value = (1.0 - fraction) * element(pixel, low) + fraction * element(pixel, low + 1);
+            nan_unless_finite([position(pixel); 2], value)
+        }),
+        Some(0) => generate(shape, |[n, y, x, index]| {
+            back([n, y, x], &|low, fraction| (1.0 - ((low - index as i64) as f64 + fraction).abs()).max(0.0))
+        }),
+        Some(_) => generate(shape, |[n, _, y, x]| {
+            back([n, y, x], &|low, _| element([n, y, x], low + 1) - element([n, y, x], low))
+        }),
+    }
 }

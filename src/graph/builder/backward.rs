@@ -52,6 +52,19 @@ impl Builder {
             Op::DeformAttention => sampled(b, Sampler::Attention, inputs)?,
             Op::DeformSample(op) => sampled(b, Sampler::Deform(op), inputs)?,
             Op::DeformConv(op) => convolved(b, op, inputs)?,
+            Op::Sepconv(None) => each(b, (0..3).map(|of| Op::Sepconv(Some(of))), inputs)?,
+            Op::StereoLookup(radius, None) => {
+                each(b, (0..2).map(|of| Op::StereoLookup(radius, Some(of))), inputs)?
+            }
+            Op::Upfirdn2d(op) => {
+                let (kernel, op) =
+                    (inputs[1], op.transposed([0, 1, 2].map(|index| &inputs[index].shape[..])));
+                let reversed = b
+                    .walk(kernel, kernel.count() - 1, &[(kernel.count(), -1)])?
+                    .reshaped(&kernel.shape[..])?;
+                vec![(0, b.apply(Op::Upfirdn2d(op), &[inputs[2], &reversed])?)]
+            }
+            Op::Composite(op) => b.composite_gradients(op, inputs)?,
             _ => Vec::new(),
         };
         let find = |&index: &usize| {
@@ -63,10 +76,17 @@ impl Builder {
     }
 }
 
+/// From a node for each input.
+fn each(b: &mut Builder, nodes: impl Iterator<Item = Op>, inputs: &[&Term]) -> Result<Gradients> {
+    nodes.enumerate().map(|(index, node)| Ok((index, b.apply(node, inputs)?))).collect()
+}
+
 fn correlated(b: &mut Builder, op: Correlating, inputs: &[&Term]) -> Result<Gradients> {
-    let gradient =
-        |index| Ok((index, b.apply(Op::Gradient(Gradient::Correlation { op, second: index == 1 }), inputs)?));
-    (0..2).map(gradient).collect()
+    each(
+        b,
+        [false, true].into_iter().map(|second| Op::Gradient(Gradient::Correlation { op, second })),
+        inputs,
+    )
 }
 
 fn sampled(b: &mut Builder, sampler: Sampler, inputs: &[&Term]) -> Result<Gradients> {

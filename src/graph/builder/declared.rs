@@ -16,7 +16,7 @@ impl Builder {
         if results.iter().all(|shape| shape.contains(&0)) {
             return results.iter().map(|shape| Term::empty(shape, terms[0].dtype)).collect();
         }
-        let made = self.results(op, &terms.iter().collect::<Vec<_>>())?;
+        let made = self.operator(op, &terms.iter().collect::<Vec<_>>())?;
         made.iter().zip(results).map(|(term, shape)| term.reshaped(shape)).collect()
     }
 

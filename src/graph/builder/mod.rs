@@ -3,6 +3,8 @@
 //! Whatever does not depend on the inputs' values, such as arithmetic on shapes, is [folded](fold) and becomes no node.
 
 mod backward;
+mod composite;
+mod dcn;
 mod declared;
 mod elementwise;
 mod fold;
@@ -10,6 +12,8 @@ mod host;
 mod images;
 mod movement;
 mod reduce;
+mod roi_pool;
+mod softsplat;
 mod taps;
 pub(crate) mod term;
 

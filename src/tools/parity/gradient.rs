@@ -25,16 +25,15 @@ impl Case {
         &self,
         mut gradient: impl FnMut(&str, &[usize]) -> Result<Tensor>,
     ) -> Result<Option<Self>> {
-        let node = &self.graph.nodes[0];
-        let is_own =
-            |(schema, _): &(&Schema, _)| schema.name == node.op.name() && node.inputs == self.graph.inputs;
+        let Some(forward) = self.operator else { return Ok(None) };
+        let is_own = |(schema, _): &(&Schema, _)| schema.name == forward.name();
         let Some((schema, op)) = SCHEMAS.iter().zip(&*NAMES).find(is_own) else { return Ok(None) };
         let mut inputs = self.inputs.clone();
         for (name, output) in schema.outputs.iter().zip(&self.expected) {
             inputs.push(gradient(name, output.shape())?);
         }
         let shapes: Vec<_> = inputs.iter().map(Tensor::shape).collect();
-        let graph = match Graph::backward(node.op, &shapes, &schema.differentiable(self.inputs.len())) {
+        let graph = match Graph::backward(forward, &shapes, &schema.differentiable(self.inputs.len())) {
             Err(error) if error.kind() == ErrorKind::Unsupported => return Ok(None),
             graph => graph?,
         };

@@ -1,6 +1,7 @@
 //! Holds every backend and kernel variant to the same numbers. The command and the tests share it.
 
 pub(crate) mod deform;
+mod extensions;
 mod extremes;
 pub(crate) mod gradient;
 mod half;

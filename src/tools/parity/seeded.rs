@@ -2,7 +2,7 @@
 
 use super::deform::DeformLayer;
 use super::typed;
-use super::{extremes, half, networks, tensor_ops};
+use super::{extensions, extremes, half, networks, tensor_ops};
 use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
@@ -42,6 +42,11 @@ pub fn seeded() -> Result<Vec<Case>> {
         typed::conversions,
         networks::weights_as_inputs,
         half::layers,
+        extensions::splats,
+        extensions::windows,
+        extensions::pools,
+        extensions::filters,
+        extensions::stereo,
     ];
     Ok(tables.into_iter().map(|table| table(random)).collect::<Result<Vec<_>>>()?.concat())
 }

@@ -101,7 +101,7 @@ impl Stored {
             case.expected[0] = Tensor::new(case.expected[0].shape(), file.tensor("output")?.into_vec())?;
             return Ok(case);
         }
-        let mut graph = Graph::single(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
+        let mut graph = Graph::forward(op, &inputs.iter().map(Tensor::shape).collect::<Vec<_>>())?;
         if let Op::Lookup(Lookup { radius, .. }) = op {
             let mut b = Builder::default();
             let [first, second, coords] = [0, 1, 2].map(|index| b.input(inputs[index].shape()));

@@ -18,7 +18,7 @@ from .._call import native, on_card, returned
 from .._devices import device
 from .._dlpack import card_of
 from .._schema import SCHEMAS, Operation
-from . import _onnx_nodes
+from . import _doubles, _onnx_nodes
 from ._compile.arithmetic import heavy
 from ._compile.usage import WATCHING
 from ._sizes import sized
@@ -52,6 +52,8 @@ def _count(name: str, arguments: Sequence[Any], results: Sequence[Floats]) -> No
 def _forward(op: Operation, inputs: Sequence[Tensor], backend: str) -> Any:
     if inputs[0].is_meta:
         return returned(_empty_results(op, inputs))
+    if _doubles.takes(op, inputs):
+        return _doubles.forward(op, inputs)
     on_their_card = on_card(op, inputs, backend, place_of(inputs[0]))
     if on_their_card is not None:
         return returned(on_their_card)
@@ -61,6 +63,8 @@ def _forward(op: Operation, inputs: Sequence[Tensor], backend: str) -> Any:
 
 
 def _backward(op: Operation, operands: Sequence[Tensor], wanted: Sequence[int], backend: str) -> list[Tensor]:
+    if _doubles.takes(op, operands):
+        return _doubles.backward(op, operands, wanted)
     found = native(op).backward(device(backend), [floats(each) for each in operands], wanted)
     _count("backward", [*op, operands], found)
     return [_like(values, operands[index]) for index, values in zip(wanted, found)]

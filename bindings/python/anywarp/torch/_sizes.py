@@ -30,6 +30,18 @@ def _symbolic(op: Operation, shapes: Sequence[Shape], usual: Sequence[int]) -> l
         return [shapes[1][0], first[1], *usual[2:]]
     if op.name == "ms_deform_attn":
         return [first[0], shapes[2][1], first[2] * first[3]]
+    if op.name == "softsplat":
+        return list(first)
+    if op.name in ("dcnv3", "dcnv4"):
+        return [*shapes[1][:3], first[3]]
+    if op.name in ("deform_roi_pool", "deform_psroi_pool"):
+        return [shapes[1][0], *usual[1:]]
+    if op.name in ("sepconv", "stereo_lookup"):
+        return [first[0], usual[1], *shapes[1][2:]]
+    if op.name == "upfirdn2d":
+        up, down = (given.get(name, [1, 1]) for name in ("up", "down"))
+        pads = map(sum, zip(*(given.get(name, [0, 0]) for name in ("pad_before", "pad_after"))))
+        return [*first[:2], *((s * u + p - k) // d + 1 for s, u, p, k, d in zip(first[2:], up, pads, shapes[1], down))]
     is_dense = given.get("stride1", 1) == 1 and given.get("stride", [1, 1]) == [1, 1]
     if op.name in ("channelnorm", "correlation", "spatial_correlation", "corr_lookup") and is_dense:
         return [

@@ -5,6 +5,7 @@ use fearless_simd::prelude::*;
 use crate::backend::cpu::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
 use crate::backend::cpu::stencil::gather;
 use crate::backend::cpu::vector::{Cursor, bound, load_or_zero, splat};
+use crate::op::deform::DeformSample;
 use crate::op::gradient::Sampler;
 use crate::op::grid_sample::{Interpolation, Padding};
 use crate::op::samples::Samples;
@@ -32,6 +33,7 @@ pub(super) fn step(samples: Samples, of_image: bool, machine: Machine) -> Option
     let is_bilinear = match samples.sampler {
         Sampler::Resample(op) => op.bilinear,
         Sampler::Grid(op) => op.mode == Interpolation::Bilinear && op.padding_mode != Padding::Reflection,
+        Sampler::Deform(op) => op == DeformSample::warp(),
         _ => false,
     };
     let parts = if of_image { samples.channels } else { samples.units.div_ceil(RUN) };
@@ -58,10 +60,23 @@ impl<S: Simd> Pairs<S> {
 }
 
 impl Warp {
+    /// Where a flow's x and y start.
+    #[inline(always)]
+    fn planes(&self) -> [usize; 2] {
+        if let Sampler::Deform(_) = self.samples.sampler {
+            [self.samples.units, 0]
+        } else {
+            [0, self.samples.units]
+        }
+    }
+
     /// `given` is a grid's value, or a pixel plus its flow.
     #[inline(always)]
     fn along<S: Simd>(&self, simd: S, given: S::f32s, axis: usize) -> Pairs<S> {
         let (zero, Samples { sampler, image, output, .. }) = (splat(simd, 0.0), self.samples);
+        if let Sampler::Deform(_) = sampler {
+            return Pairs::new(simd, bound(simd, given, -1e9, 1e9), image[2 + axis], splat(simd, 1.0));
+        }
         let Sampler::Grid(op) = sampler else {
             let last = (output[2 + axis] - 1) as f32;
             let speed = (given.simd_ge(0.0) & given.simd_lt(last)).select(splat(simd, 1.0), zero);
@@ -92,11 +107,8 @@ impl Warp {
             let second = load_or_zero(simd, motion, 2 * pixel + S::f32s::LEN);
             load_or_zero(simd, motion, 2 * pixel).deinterleave(second)
         } else {
-            let [x, y] = cursor.advance(simd);
-            (
-                x + load_or_zero(simd, motion, pixel),
-                y + load_or_zero(simd, motion, self.samples.units + pixel),
-            )
+            let ([x, y], [across, down]) = (cursor.advance(simd), self.planes());
+            (x + load_or_zero(simd, motion, across + pixel), y + load_or_zero(simd, motion, down + pixel))
         };
         let (y, x, width) = (self.along(simd, y, 0), self.along(simd, x, 1), self.samples.image[3] as u32);
         let (top, bottom) = (y.pixels[0] * width, y.pixels[1] * width);
@@ -108,11 +120,17 @@ impl Warp {
         let ([n, part], Samples { channels: all, units, pixels, output, .. }) =
             (task.position(self.grid), self.samples);
         let (channels, motion) = (part_of(part, self.grid[1], all), &task.inputs[1][2 * n * units..]);
-        let (planes, mut cursor) = (&mut task.scratch[..channels.len() * pixels], Cursor::new(0, output[3]));
+        let (planes, mut cursor) =
+            (&mut task.scratch[..channels.len() * (pixels + 1)], Cursor::new(0, output[3]));
         planes.fill(0.0);
         for pixel in (0..units).step_by(S::f32s::LEN) {
-            let ([y, x], corners) = self.find(simd, motion, pixel, &mut cursor);
-            for (c, plane) in channels.clone().zip(planes.chunks_exact_mut(pixels)) {
+            let ([y, x], mut corners) = self.find(simd, motion, pixel, &mut cursor);
+            // A corner that is outside goes to a spare pixel, since its weight of 0 would not cancel a NaN.
+            for (corner, offsets) in corners.iter_mut().enumerate() {
+                let is_idle = (y.weights[corner / 2] * x.weights[corner % 2]).simd_eq(0.0);
+                *offsets = is_idle.select(S::u32s::splat(simd, pixels as u32), *offsets);
+            }
+            for (c, plane) in channels.clone().zip(planes.chunks_exact_mut(pixels + 1)) {
                 let given = load_or_zero(simd, task.inputs[2], (n * all + c) * units + pixel);
                 for (corner, offsets) in corners.iter().enumerate() {
                     let shares = given * y.weights[corner / 2] * x.weights[corner % 2];
@@ -124,7 +142,9 @@ impl Warp {
                 }
             }
         }
-        task.outputs[0].write((n * all + channels.start) * pixels, planes);
+        for (c, plane) in channels.zip(planes.chunks_exact(pixels + 1)) {
+            task.outputs[0].write((n * all + c) * pixels, &plane[..pixels]);
+        }
     }
 
     #[inline(always)]
@@ -158,8 +178,8 @@ impl Warp {
                     task.outputs[0].store::<S>(start + 2 * pixel + lanes, high, 2 * room - lanes);
                 }
             } else {
-                task.outputs[0].store::<S>(start + pixel, across, room);
-                task.outputs[0].store::<S>(start + units + pixel, down, room);
+                task.outputs[0].store::<S>(start + self.planes()[0] + pixel, across, room);
+                task.outputs[0].store::<S>(start + self.planes()[1] + pixel, down, room);
             }
         }
     }
@@ -179,7 +199,11 @@ unsafe impl Kernel for Warp {
     }
 
     fn scratch(&self) -> usize {
-        if self.of_image { self.samples.channels.div_ceil(self.grid[1]) * self.samples.pixels } else { 0 }
+        if self.of_image {
+            self.samples.channels.div_ceil(self.grid[1]) * (self.samples.pixels + 1)
+        } else {
+            0
+        }
     }
 
     #[inline(always)]

@@ -1,4 +1,4 @@
-//! The gradients of the sampling operators. A run of samples is worked out once, and then swept over the channels.
+//! The gradients of the operators that sample planes. A run of samples is worked out once, and then swept over the channels.
 
 use fearless_simd::prelude::*;
 
@@ -20,9 +20,11 @@ struct Corners {
 }
 
 impl Corners {
+    /// A corner that is outside goes to the `spare` pixel, since its weight of 0 would not cancel a NaN.
     #[inline(always)]
-    fn of(Sample { y, x, output, .. }: &Sample, pitch: usize) -> Self {
-        Self { pixels: std::array::from_fn(|i| (y.pixels[i / 2] + x.pixels[i % 2]) * pitch), output: *output }
+    fn of(sample @ Sample { y, x, output, .. }: &Sample, spare: usize) -> Self {
+        let pixel = |i: usize| if sample.skips(i) { spare } else { y.pixels[i / 2] + x.pixels[i % 2] };
+        Self { pixels: std::array::from_fn(pixel), output: *output }
     }
 }
 
@@ -52,7 +54,7 @@ unsafe impl Kernel for Spread {
     }
 
     fn scratch(&self) -> usize {
-        self.samples.channels.div_ceil(self.grid[1]) * self.samples.pixels
+        self.samples.channels.div_ceil(self.grid[1]) * (self.samples.pixels + 1)
     }
 
     #[inline(always)]
@@ -60,10 +62,10 @@ unsafe impl Kernel for Spread {
         let ([group, part], samples) = (task.position(self.grid), &self.samples);
         let (channels, given) =
             (part_of(part, self.grid[1], samples.channels), task.inputs[task.inputs.len() - 1]);
-        let planes = &mut task.scratch[..channels.len() * samples.pixels];
+        let planes = &mut task.scratch[..channels.len() * (samples.pixels + 1)];
         planes.fill(0.0);
         let mut sweep = |run: &[(Corners, [f32; 4])]| {
-            for (c, plane) in channels.clone().zip(planes.chunks_exact_mut(samples.pixels)) {
+            for (c, plane) in channels.clone().zip(planes.chunks_exact_mut(samples.pixels + 1)) {
                 let given = &given[c * samples.output_pitch..];
                 for (corners, weights) in run {
                     let value = given[corners.output];
@@ -89,7 +91,7 @@ unsafe impl Kernel for Spread {
                 #[inline(always)]
                 |sample| {
                     run[count] = (
-                        Corners::of(&sample, 1),
+                        Corners::of(&sample, samples.pixels),
                         outer(sample.y.weights.map(|y| y * sample.gain), sample.x.weights),
                     );
                     count = (count + 1) % RUN;
@@ -102,14 +104,8 @@ unsafe impl Kernel for Spread {
         }
         sweep(&run[..count]);
 
-        for (c, plane) in channels.zip(planes.chunks_exact(samples.pixels)) {
-            let (start, together) = (
-                samples.start(group) + c * samples.image_pitch,
-                if samples.pixel_pitch == 1 { plane.len() } else { 1 },
-            );
-            for (index, values) in plane.chunks_exact(together).enumerate() {
-                task.outputs[0].write(start + index * samples.pixel_pitch, values);
-            }
+        for (c, plane) in channels.zip(planes.chunks_exact(samples.pixels + 1)) {
+            task.outputs[0].write(samples.start(group) + c * samples.pixels, &plane[..samples.pixels]);
         }
     }
 }
@@ -146,7 +142,7 @@ unsafe impl Kernel for Slopes {
                     #[inline(always)]
                     |sample| {
                         found[count] = (unit - units.start, sample);
-                        sums[count] = (Corners::of(&sample, samples.pixel_pitch), [0.0; 4]);
+                        sums[count] = (Corners::of(&sample, 0), [0.0; 4]);
                         count += 1;
                     },
                 );

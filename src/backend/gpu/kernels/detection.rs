@@ -54,5 +54,9 @@ pub(crate) fn attention(inputs: &[&[usize]], output: &[usize]) -> Box<dyn Kernel
             loops: 3 * samples + 6,
         }
     };
-    plain(elements.program(source!("attention", "elements", "bilinear")), [n, queries, heads, 1], launch)
+    plain(
+        elements.program(source!("attention", "elements", "bilinear", "levels")).with("ATTENTION", true),
+        [n, queries, heads, 1],
+        launch,
+    )
 }

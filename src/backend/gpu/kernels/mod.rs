@@ -1,11 +1,13 @@
 //! The GPU kernels: for each shader, its variants, and what it reads and writes.
 
+mod bins;
 mod builtin;
 mod conv;
 mod conv_pass;
 mod correlation;
 mod deform;
 mod detection;
+mod filters;
 mod gemm;
 mod gradient;
 pub(super) mod kernel;
@@ -46,6 +48,10 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::Taps(op) => vec![planes::taps(*op, &inputs, output)],
         Op::RoiAlign(op) => vec![detection::roi_align(*op, inputs[0], output)],
         Op::DeformAttention => vec![detection::attention(&inputs, output)],
+        Op::Sepconv(of) => vec![filters::sepconv(*of, &inputs, output)],
+        Op::StereoLookup(radius, of) => vec![raft::stereo_lookup(*radius, *of, inputs[0])],
+        Op::Upfirdn2d(op) => vec![filters::upfirdn2d(*op, inputs[1], output)],
+        Op::Bins(op) => vec![bins::kernel(*op, &inputs)],
         Op::TensorOp(op) => tensor_ops::kernels(*op, graph, node, target),
         Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0], target),
         Op::Lookup(op) => vec![raft::lookup(*op, inputs[0], inputs[1])],
@@ -60,7 +66,7 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::Gradient(op) => gradient::kernel(*op, &inputs).into_iter().collect(),
         Op::WeightGradient(op) => gradient::weights(*op, &inputs, target),
         Op::Spread(op) => vec![sampling::spread(*op, &inputs)],
-        Op::Concat(_) | Op::View(_) => Vec::new(),
+        Op::Concat(_) | Op::View(_) | Op::Composite(_) => Vec::new(),
         Op::Builtin(op) => builtin::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
     };

@@ -1,9 +1,10 @@
-//! RAFT's pyramid, lookup and convex upsampling.
+//! RAFT's pyramid, lookup and convex upsampling, and RAFT-Stereo's lookup.
 
 use super::kernel::{ALL, Kernel, Launch, Operand, Piece, THREADS, times};
 use super::plain::{Plain, plain};
 use crate::backend::gpu::program::{Program, source};
 use crate::base::tensor::nchw;
+use crate::op::GradientOf;
 use crate::op::layout::{Blocks, Layout};
 use crate::op::raft::Lookup;
 
@@ -67,4 +68,25 @@ pub(crate) fn convex_upsample(factor: usize, flow: &[usize]) -> Box<dyn Kernel> 
     };
     let program = Program::new(source!("convex_upsample"), THREADS);
     plain(program, [n, c, height, 1], launch)
+}
+
+pub(crate) fn stereo_lookup(radius: usize, of: GradientOf, volume: &[usize]) -> Box<dyn Kernel> {
+    let ([n, height, width, length], reads) = (nchw(volume), of != Some(0));
+    let flat = [n, 1, height, width * length];
+    let launch = move |piece: &Piece| {
+        let operands = [
+            reads.then(|| Operand::input("volume", 0, piece).seen_as(flat)),
+            Some(Operand::input("coords", 1, piece)),
+            of.map(|_| Operand::input("given", 2, piece)),
+            Some(if reads { Operand::dst(piece) } else { Operand::dst(piece).seen_as(flat) }),
+        ];
+        Launch {
+            operands: operands.into_iter().flatten().collect(),
+            scalars: vec![("radius", radius as u32), ("length", length as u32)],
+            workgroups: piece.workgroups(if reads { width } else { flat[3] }, 1),
+            loops: 2 * radius + 2,
+        }
+    };
+    let program = Program::new(source!("stereo_lookup"), THREADS);
+    plain(program.with("READS", reads).with("BACKWARD", of.is_some()), [n, 1, height, 1], launch)
 }

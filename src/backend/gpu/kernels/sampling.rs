@@ -107,7 +107,7 @@ impl Groups {
         } else {
             (Deform::default(), [1, 1])
         };
-        let levels = if self.is_attention() { inputs[1].iter().product::<usize>() / 3 } else { 1 };
+        let levels = if self.is_attention() { inputs[1][2] } else { 1 };
         self.scalars(&[
             ("units", units),
             ("height", image[2]),
@@ -147,7 +147,8 @@ pub(super) fn positions(samples: Samples, inputs: &[&[usize]]) -> Box<dyn Kernel
             loops: samples.of_a_unit() * (SAMPLE_LOOPS + piece.depth.len() + 2) + 1,
         }
     };
-    let program = groups.sampling_program(source!("gradient/positions", "exact", "groups", "samples"));
+    let program =
+        groups.sampling_program(source!("gradient/positions", "exact", "groups", "levels", "samples"));
     let program = program.with("SLOPES", true).with("GAIN_SLOPES", groups.is_masked());
     plain(program, [samples.groups, 1, samples.units.div_ceil(THREADS), samples.channels], launch)
 }
@@ -156,7 +157,7 @@ pub(crate) fn spread(op @ Spread { samples, pass }: Spread, inputs: &[&[usize]])
     let (groups, blocks) = (Groups(samples), op.entries().div_ceil(Spread::BLOCK));
     let (program, scalars, [items, channels], loops) = match pass {
         Pass::Entries => (
-            groups.sampling_program(source!("gradient/entries", "exact", "groups", "samples")),
+            groups.sampling_program(source!("gradient/entries", "exact", "groups", "levels", "samples")),
             groups.sampling_scalars(inputs),
             [samples.units, 1],
             samples.of_a_unit() * (SAMPLE_LOOPS + 6) + 1,

@@ -23,6 +23,10 @@ def _own(name: str, parameters: str, inputs: Sequence[Any], outputs: int) -> int
         return 2 * outputs * int(math.prod(inputs[2 + bool(json.loads(parameters).get("mask"))].shape[1:]))
     if name == "ms_deform_attn":
         return 8 * outputs * int(math.prod(inputs[3].shape[3:]))
+    if name == "sepconv":
+        return 2 * outputs * int(inputs[1].shape[1] * inputs[2].shape[1])
+    if name == "upfirdn2d":
+        return 2 * outputs * _count(inputs[1])
     return outputs * (2 * int(inputs[0].shape[1]) if "corr" in name else 8)
 
 
