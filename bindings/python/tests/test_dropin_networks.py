@@ -28,7 +28,7 @@ def test_centernet_and_detectron2(module):
     dcn_v2.dcn_v2_cuda_forward(x, weight, bias, EMPTY, offset, mask, out, EMPTY, *sizes, 2)
     dcn_v2.dcn_v2_cuda_backward(x, weight, bias, EMPTY, offset, mask, EMPTY, *got, given, *sizes, 2)
     same([out, got], [want, grads])
-    with pytest.raises(ValueError, match="deformable_group=3 does not divide the 4 input channels"):
+    with pytest.raises(RuntimeError, match="deformable_group=3 does not divide the 4 input channels"):
         dcn_v2.dcn_v2_cuda_forward(x, weight, bias, EMPTY, offset, mask, out, EMPTY, *sizes, 3)
 
     want, given, grads = reference(lambda w: torchvision.ops.deform_conv2d(x, offset, w, None, *taps), weight)

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from .._schema import operation
 from ..torch._bridge import apply, gradients, is_captured
+from .errors import ArgumentError
 
 
 def check_starts(spatial_shapes: Tensor, level_start_index: Tensor) -> None:
@@ -18,7 +19,7 @@ def check_starts(spatial_shapes: Tensor, level_start_index: Tensor) -> None:
     if spatial_shapes.shape[1:] == (2,) and not is_captured([spatial_shapes, level_start_index]):
         starts = list(itertools.accumulate((h * w for h, w in spatial_shapes.tolist()), initial=0))[:-1]
         if level_start_index.tolist()[: len(starts)] != starts:
-            raise ValueError(
+            raise ArgumentError(
                 f"level_start_index must be {starts} for these levels, but is {level_start_index.tolist()}"
             )
 
@@ -58,7 +59,7 @@ def packed_attention(value: Tensor, shapes: Tensor, starts: Tensor, packed: Tens
     check_starts(shapes, starts)
     count = len(shapes) * points
     if value.ndim != 4 or packed.ndim < 3 or math.prod(packed.shape[2:]) != value.shape[2] * 3 * count:
-        raise ValueError(
+        raise ArgumentError(
             f"with {len(shapes)} levels and K={points}, value needs shape [N, S, heads, D] and loc_attn "
             f"[N, Q, heads, {3 * count}], but they have {list(value.shape)} and {list(packed.shape)}"
         )

@@ -8,21 +8,22 @@ import torch
 from torch import Tensor
 from torch.nn.functional import unfold
 
+from .errors import ArgumentError
 from .outputs import by_autograd, store_all
 
 
 def _carafe(features: Tensor, masks: Tensor, kernel_size: int, group_size: int, scale_factor: int) -> Tensor:
     if features.ndim != 4:
-        raise ValueError(f"features needs shape [N, C, H, W], but has {list(features.shape)}")
+        raise ArgumentError(f"features needs shape [N, C, H, W], but has {list(features.shape)}")
     batch, channels, height, width = features.shape
     if kernel_size < 1 or kernel_size % 2 == 0:
-        raise ValueError(f"kernel_size must be odd and positive, but is {kernel_size}")
+        raise ArgumentError(f"kernel_size must be odd and positive, but is {kernel_size}")
     if group_size < 1 or channels % group_size:
-        raise ValueError(f"group_size={group_size} does not divide the {channels} channels")
+        raise ArgumentError(f"group_size={group_size} does not divide the {channels} channels")
     taps = kernel_size**2
     shape = [batch, group_size * taps, height * scale_factor, width * scale_factor]
     if list(masks.shape) != shape:
-        raise ValueError(
+        raise ArgumentError(
             f"with kernel_size={kernel_size}, group_size={group_size} and scale_factor={scale_factor}, "
             f"masks needs shape {shape}, but has {list(masks.shape)}"
         )

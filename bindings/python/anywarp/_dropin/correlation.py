@@ -13,6 +13,7 @@ from .._call import native
 from .._schema import Operation, Pair, operation, pair, untraced
 from ..torch import SpatialCorrelation
 from ..torch._bridge import apply, gradients, output_shapes
+from .errors import ArgumentError
 
 
 @untraced
@@ -48,7 +49,7 @@ class Window:
             return gradients(self._op, [input1, input2, given], [0, 1])
         shape, moved = output_shapes(self._op, [input1, input2])[0], self._moved(input1, input2)
         if list(given.shape) != shape:
-            raise ValueError(f"grad_output needs shape {shape}, but has shape {list(given.shape)}")
+            raise ArgumentError(f"grad_output needs shape {shape}, but has shape {list(given.shape)}")
         *_, height, width = output_shapes(self._op, moved)[0]
         first, second = gradients(self._op, [*moved, pad(given, (0, width - shape[4], 0, height - shape[3]))], [0, 1])
         first, second = first[..., : input1.shape[2], : input1.shape[3]], second[..., self._down :, self._right :]

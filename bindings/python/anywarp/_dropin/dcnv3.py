@@ -10,6 +10,7 @@ from torch import Tensor
 from .._schema import Operation, operation
 from ..torch._bridge import apply, gradients
 from .attention import packed_attention
+from .errors import ArgumentError
 from .outputs import by_autograd
 
 
@@ -30,7 +31,7 @@ class Sampling(NamedTuple):
 
     def _operation(self, name: str, input: Tensor, remove_center: int, **more: Any) -> Operation:
         if input.ndim == 4 and input.shape[3] != self.group * self.group_channels:
-            raise ValueError(
+            raise ArgumentError(
                 f"group={self.group} times group_channels={self.group_channels} "
                 f"is not the input's {input.shape[3]} channels"
             )
@@ -50,7 +51,7 @@ class Sampling(NamedTuple):
         op = self._operation("dcnv3", input, remove_center)
         channels = self.group * (self.kernel_h * self.kernel_w - bool(remove_center))
         if mask.ndim == 4 and mask.shape[3] != channels:
-            raise ValueError(
+            raise ArgumentError(
                 f"with group={self.group}, a kernel of {self.kernel_h} by {self.kernel_w} and "
                 f"remove_center={remove_center}, mask needs {channels} channels, but has {mask.shape[3]}"
             )

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..torch._bridge import apply
 from .attention import packed_attention
 from .dcnv3 import Sampling
+from .errors import ArgumentError
 
 
 class DCNv4Function:
@@ -57,7 +58,7 @@ class DCNv4(nn.Module):
     ) -> None:
         super().__init__()
         if group < 1 or channels % group:
-            raise ValueError(f"group={group} does not divide the {channels} channels")
+            raise ArgumentError(f"group={group} does not divide the {channels} channels")
         self.channels, self.group, self.group_channels = channels, group, channels // group
         self.kernel_size, self.stride, self.pad, self.dilation = kernel_size, stride, pad, dilation
         self.offset_scale, self.remove_center, self.dw_kernel_size = offset_scale, int(remove_center), dw_kernel_size
@@ -103,7 +104,7 @@ class FlashDeformAttn(nn.Module):
     def __init__(self, d_model: int = 256, n_levels: int = 4, n_heads: int = 8, n_points: int = 4) -> None:
         super().__init__()
         if n_heads < 1 or d_model % n_heads:
-            raise ValueError(f"n_heads={n_heads} does not divide d_model={d_model}")
+            raise ArgumentError(f"n_heads={n_heads} does not divide d_model={d_model}")
         self.d_model, self.n_levels, self.n_heads, self.n_points = d_model, n_levels, n_heads, n_points
         points = n_heads * n_levels * n_points
         self.sampling_offsets, self.attention_weights = nn.Linear(d_model, 2 * points), nn.Linear(d_model, points)
@@ -129,7 +130,9 @@ class FlashDeformAttn(nn.Module):
         input_padding_mask: Tensor | None = None,
     ) -> Tensor:
         if reference_points.shape[-1] not in (2, 4):
-            raise ValueError(f"reference_points must be points or boxes, but has shape {list(reference_points.shape)}")
+            raise ArgumentError(
+                f"reference_points must be points or boxes, but has shape {list(reference_points.shape)}"
+            )
         value = self.value_proj(input_flatten)
         if input_padding_mask is not None:
             value = value.masked_fill(input_padding_mask[..., None], 0)

@@ -10,6 +10,7 @@ from torch import Tensor
 from .._schema import Operation, Pair, with_inputs
 from ..torch._bridge import apply, gradients
 from . import deform_pool
+from .errors import ArgumentError
 from .outputs import backward_into, forward_into
 
 
@@ -17,6 +18,8 @@ def deform_conv(
     input: Tensor, offset: Tensor, mask: Tensor | None, weight: Tensor, bias: Tensor | None, *taps: Pair
 ) -> tuple[Operation, list[Tensor]]:
     """The taps are the stride, the padding and the dilation."""
+    if mask is not None and mask.ndim == offset.ndim == 4 and 2 * mask.shape[1] != offset.shape[1]:
+        raise ArgumentError(f"mask needs half of offset's {offset.shape[1]} channels, but has {mask.shape[1]}")
     return with_inputs("deform_conv", [input, offset, mask, weight, bias], *taps)
 
 
@@ -27,7 +30,7 @@ def check_shapes(
     if not input.ndim == offset.ndim == weight.ndim == 4:
         return  # The operator says so.
     if tuple(weight.shape[2:]) != kernel:
-        raise ValueError(
+        raise ArgumentError(
             f"the kernel is given as {kernel[0]} high and {kernel[1]} wide, but weight has shape {list(weight.shape)}"
         )
     for name, count, side, total in [
@@ -36,14 +39,14 @@ def check_shapes(
         ("deformable_group", deformable_group, "input", input.shape[1]),
     ]:
         if count < 1 or total % count:
-            raise ValueError(f"{name}={count} does not divide the {total} {side} channels")
+            raise ArgumentError(f"{name}={count} does not divide the {total} {side} channels")
     if weight.shape[1] * group != input.shape[1]:
-        raise ValueError(
+        raise ArgumentError(
             f"with group={group}, weight {list(weight.shape)} does not fit {input.shape[1]} input channels"
         )
     channels = 2 * deformable_group * kernel[0] * kernel[1]
     if offset.shape[1] != channels:
-        raise ValueError(
+        raise ArgumentError(
             f"with deformable_group={deformable_group}, offset needs {channels} channels, but has {offset.shape[1]}"
         )
 

@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from .._schema import Operation, operation
 from ..torch._bridge import apply, gradients
+from .errors import ArgumentError
 from .outputs import backward_into, forward_into, store_all
 
 
@@ -29,12 +30,12 @@ class Pooling(NamedTuple):
     def _call(self, input: Tensor, rois: Tensor, offset: Tensor) -> tuple[Operation, list[Tensor]]:
         channels = self.output_dim * self.group_size**2
         if input.ndim == 4 and input.shape[1] != channels:
-            raise ValueError(
+            raise ArgumentError(
                 f"with output_dim={self.output_dim} and group_size={self.group_size}, "
                 f"input needs {channels} channels, but has {input.shape[1]}"
             )
         if not self.no_trans and offset.shape[2:] != (self.part_size, self.part_size):
-            raise ValueError(
+            raise ArgumentError(
                 f"with part_size={self.part_size}, offset needs shape "
                 f"[boxes, 2 * classes, {self.part_size}, {self.part_size}], but has {list(offset.shape)}"
             )

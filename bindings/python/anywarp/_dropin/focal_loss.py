@@ -6,12 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
+from .errors import ArgumentError
 from .outputs import store_all
 
 
 def _wide(input: Tensor, target: Tensor) -> Tensor:
     if input.ndim != 2 or target.shape != input.shape[:1]:
-        raise ValueError(
+        raise ArgumentError(
             f"focal loss needs an [N, classes] input and an [N] target, but has {list(input.shape)} and {list(target.shape)}"
         )
     return input.detach().to(torch.promote_types(input.dtype, torch.float32))
@@ -37,7 +38,7 @@ def _weights(weight: Tensor, target: Tensor) -> Tensor | float:
     if weight.numel() == 0:
         return 1.0
     if ((target < 0) | (target >= len(weight))).any():
-        raise ValueError(f"weight has {len(weight)} classes, so each target must be from 0 to {len(weight) - 1}")
+        raise ArgumentError(f"weight has {len(weight)} classes, so each target must be from 0 to {len(weight) - 1}")
     return weight.detach()[target, None]
 
 
@@ -45,7 +46,7 @@ def _softmax(softmax: Tensor, target: Tensor, weight: Tensor, alpha: float) -> t
     """Columns with the right class's probability, its logarithm and the row's factor. A negative target is ignored."""
     shares, classes = _wide(softmax, target), target.clamp(min=0)
     if (target >= shares.shape[1]).any():
-        raise ValueError(f"each target must be below the {shares.shape[1]} classes, but one is {int(target.max())}")
+        raise ArgumentError(f"each target must be below the {shares.shape[1]} classes, but one is {int(target.max())}")
     right = shares.gather(1, classes[:, None])
     factor = (target[:, None] >= 0).to(right) * alpha * _weights(weight, classes)
     return right, right.clamp(min=torch.finfo(right.dtype).tiny).log(), factor
@@ -87,7 +88,7 @@ def _numbered_from_one(input: Tensor, target: Tensor, classes: int, gamma: float
     """Target 0 is the background, and a negative one is ignored."""
     found = _sigmoid(input, target - 1, gamma, alpha, slope=slope)
     if classes != input.shape[1]:
-        raise ValueError(f"num_classes is {classes}, but the input has {input.shape[1]}")
+        raise ArgumentError(f"num_classes is {classes}, but the input has {input.shape[1]}")
     return found.masked_fill_(target[:, None] < 0, 0).to(input.dtype)
 
 

@@ -11,13 +11,14 @@ from .attention import Attention, check_starts
 from .correlation import window
 from .deform import BasicSr
 from .detection import CompilingInfo
+from .errors import ArgumentError
 from .outputs import backward_into, forward_into, store, store_all
 from .stylegan import BiasActivation, FusedActivation, UpFirDn
 
 
 def _mode(pool_mode: int) -> str:
     if pool_mode not in (0, 1):
-        raise ValueError(f"pool_mode must be 0 for the maximum or 1 for the mean, but is {pool_mode}")
+        raise ArgumentError(f"pool_mode must be 0 for the maximum or 1 for the mean, but is {pool_mode}")
     return "avg" if pool_mode else "max"
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .._arrays import floats
+from .errors import ArgumentError
 from .outputs import store_all
 from .overlaps import Boxes, rotated, upright
 
@@ -35,7 +36,7 @@ def _groups(boxes: Boxes, scores: Boxes, is_covered: _Overlap) -> Iterator[Boxes
 
 def _check(boxes: Tensor, scores: Tensor, columns: int) -> None:
     if scores.numel() and (boxes.ndim != 2 or boxes.shape[1] < columns) or list(scores.shape) != [len(boxes)]:
-        raise ValueError(
+        raise ArgumentError(
             f"nms needs [N, {columns}] boxes and [N] scores, but has {list(boxes.shape)} and {list(scores.shape)}"
         )
 
@@ -57,7 +58,7 @@ def _soften(
 ) -> tuple[list[int], Boxes]:
     """Soft-NMS: the indices that are kept, and all the lowered scores. Method 1 lowers linearly, and 2 by a Gaussian."""
     if method == 2 and sigma <= 0:
-        raise ValueError(f"sigma must be positive, but is {sigma}")
+        raise ArgumentError(f"sigma must be positive, but is {sigma}")
     rest, scores, kept = numpy.arange(len(scores)), scores.copy(), []
     while len(rest):
         best = scores[rest].argmax()
@@ -75,7 +76,7 @@ def _detections(dets: Tensor) -> Tensor:
     if dets.numel() == 0:
         return dets.reshape(0, 5)
     if dets.ndim != 2 or dets.shape[1] < 5:
-        raise ValueError(f"nms needs rows of x1, y1, x2, y2 and a score, but has shape {list(dets.shape)}")
+        raise ArgumentError(f"nms needs rows of x1, y1, x2, y2 and a score, but has shape {list(dets.shape)}")
     return dets[:, :5]
 
 
@@ -123,7 +124,7 @@ def _table(first: Tensor, second: Tensor, out: Tensor, columns: int, aligned: bo
     if any(each.ndim != 2 or each.shape[1] < columns for each in (first, second)) or (
         aligned and len(first) != len(second)
     ):
-        raise ValueError(
+        raise ArgumentError(
             f"boxes need {columns} columns, and if aligned as many rows, but have shapes "
             f"{list(first.shape)} and {list(second.shape)}"
         )
@@ -139,7 +140,7 @@ def _table(first: Tensor, second: Tensor, out: Tensor, columns: int, aligned: bo
 
 def _is_of_first(name: str, mode: int) -> bool:
     if mode not in (0, 1):
-        raise ValueError(f"{name} must be 0 to divide by the union or 1 by the first box, but is {mode}")
+        raise ArgumentError(f"{name} must be 0 to divide by the union or 1 by the first box, but is {mode}")
     return bool(mode)
 
 

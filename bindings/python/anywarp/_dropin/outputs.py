@@ -9,6 +9,7 @@ from torch import Tensor
 
 from .._schema import Operation
 from ..torch._bridge import apply, gradients, is_read_by_dynamo
+from .errors import ArgumentError
 
 
 def store(out: Tensor, result: Tensor) -> None:
@@ -23,7 +24,7 @@ def store(out: Tensor, result: Tensor) -> None:
     elif out.numel() == result.numel():
         out.copy_(result.view(out.shape))
     else:
-        raise ValueError(f"the result has shape {list(result.shape)}, but the tensor for it has {list(out.shape)}")
+        raise ArgumentError(f"the result has shape {list(result.shape)}, but the tensor for it has {list(out.shape)}")
 
 
 def forward_into(out: Tensor, op: Operation, inputs: Sequence[Tensor]) -> int:
@@ -54,5 +55,5 @@ def by_autograd(function: Callable[..., Tensor], inputs: Sequence[Tensor], given
     with torch.enable_grad():
         output = function(*leaves)
     if given.shape != output.shape:
-        raise ValueError(f"grad_output needs shape {list(output.shape)}, but has shape {list(given.shape)}")
+        raise ArgumentError(f"grad_output needs shape {list(output.shape)}, but has shape {list(given.shape)}")
     return list(torch.autograd.grad(output, leaves, given))

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, pad
 
 from .. import _operators
+from .errors import ArgumentError
 from .outputs import by_autograd, store_all
 
 
@@ -40,16 +41,16 @@ class Correlation(nn.Module):
 
     def _check(self, input1: Tensor, input2: Tensor) -> None:
         if input1.ndim != 4 or input1.shape != input2.shape:
-            raise ValueError(
+            raise ArgumentError(
                 f"correlation needs two [N, C, H, W] maps, but has {list(input1.shape)} and {list(input2.shape)}"
             )
         for name, least in {"pad_size": 0, "kernel_size": 1, "max_displacement": 0, "stride1": 1, "stride2": 1}.items():
             if getattr(self, name) < least:
-                raise ValueError(f"{name} must be at least {least}, but is {getattr(self, name)}")
+                raise ArgumentError(f"{name} must be at least {least}, but is {getattr(self, name)}")
         if self.kernel_size % 2 == 0:
-            raise ValueError(f"kernel_size must be odd, but is {self.kernel_size}")
+            raise ArgumentError(f"kernel_size must be odd, but is {self.kernel_size}")
         if input1.shape[3] + 2 * (self.pad_size - self.max_displacement) < self.kernel_size:
-            raise ValueError(
+            raise ArgumentError(
                 f"max_displacement={self.max_displacement} with pad_size={self.pad_size} "
                 f"leaves nothing of {input1.shape[3]} columns"
             )

@@ -11,6 +11,7 @@ from torch import Tensor
 from .. import _operators
 from .._schema import operation
 from ..torch._bridge import apply, gradients
+from .errors import ArgumentError
 
 
 class AlternateCorrelation:
@@ -33,7 +34,9 @@ class AlternateCorrelation:
         """One displacement at a time, which takes no more memory than the maps."""
         shape = [*coords.shape[:2], (2 * radius + 1) ** 2, *coords.shape[2:4]]
         if radius < 0 or list(corr_grad.shape) != shape:
-            raise ValueError(f"for the radius {radius}, corr_grad needs shape {shape}, but has {list(corr_grad.shape)}")
+            raise ArgumentError(
+                f"for the radius {radius}, corr_grad needs shape {shape}, but has {list(corr_grad.shape)}"
+            )
         kind = torch.promote_types(fmap1.dtype, torch.float32)
         leaves = first, second, places = [each.detach().to(kind).requires_grad_() for each in (fmap1, fmap2, coords)]
         size, steps = places.new_tensor([fmap2.shape[2], fmap2.shape[1]]), range(-radius, radius + 1)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from .errors import ArgumentError
 from .outputs import store_all
 
 
@@ -24,11 +25,11 @@ def _pixels(starts: Tensor, ends: Tensor) -> Tensor:
 
 def _check(input: Tensor, rois: Tensor) -> None:
     if input.ndim != 4 or rois.shape[1:] != (5,):
-        raise ValueError(
+        raise ArgumentError(
             f"RoI pooling needs an [N, C, H, W] input and [R, 5] rois, but has {list(input.shape)} and {list(rois.shape)}"
         )
     if not (rois.isfinite().all() and ((rois[:, 0] >= 0) & (rois[:, 0] < len(input))).all()):
-        raise ValueError(f"each row of rois must be finite, and start with the index of one of {len(input)} images")
+        raise ArgumentError(f"each row of rois must be finite, and start with the index of one of {len(input)} images")
 
 
 class Mmcv:
@@ -46,7 +47,9 @@ class Mmcv:
     ) -> None:
         _check(input, rois)
         if min(pooled_height, pooled_width) < 1:
-            raise ValueError(f"the pooled height and width must be positive, but are {pooled_height}, {pooled_width}")
+            raise ArgumentError(
+                f"the pooled height and width must be positive, but are {pooled_height}, {pooled_width}"
+            )
         _, channels, height, width = input.shape
         rois, pixels = rois.detach().to(torch.promote_types(rois.dtype, torch.float32)), input.detach().flatten(2).mT
         pixels = pixels.contiguous()

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from .._schema import operation
 from ..torch._bridge import apply
+from .errors import ArgumentError
 
 _SELU_SCALE, _SELU_LIMIT = 1.0507009873554805, 1.7580993408473766
 
@@ -20,14 +21,14 @@ def _biased(input: Tensor, bias: Tensor, axis: int) -> Tensor:
     if bias.numel() == 0:
         return input
     if not 0 <= axis < input.ndim or bias.numel() != input.shape[axis]:
-        raise ValueError(f"bias has {bias.numel()} values, which does not fit axis {axis} of {list(input.shape)}")
+        raise ArgumentError(f"bias has {bias.numel()} values, which does not fit axis {axis} of {list(input.shape)}")
     return input + bias.to(input.dtype).reshape(-1, *[1] * (input.ndim - axis - 1))
 
 
 def _like(input: Tensor, other: Tensor, name: str) -> Tensor:
     """An empty tensor stands for zeros."""
     if other.numel() and other.shape != input.shape:
-        raise ValueError(f"{name} needs the input's shape {list(input.shape)}, but has {list(other.shape)}")
+        raise ArgumentError(f"{name} needs the input's shape {list(input.shape)}, but has {list(other.shape)}")
     return other if other.numel() else torch.zeros_like(input)
 
 
@@ -38,7 +39,7 @@ class FusedActivation:
     ) -> Tensor:
         """`act` is 1 for none, or 3 for a leaky ReLU. `grad` counts derivatives, which take their sign from `refer`."""
         if act not in (1, 3) or grad not in (0, 1, 2):
-            raise ValueError(f"act must be 1 or 3 and grad 0, 1 or 2, but they are {act} and {grad}")
+            raise ArgumentError(f"act must be 1 or 3 and grad 0, 1 or 2, but they are {act} and {grad}")
         with torch.no_grad():
             x = _biased(input, bias, min(1, input.ndim - 1)).contiguous()
             if grad == 2:
@@ -99,7 +100,7 @@ class BiasActivation:
     ) -> Tensor:
         """With a `grad` of 1 or 2, `input` is multiplied by that derivative, at the forward pass's `xref` and `yref`."""
         if act not in _ACTIVATIONS or grad not in (0, 1, 2):
-            raise ValueError(f"act must be from 1 to 9 and grad 0, 1 or 2, but they are {act} and {grad}")
+            raise ArgumentError(f"act must be from 1 to 9 and grad 0, 1 or 2, but they are {act} and {grad}")
         activation = _ACTIVATIONS[act]
         with torch.no_grad():
             if grad == 0:
@@ -140,7 +141,7 @@ class UpFirDn:
     def upfirdn2d(input: Tensor, kernel: Tensor, *sizes: Any, **named: int) -> Tensor:
         """Channels are last. NVIDIA's form, which is also mmcv 2's, has them second, and ends with `flip` and `gain`."""
         if input.ndim != 4 or kernel.ndim != 2:
-            raise ValueError(
+            raise ArgumentError(
                 f"upfirdn2d needs an input of 4 axes and a kernel of 2, but has {list(input.shape)} and {list(kernel.shape)}"
             )
         with torch.no_grad():
