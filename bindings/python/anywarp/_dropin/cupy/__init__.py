@@ -19,6 +19,9 @@ from .sources import resembled
 
 __all__ = ["install", "resembled"]
 
+# Python files a module under its spec's name. With this one, the next `import cupy` is decided anew.
+_ALIAS = f"{__name__}.imported"
+
 
 class _Finder:
     """It is also the loader."""
@@ -27,20 +30,26 @@ class _Finder:
         frame = sources.asker(sys._getframe(1)) if name.partition(".")[0] == "cupy" else None
         if frame is None or not sources.needs_stand_in(frame):
             return None
+        from .addresses import leave_uncompiled
+
+        leave_uncompiled(frame.f_code)
         loader: Any = self
         if name == "cupy" and not sources.imports_submodule(frame):
-            # Python files a module under its spec's name, so the next `import cupy` is decided anew.
-            return ModuleSpec(f"{__name__}.stand_in", loader, origin="anywarp")
+            return ModuleSpec(_ALIAS, loader, origin="anywarp")
         is_ours = importlib.util.find_spec(name) is None if name == "cupy" else _member(name) is not None
         return ModuleSpec(name, loader, origin="anywarp", is_package=True) if is_ours else None
 
     def create_module(self, spec: ModuleSpec) -> ModuleType | None:
         from .module import stand_in
 
-        return _member(spec.name) if spec.name.startswith("cupy.") else stand_in()
+        return None if spec.name == _ALIAS else stand_in() if spec.name == "cupy" else _member(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:
-        if sys.modules.get("cupy") is module:
+        from .module import real, stand_in
+
+        if module.__name__ == _ALIAS:
+            sys.modules[_ALIAS] = real() or stand_in()
+        elif module is stand_in():
             # Libraries that find CuPy imported ask whether an array is one of its own.
             vars(module).setdefault("ndarray", type("ndarray", (), {}))
 

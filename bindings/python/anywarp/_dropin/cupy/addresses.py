@@ -6,12 +6,13 @@ import functools
 import sys
 import weakref
 from collections.abc import Callable
+from types import CodeType, SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...torch._backend import never_compile
+from ..._launcher.eager import eager
 from .sources import mentions_kernels
 
 
@@ -23,10 +24,21 @@ class Address(int):
         return int, (int(self),)
 
 
+def leave_uncompiled(code: CodeType) -> None:
+    """PyTorch's compiler would cut the functions in it that launch kernels into many graphs with nothing to compute."""
+    if "data_ptr" in code.co_names:
+        function: Any = SimpleNamespace(__code__=code)
+        eager(function)
+    for each in code.co_consts:
+        if isinstance(each, CodeType):
+            leave_uncompiled(each)
+
+
 @functools.cache
 def remember_tensors() -> None:
     usual = Tensor.data_ptr
 
+    @eager
     def data_ptr(tensor: Tensor) -> int:
         number, caller = usual(tensor), sys._getframe(1)
         if caller.f_globals.get("__name__", "").partition(".")[0] in ("torch", "anywarp"):
@@ -37,5 +49,4 @@ def remember_tensors() -> None:
         address.tensor = (lambda: tensor) if mentions_kernels(caller.f_code.co_filename) else weakref.ref(tensor)
         return address
 
-    never_compile(data_ptr, mentions_kernels.__wrapped__)
     setattr(torch.Tensor, "data_ptr", data_ptr)  # noqa: B010

@@ -102,6 +102,8 @@ def _common(*operands: Expression) -> str:
 
 def _number(text: str) -> Expression:
     whole = re.fullmatch(r"(0x[\da-f]+|0|[1-9]\d*)(u?)(l*)", text.lower())
+    if whole and int(whole[1], 0) >= 2**63:
+        raise Refusal(f"its number {text} is too large")
     if whole:
         return constant([["int", "unsigned"], ["long", "size_t"]][bool(whole[3])][bool(whole[2])], int(whole[1], 0))
     if not re.fullmatch(r"(?=.*[.e])[\d.]+(e[-+]?\d+)?f?", text.lower()):

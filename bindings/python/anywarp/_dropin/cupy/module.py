@@ -14,7 +14,7 @@ import numpy
 import torch
 from torch import Tensor
 
-from ...torch._backend import too_old
+from ..._launcher.eager import eager
 from .addresses import Address, remember_tensors
 from .program import Launch, Layout, Size
 from .recognition import recognise
@@ -53,7 +53,9 @@ def _size(given: Sequence[int]) -> Size:
 
 def _resolved(argument: Any) -> Any:
     if not isinstance(argument, Address):
-        return argument.item() if isinstance(argument, numpy.generic) else argument
+        # PyTorch's compiler turns a NumPy number into an array.
+        is_number = isinstance(argument, (numpy.generic, numpy.ndarray)) and argument.ndim == 0
+        return argument.item() if is_number else argument
     tensor = argument.tensor()
     if tensor is None or tensor.data_ptr() != argument:
         raise Refusal("one of its tensors was freed or moved after data_ptr(); keep it in a variable until the launch")
@@ -78,21 +80,16 @@ def _place(frame: FrameType | None) -> str:
     return f" ({frame.f_code.co_filename}, line {frame.f_lineno})" if frame else ""
 
 
-def _eager(function: Callable[..., Any]) -> Callable[..., Any]:
-    """PyTorch's compiler starts neither on it nor on what it calls. `torch.compiler.disable` would load the compiler."""
-    if too_old() is None:
-        frames: Any = torch._C._dynamo.eval_frame
-        skip = frames._FrameAction.SKIP
-        frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(skip, skip))
-        vars(function)["_torchdynamo_disable"] = True
-    return function
+def _uncompiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `torch.compiler.disable`, which would load the compiler."""
+    vars(function)["_torchdynamo_disable"] = True
+    return eager(function)
 
 
 class _Compiled:
     """What a real CuPy would make is only made once it is needed."""
 
-    def __init__(self, make: Callable[[ModuleType], Any]) -> None:
-        self._make = make
+    _make: Callable[[ModuleType], Any]
 
     @functools.cached_property
     def real(self) -> Any:
@@ -105,12 +102,12 @@ class _Compiled:
         return getattr(self.real, name)
 
 
-class Kernel(_Compiled):
-    def __init__(self, code: str, name: str, make: Callable[[ModuleType], Any]) -> None:
-        super().__init__(make)
+class RawKernel(_Compiled):
+    def __init__(self, code: str, name: str, *rest: Any, **options: Any) -> None:
+        self._make = lambda cupy: cupy.RawKernel(code, name, *rest, **options)
         self.code, self.name = code, name
 
-    @_eager
+    @_uncompiled
     def __call__(
         self, grid: Sequence[int], block: Sequence[int], args: Sequence[Any], *rest: Any, **options: Any
     ) -> None:
@@ -133,26 +130,20 @@ class Kernel(_Compiled):
             ) from None
 
 
-class Module(_Compiled):
-    def __init__(self, code: str, make: Callable[[ModuleType], Any]) -> None:
-        super().__init__(make)
+class RawModule(_Compiled):
+    def __init__(self, code: str | None = None, **options: Any) -> None:
+        self._make = lambda cupy: cupy.RawModule(code=code, **options)
         self.code = code
 
-    def get_function(self, name: str) -> Kernel:
-        return Kernel(self.code, name, lambda _: self.real.get_function(name))
+    def get_function(self, name: str) -> RawKernel:
+        kernel = RawKernel(self.code or "", name)
+        kernel._make = lambda _: self.real.get_function(name)
+        return kernel
 
 
-def _raw_kernel(code: str, name: str, *rest: Any, **options: Any) -> Kernel:
-    return Kernel(code, name, lambda cupy: cupy.RawKernel(code, name, *rest, **options))
-
-
-def _raw_module(code: str | None = None, **options: Any) -> Module:
-    return Module(code or "", lambda cupy: cupy.RawModule(code=code, **options))
-
-
-def _compile_with_cache(source: str, options: Sequence[str] = (), *_: Any, **__: Any) -> Module:
+def _compile_with_cache(source: str, options: Sequence[str] = (), *_: Any, **__: Any) -> RawModule:
     """CuPy itself no longer has this."""
-    return _raw_module(source, options=tuple(options))
+    return RawModule(source, options=tuple(options))
 
 
 def _memoize(for_each_device: bool = False) -> Callable[[Any], Any]:
@@ -162,7 +153,7 @@ def _memoize(for_each_device: bool = False) -> Callable[[Any], Any]:
             return function(*arguments, **keywords)
 
         @functools.wraps(function)
-        @_eager
+        @_uncompiled
         def call(*arguments: Any, **keywords: Any) -> Any:
             return cached(_cards() > 1 and for_each_device and stand_in().cuda.Device().id, *arguments, **keywords)
 
@@ -197,8 +188,8 @@ def stand_in() -> StandIn:
     compiler = StandIn("cupy.cuda.compiler", compile_with_cache=_compile_with_cache)
     return StandIn(
         "cupy",
-        RawKernel=_raw_kernel,
-        RawModule=_raw_module,
+        RawKernel=RawKernel,
+        RawModule=RawModule,
         memoize=_memoize,
         util=StandIn("cupy.util", memoize=_memoize),
         _util=StandIn("cupy._util", memoize=_memoize),

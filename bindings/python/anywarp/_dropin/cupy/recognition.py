@@ -141,6 +141,15 @@ def _output(program: Program, layouts: dict[int, Layout]) -> int:
 
 @lru_cache(maxsize=4096)
 def recognise(source: str, name: str, launch: Launch) -> Verdict:
+    try:
+        return _recognise(source, name, launch)
+    except RecursionError:
+        raise Refusal("it is nested too deeply") from None
+    except OverflowError:
+        raise Refusal("a number in it is too large") from None
+
+
+def _recognise(source: str, name: str, launch: Launch) -> Verdict:
     function = parse(source, name)
     program = Program(function, launch)
     layouts = {place: each for place, each in enumerate(launch.arguments) if isinstance(each, Layout)}

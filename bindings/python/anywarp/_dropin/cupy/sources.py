@@ -8,6 +8,7 @@ import linecache
 import marshal
 import os
 import re
+import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import FrameType
@@ -53,7 +54,9 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
 def _statements(frame: FrameType) -> list[ast.stmt]:
     """Those that the frame is in."""
     try:
-        nodes = ast.walk(ast.parse(_read(frame.f_code.co_filename)))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            nodes = ast.walk(ast.parse(_read(frame.f_code.co_filename)))
     except (SyntaxError, ValueError):
         return []
     return [
@@ -77,7 +80,7 @@ def _is_optional(start: FrameType) -> bool:
 
 @lru_cache(maxsize=256)
 def _launches(text: str, file: str, is_optional: bool) -> bool:
-    if "__global__" not in text and os.path.isfile(file):
+    if not ("__global__" in text and _COMPILES.search(text)) and os.path.isfile(file):
         text += "".join(map(_read, glob.glob(os.path.join(glob.escape(os.path.dirname(file)), "*.py"))))
     return bool(_COMPILES.search(text) and "data_ptr" in text and (not is_optional or resembled(text)))
 

@@ -45,7 +45,7 @@ class _Window(NamedTuple):
         return operation("correlation", max_displacement=self.reach, pad_size=self.reach - self.padding, **strides)
 
     def map(self, buffer: Tensor) -> Tensor:
-        return buffer.permute(0, 3, 1, 2).contiguous() if self.is_channels_last else buffer
+        return buffer.permute(0, 3, 1, 2) if self.is_channels_last else buffer
 
 
 def _windows(buffer: Shape, volume: Shape) -> Iterator[_Window]:
