@@ -1,11 +1,16 @@
-"""usage: python -m anywarp.launch [--accelerate auto|always|never] SCRIPT [ARGUMENT...]
-       python -m anywarp.launch [--accelerate auto|always|never] -m MODULE [ARGUMENT...]
+"""usage: python -m anywarp.launch [OPTION...] SCRIPT [ARGUMENT...]
+       python -m anywarp.launch [OPTION...] -m MODULE [ARGUMENT...]
 
-Runs a script with anywarp's modules in place of compiled CUDA extensions. If torch has no usable CUDA, whatever asks for
-CUDA gets the CPU.
+Runs a script with anywarp's modules in place of compiled CUDA extensions. If torch has no usable CUDA, the script sees one
+card, whose tensors are on the CPU.
 
---accelerate says when the modules that the script moves to CUDA are compiled, and so run in anywarp's engine. With `auto`, the
-default, they are if torch has no usable CUDA and anywarp has a GPU.
+  --accelerate auto|always|never   When the modules that the script moves to CUDA are compiled, and so run in anywarp's
+                                   engine. With auto, they are if torch has no usable CUDA and anywarp has a GPU.
+  --align-corners auto|true|false  For calls of grid_sample and affine_grid that leave it out. It was true before torch 1.3.
+                                   With auto, code that is known to be that old gets true, and other calls are named.
+  --card shown|hidden              With hidden, torch.cuda.is_available() is false, so a script that can choose takes the CPU.
+
+The first value of each is the default.
 """
 
 from __future__ import annotations
@@ -16,22 +21,58 @@ import runpy
 import sys
 import types
 
-from ._launched import prepare
+from ._launcher.notes import say
+from ._launcher.process import Settings, prepare
 from ._probe import cuda_failure
 
 __all__: list[str] = []
 
+_OPTIONS = {
+    "--accelerate": ("auto", "always", "never"),
+    "--align-corners": ("auto", "true", "false"),
+    "--card": ("shown", "hidden"),
+}
 
-def _prepare(accelerate: str) -> str:
+
+class _Misuse(Exception):
+    pass
+
+
+def _parse(arguments: list[str]) -> tuple[dict[str, str], bool, list[str]]:
+    """The options, whether a module is to be run, and the script's own `argv`."""
+    options, rest = {name: values[0] for name, values in _OPTIONS.items()}, list(arguments)
+    while rest and rest[0].startswith("-") and rest[0] != "-m":
+        name, has_value, value = rest.pop(0).partition("=")
+        if name not in _OPTIONS:
+            raise _Misuse(f"the launcher has no option {name!r}. The script's own go after its name")
+        if not has_value and rest:
+            value = rest.pop(0)
+        if value not in _OPTIONS[name]:
+            *others, last = _OPTIONS[name]
+            raise _Misuse(f"{name} takes {', '.join(others)} or {last}, not {value!r}")
+        options[name] = value
+    is_module = rest[:1] == ["-m"]
+    command = rest[1:] if is_module else rest
+    if not command:
+        raise _Misuse(f"no script was named\n\n{__doc__}")
+    if not is_module and not os.path.isfile(command[0]):
+        raise _Misuse(f"there is no script {command[0]!r}")
+    return options, is_module, command
+
+
+def _prepare(options: dict[str, str]) -> str:
+    """Returns what became of CUDA."""
     has_torch = importlib.util.find_spec("torch") is not None
     failure = cuda_failure() if has_torch else None
     version = str(sys.modules["torch"].__version__) if failure else ""
     if version and [int(number) for number in version.split(".")[:2]] < [1, 13]:
         sys.exit(f"error: without CUDA, the launcher needs torch 1.13 or later, but this is {version}")
-    prepare(has_torch, failure is None, accelerate)
+    shows_card = options["--card"] == "shown"
+    prepare(Settings(has_torch, failure is None, shows_card, options["--accelerate"], options["--align-corners"]))
     if failure is None:
         return "torch's CUDA works, and is left as it is" if has_torch else "torch is not installed"
-    return f"torch has no usable CUDA ({failure}), so .cuda(), CUDA checkpoints and is_cuda guards go to the CPU"
+    outcome = "the script sees one card, whose tensors are on" if shows_card else "whatever asks for it gets"
+    return f"torch has no usable CUDA ({failure}), so {outcome} the CPU"
 
 
 def _run_script(path: str) -> None:
@@ -44,31 +85,35 @@ def _run_script(path: str) -> None:
     exec(code, vars(script))  # noqa: S102
 
 
+def _advise_on_failure() -> None:
+    """If the script dies for want of an extension, what to do follows its traceback."""
+    show = sys.excepthook
+
+    def show_and_advise(kind: type[BaseException], error: BaseException, trace: types.TracebackType | None) -> None:
+        from ._repository import advice
+
+        show(kind, error, trace)
+        if text := advice(error):
+            print(text, file=sys.stderr)
+
+    sys.excepthook = show_and_advise
+
+
 def _main(arguments: list[str]) -> int:
     if arguments[:1] in (["-h"], ["--help"]):
         print(__doc__)
         return 0
-    accelerate = "auto"
-    if arguments[:1] and arguments[0].partition("=")[0] == "--accelerate":
-        _, accelerate, *arguments = [
-            *arguments[0].split("=", 1),
-            *arguments[1:],
-            *[""] * (arguments == ["--accelerate"]),
-        ]
-        if accelerate not in ("auto", "always", "never"):
-            print(f"error: --accelerate takes auto, always or never, not {accelerate!r}", file=sys.stderr)
-            return 2
-    is_module = arguments[:1] == ["-m"]
-    arguments = arguments[is_module:]
-    if not arguments or not (is_module or os.path.isfile(arguments[0])):
-        print(f"error: there is no script {arguments[0]!r}" if arguments else __doc__, file=sys.stderr)
+    try:
+        options, is_module, sys.argv = _parse(arguments)
+    except _Misuse as error:
+        print(f"error: {error}", file=sys.stderr)
         return 2
-    print(f"anywarp: drop-in modules and old-style autograd Functions are on; {_prepare(accelerate)}", file=sys.stderr)
-    sys.argv = arguments
+    say(f"drop-in modules and old-style autograd Functions are on; {_prepare(options)}")
+    _advise_on_failure()
     if is_module:
-        runpy.run_module(arguments[0], run_name="__main__", alter_sys=True)
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
-        _run_script(arguments[0])
+        _run_script(sys.argv[0])
     return 0
 
 

@@ -12,7 +12,7 @@ def test_the_launcher_gives_the_cpu_to_whatever_asks_for_cuda(python, repository
 
         assert torch.cuda.is_available()
         place = "cuda" if torch.cuda.is_available() else "cpu"
-        assert __name__ == "__main__" and sys.argv[2:] == ["--help"] and place == "cpu"
+        assert __name__ == "__main__" and sys.argv[2:] == ["--help"] and place == "cuda"
         torch.cuda.set_device(0)
         net = torch.nn.DataParallel(torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).cuda(0).to("cuda:1"))
         x = torch.ones(3, 2, device="cuda").to(0).to(device=torch.device("cuda")).type("torch.cuda.FloatTensor")
@@ -60,7 +60,7 @@ def test_the_launcher_gives_the_cpu_to_whatever_asks_for_cuda(python, repository
         files={"beside.py": ""},
         status=30,
     )
-    assert done.stderr.count("\n") == 1 and "no usable CUDA" in done.stderr
+    assert "no usable CUDA" in done.stderr and all(line.startswith("anywarp: ") for line in done.stderr.splitlines())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="torch has CUDA here")

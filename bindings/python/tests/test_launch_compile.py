@@ -34,12 +34,14 @@ TRAINING = """
             self.layers = nn.Sequential(nn.Conv2d(3, 8, 3, padding=1), nn.BatchNorm2d(8), nn.ReLU(), nn.Conv2d(8, 2, 1))
 
         def forward(self, x):
-            return Warp.apply(x, self.layers(x) + torch.ones(1, device="cuda") * torch.tensor(0.3).cuda())
+            assert torch.cuda.is_available() and torch.cuda.FloatTensor(x.size()).shape == x.shape
+            shift = x.data.cuda(x.get_device()).mean() + self.layers[0].bias.data.cuda().mean()
+            return Warp.apply(x, self.layers(x) + shift + torch.ones(1, device="cuda") * torch.tensor(0.3).cuda())
 
     torch.manual_seed(0)
-    net = Net()
+    net, place = Net(), torch.device("cuda:0" if torch.cuda.is_available() else "cpu")
     before = type(net), list(vars(net)), list(net.state_dict())
-    model, optimiser = nn.DataParallel(net).to("cuda:0"), torch.optim.SGD(net.parameters(), 0.1)
+    model, optimiser = nn.DataParallel(net).to(place), torch.optim.SGD(net.parameters(), 0.1)
     for step in range(4):
         x = torch.randn(2, 3, 8, 8).cuda()
         loss = (model(x) - x).square().mean()

@@ -1,4 +1,4 @@
-"""For the launcher: compiles the modules that a script moves to CUDA. Nothing is stored in the modules themselves."""
+"""Compiles the modules that a script moves to CUDA. Nothing is stored in the modules themselves."""
 
 from __future__ import annotations
 
@@ -15,14 +15,13 @@ import torch
 from torch import nn
 
 from .._devices import device
-from ._backend import follow_eager_mode, with_own_cache
+from ..torch._backend import follow_eager_mode, with_own_cache
+from .card.memory import names_card
+from .notes import say
+from .tracing import teach_old_habits
 
 # Compiling is per function, and one `forward` often serves many layers, in training and in evaluation.
 _RECOMPILATIONS = 64
-
-
-def _say(text: str) -> None:
-    print(f"anywarp: {text}", file=sys.stderr, flush=True)
 
 
 def _call(module: nn.Module, /, *arguments: Any, **keywords: Any) -> Any:
@@ -37,7 +36,7 @@ class _Compiler(logging.Filter):
         from torch._C._dynamo.eval_frame import _FrameAction, _FrameExecStrategy, set_code_exec_strategy
         from torch.utils.weak import WeakIdKeyDictionary
 
-        from ._compile.usage import WATCHING, Usage
+        from ..torch._compile.usage import WATCHING, Usage
 
         self._device, self._usage, self._process = name, Usage(), os.getpid()
         self._graphs, self._has_failed = 0, False
@@ -89,13 +88,13 @@ class _Compiler(logging.Filter):
         self._inside.name = type(module).__name__
         try:
             if self.moved[module] is None:
-                _say(f"compiling {self._inside.name} for {self._device}")
+                say(f"compiling {self._inside.name} for {self._device}")
             return self._compiled(module)(module, *arguments, **keywords)
         finally:
             self._inside.name = None
 
     def _backend(self, graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
-        from ._compile.backend import compile_graph
+        from ..torch._compile.backend import compile_graph
 
         self._graphs += 1
         if not sys.stderr.isatty():
@@ -112,7 +111,7 @@ class _Compiler(logging.Filter):
         if record.levelno >= logging.WARNING and not self._has_failed:
             error = getattr(sys.exc_info()[1], "inner_exception", sys.exc_info()[1])
             self._has_failed, cause = True, str(error or record.getMessage()).strip().partition("\n")[0]
-            _say(
+            say(
                 f"a part of {getattr(self._inside, 'name', 'a model')} runs in PyTorch, since compiling failed: {cause}"
             )
         return record.levelno < logging.WARNING
@@ -120,41 +119,32 @@ class _Compiler(logging.Filter):
     def _report(self) -> None:
         if os.getpid() == self._process and self._graphs:
             ours, theirs = self._usage.in_engine / 1e9, sum(self._usage.in_torch.values()) / 1e9
-            _say(
+            say(
                 f"{ours:.3g} GFLOP ran in anywarp on {self._device}; the compiled graphs left "
                 f"{theirs:.3g} GFLOP ({1 - self._usage.share():.1%}) to PyTorch"
             )
 
 
 @functools.cache
-def _compiler(only_for_gpus: bool, has_cuda: bool) -> _Compiler | None:
+def _compiler(only_for_gpus: bool) -> _Compiler | None:
     name, backend, _ = device("auto").best()
     if only_for_gpus and backend == "cpu":
         return None
     try:
         follow_eager_mode()
-        from ._old_habits import teach
-
-        teach(has_cuda=has_cuda)
+        teach_old_habits()
         return _Compiler(f"{name} ({backend})")
     # A torch that is too old, or a later one whose private parts have changed.
     except (ImportError, AttributeError) as error:
-        _say(f"only the custom operators run in anywarp: {error}")
+        say(f"only the custom operators run in anywarp: {error}")
         return None
 
 
-def _is_card(place: Any) -> bool | None:
-    """None if this argument of `to` is no device."""
-    if isinstance(place, (str, torch.device)):
-        return str(place).startswith("cuda")
-    return type(place) is int or None
-
-
-def compile_moved_modules(*, only_for_gpus: bool, has_cuda: bool) -> None:
+def compile_moved_modules(*, only_for_gpus: bool) -> None:
     def note(root: nn.Module, is_on_card: bool | None) -> None:
         if is_on_card is None or not (is_on_card or _compiler.cache_info().currsize):
             return
-        compiler = _compiler(only_for_gpus, has_cuda)
+        compiler = _compiler(only_for_gpus)
         # A wrapper calls the module that it holds, and one without weights has too little work.
         wrappers = nn.DataParallel, nn.parallel.DistributedDataParallel, torch.jit.ScriptModule
         for module in root.modules() if compiler else []:
@@ -176,4 +166,4 @@ def compile_moved_modules(*, only_for_gpus: bool, has_cuda: bool) -> None:
 
     watch("cuda", lambda *_, **__: True)
     watch("cpu", lambda: False)
-    watch("to", lambda *arguments, device=None, **_: _is_card(arguments[0] if arguments else device))
+    watch("to", lambda *arguments, device=None, **_: names_card(arguments[0] if arguments else device))

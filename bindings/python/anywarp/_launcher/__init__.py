@@ -1,0 +1,1 @@
+"""What `anywarp.launch` changes in a process. `process.prepare` applies all of it."""
