@@ -169,6 +169,9 @@ BRANCHES = """
             import no_such_cuda_either
         if torch.cuda.device_count() > 0:
             torch.utils.cpp_extension.load("unheard_of", sources=["a.cu"])
+        has_card = torch.cuda.is_available()
+        if has_card:
+            from absent_cuda import twice
         y = no_such_cuda.twice(x) if x.is_cuda else 2 * x
         if not x.is_cuda:
             return y.item()
@@ -179,7 +182,14 @@ BRANCHES = """
             return "card"
         return "host"
 
-    x = torch.full([1, 1, 1, 1], 3.0)
+    if __name__ != "__main__":
+        use_cuda = torch.cuda.is_available()
+        x = torch.full([1, 1, 1, 1], 3.0)
+        if use_cuda:
+            x.cuda()
+            if len(sys.argv) > 9:
+                import an_option
+        assert use_cuda
     assert [guards(x), one_armed(x), with_cpu_paths(x.cuda())] == ["passed", 3, 6]
     assert [choice(x), choice(x.cuda())] == ["host", "card"]
 """
@@ -195,6 +205,7 @@ def test_the_card(python):
         "in float32",
         "Gloo",
         "unheard_of",
+        "absent_cuda",
         "needs no_such_cuda,",
         "no_such_cuda_either",
         "channelnorm_cuda.no_such_function",

@@ -52,6 +52,7 @@ TRAINING = """
     assert before == (type(net), list(vars(net)), list(net.state_dict()))
     for twin in (copy.deepcopy(net), pickle.loads(pickle.dumps(net))):
         torch.testing.assert_close(twin(x), net(x))
+    assert [net(x).is_cuda, net(x).cpu().is_cuda] == [True, False]
 """
 
 
@@ -93,6 +94,7 @@ def test_a_failure_is_told_once(python, damage, words):
 
 def test_a_wrong_mode_is_misuse(python):
     assert "auto, always or never" in python("", before=launch("--accelerate", "yes"), status=2).stderr
+    assert "no option '--fast'" in python("", before=launch("--fast"), status=2).stderr
 
 
 def test_torchvisions_deformable_convolution_is_ours(python):
@@ -122,5 +124,25 @@ def test_code_that_the_compiler_gives_up_on_is_right_and_its_layers_are_compiled
         net, x = Net(torch.nn.Linear(500, 500), torch.nn.Linear(500, 500)), torch.randn(1000, 500)
         expected = net(x)
         torch.testing.assert_close(net.cuda()(x), expected)
+
+        import correlation_cuda
+
+        class Square(torch.autograd.Function):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return x * x
+
+            @staticmethod
+            def backward(ctx, given):
+                return given * (Square.apply(ctx.saved_tensors[0] + 1) - ctx.saved_tensors[0] ** 2 - 1)
+
+        class Twice(torch.nn.Linear):
+            def forward(self, x):
+                return Square.apply(x + 1)
+
+        x = torch.tensor(3.0, requires_grad=True)
+        (slope,) = torch.autograd.grad(Twice(1, 1).cuda()(x), x, create_graph=True)
+        assert (slope, *torch.autograd.grad(slope, x)) == (8, 2)
     """
     assert "1 GFLOP ran in anywarp" in python(script, before=launch("--accelerate", "always")).stderr

@@ -17,6 +17,7 @@ from torch import nn
 from .._devices import device
 from ..torch._backend import follow_eager_mode, with_own_cache
 from .card.memory import names_card
+from .card.mode import placed
 from .notes import say
 from .tracing import teach_old_habits
 
@@ -94,6 +95,10 @@ class _Compiler(logging.Filter):
             self._inside.name = None
 
     def _backend(self, graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
+        compiled = self._compile(graph, examples)
+        return lambda *inputs: placed(compiled(*inputs), [each for each in inputs if torch.is_tensor(each)], None)
+
+    def _compile(self, graph: torch.fx.GraphModule, examples: list[Any]) -> Callable[..., Any]:
         from ..torch._compile.backend import compile_graph
 
         self._graphs += 1

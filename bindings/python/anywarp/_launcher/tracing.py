@@ -93,8 +93,11 @@ def _teach_card(variables: ModuleType) -> None:
     tensor.call_method = call_method
 
 
-def _wraps_a_drop_in(function: type) -> bool:
+def _wraps_a_drop_in(function: Any) -> bool:
     members = vars(sys.modules.get(function.__module__, sys)).values()
+    # A backward pass that applies another Function is there to be differentiated again.
+    if "apply" in function.backward.__code__.co_names:
+        return False
     return any(isinstance(each, ModuleType) and getattr(each.__spec__, "origin", "") == "anywarp" for each in members)
 
 

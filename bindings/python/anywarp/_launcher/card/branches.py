@@ -73,16 +73,24 @@ def _gives_up(source: Source, block: list[Any]) -> bool:
     return False
 
 
+def _later_branches(source: Source, question: ast.AST) -> list[ast.stmt]:
+    """What runs under `if use_cuda:`, later in the block that has `use_cuda = is_available()`."""
+    outer = next(each for each in source.around(question) if not isinstance(each, (ast.Call, ast.BoolOp)))
+    if not isinstance(outer, ast.Assign):
+        return []
+    name = ast.unparse(outer.targets[0])
+    branches = (each for each in source.after(outer) if isinstance(each, ast.If) and ast.unparse(each.test) == name)
+    return [statement for each in branches for statement in each.body]
+
+
 def _needed(source: Source, question: ast.AST, place: str, module_globals: dict[str, Any]) -> bool | None:
     condition = _condition(source, question)
-    if condition is None:
-        return None
-    with_card, without = _branches(source, *condition)
+    with_card, without = _branches(source, *condition) if condition else (_later_branches(source, question), [])
     if _gives_up(source, without):
         return True
-    # After `is_available`, the branch is often the whole program, which need not reach what it mentions.
+    # After `is_available`, the branch is often the whole program, which need not reach all that it mentions.
     is_tensors = last_name(question) == "is_cuda"
-    uses = Uses(source, with_card, module_globals, follows_calls=is_tensors)
+    uses = Uses(source, with_card, module_globals if condition else None, is_thorough=is_tensors)
     if uses.missing:
         say_once(f"{place} takes its CPU path, since its CUDA path needs {uses.missing}, which is missing")
         return False

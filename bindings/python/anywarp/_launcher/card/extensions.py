@@ -26,12 +26,11 @@ def _bound(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.arg
 
 
-def _certain(block: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """All of its nodes, but for those whose failure it handles."""
+def _reached(block: Iterable[ast.AST], passed_over: tuple[type, ...]) -> Iterator[ast.AST]:
     for node in block:
-        if not (isinstance(node, ast.Try) and node.handlers):
+        if not isinstance(node, passed_over):
             yield node
-            yield from _certain(ast.iter_child_nodes(node))
+            yield from _reached(ast.iter_child_nodes(node), passed_over)
 
 
 def _optional_names(source: Source) -> set[str]:
@@ -50,17 +49,19 @@ def _built_name(call: ast.Call) -> str | None:
 
 
 class Uses:
+    """If it `is_thorough`, it follows calls and conditions. Without the globals, it sees only imports and builds."""
+
     def __init__(
-        self, source: Source, block: list[Any], module_globals: dict[str, Any], *, follows_calls: bool
+        self, source: Source, block: list[Any], module_globals: dict[str, Any] | None, *, is_thorough: bool
     ) -> None:
         self.missing: str | None = None
         self.calls_drop_in = False
-        self._follows_calls = follows_calls
+        self._is_thorough = is_thorough
         self._seen: set[int] = set()
         self._read(source, block, module_globals)
 
-    def _read(self, source: Source, block: list[Any], module_globals: dict[str, Any]) -> None:
-        nodes = list(_certain(block))
+    def _read(self, source: Source, block: list[Any], module_globals: dict[str, Any] | None) -> None:
+        nodes = list(_reached(block, (ast.Try,) if self._is_thorough else (ast.Try, ast.If, ast.IfExp, *FUNCTIONS)))
         function = source.function_around(block[0]) if block else None
         own = set(_bound(ast.walk(function) if function else nodes))
         optional = _optional_names(source)
@@ -69,7 +70,7 @@ class Uses:
                 self._import(node)
             elif isinstance(node, ast.Call) and (built := _built_name(node)):
                 self.missing = self.missing if recognise(built, []) else built
-            elif isinstance(node, ast.Call):
+            elif isinstance(node, ast.Call) and module_globals is not None:
                 owner = node.func.value if isinstance(node.func, ast.Attribute) else node.func
                 if isinstance(owner, ast.Name) and owner.id not in own:
                     value = module_globals.get(owner.id)
@@ -95,7 +96,7 @@ class Uses:
         # Such as `convolve = Convolution.apply`.
         owner = owner.__self__ if isinstance(owner, MethodType) else owner
         is_code = isinstance(owner, FunctionType) or (isinstance(owner, type) and issubclass(owner, Function))
-        if not (is_code and self._follows_calls) or id(owner) in self._seen:
+        if not (is_code and self._is_thorough) or id(owner) in self._seen:
             return
         self._seen.add(id(owner))
         home = vars(sys.modules.get(owner.__module__, sys))

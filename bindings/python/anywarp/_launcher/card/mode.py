@@ -74,7 +74,8 @@ def _computed(function: Any, arguments: Any, keywords: dict[str, Any], inputs: l
     return in_float32(function, arguments, keywords, may_write=True)
 
 
-def _placed(result: Any, inputs: list[Tensor], asked: bool | None) -> Any:
+def placed(result: Any, inputs: list[Tensor], asked: bool | None) -> Any:
+    """The result goes where the call `asked` for it, or else to the card if an input is there."""
     outputs = _tensors([result])
     if not outputs or not (asked is not None or (any(map(is_on_card, inputs)) if inputs else Default.is_card)):
         return result
@@ -104,7 +105,7 @@ class _Redirect(torch.overrides.TorchFunctionMode):
             # Such as NumPy's memory under `as_tensor`, which the card must not share.
             if asked and not inputs and func in (torch.as_tensor, torch.asarray):
                 return moved(result, True)  # type: ignore[arg-type]
-            return _placed(result, inputs, asked)
+            return placed(result, inputs, asked)
         return (
             CARD if isinstance(result, torch.device) and inputs and result == CARD and is_on_card(inputs[0]) else result
         )

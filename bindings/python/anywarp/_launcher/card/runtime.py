@@ -149,7 +149,7 @@ def install() -> None:
         base = getattr(sys.modules.get("torch._streambase"), name, None)
         if hasattr(base, "register"):
             base.register(kind)  # type: ignore[union-attr]
-    vars(torch.cuda).update(
+    members = dict(
         {name: _returning(answer) for name, answer in _answers().items()},
         Event=Event,
         Stream=Stream,
@@ -165,6 +165,9 @@ def install() -> None:
         set_rng_state=_set_rng_state,
         set_rng_state_all=_set_rng_state_all,
     )
+    vars(torch.cuda).update(members)
+    for part in (torch.cuda.memory, torch.cuda.random, torch.cuda.streams):
+        vars(part).update({name: members[name] for name in members.keys() & vars(part)})
     vars(torch.cuda.nvtx).update({name: _returning(0) for name in ("range_push", "range_pop", "mark")})
     vars(torch)["Generator"] = Generator
     # Autocast is then on, though it casts nothing on the CPU. GradScaler works there from torch 2.3, which moved it.
