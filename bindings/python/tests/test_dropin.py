@@ -75,6 +75,23 @@ def test_deformable_convolutions(module):
     same(layer(x), torch.conv2d(x, layer.weight / 2, padding=1))
 
 
+def test_a_tap_on_the_padding_gives_its_offset_no_gradient(module):
+    """In the originals' kernels, a position of exactly -1 is outside. New layers have zero offsets, and so meet it."""
+    x, weight, bias, mask = torch.randn(1, 2, 5, 4), torch.randn(3, 2, 3, 2), torch.zeros(3), torch.ones(1, 12, 3, 4)
+    offset, taps, tmp = torch.zeros(1, 24, 3, 4), [(2, 1), (1, 1), (1, 2)], torch.empty(0)
+    _, given, (want,) = reference(lambda o: torchvision.ops.deform_conv2d(x, o, weight, None, *taps), offset)
+    by_tap = want.view(2, 3, 2, 2, 3, 4)
+    assert by_tap[:, 0, :, 0, 0].any() and by_tap[:, :, 0, 1, :, 0].any()
+    by_tap[:, 0, :, 0, 0] = by_tap[:, :, 0, 1, :, 0] = 0
+
+    same(module("_ext").dcn_v2_backward(x, weight, bias, offset, mask, given, 3, 2, 2, 1, 1, 1, 1, 2, 2)[1], want)
+    got = zeros(x, offset)
+    module("mmcv._ext").deform_conv_backward_input(x, offset, given, *got, weight, tmp, 2, 3, 1, 2, 1, 1, 2, 1, 1, 2, 1)
+    same(got[1], want)
+    module("dcn_v2").dcn_v2_conv(x, offset.requires_grad_(), mask, weight, bias, *taps, 2).backward(given)
+    same(offset.grad, want)
+
+
 def test_roi_align_and_nms(module):
     x, rois = torch.randn(2, 3, 8, 9), torch.tensor([[1, 2.2, 1.3, 12.4, 9.1], [0, 3.1, 2.2, 3.3, 2.4]])
     align, mmcv = module("detect.ops.roi_align.roi_align_cuda"), module("mmcv._ext")

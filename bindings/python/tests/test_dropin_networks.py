@@ -66,8 +66,10 @@ def test_the_samplers_older_calls(module, tmp_path):
     same(sampler.SpatialCorrelationSamplerFunction.apply(a, b, 3, (3, 5), (2, 1), 1, 1, (2, 3)), want)
     same(sampler.spatial_correlation_sample(a, b, 3, 3, 1, 0, 2), anywarp.spatial_correlation(a, b, 3, 3, dilation=2))
     with pytest.warns(UserWarning, match="dilation_patch"):
-        layer = sampler.SpatialCorrelationSampler(1, 3, 1, 0, 2)
-    same(layer(a, b), anywarp.spatial_correlation(a, b, 1, 3, dilation_patch=2))
+        got = sampler.spatial_correlation_sample(a, b, 1, 3, 1, 0, 2)
+    same(got, anywarp.spatial_correlation(a, b, 1, 3, dilation_patch=2))
+    # The layer has had `dilation` in that place in every version.
+    same(sampler.SpatialCorrelationSampler(1, 3, 1, 0, 2)(a, b), anywarp.spatial_correlation(a, b, 1, 3))
     (tmp_path / "early").mkdir()
     (tmp_path / "early/spatial_correlation_sampler.py").write_text("dilation_patchH = 'theirs'")
     assert module("early.spatial_correlation_sampler").dilation_patchH == "theirs"
@@ -188,6 +190,7 @@ def test_load_gives_ours_for_what_we_know_and_own_python_is_left_alone(python):
         anywarp.install()
         import DCNv3, core.corr_sampler, renamed.dcn_v2_func
         assert DCNv3.Own and "own" in vars(core.corr_sampler) and renamed.dcn_v2_func.dcn_v2.dcn_v2_cuda_forward
+        from DCNv2.dcn_v2 import DCN
         assert importlib.util.find_spec("core._ext") is None
 
         importlib.util.find_spec("torch.utils.cpp_extension")

@@ -3,7 +3,9 @@
 Takes a training step and makes a prediction with models of mmdetection, mmflow or mmagic, on an mmcv that was never built.
 """
 
+import importlib
 import sys
+import types
 from pathlib import Path
 
 import torch
@@ -71,13 +73,15 @@ def mmflow() -> None:
 
 def mmagic() -> None:
     sys.path[:0] = [str(CHECKOUTS / "mmcv-2.1.0"), str(CHECKOUTS / "mmagic")]
-    import types
-
-    # These two would import every model, with the packages that diffusion needs.
-    for package in ("mmagic.models", "mmagic.models.editors"):
+    # These would import every model, with the packages that diffusion needs.
+    editors = [f"editors.{name}" for name in ("basicvsr", "basicvsr_plusplus_net", "edvr", "tdan")]
+    for package in ["mmagic.models", *(f"mmagic.models.{name}" for name in ("archs", "editors", *editors))]:
         sys.modules[package] = types.ModuleType(package)
         sys.modules[package].__path__ = [str(CHECKOUTS.joinpath("mmagic", *package.split(".")))]
-    from mmagic.models.editors.basicvsr_plusplus_net import BasicVSRPlusPlusNet
+    for name, file in [("PixelShufflePack", "upsample"), ("ResidualBlockNoBN", "sr_backbone")]:
+        found = getattr(importlib.import_module(f"mmagic.models.archs.{file}"), name)
+        setattr(sys.modules["mmagic.models.archs"], name, found)
+    from mmagic.models.editors.basicvsr_plusplus_net.basicvsr_plusplus_net import BasicVSRPlusPlusNet
     from mmagic.models.editors.edvr.edvr_net import EDVRNet
     from mmagic.models.editors.tdan.tdan_net import TDANNet
 

@@ -18,7 +18,10 @@ HERE = Path(__file__).resolve().parent
 WRAPPERS = (
     "basicsr centernet dcnv2 dcnv4 detectors detectron2 groundingdino internimage mmcv pwcnet raft_stereo stylegan2"
 )
-MMCV_TESTS = "bbox bias_act box_iou_rotated carafe correlation deform_roi_pool focal_loss nms nms_rotated roi_pool"
+MMCV_TESTS = (
+    "bbox bias_act box_iou_rotated carafe correlation deform_conv deform_roi_pool focal_loss fused_bias_leakyrelu"
+)
+MMCV_TESTS += " modulated_deform_conv nms nms_rotated roi_pool upfirdn2d"
 
 
 class Check(NamedTuple):
@@ -33,8 +36,8 @@ class Check(NamedTuple):
 def checks(checkouts: Path) -> list[Check]:
     pytest = ["-m", "pytest", "-q", "-p", "no:cacheprovider"]
     return [
-        Check("DCNv2", ["testcpu.py"], 3),
-        Check("DCNv2", ["testcuda.py"], 3),
+        Check("DCNv2", [str(HERE / "seeded.py"), "testcpu.py"], 3),
+        Check("DCNv2", [str(HERE / "seeded.py"), "testcuda.py"], 3),
         Check("InternImage/classification/ops_dcnv3", ["test.py"], 44, is_cut=True),
         Check("Deformable-DETR/models/ops", ["test.py"], 6, is_cut=True),
         Check("Pytorch-Correlation-extension", ["grad_check.py", "cpu"], 1),
@@ -68,11 +71,7 @@ def failure(check: Check, checkouts: Path) -> str | None:
 def main(checkouts: Path, names: list[str]) -> int:
     status = 0
     for check in checks(checkouts):
-        label = (
-            f"{Path(check.words[0]).stem} {check.words[-1]}"
-            if check.folder == "."
-            else f"{check.folder} {check.words[0]}"
-        )
+        label = f"{Path(check.words[0]).stem if check.folder == '.' else check.folder} {check.words[-1]}"
         if not names or any(name in label for name in names):
             printed = failure(check, checkouts)
             print(f"{label}: {'passed' if printed is None else 'FAILED'}\n{printed or ''}", end="", flush=True)

@@ -93,7 +93,7 @@ def _sample(
 
 
 def _in_todays_order(options: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
-    """Before there was a `dilation`, the fifth option was `dilation_patch`. With a kernel of one pixel it can only mean that."""
+    """The function's fifth option was once `dilation_patch`. With a kernel of one pixel, it can only mean that."""
     if len(options) != 5 or "dilation_patch" in named or pair(options[0]) != [1, 1] or pair(options[4]) == [1, 1]:
         return options
     warnings.warn(
@@ -111,7 +111,7 @@ def spatial_correlation_sample(input1: Tensor, input2: Tensor, *options: Pair, *
 
 class SpatialCorrelationSampler(SpatialCorrelation):
     def __init__(self, *options: Any, **named: Any) -> None:
-        super().__init__(*_in_todays_order(options, named), **named)
+        super().__init__(*options, **named)
         self._function = spatial_correlation_sample
 
 

@@ -4,13 +4,20 @@ from __future__ import annotations
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from .._operators import deform_conv2d
 from .._schema import Pair, pair
 from ..torch import DeformConv2d
-from .deform import check_shapes
+from .deform import check_shapes, is_before_the_map
 from .deform_pool import Pooling
+
+
+def _with_their_gradient(offset: Tensor, weight: Tensor, *taps: Pair) -> Tensor:
+    if not offset.requires_grad or offset.ndim != 4 or weight.ndim != 4:
+        return offset
+    return torch.where(is_before_the_map(offset, weight, *taps), offset.detach(), offset)
 
 
 def dcn_v2_conv(
@@ -25,6 +32,7 @@ def dcn_v2_conv(
     deformable_groups: int,
 ) -> Tensor:
     check_shapes(input, offset, weight, (weight.shape[-2], weight.shape[-1]), 1, deformable_groups)
+    offset = _with_their_gradient(offset, weight, stride, padding, dilation)
     return deform_conv2d(input, offset, weight, bias, stride, padding, dilation, mask)
 
 
@@ -48,6 +56,8 @@ class DCNv2(DeformConv2d):
 
     def forward(self, input: Tensor, offset: Tensor, mask: Tensor | None = None) -> Tensor:
         check_shapes(input, offset, self.weight, (self.kernel_size[0], self.kernel_size[1]), 1, self.deformable_groups)
+        taps: list[Any] = [self.stride, self.padding, self.dilation]
+        offset = _with_their_gradient(offset, self.weight, *taps)
         return super().forward(input, offset, mask)
 
 

@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._schema import Operation, Pair, with_inputs
+from .._schema import Operation, Pair, pair, with_inputs
 from ..torch._bridge import apply, gradients
 from . import deform_pool
 from .errors import ArgumentError
-from .outputs import backward_into, forward_into
+from .outputs import forward_into, store_all
 
 
 def deform_conv(
@@ -21,6 +21,30 @@ def deform_conv(
     if mask is not None and mask.ndim == offset.ndim == 4 and 2 * mask.shape[1] != offset.shape[1]:
         raise ArgumentError(f"mask needs half of offset's {offset.shape[1]} channels, but has {mask.shape[1]}")
     return with_inputs("deform_conv", [input, offset, mask, weight, bias], *taps)
+
+
+def is_before_the_map(offset: Tensor, weight: Tensor, *taps: Pair) -> Tensor:
+    """Which offsets put their tap at -1 or less. The originals give those no gradient.
+
+    The operator, like torchvision, gives one at exactly -1, which is where a new layer has the taps in its padding.
+    """
+    starts = [
+        torch.arange(count, device=offset.device)[:, None] * dilation
+        + torch.arange(size, device=offset.device) * stride
+        - padding
+        for count, size, stride, padding, dilation in zip(weight.shape[2:], offset.shape[2:], *map(pair, taps))
+    ]
+    rows, columns = torch.broadcast_tensors(starts[0][:, None, :, None], starts[1][None, :, None, :])
+    limits = (-1 - torch.stack([rows, columns], 2)).flatten(0, 2).to(offset.dtype)
+    return offset <= limits.repeat(offset.shape[1] // len(limits), 1, 1)
+
+
+def _gradients(
+    op: Operation, inputs: list[Tensor], given: Tensor, count: int, weight: Tensor, *taps: Pair
+) -> list[Tensor]:
+    """Those of the first `count` inputs."""
+    found = gradients(op, [*inputs, given], range(count))
+    return [found[0], found[1].masked_fill(is_before_the_map(inputs[1], weight, *taps), 0), *found[2:]]
 
 
 def check_shapes(
@@ -101,8 +125,10 @@ class BasicSr:
         im2col_step: int,
     ) -> int:
         check_shapes(input, offset, weight, (kH, kW), group, deformable_group)
-        op, inputs = deform_conv(input, offset, None, weight, None, (dH, dW), (padH, padW), (dilationH, dilationW))
-        return backward_into([gradInput, gradOffset], op, inputs, gradOutput)
+        taps = (dH, dW), (padH, padW), (dilationH, dilationW)
+        op, inputs = deform_conv(input, offset, None, weight, None, *taps)
+        with torch.no_grad():
+            return store_all([gradInput, gradOffset], _gradients(op, inputs, gradOutput, 2, weight, *taps))
 
     @staticmethod
     def deform_conv_backward_parameters(
@@ -188,9 +214,9 @@ class BasicSr:
         check_shapes(input, offset, weight, (kernel_h, kernel_w), group, deformable_group)
         taps = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
         op, inputs = deform_conv(input, offset, mask, weight, bias if with_bias else None, *taps)
-        backward_into(
-            [grad_input, grad_offset, grad_mask, grad_weight, grad_bias][: len(inputs)], op, inputs, grad_output
-        )
+        with torch.no_grad():
+            found = _gradients(op, inputs, grad_output, len(inputs), weight, *taps)
+        store_all([grad_input, grad_offset, grad_mask, grad_weight, grad_bias], found)
 
 
 class Mmdetection:
@@ -246,10 +272,8 @@ class DcnV2(deform_pool.DcnV2Pooling):
         deformable_group: int,
     ) -> list[Tensor]:
         check_shapes(input, offset, weight, (kernel_h, kernel_w), 1, deformable_group)
-        op, inputs = deform_conv(
-            input, offset, mask, weight, bias, (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
-        )
-        return gradients(op, [*inputs, grad_output], range(5))
+        taps = (stride_h, stride_w), (pad_h, pad_w), (dilation_h, dilation_w)
+        return _gradients(*deform_conv(input, offset, mask, weight, bias, *taps), grad_output, 5, weight, *taps)
 
 
 class DcnV2Ffi:

@@ -100,6 +100,7 @@ _ANYWHERE = {
     "_ext": DropIn("deform.DcnV2", "DCNv2", _is_dcn_v2, is_package=True),
     "_ext.dcn_v2": DropIn("deform.DcnV2Ffi", "DCNv2"),
     "_ext.dcn_v2_double": DropIn("deform.DcnV2Ffi", "DCNv2"),
+    "DCNv2.dcn_v2": _python("dcn_v2.Module", "DCNv2"),
     "external.nms": DropIn("nms.CenterNet", "CenterNet", _is_unbuilt_cython, lacks="soft_nms_merge"),
     "DCNv4.ext": DropIn("dcnv3.DcnV4", "DCNv4"),
     "MultiScaleDeformableAttention": DropIn("attention.Attention", "Deformable DETR"),
@@ -133,6 +134,7 @@ _ANYWHERE = {
 _AT_THE_TOP = {
     "DCNv3": DropIn("dcnv3.DcnV3", "InternImage", _is_not_python),
     "dcn_v2": _python("dcn_v2.Module", "DCNv2"),
+    "DCNv2": _python("", "DCNv2"),
     "mmdet.version": _python("detection.Version", _MMDETECTION),
     **{f"correlation_package{part}": _python("", "PWC-Net") for part in ("", ".modules", ".functions")},
     "correlation_package.functions.corr": _python("pwcnet.Functions", "PWC-Net"),
