@@ -1,7 +1,7 @@
 // The means of bins, or their slopes times the output's gradient. `op::bins` has the shapes.
 //
-// Domain:    row is the bin, and depth the map. An invocation takes four channels, a quarter of them apart, so that neighbours
-//            read neighbouring addresses.
+// Domain:    batch is the run, row the bin, and depth the map. An invocation takes four channels, a quarter of them apart, so that
+//            neighbours read neighbouring addresses.
 // Constants: SLOPES.
 // Matches:   `reference::bins`.
 
@@ -26,20 +26,21 @@ fn pixel(map: u32, y: u32, x: u32, channels: vec4<u32>) -> vec4<f32> {
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let quarter = div_ceil(p.dst.width, 4u);
+    let quarter = div_ceil(p.maps.width, 4u);
     let s = locate(id, quarter, 1u);
     if !s.live {
         return;
     }
-    let map = u32(clamp(tamed(field(s.y, 0u)), 0.0, 16777216.0));
+    let which = vec2(s.n, s.y);
+    let map = u32(clamp(tamed(field(which, 0u)), 0.0, 16777216.0));
     // The first piece also clears the bins of later pieces' maps.
     let is_here = map - p.piece.depth < p.piece.depths;
     if !is_here && p.piece.depth > 0u {
         return;
     }
     let own = s.x + quarter * vec4(0u, 1u, 2u, 3u);
-    let channels = min(own, vec4(p.dst.width - 1u));
-    let bin = bin_at(s.y);
+    let channels = min(own, vec4(p.maps.width - 1u));
+    let bin = bin_at(which);
     let size = vec2(p.maps.height, p.maps.planes);
     let last = vec2<f32>(size - 1u);
     let first = first_sample(bin, vec2(-MARGIN));
@@ -73,14 +74,18 @@ fn main(id: Invocation) {
             }
         }
     }
-    let is_spoiled = !is_finite(field(s.y, 1u)) || !is_finite(field(s.y, 2u));
+    let is_spoiled = !is_finite(field(which, 1u)) || !is_finite(field(which, 2u));
     let share = nan_if(is_spoiled && !SLOPES, 1.0 / max(select(bin.count.x * bin.count.y, inside, DROPS_OUTSIDE), 1.0));
     for (var lane = 0u; lane < 4u; lane++) {
-        if own[lane] < p.dst.width {
-            var gain = share;
-            gain *= given[at(p.given, 0u, 0u, s.y, own[lane])]; // if SLOPES
-            dst[at(p.dst, 0u, 0u, s.y, own[lane])] = gain * lane_of(sum, lane);
-            dst[at(p.dst, 0u, 1u, s.y, own[lane])] = gain * lane_of(down, lane); // if SLOPES
+        if own[lane] < p.maps.width {
+            if SLOPES {
+                var gain = share;
+                gain *= given[at(p.given, s.n, own[lane], s.y, 0u)]; // if SLOPES
+                dst[at(p.dst, 0u, s.n, s.y, own[lane])] = gain * lane_of(sum, lane);
+                dst[at(p.dst, 1u, s.n, s.y, own[lane])] = gain * lane_of(down, lane);
+            } else {
+                dst[at(p.dst, s.n, own[lane], s.y, 0u)] = share * lane_of(sum, lane);
+            }
         }
     }
 }

@@ -42,7 +42,7 @@ fn share(start: f32, step: f32, count: f32, first: f32, pixel: f32, size: u32) -
 
 @compute @workgroup_size(THREADS)
 fn main(id: Invocation) {
-    let depth = p.given.width;
+    let depth = p.given.planes;
     let quarter = div_ceil(depth, 4u);
     let width = p.dst.width / depth;
     let s = locate(id, width * quarter, 1u);
@@ -51,20 +51,19 @@ fn main(id: Invocation) {
     }
     let own = s.x % quarter + quarter * vec4(0u, 1u, 2u, 3u);
     let place = vec2(f32(s.x / quarter), f32(s.y));
-    let each = p.bins.width / p.bounds.width;
     var sum = vec4(0.0);
     for (var run = p.piece.depth; run < p.piece.depth + p.piece.depths; run++) {
         let is_far = is_beyond(run, 0u, f32(s.n), 0.0) || is_beyond(run, 1u, place.x, 2.0) || is_beyond(run, 2u, place.y, 2.0);
-        for (var index = run * each; index < run * each + select(each, 0u, is_far); index++) {
-            let bin = bin_at(index);
+        for (var index = 0u; index < select(p.bins.width, 0u, is_far); index++) {
+            let bin = bin_at(vec2(run, index));
             let end = bin.start + bin.step * bin.count;
             let is_near = all(place + 2.0 >= min(bin.start, end)) && all(place - 2.0 <= max(bin.start, end));
-            if is_near && field(index, 0u) == f32(s.n) {
+            if is_near && field(vec2(run, index), 0u) == f32(s.n) {
                 let first = first_sample(bin, place - 1.0);
                 let weight = share(bin.start.x, bin.step.x, bin.count.x, first.x, place.x, width)
                     * share(bin.start.y, bin.step.y, bin.count.y, first.y, place.y, p.dst.height);
                 if weight > 0.0 {
-                    let i = at(p.given, 0u, 0u, index, 0u) + min(own, vec4(depth - 1u));
+                    let i = at(p.given, run, 0u, index, 0u) + min(own, vec4(depth - 1u)) * p.given.plane_stride;
                     sum += weight * vec4(given[i.x], given[i.y], given[i.z], given[i.w]);
                 }
             }

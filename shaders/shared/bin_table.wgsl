@@ -9,11 +9,12 @@ struct Bin {
     count: vec2<f32>,
 }
 
-fn field(bin: u32, index: u32) -> f32 {
-    return bins[at(p.bins, 0u, index, 0u, bin)];
+// A bin is known by its run, and its place in that.
+fn field(bin: vec2<u32>, index: u32) -> f32 {
+    return bins[at(p.bins, 0u, index, bin.x, bin.y)];
 }
 
-fn bin_at(bin: u32) -> Bin {
+fn bin_at(bin: vec2<u32>) -> Bin {
     let start = vec2(tamed(field(bin, 1u)), tamed(field(bin, 2u)));
     let step = vec2(tamed(field(bin, 3u)), tamed(field(bin, 4u)));
     return Bin(start, step, vec2(tamed(field(bin, 5u)), tamed(field(bin, 6u))));

@@ -1,7 +1,7 @@
 //! The means of bins, each of which is a regular grid of bilinear samples. Deformable RoI pooling comes down to this.
 //!
-//! A node takes `maps [M, H, W, C]` with channels last, and `bins [1, 7, 1, B]`. The seven planes have each bin's map, and then, with
-//! x first, where it starts, the step between its samples, and their count. It gives `[1, 1, B, C]`.
+//! A node takes `maps [M, H, W, C]` with channels last, and `bins [1, 7, R, B]` in runs. The seven planes have each bin's map, and then, with
+//! x first, where it starts, the step between its samples, and their count. It gives `[R, C, B, 1]`.
 
 use super::check;
 use crate::base::error::Result;
@@ -19,16 +19,16 @@ pub struct Bins {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
     Means,
-    /// `(maps, bins, given)`: `given` times each mean's slope by its bin's start, `[1, 2, B, C]` with x first.
+    /// `(maps, bins, given)`: the gradient of where the bins start, `[2, R, B, 1]` with x first.
     Slopes,
-    /// `(maps, bins, given, bounds)`: the gradient of the maps. The bins are in `R` equal runs, and `bounds [1, 6, 1, R]` has the
+    /// The same before the sum over the channels, `[2, R, B, C]`. Only a GPU's planner inserts it.
+    Terms,
+    /// `(maps, bins, given, bounds)`: the gradient of the maps. `bounds [1, 6, 1, R]` has the
     /// least map, x and y of each run, and then the greatest.
     Maps,
 }
 
 impl Bins {
-    pub(crate) const FIELDS: usize = 7;
-
     /// Where the first sample is, in steps, and how far outside the pixels' centres a sample still counts.
     pub(crate) fn lead_and_margin(self) -> [f32; 2] {
         if self.drops_outside { [0.0, 0.5] } else { [0.5, 1.0] }
@@ -50,10 +50,12 @@ impl Bins {
     }
 
     pub(super) fn output_shape(self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
-        let (channels, count) = (check::image("maps", inputs[0])?[3], check::image("bins", inputs[1])?[3]);
+        let (channels, [_, _, runs, each]) =
+            (check::image("maps", inputs[0])?[3], check::image("bins", inputs[1])?);
         Ok(match self.pass {
-            Pass::Means => vec![1, 1, count, channels],
-            Pass::Slopes => vec![1, 2, count, channels],
+            Pass::Means => vec![runs, channels, each, 1],
+            Pass::Slopes => vec![2, runs, each, 1],
+            Pass::Terms => vec![2, runs, each, channels],
             Pass::Maps => inputs[0].to_vec(),
         })
     }
@@ -61,6 +63,6 @@ impl Bins {
     /// Bins with a count of their own are taken to be a few pixels large.
     pub(super) fn flops(self, inputs: &[&[usize]]) -> f64 {
         let samples = if self.ratio > 0 { self.ratio.pow(2) } else { 9 };
-        8.0 * (samples * inputs[0][3]) as f64 * inputs[1][3] as f64
+        8.0 * (samples * inputs[0][3]) as f64 * (inputs[1][2] * inputs[1][3]) as f64
     }
 }

@@ -35,6 +35,7 @@ mod stencil;
 mod stereo;
 mod taps;
 mod thread_pool;
+mod transpose;
 mod typed;
 mod upfirdn;
 mod vector;
@@ -242,7 +243,9 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         Op::Bins(op) => bins::step(*op, &inputs, machine),
         Op::Composite(_) => unreachable!("the builder makes other nodes of it"),
         &Op::TensorOp(op) => match (op, graph.dtype(node.inputs[0])) {
-            (TensorOp::Strided(walk), _) => indexing::strided(walk, machine),
+            (TensorOp::Strided(walk), _) => {
+                transpose::step(walk, machine).unwrap_or_else(|| indexing::strided(walk, machine))
+            }
             (TensorOp::Gather, _) => indexing::gather(&inputs, machine),
             (TensorOp::Scatter(reduction), dtype) => indexing::scatter(reduction, dtype, &inputs, machine),
             (TensorOp::Reduce(reduction, run), Dtype::F32) => {

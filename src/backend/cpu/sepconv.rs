@@ -35,7 +35,8 @@ pub(super) fn step(of: GradientOf, inputs: &[&[usize]], machine: Machine) -> Ste
     if of != Some(0) {
         return machine.step(Lines { sizes, of });
     }
-    machine.step(Spread { sizes, band: height.div_ceil(machine.parts(batch * channels, height)).min(64) })
+    machine
+        .step(Spread { sizes, band: height.div_ceil(height.div_ceil(48).next_multiple_of(machine.threads)) })
 }
 
 /// The output, or either kernel's gradient. Each filters the window's lines with one kernel, and then weights or keeps the results.
@@ -146,7 +147,8 @@ unsafe impl Kernel for Lines {
     }
 }
 
-/// The input's gradient. Each row of the horizontal kernels is shifted so that its taps lie over the pixels that they read.
+/// The input's gradient. For a vector of output columns, what each horizontal tap adds to each row of the input is a sum over the
+/// output's rows. That is a matrix product, and only its results are moved along to the pixels that the taps read.
 struct Spread {
     sizes: Sizes,
     /// The rows in a task.
@@ -154,68 +156,139 @@ struct Spread {
 }
 
 impl Spread {
-    /// Planes, bands, and runs of a row.
+    /// The channels in a task, which share the copy of the horizontal kernels.
+    const CHANNELS: usize = 4;
+    /// The rows and the taps of a tile in registers.
+    const TILE: [usize; 2] = [3, 4];
+
+    /// Images, runs of channels, and bands.
     fn grid(&self) -> [usize; 3] {
-        let Sizes { batch, channels, input, .. } = self.sizes;
-        [batch * channels, input[0].div_ceil(self.band), input[1].div_ceil(RUN)]
+        [
+            self.sizes.batch,
+            self.sizes.channels.div_ceil(Self::CHANNELS),
+            self.sizes.input[0].div_ceil(self.band),
+        ]
     }
 
-    /// The words that a run's pixels are read by, along a row of the output.
-    fn reach(&self) -> usize {
-        (RUN + self.sizes.taps[1]).next_multiple_of(MAX_LANES)
+    /// The words in a row of sums, the output's rows that reach a band, and the tiles' columns.
+    fn sides(&self) -> [usize; 3] {
+        let Sizes { input, taps, .. } = self.sizes;
+        [input[1] + MAX_LANES + Self::TILE[1], self.band + taps[0], taps[1].div_ceil(Self::TILE[1])]
+    }
+
+    /// The words of the sums, of the horizontal kernels, and of one tile's shares.
+    fn parts(&self) -> [usize; 3] {
+        let ([pitch, reach, columns], [rows, taps]) = (self.sides(), Self::TILE);
+        [
+            Self::CHANNELS * (self.band + rows) * pitch,
+            columns * reach * taps * MAX_LANES,
+            (reach + rows) * rows * MAX_LANES,
+        ]
     }
 }
 
-// SAFETY: each task writes one run of the rows in one band of one plane; those cover the output.
+// SAFETY: each task writes one band of rows in one run of an image's channels; those cover the output.
 unsafe impl Kernel for Spread {
     fn tasks(&self) -> usize {
         self.grid().iter().product()
     }
 
     fn scratch(&self) -> usize {
-        (self.band + self.sizes.taps[1]) * RUN + 2 * self.reach()
+        self.parts().iter().sum::<usize>() + self.parts()[2] + self.sides()[1] * Self::CHANNELS * MAX_LANES
     }
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
-        let Sizes { channels, input: [height, width], output: [rows, columns], taps: [down, across], .. } =
-            self.sizes;
-        let ([plane, band, run], lanes) = (task.position(self.grid()), S::f32s::LEN);
-        let (n, band, run) = (plane / channels, run_of(band, self.band, height), run_of(run, RUN, width));
-        let (sums, rest) = task.scratch.split_at_mut(self.band * RUN);
-        let (shifted, rest) = rest.split_at_mut(across * RUN);
-        let (given, shares) = rest[..2 * self.reach()].split_at_mut(self.reach());
-        let left = run.start as isize - (across - 1) as isize;
+        const ROWS: usize = Spread::TILE[0];
+        const TAPS: usize = Spread::TILE[1];
+        let Sizes {
+            channels: all,
+            input: [height, width],
+            output: [rows, columns],
+            taps: [down, across],
+            ..
+        } = self.sizes;
+        let ([n, channels, band], [pitch, reach, _], lanes) =
+            (task.position(self.grid()), self.sides(), S::f32s::LEN);
+        let (channels, band) = (run_of(channels, Self::CHANNELS, all), run_of(band, self.band, height));
+        let (kernels, rest) = task.scratch.split_at_mut(self.parts()[1]);
+        let (verticals, rest) = rest.split_at_mut(self.parts()[2]);
+        let (shares, rest) = rest.split_at_mut(self.parts()[2]);
+        let (givens, sums) = rest.split_at_mut(reach * Self::CHANNELS * MAX_LANES);
+        let (sums, top) = (&mut sums[..self.parts()[0]], (band.start + 1).saturating_sub(down));
+        let row = |input: usize, plane: usize, y: usize| {
+            let start = (plane * rows + y) * columns;
+            Row { image: task.inputs[input], pixels: start..start + columns, stride: 1 }
+        };
         sums.fill(0.0);
-        for y in (band.start + 1).saturating_sub(down)..band.end.min(rows) {
-            let row = |input: usize, plane: usize| {
-                let start = (plane * rows + y) * columns;
-                Row { image: task.inputs[input], pixels: start..start + columns, stride: 1 }
-            };
-            for (tap, into) in shifted.chunks_exact_mut(RUN).rev().enumerate() {
-                row(2, n * across + tap).copy(simd, run.start as isize - tap as isize, into);
+        for x in (0..columns).step_by(lanes) {
+            for (index, y) in (top..band.end.min(rows)).enumerate() {
+                for tap in 0..across.next_multiple_of(TAPS) {
+                    let vector = if tap < across {
+                        row(2, n * across + tap, y).load(simd, 0, x)
+                    } else {
+                        splat(simd, 0.0)
+                    };
+                    store::<S>(vector, kernels, ((tap / TAPS * reach + index) * TAPS + tap % TAPS) * lanes);
+                }
+                for (own, c) in channels.clone().enumerate() {
+                    store::<S>(
+                        row(3, n * all + c, y).load(simd, 0, x),
+                        givens,
+                        (own * reach + index) * lanes,
+                    );
+                }
             }
-            row(3, plane).copy(simd, left, given);
-            for target in y.max(band.start)..band.end.min(y + down) {
-                row(1, n * down + target - y).copy(simd, left, shares);
-                shares.iter_mut().zip(&*given).for_each(|(share, given)| *share *= given);
-                for x in (0..run.len()).step_by(4 * lanes) {
-                    let into = &mut sums[(target - band.start) * RUN + x..][..4 * lanes];
-                    let mut totals = [splat(simd, 0.0); 4];
-                    for (weights, shares) in shifted.chunks_exact(RUN).zip(shares[x..].windows(4 * lanes)) {
-                        let weights = &weights[x..][..4 * lanes];
-                        for (at, total) in (0..).step_by(lanes).zip(&mut totals) {
-                            *total = load(simd, shares, at).mul_add(load(simd, weights, at), *total);
-                        }
+            for first in band.clone().step_by(ROWS) {
+                let sources = (first + 1).saturating_sub(down)..(first + ROWS).min(band.end).min(rows);
+                for (y, into) in sources.clone().zip(verticals.chunks_exact_mut(ROWS * lanes)) {
+                    for own in 0..ROWS {
+                        let tap = (first + own).wrapping_sub(y);
+                        let vector = if tap < down {
+                            row(1, n * down + tap, y).load(simd, 0, x)
+                        } else {
+                            splat(simd, 0.0)
+                        };
+                        store::<S>(vector, into, own * lanes);
                     }
-                    for (at, total) in (0..).step_by(lanes).zip(totals) {
-                        store::<S>(total + load(simd, into, at), into, at);
+                }
+                for (c, sums) in
+                    sums.chunks_exact_mut((self.band + ROWS) * pitch).take(channels.len()).enumerate()
+                {
+                    let givens = &givens[(c * reach + sources.start - top) * lanes..];
+                    for index in 0..sources.len() * ROWS {
+                        let share =
+                            load(simd, verticals, index * lanes) * load(simd, givens, index / ROWS * lanes);
+                        store::<S>(share, shares, index * lanes);
+                    }
+                    for tap in (0..across).step_by(TAPS) {
+                        let weights = &kernels[(tap * reach + (sources.start - top) * TAPS) * lanes..]
+                            [..sources.len() * TAPS * lanes];
+                        let mut tile = [[splat(simd, 0.0); TAPS]; ROWS];
+                        for (weights, shares) in
+                            weights.chunks_exact(TAPS * lanes).zip(shares.chunks_exact(ROWS * lanes))
+                        {
+                            for (own, line) in tile.iter_mut().enumerate() {
+                                for (index, total) in line.iter_mut().enumerate() {
+                                    *total = load(simd, shares, own * lanes)
+                                        .mul_add(load(simd, weights, index * lanes), *total);
+                                }
+                            }
+                        }
+                        for index in 0..TAPS {
+                            for (own, line) in tile.iter().enumerate() {
+                                let at = (first - band.start + own) * pitch + x + tap + index;
+                                store::<S>(line[index] + load(simd, sums, at), sums, at);
+                            }
+                        }
                     }
                 }
             }
         }
-        for (y, sums) in band.zip(sums.chunks_exact(RUN)) {
-            task.outputs[0].write((plane * height + y) * width + run.start, &sums[..run.len()]);
+        for (c, sums) in channels.zip(sums.chunks_exact((self.band + ROWS) * pitch)) {
+            for (y, sums) in band.clone().zip(sums.chunks_exact(pitch)) {
+                task.outputs[0].write(((n * all + c) * height + y) * width, &sums[..width]);
+            }
         }
     }
 }

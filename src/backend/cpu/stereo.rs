@@ -4,7 +4,7 @@ use fearless_simd::prelude::*;
 
 use super::kernel::{Kernel, Machine, Step, Task, run_of};
 use super::row::Row;
-use super::vector::{MAX_LANES, load, load_or_zero, prefetch_run, splat, store, transpose};
+use super::vector::{MAX_LANES, bound, load, load_or_zero, prefetch_run, splat, store, transpose};
 use crate::base::tensor::nchw;
 use crate::op::GradientOf;
 
@@ -48,24 +48,32 @@ impl Lookup {
         let ([n, run], lanes) = (task.position(self.grid), S::f32s::LEN);
         let (run, first) = (run_of(run, RUN, self.pixels), n * self.pixels);
         for start in run.clone().step_by(lanes) {
-            for pixel in (start + 2 * lanes..run.end).take(lanes).map(|pixel| first + pixel) {
+            for pixel in (first + start + 4 * lanes..task.inputs[1].len()).take(lanes) {
                 let at = (pixel * self.length).wrapping_add_signed(self.window(task.inputs[1][pixel]).0);
                 prefetch_run(task.inputs[0].as_ptr(), at, self.taps());
             }
-            for tap in (0..self.taps()).step_by(lanes) {
-                let mut samples = [splat(simd, 0.0); MAX_LANES];
-                for (sample, pixel) in samples[..lanes].iter_mut().zip(first + start..first + run.end) {
-                    let ((left, fraction), row) =
-                        (self.window(task.inputs[1][pixel]), self.row(task.inputs[0], pixel));
-                    *sample = row.load(simd, left, tap) * (1.0 - fraction)
-                        + row.load(simd, left + 1, tap) * fraction;
+            let positions = load_or_zero(simd, task.inputs[1], first + start);
+            let (fractions, lows) =
+                (positions - positions.floor(), bound(simd, positions, -1e9, 1e9).floor());
+            let mut before = fractions;
+            for tap in (0..=self.taps()).step_by(lanes) {
+                let mut windows = [splat(simd, 0.0); MAX_LANES];
+                for ((window, &low), pixel) in
+                    windows.iter_mut().zip(lows.as_slice()).zip(first + start..first + run.end)
+                {
+                    *window =
+                        self.row(task.inputs[0], pixel).load(simd, low as isize - self.radius as isize, tap);
                 }
-                for (tap, &samples) in (tap..self.taps()).zip(&transpose(simd, samples)[..lanes]) {
-                    task.outputs[0].store::<S>(
-                        (n * self.taps() + tap) * self.pixels + start,
-                        samples,
-                        run.end - start,
-                    );
+                for (tap, &after) in (tap..=self.taps()).zip(&transpose(simd, windows)[..lanes]) {
+                    if tap > 0 {
+                        let at = (n * self.taps() + tap - 1) * self.pixels + start;
+                        task.outputs[0].store::<S>(
+                            at,
+                            before * (-fractions + 1.0) + after * fractions,
+                            run.end - start,
+                        );
+                    }
+                    before = after;
                 }
             }
         }
@@ -109,11 +117,11 @@ impl Lookup {
                         at + tap,
                     );
                 }
+                task.outputs[0].prefetch(pixel * self.length + 1024, self.length);
                 task.outputs[0].write(pixel * self.length, &row[pitch..][..self.length]);
-                (0..=taps).step_by(lanes).for_each(
-                    #[inline(always)]
-                    |tap| store::<S>(splat(simd, 0.0), row, at + tap),
-                );
+                for tap in (0..=taps).step_by(lanes) {
+                    store::<S>(splat(simd, 0.0), row, at + tap);
+                }
             }
         }
     }

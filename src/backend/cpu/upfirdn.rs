@@ -4,16 +4,18 @@
 
 use fearless_simd::prelude::*;
 
-use super::kernel::{Kernel, Machine, Step, Task, run_of};
+use super::kernel::{Kernel, Machine, Output, Step, Task, run_of};
 use super::row::Row;
-use super::vector::{MAX_LANES, load, splat, store};
+use super::vector::{LINE, MAX_LANES, load, prefetch, splat};
 use crate::base::tensor::nchw;
 use crate::op::upfirdn::Upfirdn2d;
 
 /// About so many words are copied for a band.
 const BAND_WORDS: usize = 8 << 10;
 /// The vectors that are summed together.
-const CHAINS: usize = 4;
+const CHAINS: usize = 8;
+/// The words by which the output is fetched before it is written.
+const AHEAD: usize = 512;
 
 struct Filter {
     op: Upfirdn2d,
@@ -57,16 +59,57 @@ pub(super) fn step(op: Upfirdn2d, inputs: &[&[usize]], output: &[usize], machine
 
 /// The sums of `N` vectors from the start of `copied`.
 #[inline(always)]
-fn convolve<S: Simd, const N: usize>(simd: S, copied: &[f32], taps: &[(usize, f32)], into: &mut [f32]) {
+fn convolve<S: Simd, const N: usize>(simd: S, copied: &[f32], taps: &[(usize, f32)]) -> [S::f32s; N] {
     let (lanes, mut sums) = (S::f32s::LEN, [splat(simd, 0.0); N]);
     for &(offset, weight) in taps {
-        let (pixels, weight) = (&copied[offset..][..N * lanes], splat(simd, weight));
+        let (pixels, weight) = (&copied[offset..offset + N * lanes], splat(simd, weight));
         for (index, sum) in sums.iter_mut().enumerate() {
             *sum = load(simd, pixels, index * lanes).mul_add(weight, *sum);
         }
     }
-    for (index, sum) in sums.into_iter().enumerate() {
-        store::<S>(sum, into, index * lanes);
+    sums
+}
+
+/// `N` vectors of each phase, as so many outputs from `at` on as there is `room` for.
+#[inline(always)]
+fn emit<S: Simd, const N: usize>(
+    simd: S,
+    copied: &[f32],
+    phases: &[Vec<(usize, f32)>],
+    output: &Output,
+    at: usize,
+    room: usize,
+) {
+    let lanes = S::f32s::LEN;
+    for word in (0..N * lanes * phases.len()).step_by(LINE) {
+        output.prefetch_line(at + word + AHEAD);
+    }
+    match phases {
+        [only] => {
+            for (x, sum) in (0..room).step_by(lanes).zip(convolve::<S, N>(simd, copied, only)) {
+                output.store::<S>(at + x, sum, room - x);
+            }
+        }
+        [even, odd] => {
+            let (even, odd) = (convolve::<S, N>(simd, copied, even), convolve::<S, N>(simd, copied, odd));
+            for index in 0..N {
+                let ((low, high), x) = (even[index].interleave(odd[index]), 2 * index * lanes);
+                output.store::<S>(at + x, low, room - x);
+                if x + lanes < room {
+                    output.store::<S>(at + x + lanes, high, room - x - lanes);
+                }
+            }
+        }
+        _ => {
+            for (phase, taps) in phases.iter().enumerate() {
+                let sums = convolve::<S, N>(simd, copied, taps);
+                for (x, &sum) in
+                    (phase..room).step_by(phases.len()).zip(sums.iter().flat_map(|sum| sum.as_slice()))
+                {
+                    output.write(at + x, &[sum]);
+                }
+            }
+        }
     }
 }
 
@@ -106,7 +149,7 @@ unsafe impl Kernel for Filter {
     }
 
     fn scratch(&self) -> usize {
-        self.copied_rows() * self.row_words() + MAX_LANES + 2 * self.op.up[1] * self.pitch
+        self.copied_rows() * self.row_words() + MAX_LANES
     }
 
     #[inline(always)]
@@ -117,8 +160,7 @@ unsafe impl Kernel for Filter {
         let (band, each) = (run_of(band, self.band, rows), columns.div_ceil(up[1]));
         let top = ((band.start * down[0]) as isize - pad_before[0]).div_euclid(up[0] as isize);
         let taps = self.taps(band.start, top, task.inputs[1]);
-        let (sums, rest) = task.scratch.split_at_mut(up[1] * pitch);
-        let (line, copied) = rest.split_at_mut(up[1] * pitch);
+        let copied = task.scratch;
 
         for plane in run_of(planes, self.planes, self.all_planes) {
             for (y, into) in (top..).zip(copied.chunks_exact_mut(self.row_words()).take(self.copied_rows())) {
@@ -132,41 +174,36 @@ unsafe impl Kernel for Filter {
                     row.copy(simd, left, into);
                 }
             }
-            // Rows of one phase are `down` copied rows apart.
-            for (first, taps) in band.clone().zip(taps.chunks_exact(up[1])) {
-                for (index, y) in (first..band.end).step_by(up[0]).enumerate() {
-                    let copied = &copied[index * down[0] * self.row_words()..];
-                    for (taps, sums) in taps.iter().zip(sums.chunks_exact_mut(pitch)) {
-                        let whole = each.next_multiple_of(lanes) / (CHAINS * lanes) * CHAINS * lanes;
-                        for x in (0..whole).step_by(CHAINS * lanes) {
-                            convolve::<S, CHAINS>(simd, &copied[x..], taps, &mut sums[x..]);
+            for (index, y) in band.clone().enumerate() {
+                // Rows of one phase are `down` copied rows apart.
+                let (copied, phases) = (
+                    &copied[index / up[0] * down[0] * self.row_words()..],
+                    &taps[index % up[0] * up[1]..][..up[1]],
+                );
+                let (at, mut x) = ((plane * rows + y) * columns, 0);
+                // What follows this band's input is the next one's.
+                let next =
+                    (plane * height + self.copied_rows() + index * down[0] / up[0]).wrapping_add_signed(top);
+                while x < each {
+                    let (room, is_wide) = (columns - x * up[1], x + (CHAINS - 1) * lanes < each);
+                    if is_wide {
+                        for word in (0..CHAINS * lanes * down[1]).step_by(LINE) {
+                            for row in 0..down[0].min(2) {
+                                prefetch(
+                                    task.inputs[0].as_ptr(),
+                                    next.wrapping_add(row)
+                                        .wrapping_mul(width)
+                                        .wrapping_add(x * down[1] + word),
+                                );
+                            }
                         }
-                        for x in (whole..each).step_by(lanes) {
-                            convolve::<S, 1>(simd, &copied[x..], taps, &mut sums[x..]);
-                        }
+                        emit::<S, CHAINS>(simd, &copied[x..], phases, &task.outputs[0], at + x * up[1], room);
+                    } else {
+                        emit::<S, 1>(simd, &copied[x..], phases, &task.outputs[0], at + x * up[1], room);
                     }
-                    let values = if up[1] == 1 { &*sums } else { interleaved(simd, sums, pitch, line) };
-                    task.outputs[0].write((plane * rows + y) * columns, &values[..columns]);
+                    x += if is_wide { CHAINS * lanes } else { lanes };
                 }
             }
         }
     }
-}
-
-/// A row from its phases.
-#[inline(always)]
-fn interleaved<'a, S: Simd>(simd: S, phases: &[f32], pitch: usize, line: &'a mut [f32]) -> &'a [f32] {
-    let up = phases.len() / pitch;
-    if up == 2 {
-        for x in (0..pitch).step_by(S::f32s::LEN) {
-            let (low, high) = load(simd, phases, x).interleave(load(simd, phases, pitch + x));
-            store::<S>(low, line, 2 * x);
-            store::<S>(high, line, 2 * x + S::f32s::LEN);
-        }
-    } else {
-        for (phase, values) in phases.chunks_exact(pitch).enumerate() {
-            line[phase..].iter_mut().step_by(up).zip(values).for_each(|(into, value)| *into = *value);
-        }
-    }
-    line
 }

@@ -69,7 +69,8 @@ fn numbers(shape: &[usize], number: impl Fn(usize) -> usize) -> Result<Term> {
 
 impl Placed {
     fn bins(&self) -> Result<Term> {
-        self.table.reshaped([1, Bins::FIELDS, 1, self.table.count() / Bins::FIELDS])
+        let [fields, boxes, classes, bins] = nchw(&self.table.shape);
+        self.table.reshaped([1, fields, boxes * classes, bins])
     }
 }
 
@@ -148,12 +149,7 @@ impl Builder {
 
     pub(super) fn roi_pool(&mut self, pooling: Pooling, inputs: &[&Term]) -> Result<Term> {
         let placed = self.place(pooling, inputs)?;
-        let means = self.apply(pooling.node(Pass::Means), &[&placed.maps, &placed.bins()?])?;
-        let depth = placed.sides[2];
-        self.transpose(
-            &means.reshaped([means.count() / pooling.bins() / depth, pooling.bins(), depth])?,
-            &[0, 2, 1],
-        )
+        self.apply(pooling.node(Pass::Means), &[&placed.maps, &placed.bins()?])
     }
 
     /// Of the input and, if there is one, of the offset.
@@ -166,17 +162,16 @@ impl Builder {
         let placed @ Placed { sides: [n, classes, depth, regions, pixels], .. } =
             &self.place(pooling, inputs)?;
         let (boxes, bins, table) = (inputs[1].shape[0], pooling.bins(), &placed.bins()?);
-        let given = self.transpose(&given.reshaped([boxes * classes, *depth, bins])?, &[0, 2, 1])?;
-        let given = &given.reshaped([1, 1, boxes * classes * bins, *depth])?;
+        let given = &given.reshaped([boxes * classes, *depth, bins, 1])?;
 
-        let bounds = self.bounds(&placed.table)?.reshaped([1, 6, 1, boxes])?;
+        let bounds = self.bounds(&placed.table)?.reshaped([1, 6, 1, boxes * classes])?;
         let of_maps = self.apply(pooling.node(Pass::Maps), &[&placed.maps, table, given, &bounds])?;
         let of_maps = of_maps.reshaped([*n, *classes, *regions, *pixels, *depth])?;
         let of_input = (0, self.transpose(&of_maps, &[0, 1, 4, 2, 3])?);
         let Some(offset) = inputs.get(2) else { return Ok(vec![of_input]) };
 
         let slopes = self.apply(pooling.node(Pass::Slopes), &[&placed.maps, table, given])?;
-        let slopes = self.reduce(&slopes, &[3], Reduction::Sum)?.reshaped([2, boxes, *classes, bins])?;
+        let slopes = slopes.reshaped([2, boxes, *classes, bins])?;
         let reach = self.scale(&placed.extents, pooling.op.gamma)?;
         let mut found =
             self.map(Multiply, &[&slopes, &reach]).and_then(|each| self.transpose(&each, &[1, 2, 0, 3]))?;
@@ -197,7 +192,7 @@ impl Builder {
         let mut extreme = |function, reduction| {
             let each =
                 self.map(function, &[&starts, &ends]).and_then(|each| self.concat(&[&map, &each], 0))?;
-            self.reduce(&each, &[2, 3], reduction)
+            self.reduce(&each, &[3], reduction)
         };
         let both = [extreme(Min, Reduction::Min)?, extreme(Max, Reduction::Max)?];
         self.concat(&both.each_ref(), 0)

@@ -88,9 +88,9 @@ impl Builder {
         if weights.is_some() {
             let [sums, totals] = self.parted(&sums)?;
             let [divisor, slope] = self.divisor(op.epsilon, &totals)?;
-            let (output, shared) =
-                (self.map(Divide, &[&sums, &divisor])?, self.map(Divide, &[given, &divisor])?);
-            let (of_divisor, slope) = (self.dot(&shared, &output)?, self.scale(&slope, -1.0)?);
+            let shared = self.map(Divide, &[given, &divisor])?;
+            let of_divisor = self.dot(&shared, &sums).and_then(|dot| self.map(Divide, &[&dot, &divisor]))?;
+            let slope = self.scale(&slope, -1.0)?;
             let of_totals = self.map(Multiply, &[&of_divisor, &slope])?;
             of_sums = self.join(&[&shared, &of_totals])?;
         }

@@ -1,10 +1,12 @@
-//! The gradients of a bilinear warp of few channels. Finding the samples is then most of the work, so it is done on vectors.
+//! The gradients of a bilinear warp, whose samples are found on vectors.
 
 use fearless_simd::prelude::*;
 
 use crate::backend::cpu::kernel::{Kernel, Machine, Step, Task, part_of, run_of};
 use crate::backend::cpu::stencil::gather;
-use crate::backend::cpu::vector::{Cursor, bound, load_or_zero, splat};
+use crate::backend::cpu::vector::{
+    Cursor, MAX_LANES, bound, load, load_or_zero, prefetch, splat, store, transpose,
+};
 use crate::op::deform::DeformSample;
 use crate::op::gradient::Sampler;
 use crate::op::grid_sample::{Interpolation, Padding};
@@ -12,10 +14,15 @@ use crate::op::samples::Samples;
 
 /// The output pixels in a task of the positions' gradient.
 const RUN: usize = 4096;
+/// The vectors of pixels that are swept over the channels together.
+const SWEEP: usize = 16;
+/// Up to so many channels are spread one by one, and more as vectors.
+const FEW: usize = 4;
 
 struct Warp {
     samples: Samples,
     of_image: bool,
+    lanes: usize,
     /// Images, and parts of their channels or runs of their pixels.
     grid: [usize; 2],
 }
@@ -38,8 +45,11 @@ pub(super) fn step(samples: Samples, of_image: bool, machine: Machine) -> Option
     };
     let parts = if of_image { samples.channels } else { samples.units.div_ceil(RUN) };
     let parts = if of_image && samples.groups >= machine.threads { 1 } else { parts };
-    (is_bilinear && samples.channels <= 8)
-        .then(|| machine.step(Warp { samples, of_image, grid: [samples.groups, parts] }))
+    let parts =
+        if of_image && samples.channels > FEW { samples.channels.div_ceil(machine.lanes) } else { parts };
+    is_bilinear.then(|| {
+        machine.step(Warp { samples, of_image, lanes: machine.lanes, grid: [samples.groups, parts] })
+    })
 }
 
 impl<S: Simd> Pairs<S> {
@@ -115,6 +125,64 @@ impl Warp {
         ([y, x], [top + x.pixels[0], top + x.pixels[1], bottom + x.pixels[0], bottom + x.pixels[1]])
     }
 
+    /// Each corner's offsets and weights. One that is outside goes to a spare pixel, since its weight of 0 would not cancel a NaN.
+    #[inline(always)]
+    fn targets<S: Simd>(
+        &self,
+        simd: S,
+        motion: &[f32],
+        pixel: usize,
+        cursor: &mut Cursor,
+    ) -> [(S::u32s, S::f32s); 4] {
+        let ([y, x], corners) = self.find(simd, motion, pixel, cursor);
+        let (spare, mut targets) =
+            (S::u32s::splat(simd, self.samples.pixels as u32), [(corners[0], x.weights[0]); 4]);
+        for (corner, target) in targets.iter_mut().enumerate() {
+            let weights = y.weights[corner / 2] * x.weights[corner % 2];
+            *target = (weights.simd_eq(0.0).select(spare, corners[corner]), weights);
+        }
+        targets
+    }
+
+    /// For one vector of channels, which it holds side by side.
+    #[inline(always)]
+    fn spread_together<S: Simd>(&self, simd: S, task: Task<'_>) {
+        let ([n, block], Samples { channels: all, units, pixels, output, .. }) =
+            (task.position(self.grid), self.samples);
+        let (lanes, motion, given) = (S::f32s::LEN, &task.inputs[1][2 * n * units..], task.inputs[2]);
+        let (channels, mut cursor) = (run_of(block, lanes, all), Cursor::new(0, output[3]));
+        let sums = &mut task.scratch[..(pixels + lanes) * lanes];
+        sums.fill(0.0);
+        for pixel in (0..units).step_by(lanes) {
+            let (targets, mut planes) =
+                (self.targets(simd, motion, pixel, &mut cursor), [splat(simd, 0.0); MAX_LANES]);
+            for (plane, c) in planes[..lanes].iter_mut().zip(channels.clone()) {
+                prefetch(given.as_ptr(), (n * all + c) * units + pixel + 128);
+                *plane = load_or_zero(simd, given, (n * all + c) * units + pixel);
+            }
+            let values = transpose(simd, planes);
+            for (offsets, weights) in &targets {
+                let each = offsets.as_slice().iter().zip(weights.as_slice()).zip(&values);
+                for ((&offset, &weight), values) in each.take(units - pixel) {
+                    let into = &mut sums[offset as usize * lanes..][..lanes];
+                    store::<S>(values.mul_add(splat(simd, weight), load(simd, into, 0)), into, 0);
+                }
+            }
+        }
+        for pixel in (0..pixels).step_by(lanes) {
+            let mut tile = [splat(simd, 0.0); MAX_LANES];
+            for (vector, sums) in
+                tile.iter_mut().zip(sums[pixel * lanes..][..lanes * lanes].chunks_exact(lanes))
+            {
+                *vector = load(simd, sums, 0);
+            }
+            for (c, &plane) in channels.clone().zip(&transpose(simd, tile)[..lanes]) {
+                task.outputs[0].prefetch_line((n * all + c) * pixels + pixel + 128);
+                task.outputs[0].store::<S>((n * all + c) * pixels + pixel, plane, pixels - pixel);
+            }
+        }
+    }
+
     #[inline(always)]
     fn spread<S: Simd>(&self, simd: S, task: Task<'_>) {
         let ([n, part], Samples { channels: all, units, pixels, output, .. }) =
@@ -124,16 +192,11 @@ impl Warp {
             (&mut task.scratch[..channels.len() * (pixels + 1)], Cursor::new(0, output[3]));
         planes.fill(0.0);
         for pixel in (0..units).step_by(S::f32s::LEN) {
-            let ([y, x], mut corners) = self.find(simd, motion, pixel, &mut cursor);
-            // A corner that is outside goes to a spare pixel, since its weight of 0 would not cancel a NaN.
-            for (corner, offsets) in corners.iter_mut().enumerate() {
-                let is_idle = (y.weights[corner / 2] * x.weights[corner % 2]).simd_eq(0.0);
-                *offsets = is_idle.select(S::u32s::splat(simd, pixels as u32), *offsets);
-            }
+            let targets = self.targets(simd, motion, pixel, &mut cursor);
             for (c, plane) in channels.clone().zip(planes.chunks_exact_mut(pixels + 1)) {
                 let given = load_or_zero(simd, task.inputs[2], (n * all + c) * units + pixel);
-                for (corner, offsets) in corners.iter().enumerate() {
-                    let shares = given * y.weights[corner / 2] * x.weights[corner % 2];
+                for &(offsets, weights) in &targets {
+                    let shares = given * weights;
                     for (&offset, share) in
                         offsets.as_slice().iter().zip(shares.as_slice()).take(units - pixel)
                     {
@@ -153,14 +216,29 @@ impl Warp {
             (task.position(self.grid), self.samples);
         let (run, motion, lanes) = (run_of(run, RUN, units), &task.inputs[1][2 * n * units..], S::f32s::LEN);
         let (mut cursor, zero) = (Cursor::new(run.start, output[3]), splat(simd, 0.0));
-        for pixel in run.clone().step_by(lanes) {
-            let (([y, x], corners), mut sums) = (self.find(simd, motion, pixel, &mut cursor), [zero; 4]);
-            for plane in n * channels..(n + 1) * channels {
-                let given = load_or_zero(simd, task.inputs[2], plane * units + pixel);
-                for (sum, &offsets) in sums.iter_mut().zip(&corners) {
-                    *sum = gather(simd, &task.inputs[0][plane * pixels..], offsets).mul_add(given, *sum);
+        let first = self.find(simd, motion, run.start, &mut cursor.clone());
+        let mut found = [(first, [zero; 4]); SWEEP];
+        for (index, pixel) in run.clone().step_by(lanes).enumerate() {
+            if index % SWEEP == 0 {
+                let found = &mut found[..SWEEP.min((run.end - pixel).div_ceil(lanes))];
+                for (each, pixel) in found.iter_mut().zip((pixel..).step_by(lanes)) {
+                    *each = (self.find(simd, motion, pixel, &mut cursor), [zero; 4]);
+                }
+                for plane in n * channels..(n + 1) * channels {
+                    let image = &task.inputs[0][plane * pixels..];
+                    for (((_, corners), sums), at) in
+                        found.iter_mut().zip((plane * units + pixel..).step_by(lanes))
+                    {
+                        prefetch(task.inputs[2].as_ptr(), at + SWEEP * lanes);
+                        prefetch(image.as_ptr(), corners[2].as_slice()[0] as usize + SWEEP * lanes);
+                        let given = load_or_zero(simd, task.inputs[2], at);
+                        for (sum, &offsets) in sums.iter_mut().zip(&*corners) {
+                            *sum = gather(simd, image, offsets).mul_add(given, *sum);
+                        }
+                    }
                 }
             }
+            let (([y, x], _), mut sums) = found[index % SWEEP];
             // A pixel that only stands in for one outside may be NaN.
             for (corner, sum) in sums.iter_mut().enumerate() {
                 for (pairs, tap) in [(&y, corner / 2), (&x, corner % 2)] {
@@ -199,15 +277,18 @@ unsafe impl Kernel for Warp {
     }
 
     fn scratch(&self) -> usize {
-        if self.of_image {
-            self.samples.channels.div_ceil(self.grid[1]) * (self.samples.pixels + 1)
-        } else {
-            0
-        }
+        let held = self.samples.channels.div_ceil(self.grid[1]);
+        usize::from(self.of_image)
+            * (self.samples.pixels + MAX_LANES)
+            * if self.samples.channels > FEW { self.lanes } else { held }
     }
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
-        if self.of_image { self.spread(simd, task) } else { self.slopes(simd, &task) }
+        match self.of_image {
+            true if self.samples.channels > FEW => self.spread_together(simd, task),
+            true => self.spread(simd, task),
+            false => self.slopes(simd, &task),
+        }
     }
 }

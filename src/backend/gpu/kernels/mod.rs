@@ -51,7 +51,7 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::Sepconv(of) => vec![filters::sepconv(*of, &inputs, output)],
         Op::StereoLookup(radius, of) => vec![raft::stereo_lookup(*radius, *of, inputs[0])],
         Op::Upfirdn2d(op) => vec![filters::upfirdn2d(*op, inputs[1], output)],
-        Op::Bins(op) => vec![bins::kernel(*op, &inputs)],
+        Op::Bins(op) => bins::kernel(*op, &inputs).into_iter().collect(),
         Op::TensorOp(op) => tensor_ops::kernels(*op, graph, node, target),
         Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0], target),
         Op::Lookup(op) => vec![raft::lookup(*op, inputs[0], inputs[1])],

@@ -5,6 +5,7 @@ use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
+use crate::op::bins::{self, Bins};
 use crate::op::conv::{Conv, Gemm};
 use crate::op::conv_pass::ConvPass;
 use crate::op::deform::Convolution;
@@ -12,7 +13,7 @@ use crate::op::function::Function;
 use crate::op::gradient::{Gradient, Sampler};
 use crate::op::samples::Samples;
 use crate::op::spread::{Pass, Spread};
-use crate::op::tensor_ops::{Strided, TensorOp};
+use crate::op::tensor_ops::{Reduction, Strided, TensorOp};
 use crate::op::winograd::Winograd;
 
 /// The side of the default tile, in results and in pixels.
@@ -29,6 +30,8 @@ pub(super) enum Rewrite {
     Columns(Convolution),
     /// The gradient of a sampled image. See [`op::spread`](crate::op::spread).
     Sorted(Samples),
+    /// The slopes of bins, channel by channel, and then their sum.
+    Summed(Bins),
 }
 
 impl Rewrite {
@@ -49,6 +52,9 @@ impl Rewrite {
             && !matches!(sampler, Sampler::Roi(_))
         {
             return vec![Self::Sorted(Samples::new(sampler, &inputs))];
+        }
+        if let Op::Bins(op @ Bins { pass: bins::Pass::Slopes, .. }) = node.op {
+            return vec![Self::Summed(op)];
         }
         let Op::Conv(op @ Conv { groups: 1, .. }) = node.op else { return Vec::new() };
         let gemm = op.geometry(inputs[0], inputs[1], graph.shape(output));
@@ -84,6 +90,7 @@ impl Rewrite {
             Self::Split(..) => "split-depth",
             Self::Columns(_) => "columns",
             Self::Sorted(_) => "sorted",
+            Self::Summed(_) => "summed",
         }
     }
 
@@ -111,7 +118,7 @@ impl Rewrite {
             }
             // A software driver gathers lane by lane.
             Self::Columns(geometry) => target.software && geometry.group_outputs >= TILE,
-            Self::Sorted(_) => true,
+            Self::Sorted(_) | Self::Summed(_) => true,
         }
     }
 
@@ -154,6 +161,13 @@ impl Rewrite {
                 );
                 let bias = rest.get(1).copied().unwrap_or_else(|| graph.zeros(groups * group_outputs));
                 (Op::Conv(Conv { groups, ..Conv::PLAIN }), vec![columns, weight, bias])
+            }
+            Self::Summed(op) => {
+                let terms = graph.apply(Op::Bins(Bins { pass: bins::Pass::Terms, ..op }), &node.inputs)?;
+                let (channels, sums) = (graph.shape(terms)[3], graph.words(node.outputs[0]));
+                let rows = graph.view(terms, 0, &[sums, channels, 1]);
+                graph.values[first_value..].iter_mut().for_each(|info| info.is_precise = true);
+                (Op::TensorOp(TensorOp::Reduce(Reduction::Sum, channels)), vec![rows])
             }
             Self::Sorted(samples) => {
                 let (part, given) =
