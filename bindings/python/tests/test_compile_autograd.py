@@ -54,6 +54,12 @@ SCRIPT = """
         torch._dynamo.graph_break()
         return y.tanh_(), self.b(y)
 
+    def as_a_gan(net, x):
+        fooling, judging = net(x.requires_grad_().exp())
+        fooling.sum().backward()
+        judging.sum().backward()
+        return x.grad
+
     def later_buffer(net, x):
         y = net(x.requires_grad_())
         net.shift.add_(1)
@@ -96,6 +102,8 @@ SCRIPT = """
         "an unused output": (lambda self, x: (self.b((h := self.a(x)) * 1e3).exp(), h.sin()), second_only),
         "separate backward passes": (lambda self, x: (self.a(x), self.b(x)), one_at_a_time),
         "hooks on a feature": (lambda self, x: (h := self.a(x), self.b(h)), watch_the_first),
+        "a detached argument": (lambda self, x: (self.a(x), self.b(x.detach())), as_a_gan),
+        "a detached feature": (lambda self, x: (h := self.a(x), self.b(h.detach())), as_a_gan),
         "a skip": (skipping, by_features),
         "a feature's view": (lambda self, x: ((h := self.a(x)), (v := h[1:]), self.b(v) + h[0]), by_features),
         "a written feature": (after_a_write, by_features),
@@ -110,7 +118,7 @@ SCRIPT = """
         "NumPy's chance": (lambda self, x: self.a(x) * numpy.random.rand(), lambda net, x: net(x)),
     }
     SWISH = lambda self, x: self.b(Swish.apply(self.a(x))), penalty
-    is_launched = "anywarp._launched" in sys.modules
+    is_launched = "anywarp._launcher" in sys.modules
     if is_launched:
         HABITS |= {"a Function": SWISH, "Grad-CAM": (plain, grad_cam)}
 

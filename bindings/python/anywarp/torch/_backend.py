@@ -25,15 +25,6 @@ def check_version() -> None:
         raise ImportError(message)
 
 
-def never_compile(*functions: Callable[..., Any]) -> None:
-    """PyTorch's compiler does not start on these, though it reads them as a part of their callers."""
-    if too_old() is None:
-        frames: Any = torch._C._dynamo.eval_frame
-        for function in functions:
-            skip = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.DEFAULT)
-            frames.set_code_exec_strategy(function.__code__, skip)
-
-
 def follow_eager_mode() -> None:
     """Turns off the compiler's shortcuts that change a result or a behaviour. They are settings of the whole process."""
     check_version()

@@ -1,7 +1,7 @@
 """Gives a compiled graph the parts of eager mode's autograd that PyTorch's compiler lacks.
 
-The compiled function has an autograd graph of its own, inside one node of the caller's. That node usually just goes back through
-it. It repeats the forward pass in eager mode for what a compiled backward pass cannot do: second derivatives, batches of
+The compiled function has an autograd graph of its own, which the nodes of `links.py` join to the caller's. A backward pass
+usually just goes back through it. It repeats the forward pass in eager mode for what a compiled backward pass cannot do: second derivatives, batches of
 gradients, a second pass for other outputs, and the gradient of a result that later results were computed from.
 """
 
@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from torch.autograd.graph import get_gradient_edge
 from torch.fx import GraphModule
 
 from .effects import Effects
-from .links import Gradients, Link, Source, partial_gradients
+from .links import Gate, Gradients, Link, Source, partial_gradients
 from .lower import name_of
 from .pruning import without_tangents
 
@@ -46,21 +47,44 @@ class Differentiable:
 
     def __call__(self, *arguments: Any) -> list[Any]:
         given = [each.clone() if at in self.effects.overwritten else each for at, each in enumerate(arguments)]
-        call = _Call(self, arguments)
-        outputs = dict(zip(self.effects.outputs, _Node.apply(call, *given)))
+        call = _Call(self, given)
+        outputs = dict(zip(self.effects.outputs, call.forward(given)))
+        needs = self.effects.needs([at for at, each in outputs.items() if _is_tracked(each)], call.tracked)
+        groups: dict[frozenset[int], list[int]] = {}
+        for at in call.tracked:
+            groups.setdefault(frozenset(place for place, own in needs.items() if at in own), []).append(at)
+        gates = {
+            users: Gate.apply(functools.partial(call.gradients, group), *(given[at] for at in group))
+            for users, group in groups.items()
+        }
         sources: dict[int, Source] = {}
 
         def linked(at: int, places: dict[int, Any]) -> Any:
-            earlier = [each for each in self.effects.sources[at] if _is_tracked(places[each]) and call.is_new(each)]
-            if not earlier or not _is_tracked(outputs[at]):
+            if at not in needs:
                 return outputs[at]
+            earlier = [
+                each
+                for each in self.effects.sources[at]
+                if _is_tracked(places[each]) and call.is_new(each) and needs[each] <= needs[at]
+            ]
             sources.update({each: Source(places[each]) for each in earlier if each not in sources})
             own = {each: sources[each] for each in earlier}
-            operands = [*(each.anchor for each in own.values()), *filter(_is_tracked, given)]
-            go_back = functools.partial(call.to_sources, at, earlier, operands)
-            return Link.apply(go_back, list(own.values()), outputs[at], *operands)
+            anchors, exits = [each.anchor for each in own.values()], [gates[users] for users in gates if at in users]
+            ways = functools.partial(call.receive, at), functools.partial(call.to_sources, at, earlier, anchors)
+            return Link.apply((outputs[at], *ways, list(own.values())), *anchors, *exits)
 
         return self.effects.apply(arguments, linked, call.layouts)
+
+
+@dataclass
+class _Pass:
+    """What one of the caller's backward passes has brought to a call, and has yet to take from it."""
+
+    # By the output's number, and by the argument's.
+    given: dict[int, Tensor] = field(default_factory=dict)
+    found: dict[int, Tensor] = field(default_factory=dict)
+    # The repetition's arguments that need a gradient, and its places.
+    repetition: tuple[list[Any], dict[int, Any]] | None = None
 
 
 class _Call:
@@ -69,8 +93,8 @@ class _Call:
     def __init__(self, graph: Differentiable, arguments: Sequence[Any]) -> None:
         self.graph, self.layouts = graph, dict[int, Any]()
         self._strides = {at: arguments[at].stride() for at in graph.effects.overwritten}
-        # The repetition's arguments and places, until the end of the backward pass that made it.
-        self._repetition: tuple[list[Any], dict[int, Any]] | None = None
+        self.tracked = [at for at, each in enumerate(arguments) if _is_tracked(each)]
+        self._passes: dict[int, _Pass] = {}
         self._chance = torch.get_rng_state() if graph.effects.is_random else None
         self._autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
@@ -108,9 +132,33 @@ class _Call:
         self._open = set(self._edges)
         return outputs
 
-    def backward(self, given: Gradients) -> Gradients:
-        """The gradients of the arguments that need one."""
-        used = {at: each for at, each in enumerate(given) if each is not None and at in self._edges}
+    def _pass(self) -> _Pass:
+        number = torch._C._current_graph_task_id()
+        if number not in self._passes:
+            self._passes[number] = _Pass()
+            torch.autograd.Variable._execution_engine.queue_callback(
+                functools.partial(self._passes.__delitem__, number)
+            )
+        return self._passes[number]
+
+    def _add(self, gradients: Gradients) -> None:
+        found = self._pass().found
+        for at, each in zip(self.tracked, gradients):
+            if each is not None:
+                found[at] = found[at] + each if at in found else each
+
+    def receive(self, place: int, given: Tensor) -> None:
+        self._pass().given[self.graph.effects.outputs.index(place)] = given
+
+    def gradients(self, arguments: Sequence[int]) -> Gradients:
+        """The first gate to ask goes back from all that the links have received."""
+        state = self._pass()
+        if state.given:
+            given, state.given = state.given, {}
+            self._add(self._backward(given))
+        return [state.found.pop(at, None) for at in arguments]
+
+    def _backward(self, used: dict[int, Tensor]) -> Gradients:
         if not self._open.issuperset(used):
             raise RuntimeError(_FREED)
         is_kept = torch._C._autograd._get_current_graph_task_keep_graph()
@@ -118,8 +166,6 @@ class _Call:
         is_batched = any(
             functorch.is_legacy_batchedtensor(each) or functorch.is_batchedtensor(each) for each in used.values()
         )
-        if not used:
-            return []
         if torch.is_grad_enabled() or is_batched or self._leaves is None:
             found = self._in_eager_mode(used)
         else:
@@ -133,14 +179,20 @@ class _Call:
             self._arguments = self._arguments if self._open else None
         return found
 
-    def to_sources(self, place: int, sources: Sequence[int], operands: Sequence[Tensor], given: Tensor) -> Gradients:
-        """The gradients of a link's operands."""
+    def to_sources(self, place: int, sources: Sequence[int], anchors: Sequence[Tensor], given: Tensor) -> Gradients:
+        """The gradients of a link's sources. What goes straight to the arguments waits for their gates."""
         if self.graph.effects.outputs.index(place) not in self._open:
             raise RuntimeError(_FREED)
         leaves, places = self._repeated()
-        found = partial_gradients([places[place]], [given], [*(places[at] for at in sources), *leaves], operands)
+        found = partial_gradients(
+            [places[place]],
+            [given],
+            [*(places[at] for at in sources), *leaves],
+            [*anchors, *filter(_is_tracked, self._arguments)],
+        )
         self._check_versions(found[len(sources) :])
-        return found
+        self._add(found[len(sources) :])
+        return found[: len(sources)]
 
     def _in_eager_mode(self, given: dict[int, Tensor]) -> Gradients:
         leaves, places = self._repeated()
@@ -158,8 +210,9 @@ class _Call:
                 "a compiled graph that holds an autograd.Function has no second derivative\n"
                 "  help: call that Function under torch.compiler.disable, or give the launcher --accelerate never"
             )
-        if self._repetition:
-            return self._repetition
+        state = self._pass()
+        if state.repetition:
+            return state.repetition
         with (
             torch.enable_grad(),
             torch.random.fork_rng([], self._chance is not None),
@@ -172,9 +225,8 @@ class _Call:
                 each.view_as(each) if _is_tracked(each) else _copy(each) if at in self.graph.effects.written else each
                 for at, each in enumerate(self._arguments)
             ]
-            self._repetition = list(filter(_is_tracked, arguments)), self._run(self.graph.eager, arguments)
-        torch.autograd.Variable._execution_engine.queue_callback(lambda: setattr(self, "_repetition", None))
-        return self._repetition
+            state.repetition = list(filter(_is_tracked, arguments)), self._run(self.graph.eager, arguments)
+        return state.repetition
 
     def _check_versions(self, found: Gradients) -> None:
         gradients = iter(found)
@@ -184,17 +236,3 @@ class _Call:
             )
             if matters and each._version != version:
                 raise RuntimeError("a tensor that a backward pass needs has been modified by an inplace operation")
-
-
-class _Node(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, call: _Call, *arguments: Any) -> tuple[Any, ...]:
-        ctx.call, outputs = call, call.forward(arguments)
-        ctx.mark_non_differentiable(*(each for each in outputs if isinstance(each, Tensor) and not each.requires_grad))
-        ctx.set_materialize_grads(False)
-        return tuple(each.detach() if _is_tracked(each) else each for each in outputs)
-
-    @staticmethod
-    def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
-        found = iter(ctx.call.backward(given))
-        return tuple(next(found, None) if is_needed else None for is_needed in ctx.needs_input_grad)

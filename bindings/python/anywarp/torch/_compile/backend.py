@@ -16,7 +16,7 @@ from torch.fx import GraphModule
 from ..._devices import device
 from .autograd import Differentiable, has_functions
 from .cache import caching
-from .effects import Effects
+from .effects import Effects, reached_by_tangents
 from .lower import is_ordered, name_of
 from .passes import LOADED, Pass
 from .piece import Settings
@@ -44,6 +44,7 @@ class _Compilers:
         self._settings, self._weights, self._argument_count = settings, weights, argument_count
         # The forward pass's outputs before those that it saves.
         self._returned, self._is_random = 0, False
+        self._reached: tuple[frozenset[int], ...] = ()
 
     def partition(self, joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
         forward, backward = default_partition(joint, inputs, **options)
@@ -51,6 +52,7 @@ class _Compilers:
         needs_strides = any("as_strided" in name_of(node) for node in backward.graph.nodes)
         self._returned = _ALL if needs_strides else options["num_fwd_outputs"]
         self._is_random = any(map(is_ordered, joint.graph.nodes))
+        self._reached = reached_by_tangents(backward.graph)
         return forward, backward
 
     def inference(self, module: GraphModule, _: Any) -> Pass:
@@ -62,7 +64,7 @@ class _Compilers:
         # The engine never writes over a saved tensor, so a graph may be retained.
         facts.bw_donated_idxs = []
         made = Pass(module, self._settings, self._returned, self._weights)
-        made.effects = Effects.of(facts, module.graph, self._argument_count, self._is_random)
+        made.effects = Effects.of(facts, module.graph, self._argument_count, self._reached, self._is_random)
         LOADED.append(made)
         return made
 

@@ -1,4 +1,4 @@
-"""What a forward pass does besides giving new tensors. An autograd node can do none of it, so it is done around the node.
+"""What a forward pass does besides giving new tensors. Autograd's nodes can do none of it, so it is done around them.
 
 A *place* is an index into a call's arguments, followed by its results, and then by the hidden tensors that results are views of.
 """
@@ -16,16 +16,20 @@ class Effects(NamedTuple):
     written: frozenset[int]
     overwritten: tuple[int, ...]
     results: range
-    # The places that the node gives, in the order of AOTAutograd's tangents.
+    # The places that get a node, in the order of AOTAutograd's tangents.
     outputs: tuple[int, ...]
     # The base of each result that is a view.
     bases: dict[int, int]
     # For each output and view, the others that it may have been computed from. Those come first.
     sources: dict[int, tuple[int, ...]]
+    # For each tangent of the backward pass, the arguments whose gradients it reaches.
+    reached: tuple[frozenset[int], ...]
     is_random: bool
 
     @staticmethod
-    def of(facts: Any, graph: Graph, argument_count: int, is_random: bool) -> Effects | None:
+    def of(
+        facts: Any, graph: Graph, argument_count: int, reached: tuple[frozenset[int], ...], is_random: bool
+    ) -> Effects | None:
         """From AOTAutograd's findings and its forward graph. None if it does more, such as reshaping an argument."""
         changed = {at: each for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata}
         overwritten = tuple(at for at, each in changed.items() if each.requires_grad)
@@ -56,7 +60,16 @@ class Effects(NamedTuple):
         given: Any = graph.output_node().args[0]
         nodes = dict(zip([*facts.mutated_inp_runtime_indices, *results, *hidden], given[len(facts.tokens) :]))
         sources = _sources(graph, {at: nodes.get(at) for at in (*outputs, *bases)}, bases)
-        return Effects(frozenset(changed) - set(overwritten), overwritten, results, outputs, bases, sources, is_random)
+        return Effects(
+            frozenset(changed) - set(overwritten), overwritten, results, outputs, bases, sources, reached, is_random
+        )
+
+    def needs(self, outputs: Sequence[int], arguments: Sequence[int]) -> dict[int, frozenset[int]]:
+        """Of the outputs and the arguments that have a gradient: those arguments that each output, or view, is a function of."""
+        every = frozenset(arguments)
+        reached = self.reached if len(self.reached) == len(outputs) else [every] * len(outputs)
+        needs = {at: own & every or every for at, own in zip(outputs, reached)}
+        return needs | {at: needs.get(base, every & {base}) for at, base in self.bases.items()}
 
     def placed(self, arguments: Sequence[Any], results: Sequence[Any]) -> dict[int, Any]:
         places = dict(enumerate([*arguments, *results]))
@@ -76,7 +89,7 @@ class Effects(NamedTuple):
     def apply(
         self, arguments: Sequence[Any], output: Callable[[int, dict[int, Any]], Any], layouts: dict[int, Any]
     ) -> list[Any]:
-        """Gives the results, on the caller's tensors. `output` gives one of the node's, and sees the places so far."""
+        """Gives the results, on the caller's tensors. `output` gives one of the outputs, and sees the places so far."""
         places = dict(enumerate(arguments))
         for at in self.sources:
             if at in self.bases:
@@ -86,6 +99,18 @@ class Effects(NamedTuple):
             else:
                 places[at] = output(at, places)
         return [places[at] for at in self.results]
+
+
+def reached_by_tangents(backward: Graph) -> tuple[frozenset[int], ...]:
+    tangents = [node for node in backward.find_nodes(op="placeholder") if str(node.target).startswith("tangents")]
+    read: dict[Any, set[Node]] = {}
+    for node in backward.nodes:
+        inputs = [] if str(node.target).startswith("aten.sym_") else node.all_input_nodes
+        read[node] = ({node} if node in tangents else set()).union(*(read[each] for each in inputs))
+    gradients: Any = backward.output_node().args[0]
+    return tuple(
+        frozenset(at for at, each in enumerate(gradients) if tangent in read.get(each, ())) for tangent in tangents
+    )
 
 
 def _memory(node: Any) -> Any:

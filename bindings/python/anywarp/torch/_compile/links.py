@@ -1,7 +1,11 @@
-"""Shows autograd that one result of a compiled graph was computed from another, as a model's output is from a feature.
+"""The nodes that stand for a compiled graph in the caller's autograd, with the edges that eager mode would have.
 
-A link passes its result's gradient to the graph's node, which goes back through everything at once. Only if something may look at
-a source's gradient does the link go back to its sources itself, through a repetition of the graph in eager mode.
+Each result has a *link*, and each group of arguments that the same results depend on has a *gate*. So a backward pass from one result
+never visits what only another needs, which an earlier pass may have freed. Links usually just hand their gradients to the call, and the
+first gate then goes back through everything at once.
+
+A link also has edges to the *sources* of its result: other results that it was computed from, as a model's output is from a feature. If
+something may look at a source's gradient, the link goes back to its sources itself, through a repetition of the graph in eager mode.
 """
 
 from __future__ import annotations
@@ -45,24 +49,37 @@ class _Anchor(torch.autograd.Function):
         return given
 
 
-class Link(torch.autograd.Function):
-    """Its operands are the anchors of the sources, and then the graph's arguments that need a gradient."""
+class Gate(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, gradients: Callable[[], Gradients], *_: Tensor) -> Tensor:
+        ctx.gradients = gradients
+        ctx.set_materialize_grads(False)
+        return torch.empty(0, device="cpu")
 
     @staticmethod
-    def forward(
-        ctx: Any, go_back: Callable[[Tensor], Gradients], sources: Sequence[Source], result: Tensor, *_: Tensor
-    ) -> Tensor:
-        ctx.go_back, ctx.sources = go_back, sources
+    def backward(ctx: Any, _: None) -> tuple[Tensor | None, ...]:
+        return None, *ctx.gradients()
+
+
+class Link(torch.autograd.Function):
+    """Its operands are the anchors of its sources, and then its gates."""
+
+    @staticmethod
+    def forward(ctx: Any, parts: Any, *_: Tensor) -> Tensor:
+        result, ctx.hand_over, ctx.go_back, ctx.sources = parts
         ctx.set_materialize_grads(False)
-        return result.detach()
+        return Tensor.detach(result)
 
     @staticmethod
     def backward(ctx: Any, given: Tensor | None) -> tuple[Tensor | None, ...]:
         # Autograd tells whether a pass has named its inputs, but not which.
         is_plain = torch.autograd._is_checkpoint_valid() and not torch.is_grad_enabled()
-        if given is None or (is_plain and not any(each.is_watched() for each in ctx.sources)):
-            return None, None, given, *[None] * (len(ctx.needs_input_grad) - 3)
-        return None, None, None, *ctx.go_back(given)
+        found: Gradients = []
+        if given is not None and any(not is_plain or each.is_watched() for each in ctx.sources):
+            found = ctx.go_back(given)
+        elif given is not None:
+            ctx.hand_over(given)
+        return None, *found, *[None] * (len(ctx.needs_input_grad) - 1 - len(found))
 
 
 def partial_gradients(
