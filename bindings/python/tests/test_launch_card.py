@@ -41,8 +41,9 @@ TENSORS = """
     assert torch.eye(2).to_sparse().cuda().cpu().to_dense().trace() == 2
     torch.save(card, "card.pt")
     assert place(torch.load("card.pt", map_location="cuda"), torch.load("card.pt", map_location="cpu")) == "Ch"
-    torch.jit.script(nn.Linear(2, 2)).save("script.pt")
-    assert place(torch.jit.load("script.pt", map_location="cuda:0").weight) == "C"
+    if hasattr(torch.jit, "load"):
+        torch.jit.script(nn.Linear(2, 2)).save("script.pt")
+        assert place(torch.jit.load("script.pt", map_location="cuda:0").weight) == "C"
     torch.set_default_tensor_type("torch.cuda.FloatTensor")
     assert place(torch.ones(1)) == "C"
     torch.set_default_tensor_type(torch.FloatTensor)

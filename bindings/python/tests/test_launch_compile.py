@@ -103,7 +103,8 @@ def test_torchvisions_deformable_convolution_is_ours(python):
         layer, x, offset = torchvision.ops.DeformConv2d(2, 3, 1), torch.randn(1, 2, 4, 4), torch.randn(1, 2, 4, 4)
         ours = layer(x, offset)
         assert "Recorded" in ours.grad_fn.name()
-        torch.testing.assert_close(ours, torch.jit.script(layer)(x, offset))
+        if hasattr(torch.jit, "script"):
+            torch.testing.assert_close(ours, torch.jit.script(layer)(x, offset))
         doubles = layer.double()(x.double(), offset.double())
         assert "Recorded" not in doubles.grad_fn.name()
     """

@@ -1,6 +1,8 @@
 """What the launcher restores for old scripts: removed names, checkpoints and `align_corners`."""
 
 import importlib.util
+import io
+import pickle
 
 import pytest
 
@@ -158,3 +160,16 @@ def test_align_corners(python, options, unchanged):
     assert done.stdout.strip() == unchanged and "Warning" not in done.stderr and "failed" not in done.stderr
     notes = ["PWC-Net's warp", "vid2vid's warp", "script.py:20 calls grid_sample", "script.py:26 calls affine_grid"]
     assert [done.stderr.count(each) for each in notes] == [int(len(options) == 1)] * 4
+
+
+def test_an_old_checkpoint_is_repacked(repository):
+    from anywarp._launcher.legacy_files import as_zip
+
+    samples = repository / "tests/checkpoints/samples"
+    for name in ("bf16", "cuda-tag", "fp64", "parameters", "plain", "views"):
+        old = (samples / f"{name}.legacy.pth").read_bytes()
+        got, want = (torch.load(each, "cpu") for each in (as_zip(io.BytesIO(old)), samples / f"{name}.zip.pth"))
+        torch.testing.assert_close(got, want, rtol=0, atol=0)
+    for broken in (old[:-1], old[:200], b"", b"text"):
+        with pytest.raises(pickle.UnpicklingError, match="before torch 1.6"):
+            as_zip(io.BytesIO(broken))

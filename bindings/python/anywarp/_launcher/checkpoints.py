@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import contextlib
 import contextvars
 import datetime
 import functools
@@ -23,6 +24,7 @@ from typing import Any
 import numpy
 import torch
 
+from .legacy_files import as_zip
 from .notes import say_once
 
 _NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
@@ -138,10 +140,18 @@ def allow_harmless_objects() -> None:
         try:
             return strict(f, *arguments, **keywords)
         except pickle.UnpicklingError as error:
-            if "Weights only load failed" not in str(error):
+            is_legacy = "not in the zipfile format" in str(error)
+            if not is_legacy and "Weights only load failed" not in str(error):
                 raise
         if start is not None:
             f.seek(start)
+        if is_legacy:
+            with open(f, "rb") if start is None else contextlib.nullcontext(f) as file:
+                repacked = as_zip(file)
+            say_once(
+                "a checkpoint from before torch 1.6 is repacked in memory, so that torch reads it with weights_only"
+            )
+            return load(repacked, *arguments, **keywords)
         stand_ins = _StandIns()
         before = _ALLOWED.set(stand_ins.allowed())
         try:

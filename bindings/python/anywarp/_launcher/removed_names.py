@@ -52,7 +52,7 @@ _REMOVED = {
     },
     "torchvision.models.utils": _same("torch.hub", "load_state_dict_from_url"),
     "torchvision.ops": {"_new_empty_tensor": "torch:Tensor.new_empty"},
-    "torchvision.ops.misc": {"_output_size": f"{_HERE}:output_size"},
+    "torchvision.ops.misc": {"_NewEmptyTensorOp": f"{_HERE}:NewEmptyTensor", "_output_size": f"{_HERE}:output_size"},
     "torchvision.transforms": {
         "RandomSizedCrop": "torchvision.transforms:RandomResizedCrop",
         "Scale": "torchvision.transforms:Resize",
@@ -70,6 +70,12 @@ class ArgSpec(NamedTuple):
     varargs: str | None
     keywords: str | None
     defaults: tuple[Any, ...] | None
+
+
+class NewEmptyTensor:
+    @staticmethod
+    def apply(x: Any, new_shape: Any) -> Any:
+        return x.new_empty(new_shape)
 
 
 def getargspec(func: Any) -> ArgSpec:

@@ -6,7 +6,7 @@ import ast
 import importlib.util
 import sys
 from collections.abc import Iterable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch.autograd import Function
@@ -94,7 +94,7 @@ class Uses:
                 self.missing = f"{owner.__name__}.{member}"
             return
         # Such as `convolve = Convolution.apply`.
-        owner = owner.__self__ if isinstance(owner, MethodType) else owner
+        owner = owner.__self__ if isinstance(owner, (MethodType, BuiltinMethodType)) else owner
         is_code = isinstance(owner, FunctionType) or (isinstance(owner, type) and issubclass(owner, Function))
         if not (is_code and self._is_thorough) or id(owner) in self._seen:
             return

@@ -62,10 +62,7 @@ def _follow_defaults() -> None:
         vars(torch)["set_default_device"] = set_default_device
 
 
-def _load_onto_the_card() -> None:
-    torch.serialization.register_package(
-        0, lambda _: None, lambda storage, place: put_on_card(storage) if place.startswith("cuda") else None
-    )
+def _load_torchscript() -> None:
     load = torch.jit.load
 
     @functools.wraps(load)
@@ -94,4 +91,8 @@ def install() -> None:
     for owner, name, value in replacements:
         setattr(owner, name, value)
     _follow_defaults()
-    _load_onto_the_card()
+    torch.serialization.register_package(
+        0, lambda _: None, lambda storage, place: put_on_card(storage) if place.startswith("cuda") else None
+    )
+    if hasattr(torch.jit, "load"):
+        _load_torchscript()
