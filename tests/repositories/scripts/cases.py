@@ -55,7 +55,7 @@ def train_pix2pixhd(place):
 
 
 def infer_pix2pixhd(place):
-    place.launch("test.py", *PIX2PIX)
+    place.launch("test.py", *PIX2PIX, through="keep_pictures.py")
     return place.take_picture("results/tiny/test_latest/images/*_synthesized_image.jpg")
 
 
@@ -72,7 +72,7 @@ def train_vid2vid(place):
 
 
 def infer_vid2vid(place):
-    place.launch("test.py", *VID2VID, "--use_real_img", "--how_many=3")
+    place.launch("test.py", *VID2VID, "--use_real_img", "--how_many=3", through="keep_pictures.py")
     return place.take_picture("results/tiny/test_latest/a/fake_B_*")
 
 
@@ -84,7 +84,7 @@ def prepare_centernet(place):
 
 def infer_centernet(place):
     options = ["ctdet", "--demo=0.png", "--load_model=ctdet.pth", "--input_res=128"]
-    assert "No param" not in place.launch("src/demo.py", *options, through="without_screen.py")
+    assert "No param" not in place.launch("src/demo.py", *options, through="keep_pictures.py")
     picture = place.take_picture("shown.png")
     assert (picture != place.take_picture("0.png")).any(), "no box was drawn"
     prepare_centernet(place)

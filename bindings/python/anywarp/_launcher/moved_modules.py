@@ -18,7 +18,7 @@ from .._devices import device
 from ..torch._backend import follow_eager_mode, with_own_cache
 from .card.memory import names_card
 from .card.mode import placed
-from .notes import say
+from .notes import say, say_once
 from .tracing import teach_old_habits
 
 # Compiling is per function, and one `forward` often serves many layers, in training and in evaluation.
@@ -89,7 +89,7 @@ class _Compiler(logging.Filter):
         self._inside.name = type(module).__name__
         try:
             if self.moved[module] is None:
-                say(f"compiling {self._inside.name} for {self._device}")
+                say_once(f"compiling {self._inside.name} for {self._device}")
             return self._compiled(module)(module, *arguments, **keywords)
         finally:
             self._inside.name = None
