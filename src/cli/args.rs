@@ -42,7 +42,7 @@ pub enum Command {
     Convert(Convert),
     /// List the devices, and say which one `auto` picks
     Devices(Compute),
-    /// Explain what works on this machine and why, or whether a compiled CUDA extension fits its card
+    /// Explain what works on this machine and why, whether a compiled CUDA extension fits its card, or what a repository needs
     Doctor(Doctor),
     /// Check every operator and kernel variant on every device
     Parity(Parity),
@@ -173,7 +173,7 @@ pub struct Convert {
 
 #[derive(Args)]
 pub struct Doctor {
-    /// A compiled CUDA extension or library: .so, .pyd or .dll. It is read, never loaded
+    /// A compiled CUDA extension or library: .so, .pyd or .dll. With the Python package, also a repository's folder. It is read, never run
     pub file: Option<PathBuf>,
     /// Hold the file against a card of this architecture, such as sm_86 or 8.6 [default: this machine's cards]
     #[arg(long, value_name = "SM", requires = "file", value_parser = architecture)]

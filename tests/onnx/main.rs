@@ -14,8 +14,8 @@ use anywarp::internals::{
     Inputs, Kind, Operator, Parameter, Random, Role, SCHEMAS, Schema, Session, operator_table,
 };
 use anywarp::{
-    Array, Correlation, CorrelationWindow, Deform, Device, Model, Pooling, Resample2d, RoiAlign,
-    SpatialCorrelation, Tensor,
+    Array, Correlation, CorrelationWindow, Dcnv3, Deform, DeformPsroiPool, DeformRoiPool, Device, Model,
+    Pooling, Resample2d, RoiAlign, Softsplat, SpatialCorrelation, Splatting, Tensor, Upfirdn2d,
 };
 use forge::*;
 use support::scratch::Scratch;
@@ -79,7 +79,45 @@ fn custom_nodes_are_the_public_operators() {
     let wide = Correlation::new(1).kernel_size(3);
     let [places, shares] = [&[2, 3, 7, 2, 2, 2][..], &[2, 3, 7, 2, 2]].map(|shape| random.tensor(shape, 1.0));
     let attended = cpu.ms_deform_attn(&x, &[[1, 3], [1, 1]], &places, &shares);
+    let [kernel, moves, taps_down, taps_across, coords, packed, pairs, shares_by_tap] = [
+        &[2, 3][..],
+        &[2, 2, 2, 3],
+        &[2, 3, 5, 8],
+        &[2, 2, 5, 8],
+        &[2, 1, 4, 7],
+        &[2, 4, 6, 20],
+        &[2, 4, 6, 12],
+        &[2, 4, 6, 6],
+    ]
+    .map(|shape| random.tensor(shape, 2.0));
+    let window = Dcnv3::new([1, 2]).offset_scale(0.5);
     let rows = [
+        (
+            "anywarp::Softsplat x flow mode=avg",
+            cpu.softsplat(&x, &flow, None, Softsplat::new().mode(Splatting::Average)),
+        ),
+        (
+            "anywarp::Dcnv3 x pairs shares_by_tap kernel_size=1,2 offset_scale=0.5",
+            cpu.dcnv3(&x, &pairs, &shares_by_tap, window),
+        ),
+        (
+            "anywarp::Dcnv4 x packed groups=3 softmax=1 kernel_size=1,2 offset_scale=0.5",
+            cpu.dcnv4(&x, &packed, 3, true, window),
+        ),
+        (
+            "anywarp::DeformRoiPool x rois moves output_size=2,3",
+            cpu.deform_roi_pool(&x, &rois, Some(moves.view()), DeformRoiPool::new([2, 3])),
+        ),
+        (
+            "anywarp::DeformPsroiPool x rois output_size=4 group_size=2",
+            cpu.deform_psroi_pool(&x, &rois, None, DeformPsroiPool::new([4, 4]).group_size(2)),
+        ),
+        ("anywarp::Sepconv x taps_down taps_across", cpu.sepconv(&x, &taps_down, &taps_across)),
+        ("anywarp::StereoLookup x coords radius=2", cpu.stereo_lookup(&x, &coords, 2)),
+        (
+            "anywarp::Upfirdn2d x kernel up=2 pad_before=-1,2",
+            cpu.upfirdn2d(&x, &kernel, Upfirdn2d::new().up([2, 2]).pad_before([-1, 2])),
+        ),
         (
             "anywarp::Correlation x other max_displacement=2 stride2=2",
             cpu.correlation(&x, &other, Correlation::new(2).stride2(2)),
@@ -140,6 +178,14 @@ fn custom_nodes_are_the_public_operators() {
         ("rois", &rois),
         ("places", &places),
         ("shares", &shares),
+        ("kernel", &kernel),
+        ("moves", &moves),
+        ("taps_down", &taps_down),
+        ("taps_across", &taps_across),
+        ("coords", &coords),
+        ("packed", &packed),
+        ("pairs", &pairs),
+        ("shares_by_tap", &shares_by_tap),
     ];
     let mut parts: Vec<_> =
         inputs.iter().map(|(name, tensor)| input(name, FLOAT, &"n ".repeat(tensor.shape().len()))).collect();
@@ -375,8 +421,10 @@ fn the_docs_and_the_methods_follow_the_declarations() {
     });
     assert_table("docs/onnx.md", "| Node | Operator | Inputs | Attributes, with their defaults |", nodes);
 
-    let [page, methods] = ["docs/operators.md", "src/api/device/operators.rs"]
-        .map(|path| std::fs::read_to_string(in_repository(path)).unwrap());
+    let [page, methods, more] =
+        ["docs/operators.md", "src/api/device/operators.rs", "src/api/device/extensions.rs"]
+            .map(|path| std::fs::read_to_string(in_repository(path)).unwrap());
+    let methods = methods + &more;
     for Schema { name, inputs, parameters, is_public, .. } in SCHEMAS {
         let has_formula =
             page.lines().any(|line| line.starts_with('#') && line.contains(&format!("`{name}`")));

@@ -105,6 +105,8 @@ static void operators(const anywarp_device *d) {
     GIVES(APPLY("roi_align", "{\"output_size\": [2, 1], \"aligned\": true}", square, TENSOR(SHAPE(1, 5), 0, 0, 0, 2, 2)),
           TENSOR(SHAPE(1, 1, 2, 1), 1.5f, 3.5f));
     GIVES(APPLY("deform_conv", "{}", row, right, NULL, TENSOR(SHAPE(1, 1, 1, 1), 2), TENSOR(SHAPE(1), 1)), TENSOR(SHAPE(1, 1, 1, 2), 6, 4));
+    GIVES(APPLY("softsplat", NULL, row, half, NULL), TENSOR(SHAPE(1, 1, 1, 2), 1.5f, 3.5f));
+    GIVES(APPLY("upfirdn2d", "{\"pad_before\": [-1, 0]}", square, TENSOR(SHAPE(1, 2), 1, 2)), TENSOR(SHAPE(1, 1, 1, 1), 10));
     FAILS(APPLY("blur", NULL, row), ANYWARP_UNSUPPORTED, "\"blur\"");
     CHECK(out == NULL);
     INVALID(APPLY(NULL, NULL, row), "`name` is NULL");

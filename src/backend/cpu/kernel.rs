@@ -154,6 +154,14 @@ impl Output {
         unsafe { self.start.add(at).copy_from_nonoverlapping(values.as_ptr(), values.len()) }
     }
 
+    /// For a long run, which the system's routine clears without first reading it.
+    #[inline(always)]
+    pub fn clear(&self, words: Range<usize>) {
+        let part = self.part(words);
+        // SAFETY: as in `write`, and zero bits are an `f32`.
+        unsafe { part.start.write_bytes(0, part.words) }
+    }
+
     /// Fetches the lines that a later write will need: a store that misses holds up all those behind it.
     #[inline(always)]
     pub fn prefetch(&self, at: usize, words: usize) {

@@ -268,10 +268,10 @@ unsafe impl Kernel for Spread {
                         for (weights, shares) in
                             weights.chunks_exact(TAPS * lanes).zip(shares.chunks_exact(ROWS * lanes))
                         {
-                            for (own, line) in tile.iter_mut().enumerate() {
-                                for (index, total) in line.iter_mut().enumerate() {
-                                    *total = load(simd, shares, own * lanes)
-                                        .mul_add(load(simd, weights, index * lanes), *total);
+                            for index in 0..TAPS {
+                                for (own, line) in tile.iter_mut().enumerate() {
+                                    line[index] = load(simd, shares, own * lanes)
+                                        .mul_add(load(simd, weights, index * lanes), line[index]);
                                 }
                             }
                         }

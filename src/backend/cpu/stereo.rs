@@ -10,6 +10,8 @@ use crate::op::GradientOf;
 
 /// A task's pixels.
 const RUN: usize = 512;
+/// The pixels whose rows of the volume's gradient are cleared at once.
+const CLEARED: usize = 128;
 
 struct Lookup {
     radius: usize,
@@ -83,11 +85,15 @@ impl Lookup {
     fn go_back<S: Simd>(&self, simd: S, task: Task<'_>) {
         let ([n, run], lanes, taps) = (task.position(self.grid), S::f32s::LEN, self.taps());
         let (run, first, pitch) = (run_of(run, RUN, self.pixels), n * self.pixels, self.pitch());
-        // Each pixel's gradients with a zero on both sides, and a row of the volume's.
-        let (given, row) = task.scratch[..self.scratch()].split_at_mut(MAX_LANES * pitch);
+        // Each pixel's gradients with a zero on both sides, and its window of the volume's.
+        let (given, window) = task.scratch[..self.scratch()].split_at_mut(MAX_LANES * pitch);
         given.fill(0.0);
-        row.fill(0.0);
         for start in run.clone().step_by(lanes) {
+            if self.of == Some(0) && (start - run.start).is_multiple_of(CLEARED) {
+                task.outputs[0].clear(
+                    (first + start) * self.length..(first + run.end.min(start + CLEARED)) * self.length,
+                );
+            }
             for tap in (0..taps).step_by(lanes) {
                 let mut planes = [splat(simd, 0.0); MAX_LANES];
                 for (plane, tap) in planes[..lanes].iter_mut().zip(tap..taps) {
@@ -108,19 +114,20 @@ impl Lookup {
                     task.outputs[0].write(pixel, &[sum]);
                     continue;
                 }
-                // A window that is far outside lands in the margins.
-                let at = (left.clamp(-(pitch as isize), self.length as isize) + pitch as isize) as usize;
                 for tap in (0..=taps).step_by(lanes) {
                     store::<S>(
                         load(simd, given, tap) * fraction + load(simd, given, tap + 1) * (1.0 - fraction),
-                        row,
-                        at + tap,
+                        window,
+                        tap,
                     );
                 }
-                task.outputs[0].prefetch(pixel * self.length + 1024, self.length);
-                task.outputs[0].write(pixel * self.length, &row[pitch..][..self.length]);
-                for tap in (0..=taps).step_by(lanes) {
-                    store::<S>(splat(simd, 0.0), row, at + tap);
+                let [from, to] =
+                    [left, left + taps as isize + 1].map(|end| end.clamp(0, self.length as isize));
+                if from < to {
+                    task.outputs[0].write(
+                        pixel * self.length + from as usize,
+                        &window[(from - left) as usize..(to - left) as usize],
+                    );
                 }
             }
         }
@@ -138,7 +145,7 @@ unsafe impl Kernel for Lookup {
     }
 
     fn scratch(&self) -> usize {
-        (MAX_LANES + 2) * self.pitch() + self.length
+        (MAX_LANES + 1) * self.pitch()
     }
 
     #[inline(always)]

@@ -51,6 +51,13 @@ pub enum Verdict {
 
 /// Holds a file against a card of this `architecture`, or else against the NVIDIA cards that `options` admit.
 pub fn examine(path: &Path, architecture: Option<u32>, options: &DeviceOptions) -> Result<Extension> {
+    if path.is_dir() {
+        return Err(Error::unsupported(format!(
+            "{}: only the Python package's command reads a repository",
+            path.display()
+        ))
+        .with_help("install the package, and run `python -m anywarp doctor DIRECTORY`"));
+    }
     let modules = read(path).map_err(|error| error.within(path.display()))?;
     let mut architectures: Vec<String> =
         modules.iter().flatten().collect::<BTreeSet<_>>().into_iter().map(Image::to_string).collect();

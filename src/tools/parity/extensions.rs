@@ -109,6 +109,13 @@ pub(super) fn filters(random: &mut Random) -> Result<Vec<Case>> {
     let plain = Upfirdn2d::new();
     for (name, op, shape, kernel) in [
         ("blur-in-bands", plain.pad_before([2, 2]).pad_after([1, 1]), [1, 2, 70, 133], [4, 4]),
+        ("narrow-blur", plain.pad_before([2, 2]).pad_after([1, 1]), [1, 2, 5, 9], [4, 4]),
+        (
+            "halving-long-rows",
+            plain.down([3, 2]).pad_before([-1, 3]).pad_after([5, 2]),
+            [1, 2, 9, 181],
+            [2, 6],
+        ),
         ("doubling", plain.up([2, 2]).pad_before([2, 2]).pad_after([1, 1]), [2, 3, 9, 37], [4, 4]),
         (
             "uneven-cropped",

@@ -1,12 +1,12 @@
-//! StyleGAN2's resampling filter. No zero is inserted: outputs that are `up` apart meet the same taps, and form a *phase*.
+//! Any resampling filter. No zero is inserted: outputs that are `up` apart meet the same taps, and form a *phase*.
 //!
 //! A band of rows is first copied with its padding, and with pixels that are `down` apart side by side, so that a tap is an offset.
 
 use fearless_simd::prelude::*;
 
-use super::kernel::{Kernel, Machine, Output, Step, Task, run_of};
-use super::row::Row;
-use super::vector::{LINE, MAX_LANES, load, prefetch, splat};
+use crate::backend::cpu::kernel::{Kernel, Machine, Output, Step, Task, run_of};
+use crate::backend::cpu::row::Row;
+use crate::backend::cpu::vector::{LINE, MAX_LANES, load, prefetch, splat};
 use crate::base::tensor::nchw;
 use crate::op::upfirdn::Upfirdn2d;
 
@@ -70,7 +70,7 @@ fn convolve<S: Simd, const N: usize>(simd: S, copied: &[f32], taps: &[(usize, f3
     sums
 }
 
-/// `N` vectors of each phase, as so many outputs from `at` on as there is `room` for.
+/// `N` vectors of each phase, as so many outputs from `at` on as there is `room` for. Only a single vector may lack room.
 #[inline(always)]
 fn emit<S: Simd, const N: usize>(
     simd: S,
@@ -86,17 +86,19 @@ fn emit<S: Simd, const N: usize>(
     }
     match phases {
         [only] => {
-            for (x, sum) in (0..room).step_by(lanes).zip(convolve::<S, N>(simd, copied, only)) {
-                output.store::<S>(at + x, sum, room - x);
+            let sums = convolve::<S, N>(simd, copied, only);
+            #[expect(clippy::needless_range_loop, reason = "an iterator would keep the sums in memory")]
+            for index in 0..N {
+                output.store::<S>(at + index * lanes, sums[index], if N > 1 { lanes } else { room });
             }
         }
         [even, odd] => {
             let (even, odd) = (convolve::<S, N>(simd, copied, even), convolve::<S, N>(simd, copied, odd));
             for index in 0..N {
                 let ((low, high), x) = (even[index].interleave(odd[index]), 2 * index * lanes);
-                output.store::<S>(at + x, low, room - x);
-                if x + lanes < room {
-                    output.store::<S>(at + x + lanes, high, room - x - lanes);
+                output.store::<S>(at + x, low, if N > 1 { lanes } else { room });
+                if N > 1 || lanes < room {
+                    output.store::<S>(at + x + lanes, high, if N > 1 { lanes } else { room - lanes });
                 }
             }
         }
@@ -185,7 +187,7 @@ unsafe impl Kernel for Filter {
                 let next =
                     (plane * height + self.copied_rows() + index * down[0] / up[0]).wrapping_add_signed(top);
                 while x < each {
-                    let (room, is_wide) = (columns - x * up[1], x + (CHAINS - 1) * lanes < each);
+                    let (room, is_wide) = (columns - x * up[1], (x + CHAINS * lanes) * up[1] <= columns);
                     if is_wide {
                         for word in (0..CHAINS * lanes * down[1]).step_by(LINE) {
                             for row in 0..down[0].min(2) {
