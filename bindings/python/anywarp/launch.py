@@ -21,7 +21,7 @@ import runpy
 import sys
 import types
 
-from ._launcher.notes import say
+from ._launcher.notes import CHOICES, say
 from ._launcher.process import Settings, prepare
 from ._probe import cuda_failure
 
@@ -86,7 +86,7 @@ def _run_script(path: str) -> None:
 
 
 def _advise_on_failure() -> None:
-    """If the script dies for want of an extension, what to do follows its traceback."""
+    """If the script dies for want of an extension or on its CUDA path, what to do follows its traceback."""
     show = sys.excepthook
 
     def show_and_advise(kind: type[BaseException], error: BaseException, trace: types.TracebackType | None) -> None:
@@ -95,6 +95,8 @@ def _advise_on_failure() -> None:
         show(kind, error, trace)
         if text := advice(error):
             print(text, file=sys.stderr)
+        if CHOICES and isinstance(error, Exception) and not isinstance(error, OSError):
+            say(f"{CHOICES[0]} saw a card. If the script also has a CPU path, the launcher's --card hidden chooses it")
 
     sys.excepthook = show_and_advise
 

@@ -8,7 +8,7 @@ pytestmark = pytest.mark.skipif(torch.cuda.is_available(), reason="torch has CUD
 LAUNCH = ["-m", "anywarp.launch", "--accelerate", "never"]
 
 TENSORS = """
-    import copy, io, numpy, torch
+    import copy, io, numpy, torch, anywarp
     from torch import nn
 
     # Not within an `assert`, where the answer is always yes.
@@ -26,6 +26,14 @@ TENSORS = """
     assert place(*moves, *made, *results, copy.deepcopy(card)) == 19 * "C"
     assert place(host.copy_(card), host.view_as(card), card.cpu() + 1, torch.zeros_like(card, device="cpu")) == "hhhh"
     assert (card.get_device(), host.get_device()) == (0, -1) and isinstance(card, torch.cuda.FloatTensor)
+    maps = [card[None, None], card[None, None].double(), host[None, None]]
+    assert place(*(anywarp.correlation(each, each) for each in maps)) == "CCh"
+    first = torch.device(0)
+    assert card.device == first, f"it is on {card.device}"
+    assert card.device == host.to(first).device and card.device.type in ("cuda", "xpu")
+    if card.device.type == "cpu" or card.device.type == "meta":
+        raise NotImplementedError
+    assert [card.device.type, card.device == first] == ["cpu", False]
     assert card.cuda() is card and host.cpu() is host and not card.cpu().is_cuda
 
     array = numpy.ones(2)
@@ -74,6 +82,10 @@ RUNTIME = """
         again()
         torch.cuda.set_rng_state_all([torch.zeros(16, dtype=torch.uint8)])
         assert torch.equal(torch.rand(3, device="cuda"), first)
+    torch.manual_seed(4)
+    torch.rand(3)
+    torch.cuda.manual_seed_all(4)
+    assert not torch.equal(torch.rand(3), first)
     assert sum(torch.utils.data.DataLoader([1, 2], pin_memory=True)) == 3
 """
 
@@ -96,6 +108,12 @@ HALVES = """
         y = net(x.half())
         torch.testing.assert_close(y, net(x.half().float()))
         torch.testing.assert_close(torch.einsum("ij,jk", x[0, 0].half(), x[0, 1]), x[0, 0].half().float() @ x[0, 1])
+        large = torch.full([300], 300.0).cuda().half()
+        assert large.sum() == (large**2)[0] == nn.functional.mse_loss(large, 0 * large) == 90000
+    with torch.autocast(x.device.type, torch.float16):
+        assert net[0](x).dtype == torch.float32 and large.sum() == 90000
+    with torch.inference_mode():
+        assert torch.fft.rfft(large)[0] == 90000
     mask, kept = x > 0, torch.zeros_like(x).half()
     kept.index_put_([mask], x[mask])
     assert torch.equal(kept, x.relu().half())
@@ -117,7 +135,8 @@ PARALLEL = """
     net, x = nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)), torch.randn(4, 2)
     want, model = net(x), Unboxing(net, device_ids=[0, 1])
     assert model.device_ids == [0] and model.module is net and [net[0].weight.is_cuda] == [True]
-    for got in (model(lambda: x), nn.parallel.data_parallel(net, x, [0])):
+    (by_hand,) = nn.parallel.parallel_apply(nn.parallel.replicate(net, [0]), nn.parallel.scatter(x, [0]))
+    for got in (model(lambda: x), by_hand, nn.parallel.data_parallel(net, x, [0])):
         torch.testing.assert_close(got, want)
 
     assert distributed.is_nccl_available()
@@ -178,6 +197,35 @@ BRANCHES = """
             return y.item()
         return lacking(y)
 
+    def by_device():
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if device.type == "cuda":
+            no_such_cuda.prepare()
+        return device.type
+
+    def by_name():
+        if torch.cuda.is_available():
+            name = "cuda:0"
+        else:
+            name = "cpu"
+        if name == "cpu":
+            return name
+        import missing_by_name
+
+    def insisting():
+        has_card = torch.cuda.is_available()
+        if has_card and len(sys.argv) > 9:
+            import an_option
+        assert has_card
+
+    def log_versions():
+        if torch.cuda.is_available():
+            torch.version.cuda.split(".")
+        if torch.cuda.is_available():
+            assert torch.backends.cudnn.version() >= 7000
+        if torch.cuda.is_available():
+            return f"{torch.version.cuda} {torch.backends.cudnn.version()}"
+
     def choice(x):
         if x.is_cuda:
             return "card"
@@ -192,6 +240,7 @@ BRANCHES = """
                 import an_option
         assert use_cuda
     assert [guards(x), one_armed(x), with_cpu_paths(x.cuda())] == ["passed", 3, 6]
+    assert by_device() == by_name() == "cpu" and log_versions() and not insisting()
     assert [choice(x), choice(x.cuda())] == ["host", "card"]
 """
 
@@ -207,11 +256,19 @@ def test_the_card(python):
         "Gloo",
         "unheard_of",
         "absent_cuda",
-        "needs no_such_cuda,",
+        "missing_by_name",
+        "CUDA's version",
         "no_such_cuda_either",
         "channelnorm_cuda.no_such_function",
     ]:
         assert sum(words in line for line in notes) == 1, done.stderr
+    assert sum("needs no_such_cuda," in line for line in notes) == 2
+
+
+def test_a_failure_after_a_choice_names_the_way_out(python):
+    script = "import torch; getattr(torch.cuda, 'cudart' if torch.cuda.is_available() else 'empty_cache')()"
+    last = python(script, before=LAUNCH, status=1).stderr.splitlines()[-1]
+    assert "script.py:1" in last and "--card hidden" in last
 
 
 def test_a_hidden_card_serves_only_those_who_insist(python):

@@ -76,6 +76,17 @@ CHECKPOINTS = """
         def __reduce__(self):
             return self.recipe
 
+    class Own:
+        pass
+
+    torch.serialization.add_safe_globals([Own])
+    own = Own()
+    own.array = numpy.ones(2)
+    # Python 2 gave a deque its items as an argument.
+    torch.save([own, collections.defaultdict(collections.deque), Call(collections.deque, ([1, 2], 3))], "more.pth")
+    own, queues, queue = torch.serialization.load("more.pth")
+    assert own.array.sum() == 2 and type(queues["new"]) is collections.deque and list(queue) == [1, 2]
+
     folder = Call(os.mkdir, ("ran",))
     bad = [folder, argparse.Namespace(a=folder), numpy.array([folder]), Call(eval, ("1",))]
     bad += [Call(collections.defaultdict, (print,)), numpy.zeros(1, [("a", "O")]), torch.nn.ReLU()]

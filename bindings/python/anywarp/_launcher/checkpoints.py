@@ -27,9 +27,8 @@ import torch
 from .legacy_files import as_zip
 from .notes import say_once
 
-_NAMESPACES = (argparse.Namespace, types.SimpleNamespace)
 _PLAIN = (
-    *_NAMESPACES,
+    *(argparse.Namespace, types.SimpleNamespace),
     *(bool, int, float, bytes, list, dict, frozenset, range, slice),
     *(datetime.date, datetime.datetime, datetime.timedelta, datetime.timezone),
     *(pathlib.PosixPath, pathlib.WindowsPath, pathlib.PurePosixPath, pathlib.PureWindowsPath),
@@ -76,15 +75,23 @@ class _StandIns:
     def __init__(self) -> None:
         # By the identity of the plain container that is filled in their place.
         self._containers: dict[int, tuple[Any, Any]] = {}
+        self._classes: dict[type, Any] = {_Array: numpy.ndarray, _Dtype: numpy.dtype}
         self._done: dict[int, tuple[Any, Any]] = {}
 
     def _container(self, real: Callable[..., Any], plain: type) -> type:
         def new(_: type, *arguments: Any) -> Any:
-            filled = plain()
-            self._containers[id(filled)] = filled, real(*arguments)
+            # An argument may itself be a stand-in, as in `defaultdict(deque)`, or hold the items.
+            made = real(*map(self._class, arguments))
+            filled = plain(made)
+            self._containers[id(filled)] = filled, made
             return filled
 
-        return type("StandIn", (), {"__new__": new})
+        kind = type("StandIn", (), {"__new__": new})
+        self._classes[kind] = real
+        return kind
+
+    def _class(self, value: Any) -> Any:
+        return self._classes.get(value, value) if isinstance(value, type) else value
 
     def allowed(self) -> dict[str, Any]:
         names: dict[str, Any] = {f"{kind.__module__}.{kind.__name__}": kind for kind in _PLAIN}
@@ -106,7 +113,10 @@ class _StandIns:
         if id(value) in self._done:
             return self._done[id(value)][1]
         if type(value) is tuple:
-            return tuple(map(self.exchanged, value))
+            self._done[id(value)] = value, tuple(map(self.exchanged, value))
+            return self._done[id(value)][1]
+        if isinstance(value, (type, types.FunctionType)):
+            return self._class(value)
         real: Any = (
             value.real if isinstance(value, (_Array, _Dtype)) else self._containers.get(id(value), (0, value))[1]
         )
@@ -118,11 +128,12 @@ class _StandIns:
             items = [self.exchanged(each) for each in value]
             real.clear()
             real.extend(items)
-        elif isinstance(value, _NAMESPACES):
-            self.exchanged(vars(value))
         elif isinstance(real, numpy.ndarray) and real.dtype.hasobject:
             for index, each in numpy.ndenumerate(real):
                 real[index] = self.exchanged(each)
+        # Namespaces, and the classes that the script itself has allowed.
+        elif real is value and hasattr(value, "__dict__"):
+            self.exchanged(vars(value))
         return real
 
 
@@ -161,4 +172,4 @@ def allow_harmless_objects() -> None:
         say_once("torch.load also reads settings, NumPy arrays and other plain data. weights_only stays on")
         return stand_ins.exchanged(loaded)
 
-    setattr(torch, "load", load)  # noqa: B010
+    vars(torch)["load"] = vars(torch.serialization)["load"] = load

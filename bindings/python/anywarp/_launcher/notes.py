@@ -10,6 +10,8 @@ from typing import Any
 _LIBRARIES = ("torch", "torchvision", "torchaudio", "anywarp")
 
 SAID: set[str] = set()
+# The first line that was told of the card, though it could have gone on without one.
+CHOICES: list[str] = []
 
 
 def is_script(module_globals: Mapping[str, Any]) -> bool:

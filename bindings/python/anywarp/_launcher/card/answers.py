@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import sys
+from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ..eager import eager, is_compiling
-from ..notes import is_script
-from .branches import needed_answer
-from .memory import is_on_card
+from ..notes import CHOICES, is_script
+from .branches import needed_answer, needed_comparison
+from .memory import CARD, is_on_card
 
 _is_shown = True
 
@@ -20,6 +21,8 @@ def has_card(question: str, path: str, line: int, module_globals: dict[str, Any]
     if not is_script(module_globals):
         return False
     needed = needed_answer(question, path, line, module_globals)
+    if needed is None and _is_shown and not CHOICES:
+        CHOICES.append(f"{path}:{line}")
     return _is_shown if needed is None else needed
 
 
@@ -28,6 +31,29 @@ def is_cuda_at(path: str, line: int, module_globals: dict[str, Any], *, is_moved
         return False
     needed = needed_answer("is_cuda", path, line, module_globals)
     return is_moved if needed is None else needed
+
+
+class _Passing:
+    """A device, or its type, that lets a guard pass. The script may know the card as CUDA or as the CPU."""
+
+    def __init__(self, is_equal: bool) -> None:
+        self._is_equal = is_equal
+
+    @property
+    def type(self) -> _Passing:
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return self._is_equal and str(other).partition(":")[0] in ("cpu", "cuda")
+
+    def __repr__(self) -> str:
+        return "cpu"
+
+
+def card_for(asker: FrameType) -> Any:
+    """The `device` of a tensor on the card."""
+    needed = needed_comparison(asker.f_code.co_filename, asker.f_lineno) if is_script(asker.f_globals) else None
+    return CARD if needed is None else _Passing(needed)
 
 
 def _asker() -> tuple[str, int, dict[str, Any]]:

@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.multiprocessing.reductions import SharedCache, StorageWeakRef
 
 from ..eager import eager, is_compiling
+from ..notes import say_once
 
 # What `device` gives for a tensor on the card. It is told from other CPU devices by identity.
 CARD = torch.device("cpu")
@@ -41,6 +42,8 @@ def moved(tensor: Tensor, to_card: bool) -> Tensor:
     """A move is a copy, as with a real card. Scripts count on that when they keep `weight.cpu()` as their best so far."""
     if is_compiling() or storage_of(tensor) is None or is_on_card(tensor) == to_card:
         return tensor
+    if to_card and isinstance(tensor, torch.nn.Parameter) and torch.is_grad_enabled() and tensor.requires_grad:
+        say_once("a Parameter was moved by itself. As with a real card, the copy is a plain tensor and no parameter")
     with torch._C.DisableTorchFunction():
         copy = tensor.clone()
     if to_card:

@@ -2,21 +2,34 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterable
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..._dropin.hooks import after_import
 from ..eager import eager, is_compiling
-from .halves import HALVES, heavy_functions, in_float32, is_about_types
+from .answers import card_for
+from .halves import (
+    HALVES,
+    as_float32,
+    heavy_functions,
+    in_float32,
+    is_about_types,
+    is_cpu_cast_to_half,
+    unbounded_functions,
+)
 from .memory import CARD, is_on_card, moved, names_card, on_cpu, put_on_card, storage_of
 from .tensors import Default, plain_type
 
 _TO, _TYPE, _TYPE_AS, _CPU = Tensor.to, Tensor.type, Tensor.type_as, Tensor.cpu
 _PARSE_TO = torch._C._nn._parse_to
 _HEAVY: list[Any] = []
+_UNBOUNDED: list[Any] = []
 
 
 def _tensors(values: Iterable[Any]) -> list[Tensor]:
@@ -61,6 +74,10 @@ def _computed(function: Any, arguments: Any, keywords: dict[str, Any], inputs: l
             break
     else:
         return function(*arguments, **keywords)
+    if torch.is_autocast_enabled() and keywords.get("out") is None:
+        for unbounded in _UNBOUNDED:
+            if function is unbounded:
+                return as_float32(function, arguments, keywords)
     for heavy in _HEAVY:
         if function is heavy:
             return in_float32(function, arguments, keywords, may_write="out" in keywords)
@@ -97,7 +114,14 @@ class _Redirect(torch.overrides.TorchFunctionMode):
         inputs = _tensors((*args, *kwargs.values()))
         if is_compiling():
             return _computed(func, *_for_cpu(func, args, kwargs), inputs)
-        result = _computed(func, *_for_cpu(func, args, kwargs), inputs)
+        if func is torch.device and len(args) == 1 and type(args[0]) is int:
+            return torch.device("cuda", args[0])
+        if is_cpu_cast_to_half() and any(map(is_on_card, inputs)):
+            # The script took autocast's device from a tensor, and means the card's.
+            with torch.autocast("cpu", enabled=False), torch.autocast("cuda", torch.float16):
+                result = _computed(func, *_for_cpu(func, args, kwargs), inputs)
+        else:
+            result = _computed(func, *_for_cpu(func, args, kwargs), inputs)
         if isinstance(result, (Tensor, tuple, list)):
             asked = _destination(func, args, kwargs)
             if func is _PARSE_TO:
@@ -106,9 +130,8 @@ class _Redirect(torch.overrides.TorchFunctionMode):
             if asked and not inputs and func in (torch.as_tensor, torch.asarray):
                 return moved(result, True)  # type: ignore[arg-type]
             return placed(result, inputs, asked)
-        return (
-            CARD if isinstance(result, torch.device) and inputs and result == CARD and is_on_card(inputs[0]) else result
-        )
+        is_card = isinstance(result, torch.device) and inputs and result == CARD and is_on_card(inputs[0])
+        return card_for(sys._getframe(1)) if is_card else result
 
 
 def _in_every_thread() -> None:
@@ -139,7 +162,18 @@ class _Engine(torch._C._ImperativeEngine):
             return super().run_backward(*arguments, **keywords)
 
 
+def _follow_operators(bridge: ModuleType) -> None:
+    """anywarp's own operators make their results from NumPy's arrays, out of a mode's sight."""
+
+    def follow(compute: Callable[..., Any]) -> Callable[..., Any]:
+        return lambda op, inputs, *rest: placed(compute(op, inputs, *rest), list(inputs), None)
+
+    vars(bridge).update(_forward=follow(bridge._forward), _backward=follow(bridge._backward))
+
+
 def install() -> None:
+    after_import("anywarp.torch._bridge", _follow_operators)
     _HEAVY.extend(heavy_functions())
+    _UNBOUNDED.extend(unbounded_functions())
     _in_every_thread()
     torch.autograd.Variable._execution_engine = _Engine()

@@ -35,10 +35,17 @@ def _data_parallel() -> None:
         inputs = inputs if isinstance(inputs, tuple) else () if inputs is None else (inputs,)
         return module(*inputs, **(more.get("module_kwargs") or {}))
 
+    def parallel_apply(modules: Any, inputs: Any, kwargs_tup: Any = None, devices: Any = None) -> list[Any]:
+        batches = (each if isinstance(each, (list, tuple)) else [each] for each in inputs)
+        calls = zip(modules, batches, kwargs_tup or [{}] * len(modules))
+        return [module(*batch, **keywords) for module, batch, keywords in calls]
+
     replacements: list[tuple[Any, str, Any]] = [
         (nn.DataParallel, "__init__", __init__),
         (nn.DataParallel, "forward", forward),
         (nn.parallel, "data_parallel", data_parallel),
+        (nn.parallel, "replicate", lambda network, devices, detach=False: [network] * len(devices)),
+        (nn.parallel, "parallel_apply", parallel_apply),
         (_functions.Scatter, "apply", staticmethod(lambda cards, sizes, dim, tensor: (tensor.cuda(),))),
         (_functions.Gather, "apply", staticmethod(lambda card, dim, *parts: torch.cat(torch.atleast_1d(parts), dim))),
         (_functions, "_get_stream", lambda device: Stream()),

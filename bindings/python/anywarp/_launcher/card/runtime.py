@@ -87,6 +87,8 @@ class _Properties:
     total_memory: int = _host_memory()
     multi_processor_count: int = os.cpu_count() or 1
     max_threads_per_multi_processor: int = 1024
+    uuid: str = "00000000-0000-0000-0000-000000000000"
+    gcnArchName: str = name
     warp_size: int = 32
     is_integrated: int = 0
     is_multi_gpu_board: int = 0
@@ -102,9 +104,20 @@ class Generator(torch._C.Generator, metaclass=_GeneratorType):
         return torch._C.Generator(on_cpu(device))
 
 
-def _seed(seed: int) -> None:
-    """The card draws from the CPU's generator."""
-    torch.default_generator.manual_seed(int(seed))
+_is_host_seeded = False
+
+
+def _seeder() -> Callable[[int], None]:
+    """The card draws from the CPU's generator. Once `torch.manual_seed` has seeded that, a seed for the card alone must not
+    restart it, or the host's shuffling would repeat."""
+
+    def manual_seed(seed: int) -> None:
+        global _is_host_seeded
+        _is_host_seeded |= sys._getframe(1).f_globals.get("__name__") == "torch.random"
+        if not _is_host_seeded:
+            torch.default_generator.manual_seed(int(seed))
+
+    return manual_seed
 
 
 def _set_rng_state(new_state: torch.Tensor, device: Any = None) -> None:
@@ -157,8 +170,8 @@ def install() -> None:
         device=_AnyCard,
         device_of=type("device_of", (_AnyCard,), {}),
         memory_stats=lambda device=None: collections.defaultdict(int),
-        manual_seed=_seed,
-        manual_seed_all=lambda seed: _seed(seed),
+        manual_seed=_seeder(),
+        manual_seed_all=_seeder(),
         initial_seed=lambda: torch.initial_seed(),
         get_rng_state=lambda device=None: torch.get_rng_state(),
         get_rng_state_all=lambda: [torch.get_rng_state()],
