@@ -52,6 +52,14 @@ FILES = {
         memoize="memoize",
         compile="compile_with_cache(source).get_function(name)",
     ),
+    "placed.py": LAYER.format(imports="import cupy", memoize="memoize", compile="cupy.RawKernel(source, name)")
+    + """
+def check_on(tensor):
+    cupy.cuda.Device(tensor.device.index).use()
+    with cupy.cuda.Device(tensor.get_device()), cupy.cuda.ExternalStream(cupy.int(0)):
+        check()
+    cupy.cuda.get_current_stream().synchronize()
+""",
     "texts_apart.py": f"import cupy\n{KERNELS}",
     "chooses.py": TRIED,
     "apart/arrays.py": "import cupy\nZEROS = cupy.zeros(3)",
@@ -70,6 +78,8 @@ def test_only_files_of_kernels_get_the_stand_in(python):
         import texts_apart, new, old, tried
         for each in (new, old, tried):
             each.check()
+        import placed, torch
+        placed.check_on(torch.ones(1))
         import chooses, apart.unknown
         assert chooses.cupy is None and apart.unknown.cupy is None
         assert "cupy" not in sys.modules and importlib.util.find_spec("cupy") is None
@@ -101,6 +111,8 @@ def test_a_real_cupy_keeps_all_but_launches_on_host_tensors(python, first):
         import new, old, chooses, apart.arrays
         for each in (new, old):
             each.check()
+        import placed
+        assert placed.cupy.cuda.Device(1) == "card 1"
         cupy = chooses.cupy
         assert new.cupy is cupy
         assert apart.arrays.ZEROS == new.cupy.zeros(3) == [0] * 3 and not cupy.launched
@@ -112,7 +124,7 @@ def test_a_real_cupy_keeps_all_but_launches_on_host_tensors(python, first):
         **FILES,
         "new.py": FILES["new.py"] + "\nplain = cupy.RawKernel",
         "cupy/__init__.py": real,
-        "cupy/cuda.py": "class runtime:\n    getDeviceCount = lambda: 1",
+        "cupy/cuda.py": "class runtime:\n    getDeviceCount = lambda: 1\nDevice = 'card {}'.format",
     }
     python(script, files=files)
 

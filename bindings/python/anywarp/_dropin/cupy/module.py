@@ -7,6 +7,7 @@ import importlib
 import operator
 import sys
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from types import FrameType, ModuleType
 from typing import Any
 
@@ -168,6 +169,28 @@ def _get_cuda_path() -> str:
     return (cupy and cupy.cuda.get_cuda_path()) or ""
 
 
+class _Unused(AbstractContextManager[Any]):
+    """A card or a stream. A launch on host tensors needs neither, and is over when it returns."""
+
+    id = ptr = 0
+
+    def __exit__(self, *_: object) -> None:
+        pass
+
+    use = synchronize = __exit__
+
+
+def _selector(name: str) -> Callable[..., Any]:
+    def select(*arguments: Any, **keywords: Any) -> Any:
+        cupy = real()
+        # A host tensor's `get_device()` is -1.
+        if cupy is None or not _cards() or -1 in arguments:
+            return _Unused()
+        return getattr(cupy.cuda, name)(*arguments, **keywords)
+
+    return select
+
+
 class StandIn(ModuleType):
     def __init__(self, name: str, **members: Any) -> None:
         super().__init__(name)
@@ -194,7 +217,14 @@ def stand_in() -> StandIn:
         util=StandIn("cupy.util", memoize=_memoize),
         _util=StandIn("cupy._util", memoize=_memoize),
         cuda=StandIn(
-            "cupy.cuda", compile_with_cache=_compile_with_cache, get_cuda_path=_get_cuda_path, compiler=compiler
+            "cupy.cuda",
+            compile_with_cache=_compile_with_cache,
+            get_cuda_path=_get_cuda_path,
+            compiler=compiler,
+            **{name: _selector(name) for name in ("Device", "ExternalStream", "get_current_stream")},
         ),
+        # Early versions had Python's own types under these names.
+        int=int,
+        float=float,
         **{name: getattr(numpy, name) for name in _NUMBERS},
     )
