@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar, Union
@@ -91,8 +92,26 @@ def _parameters(name: str, values: tuple[object, ...], named: dict[str, object])
     return _remembered(name, *values) if is_lasting else _text(name, *values, **named)
 
 
+@untraced
+def _can_guard() -> bool:
+    return bool(sys.modules["torch"].__version__ >= "2.8")
+
+
+def _constant(value: Any) -> Any:
+    """PyTorch's compiler may hold a number as a symbol. This has it compile again for each value instead."""
+    import torch
+    from torch.fx.experimental.symbolic_shapes import guard_scalar
+
+    if isinstance(value, (tuple, list)):
+        return [_constant(each) for each in value]
+    return guard_scalar(value) if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)) else value
+
+
 def operation(name: str, /, *values: Any, **named: Any) -> Operation:
     """The values are in the order of the declaration. One that is None, or is left out, has its default."""
+    is_compiling = getattr(sys.modules.get("torch.compiler"), "is_compiling", None)
+    if is_compiling is not None and is_compiling() and _can_guard():
+        values, named = tuple(_constant(values)), {key: _constant(value) for key, value in named.items()}
     return Operation(name, _parameters(name, values, named))
 
 

@@ -91,6 +91,18 @@ def test_an_empty_batch_gives_an_empty_result(case):
     assert len(function(*(each[:0] for each in inputs[:count]), *inputs[count:])) == 0
 
 
+def test_a_huge_box_in_doubles_costs_no_more_than_the_image():
+    torch.manual_seed(0)
+    x = torch.randn(1, 2, 4, 5, dtype=torch.float64)
+    boxes = x.new_tensor([[0, -70.3, -41.2, 52.1, 90.7], [0, 1.2, 0.4, 200.3, 3.1], [0, -90.1, -80.2, 3.3, 2.4]])
+    for mode in ("avg", "max"):
+        got, want = (anywarp.roi_align(each, boxes, 2, mode=mode) for each in (x, x.float()))
+        torch.testing.assert_close(got.float(), want, rtol=1e-3, atol=1e-6)
+    # Five samples along each side are within a pixel of the image.
+    got = anywarp.deform_roi_pool(x.new_ones(1, 1, 4, 4), x.new_tensor([[0, 0, 0, 1e9, 1e9]]), 1)
+    assert got.item() * 1e18 == pytest.approx(25)
+
+
 def test_a_splat_is_the_transpose_of_a_warp():
     image, other, flow = torch.randn(IMAGE), torch.randn(IMAGE), 2 * torch.randn(FLOW)
     warped = anywarp.deform_sample(other, flow.flip(1), 1)
@@ -160,3 +172,17 @@ def test_they_compile_whole(dtype):
     torch.testing.assert_close(
         outcome(torch.compile(total, backend="anywarp", fullgraph=True), inputs), outcome(total, inputs)
     )
+
+
+@pytest.mark.skipif(torch.__version__ < "2.8", reason="a symbolic parameter needs torch 2.8")
+def test_parameters_that_the_compiler_holds_as_symbols():
+    layer, boxes = anywarp.torch.RoIAlign(2, spatial_scale=0.5), torch.tensor(BOXES)
+
+    def pooled(x, gamma):
+        offset = x.new_ones(4, 2, x.shape[2] // 2, 2)
+        return layer(x, boxes), anywarp.deform_roi_pool(x, boxes, offset.shape[2:], offset, gamma=gamma)
+
+    compiled = torch.compile(pooled, backend="eager", dynamic=True, fullgraph=True)
+    for height, gamma, layer.spatial_scale in [(5, 0.1, 0.5), (5, 0.3, 0.5), (7, 0.3, 0.25)]:
+        x = torch.randn(2, 3, height, 6)
+        torch.testing.assert_close(compiled(x, gamma), pooled(x, gamma))

@@ -22,17 +22,27 @@ def _images(input: Tensor, boxes: Tensor) -> list[Tensor]:
     return [input[int(index)] for index in boxes[..., 0].flatten()]
 
 
-def _grids(start: Tensor, extent: Tensor, moves: Tensor, ratio: int, lead: float) -> tuple[Tensor, Tensor]:
-    """`moves` is `[classes, 2, bins down, bins across]`, in extents. A bin's samples are two further axes. Pairs have x first."""
+def _grids(
+    image: Tensor, start: Tensor, extent: Tensor, moves: Tensor, ratio: int, lead: float
+) -> tuple[Tensor, Tensor, float]:
+    """The samples' y and x, and how many a bin has. Of a huge bin, only those around the image are given.
 
-    def along(axis: int) -> Tensor:
+    `moves` is `[classes, 2, bins down, bins across]`, in extents. A bin's samples are two further axes. Pairs have x first.
+    """
+
+    def along(axis: int) -> tuple[Tensor, float]:
         bins = moves.shape[3 - axis]
         length = float(extent[axis]) / bins
-        count = ratio if ratio > 0 else max(math.ceil(length), 0) if math.isfinite(length) else 1
+        count = float(ratio if ratio > 0 else max(math.ceil(length), 0) if math.isfinite(length) else 1)
+        kept = ratio if ratio > 0 else int(min(count, image.shape[2 - axis] + 8))
         origins = counting(bins, float(start[axis]), length).view(-1, *[1] * axis) + moves[:, axis] * extent[axis]
-        return origins[..., None] + counting(count, lead) * length / max(count, 1)
+        step, places = length / max(count, 1), counting(kept, lead)
+        if kept < count:
+            places = places + (-origins.detach()[..., None] / step - 3).floor().clamp(0, count - kept)
+        return origins[..., None] + places * step, count
 
-    return along(1)[..., None], along(0)[..., None, :]
+    (x, across), (y, down) = along(0), along(1)
+    return y[..., None], x[..., None, :], down * across
 
 
 def _samples(maps: Tensor, y: Tensor, x: Tensor, margin: float, regions: Tensor | int = 0) -> tuple[Tensor, Tensor]:
@@ -51,9 +61,9 @@ def _aligned(input: Tensor, boxes: Tensor, moves: Tensor, scale: float, ratio: i
         _images(input, boxes), boxes.detach().reshape(-1, 5)[:, 1:] * scale - aligned / 2, moves
     ):
         extent = edges[2:] - edges[:2]
-        grids = _grids(edges[:2], extent if aligned else extent.clamp(min=1), own[None], ratio, 0.5)
-        values, _ = _samples(image[None, :, None], *grids, 1)
-        pooled.append(values.amax(4) if mode == "max" and values.shape[4] else values.sum(4) / max(values.shape[4], 1))
+        y, x, count = _grids(image, edges[:2], extent if aligned else extent.clamp(min=1), own[None], ratio, 0.5)
+        values, _ = _samples(image[None, :, None], y, x, 1)
+        pooled.append(values.amax(4) if mode == "max" and count else values.sum(4) / max(count, 1))
     return torch.cat(pooled)
 
 
@@ -79,8 +89,8 @@ def deform_psroi_pool(input: Tensor, boxes: Tensor, offset: Tensor | None, shape
     pooled = []
     for image, edges, own in zip(_images(input, boxes), whole * given["spatial_scale"] - 0.5, moves):
         own = own.reshape(-1, 2, *shape[2:])
-        grids = _grids(edges[:2], (edges[2:] - edges[:2]).clamp(min=0.1), own, given["samples"], 0)
-        values, is_inside = _samples(image.reshape(len(own), -1, side * side, *image.shape[1:]), *grids, 0.5, regions)
+        y, x, _ = _grids(image, edges[:2], (edges[2:] - edges[:2]).clamp(min=0.1), own, given["samples"], 0)
+        values, is_inside = _samples(image.reshape(len(own), -1, side * side, *image.shape[1:]), y, x, 0.5, regions)
         pooled.append(values.sum(4) / is_inside.sum(4).clamp(min=1))
     return torch.cat(pooled)
 
