@@ -174,6 +174,9 @@ def test_dcnv4s_attention_and_layers(module):
     layer = layers.FlashDeformAttn(6, 2, 2, 3)
     layer(torch.randn(1, 5, 6), torch.rand(1, 5, 2, 2), value.flatten(2), *levels).square().sum().backward()
     assert all(each.grad.any() for each in layer.parameters())
+    is_padding = torch.ones(value.shape[:2], dtype=torch.bool)
+    masked = layer(torch.randn(1, 5, 6), torch.rand(1, 5, 2, 2), value.flatten(2), *levels, is_padding)
+    torch.testing.assert_close(masked, layer.output_proj.bias.expand_as(masked))
 
 
 def test_load_gives_ours_for_what_we_know_and_own_python_is_left_alone(python):

@@ -133,9 +133,6 @@ class FlashDeformAttn(nn.Module):
             raise ArgumentError(
                 f"reference_points must be points or boxes, but has shape {list(reference_points.shape)}"
             )
-        value = self.value_proj(input_flatten)
-        if input_padding_mask is not None:
-            value = value.masked_fill(input_padding_mask[..., None], 0)
         moves = self.sampling_offsets(query).unflatten(2, (self.n_heads, self.n_levels, self.n_points, 2))
         places = reference_points[:, :, None, :, None]
         if places.shape[-1] == 4:
@@ -143,7 +140,9 @@ class FlashDeformAttn(nn.Module):
         else:
             places = places + moves / input_spatial_shapes.flip(1)[:, None]
         packed = torch.cat([places.flatten(3), self.attention_weights(query).unflatten(2, (self.n_heads, -1))], 3)
-        heads = value.unflatten(2, (self.n_heads, -1))
+        heads = self.value_proj(input_flatten).unflatten(2, (self.n_heads, -1))
+        if input_padding_mask is not None:
+            heads = torch.where(input_padding_mask[:, :, None, None], heads.new_zeros(()), heads)
         result: Tensor = self.output_proj(
             packed_attention(heads, input_spatial_shapes, input_level_start_index, packed, self.n_points)
         )
