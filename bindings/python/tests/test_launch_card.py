@@ -110,8 +110,9 @@ HALVES = """
         torch.testing.assert_close(torch.einsum("ij,jk", x[0, 0].half(), x[0, 1]), x[0, 0].half().float() @ x[0, 1])
         large = torch.full([300], 300.0).cuda().half()
         assert large.sum() == (large**2)[0] == nn.functional.mse_loss(large, 0 * large) == 90000
-    with torch.autocast(x.device.type, torch.float16):
-        assert net[0](x).dtype == torch.float32 and large.sum() == 90000
+    if hasattr(torch, "get_autocast_dtype"):
+        with torch.autocast(x.device.type, torch.float16):
+            assert net[0](x).dtype == torch.float32 and large.sum() == 90000
     with torch.inference_mode():
         assert torch.fft.rfft(large)[0] == 90000
     mask, kept = x > 0, torch.zeros_like(x).half()

@@ -52,6 +52,9 @@ class _Passing:
 
 def card_for(asker: FrameType) -> Any:
     """The `device` of a tensor on the card."""
+    # Old versions of torch call a mode through a function of their own.
+    while asker.f_code.co_name == "__torch_function__" and asker.f_back:
+        asker = asker.f_back
     needed = needed_comparison(asker.f_code.co_filename, asker.f_lineno) if is_script(asker.f_globals) else None
     return CARD if needed is None else _Passing(needed)
 
