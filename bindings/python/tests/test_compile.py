@@ -239,6 +239,27 @@ def test_drop_ins_compile_whole(backend):
     assert used.pieces == 6
 
 
+def test_a_drop_in_resizes_a_tensor_from_outside_the_graph():
+    def correlate(a, out):
+        flownet2.Correlation.forward(a, a, a.new(), a.new(), out, 1, 1, 1, 1, 1, 1)
+        return out
+
+    a = torch.randn(2, 3, 4, 5)
+    close(compiled(correlate, "cpu", dynamic=True)(a, a.new()), correlate(a, a.new()))
+
+
+def test_a_backward_pass_inside_compiled_code_is_not_compiled_itself():
+    layer, x = nn.Linear(2, 2), torch.ones(2, requires_grad=True)
+
+    def slope(x):
+        return torch.autograd.grad(layer(x).tanh().sum(), x, create_graph=True)[0]
+
+    torch._dynamo.utils.clear_compilation_metrics()
+    close(compiled(slope, "cpu")(x), slope(x))
+    files = {each.co_filename for each in torch._dynamo.utils.get_compilation_metrics()}
+    assert __file__ in files and not any(each.startswith(anywarp.__path__[0]) for each in files)
+
+
 def test_a_second_start_does_not_trace_the_passes_again(python, tmp_path, monkeypatch):
     monkeypatch.setenv("ANYWARP_CACHE_DIR", str(tmp_path / "cache"))
     script = """

@@ -5,7 +5,7 @@ import pytest
 pytest.importorskip("torch", "2.8")
 
 SCRIPT = """
-    import copy, sys, numpy, torch
+    import copy, sys, weakref, numpy, torch
     from torch import nn
     from torch.autograd import grad
 
@@ -80,6 +80,62 @@ SCRIPT = """
         net.a.register_forward_hook(lambda _, __, output: kept.append(output))
         return grad(net(x).square().sum(), kept)
 
+    def both_losses(self, x):
+        fake = self.a(x).tanh()
+        return self.b(fake).sin(), self.b(fake.detach()).cos() + self.b(x)
+
+    def step_between(net, x):
+        fooling, judging = net(x.requires_grad_())
+        fooling.sum().backward()
+        torch.optim.SGD(net.a.parameters(), 1).step()
+        judging.sum().backward()
+
+    def freeze_before_a_penalty(net, x):
+        y = net(x.requires_grad_())
+        net.a.requires_grad_(False)
+        grad(y.square().sum(), x, create_graph=True)[0].square().sum().backward()
+
+    def masked(self, x):
+        self.a.weight.data.mul_(torch.ones(4, 4).tril())
+        with torch.no_grad():
+            self.b.weight.clamp_(-0.2, 0.2)
+        return plain(self, x)
+
+    def rebinding(self, x):
+        self.shift.data = self.shift.data * 2
+        return self.a(x) * self.shift
+
+    def into_an_alias(net, x):
+        net(x[:2].clone().requires_grad_() * 1, x[1:].clone().requires_grad_() * 1)
+        whole = x.requires_grad_() * 1
+        return net(whole[:2], whole[1:])
+
+    def watch_an_unused_one(net, x):
+        first, last = net(x)
+        first.register_hook(lambda given: 1 / 0)
+        last.sum().backward()
+
+    def refusals(net, x):
+        def is_refused(result):
+            try:
+                result.sum().backward()
+            except RuntimeError:
+                return True
+            return False
+
+        feature, last = net(x)
+        found = [is_refused(each) for each in (last, last, feature)]
+        feature, last = net(x)
+        net.b.weight.detach().mul_(2)
+        return found, is_refused(last), is_refused(feature)
+
+    def frees_its_input(net, x):
+        large = x.repeat(400, 1)
+        memory, loss = weakref.ref(large.untyped_storage()), net(large)[1].sum()
+        loss.backward()
+        del large
+        return memory() is None
+
     class Swish(torch.autograd.Function):
         @staticmethod
         def forward(ctx, x):
@@ -104,6 +160,17 @@ SCRIPT = """
         "hooks on a feature": (lambda self, x: (h := self.a(x), self.b(h)), watch_the_first),
         "a detached argument": (lambda self, x: (self.a(x), self.b(x.detach())), as_a_gan),
         "a detached feature": (lambda self, x: (h := self.a(x), self.b(h.detach())), as_a_gan),
+        "a step between two losses": (both_losses, step_between),
+        "a frozen weight": (plain, freeze_before_a_penalty),
+        "writes into weights": (masked, penalty),
+        "new memory for a buffer": (rebinding, lambda net, x: (net(x), net(x))),
+        "arguments that come to overlap": (lambda self, x, y: self.a(x.mul_(2)) + y, into_an_alias),
+        "a mask": (lambda self, x: (m := self.a(h := self.b(x)).sin(), self.a(h) * (m > 0)), watch_an_unused_one),
+        "a rounded branch": (lambda self, x: (self.b(x), self.a(x).round() + self.b(x)), second_only),
+        "freed and modified tensors": (lambda self, x: (h := self.a(x), self.b(h)), refusals),
+        "memory with a feature": (lambda self, x: (h := self.a(x), self.b(h)), frees_its_input),
+        "memory with an unused output": (lambda self, x: (self.a(x), self.b(x)), frees_its_input),
+        "a view of a view": (lambda self, x: (v := self.a(x)[1:], w := v[1:], self.b(w) + v[0]), by_features),
         "a skip": (skipping, by_features),
         "a feature's view": (lambda self, x: ((h := self.a(x)), (v := h[1:]), self.b(v) + h[0]), by_features),
         "a written feature": (after_a_write, by_features),

@@ -1,14 +1,15 @@
 """Gives a compiled graph the parts of eager mode's autograd that PyTorch's compiler lacks.
 
 The compiled function has an autograd graph of its own, which the nodes of `links.py` join to the caller's. A backward pass
-usually just goes back through it. It repeats the forward pass in eager mode for what a compiled backward pass cannot do: second derivatives, batches of
-gradients, a second pass for other outputs, and the gradient of a result that later results were computed from.
+usually just goes back through it. It repeats the forward pass in eager mode for what a compiled backward pass cannot do: second
+derivatives, batches of gradients, and the gradient of a result that later results were computed from.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,17 +19,18 @@ from torch.autograd.graph import get_gradient_edge
 from torch.fx import GraphModule
 
 from .effects import Effects
-from .links import Gate, Gradients, Link, Source, partial_gradients
+from .links import Gate, Gradients, Link, Source, partial_gradients, untraced
 from .lower import name_of
-from .pruning import without_tangents
-
-# A tensor of up to this many elements is copied for a repetition, in case it changes meanwhile.
-_SMALL = 1 << 12
-_FREED = "Trying to backward through the graph a second time; pass retain_graph=True the first time"
+from .pruning import memory_of, without
+from .saved import Claim, Saved
 
 
 def _is_tracked(value: Any) -> bool:
     return isinstance(value, Tensor) and value.requires_grad
+
+
+def _is_retained() -> bool:
+    return torch._C._autograd._get_current_graph_task_keep_graph()
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -45,11 +47,18 @@ class Differentiable:
         self.compiled, self.eager, self.effects = compiled, module.forward, effects
         self.has_functions = has_functions(module)
 
+    def _writes_into_an_alias(self, arguments: Sequence[Any]) -> bool:
+        """PyTorch does not compile again when arguments that were apart come to share their memory."""
+        memory = list(map(memory_of, arguments)) if self.effects.overwritten else []
+        return any(memory.count(memory[at]) > 1 for at in self.effects.overwritten)
+
     def __call__(self, *arguments: Any) -> list[Any]:
+        if self._writes_into_an_alias(arguments):
+            return list(self.eager(*arguments))
         given = [each.clone() if at in self.effects.overwritten else each for at, each in enumerate(arguments)]
         call = _Call(self, given)
-        outputs = dict(zip(self.effects.outputs, call.forward(given)))
-        needs = self.effects.needs([at for at, each in outputs.items() if _is_tracked(each)], call.tracked)
+        outputs, claims = call.forward(given)
+        needs = self.effects.needs(list(claims), call.tracked)
         groups: dict[frozenset[int], list[int]] = {}
         for at in call.tracked:
             groups.setdefault(frozenset(place for place, own in needs.items() if at in own), []).append(at)
@@ -65,12 +74,14 @@ class Differentiable:
             earlier = [
                 each
                 for each in self.effects.sources[at]
-                if _is_tracked(places[each]) and call.is_new(each) and needs[each] <= needs[at]
+                if getattr(places[each], "grad_fn", None) and call.is_new(each) and needs[each] <= needs[at]
+                if self.effects.feeds(list(claims), each, at)
             ]
             sources.update({each: Source(places[each]) for each in earlier if each not in sources})
             own = {each: sources[each] for each in earlier}
             anchors, exits = [each.anchor for each in own.values()], [gates[users] for users in gates if at in users]
-            ways = functools.partial(call.receive, at), functools.partial(call.to_sources, at, earlier, anchors)
+            claim = claims[at]
+            ways = functools.partial(call.receive, claim), functools.partial(call.to_sources, claim, earlier, anchors)
             return Link.apply((outputs[at], *ways, list(own.values())), *anchors, *exits)
 
         return self.effects.apply(arguments, linked, call.layouts)
@@ -80,9 +91,13 @@ class Differentiable:
 class _Pass:
     """What one of the caller's backward passes has brought to a call, and has yet to take from it."""
 
-    # By the output's number, and by the argument's.
-    given: dict[int, Tensor] = field(default_factory=dict)
+    # By the output, and by the argument.
+    given: dict[Claim, Tensor] = field(default_factory=dict)
     found: dict[int, Tensor] = field(default_factory=dict)
+    # The arguments whose gates have asked. Unless the graph is retained: the outputs that it went back from, all the way or only to their sources.
+    asked: set[int] = field(default_factory=set)
+    spent: set[int] = field(default_factory=set)
+    stopped: set[int] = field(default_factory=set)
     # The repetition's arguments that need a gradient, and its places.
     repetition: tuple[list[Any], dict[int, Any]] | None = None
 
@@ -95,6 +110,8 @@ class _Call:
         self._strides = {at: arguments[at].stride() for at in graph.effects.overwritten}
         self.tracked = [at for at, each in enumerate(arguments) if _is_tracked(each)]
         self._passes: dict[int, _Pass] = {}
+        # By the output's number, those that a pass may still go back from.
+        self._open = weakref.WeakValueDictionary[int, Claim]()
         self._chance = torch.get_rng_state() if graph.effects.is_random else None
         self._autocast = torch.get_autocast_dtype("cpu"), torch.is_autocast_enabled("cpu")
 
@@ -108,38 +125,47 @@ class _Call:
             given[at] = given[at].new_empty_strided(given[at].shape, strides).copy_(given[at])
         return self.graph.effects.placed(given, function(*given))
 
-    def forward(self, arguments: Sequence[Any]) -> list[Any]:
-        def lasting(at: int, value: Any) -> Any:
-            is_loose = isinstance(value, Tensor) and not value.requires_grad
-            return (
-                value.clone() if is_loose and (at in self.graph.effects.written or value.numel() <= _SMALL) else value
-            )
-
-        self._arguments: Any = [lasting(*each) for each in enumerate(arguments)]
-        self._versions = [
-            each._version if torch.is_tensor(each) and not each.is_inference() else 0 for each in self._arguments
-        ]
+    def forward(self, arguments: Sequence[Any]) -> tuple[dict[int, Any], dict[int, Claim]]:
+        """The outputs by their places, and the claims of those that have a gradient."""
+        effects = self.graph.effects
+        saved = Saved(arguments, effects.written)
         inner = [each.detach().requires_grad_() if _is_tracked(each) else each for each in arguments]
         with torch.enable_grad():
-            places = self._run(self.graph.compiled, inner)
-            outputs, self.layouts = (
-                [places[at] for at in self.graph.effects.outputs],
-                self.graph.effects.layouts(places),
-            )
-            self._edges = {at: get_gradient_edge(each) for at, each in enumerate(outputs) if _is_tracked(each)}
-        self._leaves: Any = [each for each in inner if _is_tracked(each)]
-        # The outputs that no backward pass has freed.
-        self._open = set(self._edges)
-        return outputs
+            with saved.recording([arguments[at] for at in effects.written]):
+                places = self._run(self.graph.compiled, inner)
+            outputs, self.layouts = {at: places[at] for at in effects.outputs}, effects.layouts(places)
+            saved.edges = {at: get_gradient_edge(each) for at, each in enumerate(outputs.values()) if _is_tracked(each)}
+        saved.leaves, self._numbers = [inner[at] for at in self.tracked], list(saved.edges)
+        claims = {effects.outputs[number]: Claim(number, saved) for number in saved.edges}
+        self._open.update({each.number: each for each in claims.values()})
+        return outputs, claims
 
     def _pass(self) -> _Pass:
         number = torch._C._current_graph_task_id()
         if number not in self._passes:
             self._passes[number] = _Pass()
-            torch.autograd.Variable._execution_engine.queue_callback(
-                functools.partial(self._passes.__delitem__, number)
-            )
+            torch.autograd.Variable._execution_engine.queue_callback(functools.partial(self._finish, number))
         return self._passes[number]
+
+    @untraced
+    def _finish(self, number: int) -> None:
+        """Eager mode would have freed what the spent outputs share with others, so those end as well."""
+        state, effects = self._passes.pop(number), self.graph.effects
+        self._end(state.stopped)
+        if len(effects.tangents) != len(self._numbers):
+            return
+        sources = {each for at in state.spent for each in effects.sources[effects.outputs[at]]}
+        for at, tangent in zip(self._numbers, effects.tangents):
+            shares = any(self._numbers[each] in state.spent for each in tangent.sharing)
+            # A source that reads nothing would keep everything, for as long as the loss lives.
+            is_passed = not tangent.sharing and effects.outputs[at] in sources
+            if (shares or is_passed) and tangent.reached & state.asked:
+                self._end([at])
+
+    def _end(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            if claim := self._open.pop(number, None):
+                claim.end()
 
     def _add(self, gradients: Gradients) -> None:
         found = self._pass().found
@@ -147,64 +173,58 @@ class _Call:
             if each is not None:
                 found[at] = found[at] + each if at in found else each
 
-    def receive(self, place: int, given: Tensor) -> None:
-        self._pass().given[self.graph.effects.outputs.index(place)] = given
+    def receive(self, claim: Claim, given: Tensor) -> None:
+        self._pass().given[claim] = given
 
     def gradients(self, arguments: Sequence[int]) -> Gradients:
         """The first gate to ask goes back from all that the links have received."""
         state = self._pass()
+        state.asked.update(arguments)
         if state.given:
             given, state.given = state.given, {}
             self._add(self._backward(given))
         return [state.found.pop(at, None) for at in arguments]
 
-    def _backward(self, used: dict[int, Tensor]) -> Gradients:
-        if not self._open.issuperset(used):
-            raise RuntimeError(_FREED)
-        is_kept = torch._C._autograd._get_current_graph_task_keep_graph()
+    def _backward(self, given: dict[Claim, Tensor]) -> Gradients:
+        (saved,), used = {each.saved for each in given}, {claim.number: each for claim, each in given.items()}
         functorch = torch._C._functorch
         is_batched = any(
             functorch.is_legacy_batchedtensor(each) or functorch.is_batchedtensor(each) for each in used.values()
         )
-        if torch.is_grad_enabled() or is_batched or self._leaves is None:
-            found = self._in_eager_mode(used)
+        if torch.is_grad_enabled() or is_batched:
+            leaves, places = self._repeated(saved, used)
+            outputs = [places[self.graph.effects.outputs[at]] for at in used]
+            found = torch.autograd.grad(
+                outputs, leaves, list(used.values()), True, torch.is_grad_enabled(), allow_unused=True
+            )
         else:
-            with without_tangents([at not in used for at in self._edges]):
-                edges = [self._edges[at] for at in used]
-                found = torch.autograd.grad(edges, self._leaves, list(used.values()), is_kept, allow_unused=True)
-        if not is_kept:
-            self._open, self._leaves = self._open - set(used), None
-            # Edges would keep the inner graph's saved values, if it has not been run.
-            self._edges = dict.fromkeys(self._edges)  # type: ignore[assignment]
-            self._arguments = self._arguments if self._open else None
+            # The claims decide how long the inner graph lasts.
+            with without([at not in used for at in saved.edges], saved.modified()):
+                edges = [saved.edges[at] for at in used]
+                found = torch.autograd.grad(edges, saved.leaves, list(used.values()), True, allow_unused=True)
+        if not _is_retained():
+            self._pass().spent.update(used)
+            self._end(used)
         return found
 
-    def to_sources(self, place: int, sources: Sequence[int], anchors: Sequence[Tensor], given: Tensor) -> Gradients:
+    def to_sources(self, claim: Claim, sources: Sequence[int], anchors: Sequence[Tensor], given: Tensor) -> Gradients:
         """The gradients of a link's sources. What goes straight to the arguments waits for their gates."""
-        if self.graph.effects.outputs.index(place) not in self._open:
-            raise RuntimeError(_FREED)
-        leaves, places = self._repeated()
+        leaves, places = self._repeated(claim.saved, [claim.number])
         found = partial_gradients(
-            [places[place]],
+            [places[self.graph.effects.outputs[claim.number]]],
             [given],
             [*(places[at] for at in sources), *leaves],
-            [*anchors, *filter(_is_tracked, self._arguments)],
+            [*anchors, *(claim.saved.arguments[at] for at in self.tracked)],
         )
-        self._check_versions(found[len(sources) :])
+        if not _is_retained():
+            self._pass().stopped.add(claim.number)
         self._add(found[len(sources) :])
         return found[: len(sources)]
 
-    def _in_eager_mode(self, given: dict[int, Tensor]) -> Gradients:
-        leaves, places = self._repeated()
-        outputs = [places[self.graph.effects.outputs[at]] for at in given]
-        found = torch.autograd.grad(
-            outputs, leaves, list(given.values()), True, torch.is_grad_enabled(), allow_unused=True
-        )
-        self._check_versions(found)
-        return found
-
-    def _repeated(self) -> tuple[list[Any], dict[int, Any]]:
-        """With the same random numbers, and no second write into any buffer."""
+    def _repeated(self, saved: Saved, wanted: Iterable[int]) -> tuple[list[Any], dict[int, Any]]:
+        """With the same random numbers, and no second write into any buffer. Only the `wanted` outputs need be right."""
+        for number in wanted:
+            saved.check_arguments(self.graph.effects.read[self.graph.effects.outputs[number]])
         if torch.is_grad_enabled() and self.graph.has_functions:
             raise NotImplementedError(
                 "a compiled graph that holds an autograd.Function has no second derivative\n"
@@ -220,19 +240,15 @@ class _Call:
         ):
             if self._chance is not None:
                 torch.set_rng_state(self._chance)
-            # Views, so that a gradient does not also flow from one argument back to another that it was computed from.
-            arguments = [
-                each.view_as(each) if _is_tracked(each) else _copy(each) if at in self.graph.effects.written else each
-                for at, each in enumerate(self._arguments)
-            ]
-            state.repetition = list(filter(_is_tracked, arguments)), self._run(self.graph.eager, arguments)
+            arguments = [self._again(*each) for each in enumerate(saved.arguments)]
+            state.repetition = [arguments[at] for at in self.tracked], self._run(self.graph.eager, arguments)
         return state.repetition
 
-    def _check_versions(self, found: Gradients) -> None:
-        gradients = iter(found)
-        for each, version in zip(self._arguments, self._versions):
-            matters = (
-                next(gradients) is not None if _is_tracked(each) else torch.is_tensor(each) and not each.is_inference()
-            )
-            if matters and each._version != version:
-                raise RuntimeError("a tensor that a backward pass needs has been modified by an inplace operation")
+    def _again(self, at: int, argument: Any) -> Any:
+        """It needs a gradient if it did at first, although a weight may have been frozen or thawed since."""
+        if at in self.tracked:
+            # A view, so that a gradient does not also flow from one argument back to another that it was computed from.
+            return argument.view_as(argument) if argument.requires_grad else argument.detach().requires_grad_()
+        if at in self.graph.effects.written:
+            return _copy(argument)
+        return argument.detach() if _is_tracked(argument) else argument

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch._dynamo.backends.common import aot_autograd
+from torch._dynamo.exc import SkipFrame
 from torch._functorch.aot_autograd import SerializableAOTDispatchCompiler  # type: ignore[attr-defined]
 from torch._functorch.partitioners import default_partition
 from torch._guards import TracingContext
@@ -16,11 +17,12 @@ from torch.fx import GraphModule
 from ..._devices import device
 from .autograd import Differentiable, has_functions
 from .cache import caching
-from .effects import Effects, reached_by_tangents
+from .effects import Effects
 from .lower import is_ordered, name_of
 from .passes import LOADED, Pass
 from .piece import Settings
-from .tracing import decompositions, replace_resizes, whole_resizing
+from .tangents import Tangent, tangents_of
+from .tracing import decompositions, rebinds_an_argument, replace_resizes, whole_resizing
 
 # As a count of outputs.
 _ALL = sys.maxsize
@@ -44,7 +46,7 @@ class _Compilers:
         self._settings, self._weights, self._argument_count = settings, weights, argument_count
         # The forward pass's outputs before those that it saves.
         self._returned, self._is_random = 0, False
-        self._reached: tuple[frozenset[int], ...] = ()
+        self._tangents: tuple[Tangent, ...] = ()
 
     def partition(self, joint: GraphModule, inputs: Any, **options: Any) -> tuple[GraphModule, GraphModule]:
         forward, backward = default_partition(joint, inputs, **options)
@@ -52,7 +54,7 @@ class _Compilers:
         needs_strides = any("as_strided" in name_of(node) for node in backward.graph.nodes)
         self._returned = _ALL if needs_strides else options["num_fwd_outputs"]
         self._is_random = any(map(is_ordered, joint.graph.nodes))
-        self._reached = reached_by_tangents(backward.graph)
+        self._tangents = tangents_of(backward.graph)
         return forward, backward
 
     def inference(self, module: GraphModule, _: Any) -> Pass:
@@ -64,7 +66,7 @@ class _Compilers:
         # The engine never writes over a saved tensor, so a graph may be retained.
         facts.bw_donated_idxs = []
         made = Pass(module, self._settings, self._returned, self._weights)
-        made.effects = Effects.of(facts, module.graph, self._argument_count, self._reached, self._is_random)
+        made.effects = Effects.of(facts, module.graph, self._argument_count, self._tangents, self._is_random)
         LOADED.append(made)
         return made
 
@@ -83,6 +85,9 @@ def compile_graph(
         if isinstance(each, torch.nn.Parameter) or "_buffers_" in node.name
     ]
     settings = settings_of(options)
+    if rebinds_an_argument(module):
+        # The functions that it calls are still compiled.
+        raise SkipFrame("anywarp leaves a function that resizes or rebinds a tensor to eager mode")
     replace_resizes(module)
     ours = _Compilers(settings, weights, len(examples))
     compiler = aot_autograd(

@@ -5,10 +5,14 @@ A *place* is an index into a call's arguments, followed by its results, and then
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torch.fx import Graph, Node
+
+from .tangents import Tangent
 
 
 class Effects(NamedTuple):
@@ -20,15 +24,18 @@ class Effects(NamedTuple):
     outputs: tuple[int, ...]
     # The base of each result that is a view.
     bases: dict[int, int]
+    # What each was taken from: another result that is a view, or else its base.
+    parents: dict[int, int]
     # For each output and view, the others that it may have been computed from. Those come first.
     sources: dict[int, tuple[int, ...]]
-    # For each tangent of the backward pass, the arguments whose gradients it reaches.
-    reached: tuple[frozenset[int], ...]
+    # For each output, the arguments that it was computed from, with or without a gradient.
+    read: dict[int, frozenset[int]]
+    tangents: tuple[Tangent, ...]
     is_random: bool
 
     @staticmethod
     def of(
-        facts: Any, graph: Graph, argument_count: int, reached: tuple[frozenset[int], ...], is_random: bool
+        facts: Any, graph: Graph, argument_count: int, tangents: tuple[Tangent, ...], is_random: bool
     ) -> Effects | None:
         """From AOTAutograd's findings and its forward graph. None if it does more, such as reshaping an argument."""
         changed = {at: each for at, each in enumerate(facts.input_info) if each.mutates_data or each.mutates_metadata}
@@ -36,6 +43,7 @@ class Effects(NamedTuple):
         is_unseen = any(
             changed[at].mutations_hidden_from_autograd or changed[at].mutations_under_no_grad_or_inference_mode
             for at in overwritten
+            if not changed[at].is_leaf
         )
         is_reshaped = any(each.mutates_metadata for each in changed.values())
         if (
@@ -59,24 +67,39 @@ class Effects(NamedTuple):
         outputs = (*overwritten, *(at for at in results if at not in bases), *hidden)
         given: Any = graph.output_node().args[0]
         nodes = dict(zip([*facts.mutated_inp_runtime_indices, *results, *hidden], given[len(facts.tokens) :]))
-        sources = _sources(graph, {at: nodes.get(at) for at in (*outputs, *bases)}, bases)
-        return Effects(
-            frozenset(changed) - set(overwritten), overwritten, results, outputs, bases, sources, reached, is_random
-        )
+        order = {node: number for number, node in enumerate(graph.nodes)}
+        views = sorted(bases, key=lambda at: order.get(nodes[at], 0))
+        by_node = {nodes[at]: at for at in views if kinds[at - results.start][1] != "is_input"}
+        parents = {
+            at: next((by_node[each] for each in _chain(nodes[at])[1:] if each in by_node), bases[at]) for at in views
+        }
+        sources = _sources(graph, {at: nodes.get(at) for at in (*outputs, *views)}, bases)
+        read = _read(graph, {at: nodes.get(at) for at in outputs}, len(facts.tokens))
+        written = frozenset(changed) - set(overwritten)
+        return Effects(written, overwritten, results, outputs, bases, parents, sources, read, tangents, is_random)
 
     def needs(self, outputs: Sequence[int], arguments: Sequence[int]) -> dict[int, frozenset[int]]:
         """Of the outputs and the arguments that have a gradient: those arguments that each output, or view, is a function of."""
         every = frozenset(arguments)
-        reached = self.reached if len(self.reached) == len(outputs) else [every] * len(outputs)
+        reached = (
+            [each.reached for each in self.tangents] if len(self.tangents) == len(outputs) else [every] * len(outputs)
+        )
         needs = {at: own & every or every for at, own in zip(outputs, reached)}
         return needs | {at: needs.get(base, every & {base}) for at, base in self.bases.items()}
+
+    def feeds(self, outputs: Sequence[int], source: int, result: int) -> bool:
+        """Whether a gradient may flow from a result to its source. Only the `outputs` have a gradient."""
+        source = self.bases.get(source, source)
+        if len(self.tangents) != len(outputs) or source not in outputs:
+            return True
+        return outputs.index(result) in self.tangents[outputs.index(source)].joining
 
     def placed(self, arguments: Sequence[Any], results: Sequence[Any]) -> dict[int, Any]:
         places = dict(enumerate([*arguments, *results]))
         return places | {base: places[at]._base for at, base in self.bases.items() if base not in places}
 
     def layouts(self, places: dict[int, Any]) -> dict[int, Any]:
-        """How each view lies in its base."""
+        """How each view lies in its parent."""
 
         def layout(view: Any, base: Any) -> Any:
             if view is base:
@@ -84,7 +107,7 @@ class Effects(NamedTuple):
             offset = view.storage_offset() - base.storage_offset()
             return view.shape, view.stride(), offset, view.dtype, view.requires_grad
 
-        return {at: layout(places[at], places[base]) for at, base in self.bases.items()}
+        return {at: layout(places[at], places[parent]) for at, parent in self.parents.items()}
 
     def apply(
         self, arguments: Sequence[Any], output: Callable[[int, dict[int, Any]], Any], layouts: dict[int, Any]
@@ -93,7 +116,10 @@ class Effects(NamedTuple):
         places = dict(enumerate(arguments))
         for at in self.sources:
             if at in self.bases:
-                places[at] = _viewed(places[self.bases[at]], layouts[at])
+                places[at] = _viewed(places[self.parents[at]], layouts[at])
+            elif at in self.overwritten and places[at].is_leaf and places[at].requires_grad:
+                # A write into a weight has no gradient.
+                places[at].data.copy_(output(at, places).detach())
             elif at in self.overwritten:
                 places[at].copy_(output(at, places))
             else:
@@ -101,29 +127,30 @@ class Effects(NamedTuple):
         return [places[at] for at in self.results]
 
 
-def reached_by_tangents(backward: Graph) -> tuple[frozenset[int], ...]:
-    tangents = [node for node in backward.find_nodes(op="placeholder") if str(node.target).startswith("tangents")]
-    read: dict[Any, set[Node]] = {}
-    for node in backward.nodes:
-        inputs = [] if str(node.target).startswith("aten.sym_") else node.all_input_nodes
-        read[node] = ({node} if node in tangents else set()).union(*(read[each] for each in inputs))
-    gradients: Any = backward.output_node().args[0]
-    return tuple(
-        frozenset(at for at, each in enumerate(gradients) if tangent in read.get(each, ())) for tangent in tangents
-    )
+def _read(graph: Graph, nodes: dict[int, Any], tokens: int) -> dict[int, frozenset[int]]:
+    """As bits on the way, since a large graph's nodes each follow from hundreds of arguments."""
+    arguments = graph.find_nodes(op="placeholder")[tokens:]
+    bits = {node: 1 << at for at, node in enumerate(arguments)}
+    for node in graph.nodes:
+        bits.setdefault(node, functools.reduce(operator.or_, (bits[each] for each in node.all_input_nodes), 0))
+    return {
+        place: frozenset(at for at in range(len(arguments)) if bits.get(node, 0) >> at & 1)
+        for place, node in nodes.items()
+    }
 
 
-def _memory(node: Any) -> Any:
-    """The node that a chain of views starts from."""
+def _chain(node: Any) -> list[Any]:
+    """The node, and those that it is a view of, back to the one that has the memory."""
+    chain = [node]
     while getattr(getattr(node, "target", None), "is_view", False) or "_unsafe_view" in getattr(node, "name", ""):
-        node = node.args[0]
-    return node
+        chain.append(node := node.args[0])
+    return chain
 
 
 def _sources(graph: Graph, nodes: dict[int, Any], bases: dict[int, int]) -> dict[int, tuple[int, ...]]:
     holding: dict[Node | None, list[int]] = {}
     for at in nodes:
-        memory = _memory(nodes.get(bases.get(at, at)))
+        memory = _chain(nodes.get(bases.get(at, at)))[-1]
         holding.setdefault(memory if isinstance(memory, Node) else None, []).append(at)
     # Numbers, and views of arguments, may be there from the start.
     first = tuple(holding.get(None, []))

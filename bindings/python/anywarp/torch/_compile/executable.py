@@ -39,7 +39,7 @@ class Executable(PerProcess[dict[Any, Schedule]]):
             if node.target in (torch.ops.aten.view.default, torch.ops.aten._unsafe_view.default):
                 node.target = torch.ops.aten.reshape.default
         self._arguments, self._fixed = module.graph.find_nodes(op="placeholder"), read_on_host(module)
-        self._module, self._settings, self._returned = module, settings, returned
+        self.module, self._settings, self._returned = module, settings, returned
         self._weights, self._lock = {node for at, node in enumerate(self._arguments) if at in weights}, threading.Lock()
 
     def _make(self) -> dict[Any, Schedule]:
@@ -60,7 +60,7 @@ class Executable(PerProcess[dict[Any, Schedule]]):
                 while len(known) >= _SCHEDULES or sum(each.elements for each in known.values()) > _ELEMENTS:
                     del known[next(iter(known))]
                 fixed = {node: each.clone() for node, each in fixed.items()}
-                facts = Facts(self._module, specialise(list(self._module.graph.nodes), specs), fixed)
+                facts = Facts(self.module, specialise(list(self.module.graph.nodes), specs), fixed)
                 schedule = Schedule(facts, kept, self._returned, self._settings)
             known[key] = schedule
             return schedule
@@ -82,8 +82,8 @@ class Executable(PerProcess[dict[Any, Schedule]]):
         return results
 
     def _in_torch(self, arguments: Sequence[Any]) -> list[Any]:
-        *nodes, last = self._module.graph.nodes
+        *nodes, last = self.module.graph.nodes
         values = dict(zip(nodes, (each.fetch() if isinstance(each, Kept) else each for each in arguments)))
         for node in nodes[len(arguments) :]:
-            values[node] = compute(self._module, node, values.__getitem__)
+            values[node] = compute(self.module, node, values.__getitem__)
         return list(torch.fx.node.map_arg(last.args[0], values.__getitem__))

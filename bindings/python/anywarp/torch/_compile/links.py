@@ -13,12 +13,18 @@ from __future__ import annotations
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 Gradients = Sequence["Tensor | None"]
+_Function = TypeVar("_Function")
+
+
+def untraced(function: _Function) -> _Function:
+    """A compiled function may start a backward pass itself, and the compiler would then read this code too."""
+    return cast(_Function, torch.compiler.disable(function))  # type: ignore[no-untyped-call, unused-ignore]
 
 
 class Source:
@@ -45,6 +51,7 @@ class _Anchor(torch.autograd.Function):
         return tensor.new_empty_strided(tensor.shape, [0] * tensor.ndim)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, given: Tensor | None) -> Tensor | None:
         return given
 
@@ -57,6 +64,7 @@ class Gate(torch.autograd.Function):
         return torch.empty(0, device="cpu")
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, _: None) -> tuple[Tensor | None, ...]:
         return None, *ctx.gradients()
 
@@ -71,6 +79,7 @@ class Link(torch.autograd.Function):
         return Tensor.detach(result)
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, given: Tensor | None) -> tuple[Tensor | None, ...]:
         # Autograd tells whether a pass has named its inputs, but not which.
         is_plain = torch.autograd._is_checkpoint_valid() and not torch.is_grad_enabled()
@@ -117,6 +126,7 @@ class _Again(torch.autograd.Function):
         return tuple(None if each is None else each.detach() for each in parts[0])
 
     @staticmethod
+    @untraced
     def backward(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         found, twins, originals = ctx.parts
         used = [at for at, each in enumerate(given) if each is not None and found[at].requires_grad]

@@ -16,8 +16,9 @@ from .effects import Effects
 from .executable import Executable
 from .lower import name_of
 from .piece import Settings
-from .pruning import pruned, take_missing
+from .pruning import check_unread, pruned, take_lacking
 from .specs import UNKNOWN, describe
+from .tangents import tangent_nodes
 from .transfer import Kept, is_token, kept_for, token_for
 
 
@@ -26,6 +27,7 @@ class Pass(OutputCode):
         self._module, self._options = module, (settings, returned, weights)
         # It takes its arguments as one list.
         self._boxed_call = True
+        self._is_backward = bool(tangent_nodes(module.graph))
         # By the tangents that are missing.
         self._executables: dict[tuple[bool, ...], Executable] = {(): Executable(module, *self._options)}
         # Only for a forward pass that can be repeated in eager mode.
@@ -34,9 +36,12 @@ class Pass(OutputCode):
     def __call__(self, given: Any) -> list[Any]:
         arguments = [kept_for(each) if is_token(each) else each for each in given]
         given.clear()
-        missing = take_missing()
+        # A checkpoint may run a forward pass first.
+        missing, modified = take_lacking() if self._is_backward else ((), ())
         if missing not in self._executables:
             self._executables[missing] = Executable(pruned(self._module, missing), *self._options)
+        if modified:
+            check_unread(self._executables[missing].module, arguments, modified)
         return [token_for(each) if isinstance(each, Kept) else each for each in self._executables[missing](arguments)]
 
     def is_light(self) -> bool:

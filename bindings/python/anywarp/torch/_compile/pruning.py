@@ -8,34 +8,49 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
+from .tangents import operands, tangent_nodes
+
+MODIFIED = "a tensor that a backward pass needs has been modified by an inplace operation"
 _thread = threading.local()
 
 
+def memory_of(value: Any) -> int:
+    return value.untyped_storage()._cdata if torch.is_tensor(value) and value.layout is torch.strided else id(value)
+
+
 @contextlib.contextmanager
-def without_tangents(is_missing: Sequence[bool]) -> Iterator[None]:
-    """For the next pass that this thread runs."""
-    _thread.missing = tuple(is_missing) if any(is_missing) else ()
+def without(is_missing: Sequence[bool], modified: Collection[int]) -> Iterator[None]:
+    """The next backward pass that this thread runs lacks these tangents, and must not read this memory."""
+    _thread.lacking = tuple(is_missing) if any(is_missing) else (), modified
     try:
         yield
     finally:
-        _thread.missing = ()
+        take_lacking()
 
 
-def take_missing() -> tuple[bool, ...]:
-    missing: tuple[bool, ...] = vars(_thread).pop("missing", ())
-    return missing
+def take_lacking() -> tuple[tuple[bool, ...], Collection[int]]:
+    lacking: tuple[tuple[bool, ...], Collection[int]] = vars(_thread).pop("lacking", ((), ()))
+    return lacking
+
+
+def check_unread(module: GraphModule, arguments: Sequence[Any], modified: Collection[int]) -> None:
+    read = {module.graph.output_node()}
+    for node in reversed(module.graph.nodes):
+        read.update(operands(node) if node in read else ())
+    if any(node in read and memory_of(each) in modified for node, each in zip(module.graph.nodes, arguments)):
+        raise RuntimeError(MODIFIED)
 
 
 def pruned(module: GraphModule, is_missing: Sequence[bool]) -> GraphModule:
     """A backward pass is linear in its tangents, so what reads only missing ones is missing too."""
-    tangents = [node for node in module.graph.find_nodes(op="placeholder") if str(node.target).startswith("tangents")]
+    tangents = tangent_nodes(module.graph)
     if len(tangents) != len(is_missing):
         return module
     missing = dict(zip(tangents, is_missing))

@@ -85,6 +85,12 @@ def whole_resizing() -> Iterator[None]:
             each._dispatch_cache.clear()
 
 
+def rebinds_an_argument(module: torch.fx.GraphModule) -> bool:
+    """Whether it gives one other memory, by `x.data = y` or as a drop-in resizes its caller's tensor. PyTorch cannot compile that."""
+    targets = aten.resize_.default, Tensor.set_, "set_"
+    return any(node.target in targets and node.args[0].op == "placeholder" for node in module.graph.nodes)
+
+
 def replace_resizes(module: torch.fx.GraphModule) -> None:
     """A drop-in resizes its caller's new, empty tensor. AOTAutograd cannot trace a later write into that, so it becomes a new one."""
     for part in module.modules():
