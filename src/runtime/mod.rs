@@ -3,7 +3,8 @@
 pub(crate) mod case;
 pub(crate) mod fallback;
 pub(crate) mod job;
-pub(crate) mod options;
+pub(crate) mod miniature;
+mod options;
 pub(crate) mod profile;
 pub(crate) mod random_graph;
 pub(crate) mod recent;

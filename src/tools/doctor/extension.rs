@@ -53,7 +53,7 @@ pub enum Verdict {
 pub fn examine(path: &Path, architecture: Option<u32>, options: &DeviceOptions) -> Result<Extension> {
     if path.is_dir() {
         return Err(Error::unsupported(format!(
-            "{}: only the Python package's command reads a repository",
+            "{}: it is not a file, and only the Python package's command reads a repository",
             path.display()
         ))
         .with_help("install the package, and run `python -m anywarp doctor DIRECTORY`"));

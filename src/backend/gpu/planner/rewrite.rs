@@ -166,8 +166,9 @@ impl Rewrite {
                 let terms = graph.apply(Op::Bins(Bins { pass: bins::Pass::Terms, ..op }), &node.inputs)?;
                 let (channels, sums) = (graph.shape(terms)[3], graph.words(node.outputs[0]));
                 let rows = graph.view(terms, 0, &[sums, channels, 1]);
+                let total = graph.apply(Op::TensorOp(TensorOp::Reduce(Reduction::Sum, channels)), &[rows])?;
                 graph.values[first_value..].iter_mut().for_each(|info| info.is_precise = true);
-                (Op::TensorOp(TensorOp::Reduce(Reduction::Sum, channels)), vec![rows])
+                (Op::View(0), vec![total])
             }
             Self::Sorted(samples) => {
                 let (part, given) =
