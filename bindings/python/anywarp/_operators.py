@@ -112,7 +112,8 @@ def _numbered(boxes: Sequence[Any]) -> Any:
     if boxes and all(map(is_tensor, boxes)):
         import torch
 
-        return torch.cat([torch.nn.functional.pad(each.float(), (1, 0), value=n) for n, each in enumerate(boxes)])
+        wide = (each.to(torch.promote_types(each.dtype, torch.float32)) for each in boxes)
+        return torch.cat([torch.nn.functional.pad(each, (1, 0), value=n) for n, each in enumerate(wide)])
     return numpy.concatenate(
         [numpy.insert(floats(each), 0, n, 1) for n, each in enumerate(boxes)] or [numpy.empty((0, 5), "f4")]
     )

@@ -60,6 +60,12 @@ SCRIPT = """
         judging.sum().backward()
         return x.grad
 
+    def watch_its_node(net, x):
+        (feature, last), seen = net(x), []
+        feature.grad_fn.register_prehook(seen.append)
+        (feature.sum() + last.sum()).backward()
+        return seen
+
     def later_buffer(net, x):
         y = net(x.requires_grad_())
         net.shift.add_(1)
@@ -171,6 +177,7 @@ SCRIPT = """
         "memory with a feature": (lambda self, x: (h := self.a(x), self.b(h)), frees_its_input),
         "memory with an unused output": (lambda self, x: (self.a(x), self.b(x)), frees_its_input),
         "a view of a view": (lambda self, x: (v := self.a(x)[1:], w := v[1:], self.b(w) + v[0]), by_features),
+        "a hook on a node": (lambda self, x: (h := self.a(x), self.b(h)), watch_its_node),
         "a skip": (skipping, by_features),
         "a feature's view": (lambda self, x: ((h := self.a(x)), (v := h[1:]), self.b(v) + h[0]), by_features),
         "a written feature": (after_a_write, by_features),

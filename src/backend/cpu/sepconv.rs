@@ -64,20 +64,27 @@ fn filter<S: Simd>(
     let (lanes, mut sums) = (S::f32s::LEN, [splat(simd, 0.0); CHAINS]);
     let reach = (CHAINS - 1) * outer + lanes;
     let is_whole = window.len() >= (weights.len() / lanes - 1) * inner + reach;
-    for (tap, weight) in weights.chunks_exact(lanes).enumerate() {
-        let weight = load(simd, weight, 0);
-        if is_whole {
-            let part = &window[tap * inner..][..reach];
-            for (line, sum) in sums.iter_mut().enumerate() {
-                // SAFETY: the last line's vector ends at `reach`, which is the part's length.
-                let pixels = unsafe { part.get_unchecked(line * outer..line * outer + lanes) };
-                *sum = S::f32s::from_slice(simd, pixels).mul_add(weight, *sum);
-            }
-        } else {
-            for (line, sum) in sums.iter_mut().enumerate() {
-                *sum = load_or_zero(simd, window, tap * inner + line.min(lines - 1) * outer)
+    // Three taps at a time, which share the work on addresses.
+    let grouped = if is_whole { weights.len() / lanes / 3 * 3 } else { 0 };
+    for (tap, three) in (0..grouped).step_by(3).zip(weights.chunks_exact(3 * lanes)) {
+        let (part, three) = (
+            &window[tap * inner..][..2 * inner + reach],
+            [load(simd, three, 0), load(simd, three, lanes), load(simd, three, 2 * lanes)],
+        );
+        for (line, sum) in sums.iter_mut().enumerate() {
+            for (index, &weight) in three.iter().enumerate() {
+                let at = line * outer + index * inner;
+                // SAFETY: the last line's vector for the last tap ends where the part does.
+                *sum = S::f32s::from_slice(simd, unsafe { part.get_unchecked(at..at + lanes) })
                     .mul_add(weight, *sum);
             }
+        }
+    }
+    for (tap, weight) in weights.chunks_exact(lanes).enumerate().skip(grouped) {
+        let weight = load(simd, weight, 0);
+        for (line, sum) in sums.iter_mut().enumerate() {
+            *sum =
+                load_or_zero(simd, window, tap * inner + line.min(lines - 1) * outer).mul_add(weight, *sum);
         }
     }
     sums
@@ -99,7 +106,7 @@ unsafe impl Kernel for Lines {
         let ([n, run, y], lanes) = (task.position(self.grid()), S::f32s::LEN);
         let (run, [own, other]) =
             (run_of(run, RUN, columns), if self.of == Some(2) { [1, 0] } else { [0, 1] });
-        let (steps, at) = ([[width, 1][own], [width, 1][other]], |plane: usize| (plane * rows + y) * columns);
+        let at = |plane: usize| (plane * rows + y) * columns;
         // For each vector of pixels, the kernel that filters the lines, and then the other kernel or its gradient.
         let (filters, owns) = task.scratch.split_at_mut(taps[other] * RUN);
         for (axis, staged) in [(other, &mut *filters), (own, &mut *owns)] {
@@ -121,7 +128,10 @@ unsafe impl Kernel for Lines {
                 let given = task.inputs.get(3).map(|given| &given[at(plane) + x..]);
                 let mut total = splat(simd, 0.0);
                 for first in (0..taps[own]).step_by(CHAINS) {
-                    let sums = filter(simd, &window[first * steps[0]..], weights, steps, taps[own] - first);
+                    let sums = match own {
+                        0 => filter(simd, &window[first * width..], weights, [width, 1], taps[own] - first),
+                        _ => filter(simd, &window[first..], weights, [1, width], taps[own] - first),
+                    };
                     for (own, sum) in owns[first * lanes..].chunks_exact_mut(lanes).zip(sums) {
                         match given {
                             Some(given) => store::<S>(

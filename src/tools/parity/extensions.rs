@@ -116,6 +116,7 @@ pub(super) fn filters(random: &mut Random) -> Result<Vec<Case>> {
             [1, 2, 9, 181],
             [2, 6],
         ),
+        ("halving", plain.down([2, 2]).pad_before([1, 1]).pad_after([1, 1]), [1, 2, 14, 170], [4, 4]),
         ("doubling", plain.up([2, 2]).pad_before([2, 2]).pad_after([1, 1]), [2, 3, 9, 37], [4, 4]),
         (
             "uneven-cropped",

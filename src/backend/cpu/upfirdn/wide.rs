@@ -14,6 +14,8 @@ use crate::op::upfirdn::Upfirdn2d;
 
 /// The vectors of a row that are summed together.
 const CHAINS: usize = 4;
+/// The side of StyleGAN2's kernel.
+const USUAL: usize = 4;
 /// A task's output rows.
 const BAND: usize = 128;
 
@@ -59,6 +61,7 @@ struct Pair<'a> {
     /// The plane's first row among all, and where the upper output's window starts in that plane.
     first: usize,
     top: isize,
+    is_usual: bool,
 }
 
 impl Pair<'_> {
@@ -97,6 +100,37 @@ impl Pair<'_> {
         sums
     }
 
+    /// The same for StyleGAN2's own sizes, where no window leaves the image. All its loops unroll.
+    #[inline(always)]
+    fn usual_sums<S: Simd, const N: usize, const DOWN: usize>(
+        &self,
+        simd: S,
+        left: isize,
+    ) -> [[S::f32s; N]; 2] {
+        let (lanes, width, mut sums) = (S::f32s::LEN, self.filter.input[1], [[splat(simd, 0.0); N]; 2]);
+        let (start, weights) = (
+            (self.first + self.top as usize) * width + left as usize,
+            &self.weights[..USUAL * USUAL * lanes],
+        );
+        let row = |y: usize| &self.input[start + y * width..][..N * lanes + USUAL - DOWN];
+        for column in 0..USUAL / DOWN {
+            for y in 0..USUAL + DOWN {
+                for index in 0..N {
+                    let pixels = load(simd, row(y), column * DOWN + index * lanes);
+                    for (sums, tap) in sums.iter_mut().zip([y, y.wrapping_sub(DOWN)]) {
+                        if tap < USUAL {
+                            sums[index] = pixels.mul_add(
+                                load(simd, weights, (tap * USUAL / DOWN + column) * lanes),
+                                sums[index],
+                            );
+                        }
+                    }
+                }
+            }
+        }
+        sums
+    }
+
     /// Writes `N / DOWN` vectors from column `x` on, in each of the `rows` that start at `at`.
     #[inline(always)]
     fn write<S: Simd, const N: usize, const DOWN: usize, const PADDED: bool>(
@@ -106,7 +140,11 @@ impl Pair<'_> {
         [at, rows, x]: [usize; 3],
     ) {
         let (columns, lanes) = (self.filter.output[1], S::f32s::LEN);
-        let sums = self.sums::<S, N, PADDED>(simd, (x * DOWN) as isize - self.filter.op.pad_before[1]);
+        let left = (x * DOWN) as isize - self.filter.op.pad_before[1];
+        let sums = match !PADDED && self.is_usual {
+            true => self.usual_sums::<S, N, DOWN>(simd, left),
+            false => self.sums::<S, N, PADDED>(simd, left),
+        };
         for (row, sums) in sums.into_iter().enumerate() {
             for index in 0..if row < rows { N / DOWN } else { 0 } {
                 let mut sum = sums[index * DOWN];
@@ -170,7 +208,10 @@ unsafe impl Kernel for Filter {
         }
         for y in run_of(band, BAND, self.output[0]).step_by(2) {
             let (first, top) = (plane * self.input[0], (y * down[0]) as isize - pad_before[0]);
-            let pair = Pair { filter: self, input: task.inputs[0], weights: task.scratch, first, top };
+            let is_inside = top >= 0 && top as usize + USUAL + down[0] <= self.input[0];
+            let is_usual = is_inside && self.kernel == [USUAL; 2] && down[0] == down[1];
+            let pair =
+                Pair { filter: self, input: task.inputs[0], weights: task.scratch, first, top, is_usual };
             let (at, rows) = ((plane * self.output[0] + y) * self.output[1], self.output[0] - y);
             match down[1] {
                 1 => pair.write_all::<S, 1>(simd, &task.outputs[0], at, rows),

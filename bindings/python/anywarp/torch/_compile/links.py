@@ -36,10 +36,10 @@ class Source:
         if result._backward_hooks is None:
             result._backward_hooks = OrderedDict()
             result.grad_fn._register_hook_dict(result)  # type: ignore[union-attr]
-        self._hooks = result._backward_hooks
+        self._hooks, self._node_hooks = result._backward_hooks, getattr(result.grad_fn, "hooks", None)
 
     def is_watched(self) -> bool:
-        return bool(self._hooks) or getattr(self._result(), "retains_grad", False)
+        return bool(self._hooks or self._node_hooks) or getattr(self._result(), "retains_grad", False)
 
 
 class _Anchor(torch.autograd.Function):
@@ -75,6 +75,7 @@ class Link(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, parts: Any, *_: Tensor) -> Tensor:
         result, ctx.hand_over, ctx.go_back, ctx.sources = parts
+        ctx.hooks = []
         ctx.set_materialize_grads(False)
         return Tensor.detach(result)
 
@@ -89,6 +90,20 @@ class Link(torch.autograd.Function):
         elif given is not None:
             ctx.hand_over(given)
         return None, *found, *[None] * (len(ctx.needs_input_grad) - 1 - len(found))
+
+
+def _noting(name: str) -> Callable[..., Any]:
+    """Autograd does not tell whether a node has hooks."""
+
+    def register(node: Any, hook: Callable[..., Any]) -> Any:
+        node.hooks.append(name)
+        return getattr(torch._C._FunctionBase, name)(node, hook)
+
+    return register
+
+
+for _name in ("register_hook", "register_prehook"):
+    setattr(Link._backward_cls, _name, _noting(_name))  # type: ignore[attr-defined, unused-ignore]
 
 
 def partial_gradients(
