@@ -8,8 +8,8 @@ use super::vector::{MAX_LANES, load, load_or_zero, splat, store};
 use crate::base::tensor::nchw;
 use crate::op::GradientOf;
 
-/// The sums that are made together, so that the additions do not wait for each other.
-const CHAINS: usize = 8;
+/// The lines that are filtered together, each for two output rows.
+const LINES: usize = 6;
 /// The pixels of a row in a task, so that its part of the input stays in the cache.
 const RUN: usize = 128;
 
@@ -40,118 +40,153 @@ pub(super) fn step(of: GradientOf, inputs: &[&[usize]], machine: Machine) -> Ste
 }
 
 /// The output, or either kernel's gradient. Each filters the window's lines with one kernel, and then weights or keeps the results.
+/// Two output rows share each pixel that is loaded, so their common window is one row taller.
 struct Lines {
     sizes: Sizes,
     of: GradientOf,
 }
 
 impl Lines {
-    /// Images, runs of a row, and rows.
+    /// Images, runs of a row, and pairs of rows.
     fn grid(&self) -> [usize; 3] {
-        [self.sizes.batch, self.sizes.output[1].div_ceil(RUN), self.sizes.output[0]]
+        [self.sizes.batch, self.sizes.output[1].div_ceil(RUN), self.sizes.output[0].div_ceil(2)]
     }
-}
 
-/// For so many lines that start `outer` apart: the sum of `weights` times the pixels that are `inner` apart.
-#[inline(always)]
-fn filter<S: Simd>(
-    simd: S,
-    window: &[f32],
-    weights: &[f32],
-    [outer, inner]: [usize; 2],
-    lines: usize,
-) -> [S::f32s; CHAINS] {
-    let (lanes, mut sums) = (S::f32s::LEN, [splat(simd, 0.0); CHAINS]);
-    let reach = (CHAINS - 1) * outer + lanes;
-    let is_whole = window.len() >= (weights.len() / lanes - 1) * inner + reach;
-    // Three taps at a time, which share the work on addresses.
-    let grouped = if is_whole { weights.len() / lanes / 3 * 3 } else { 0 };
-    for (tap, three) in (0..grouped).step_by(3).zip(weights.chunks_exact(3 * lanes)) {
-        let (part, three) = (
-            &window[tap * inner..][..2 * inner + reach],
-            [load(simd, three, 0), load(simd, three, lanes), load(simd, three, 2 * lanes)],
-        );
-        for (line, sum) in sums.iter_mut().enumerate() {
-            for (index, &weight) in three.iter().enumerate() {
-                let at = line * outer + index * inner;
-                // SAFETY: the last line's vector for the last tap ends where the part does.
-                *sum = S::f32s::from_slice(simd, unsafe { part.get_unchecked(at..at + lanes) })
-                    .mul_add(weight, *sum);
+    /// Of the common window.
+    fn sides(&self) -> [usize; 2] {
+        [self.sizes.taps[0] + 1, self.sizes.taps[1]]
+    }
+
+    /// The tap that one of the two rows has at this place along an axis of the window.
+    #[inline(always)]
+    fn tap(&self, axis: usize, place: usize, row: usize) -> Option<usize> {
+        Some(place.wrapping_sub(if axis == 0 { row } else { 0 })).filter(|&tap| tap < self.sizes.taps[axis])
+    }
+
+    /// Filters the window's first lines along `AXIS`. `weights` has a vector for each place and row.
+    #[inline(always)]
+    fn filter<S: Simd, const AXIS: usize>(
+        &self,
+        simd: S,
+        window: &[f32],
+        weights: &[f32],
+    ) -> [[S::f32s; 2]; LINES] {
+        let (lanes, steps, places) = (S::f32s::LEN, [self.sizes.input[1], 1], self.sides()[AXIS]);
+        let (inner, outer, mut sums) = (steps[AXIS], steps[1 - AXIS], [[splat(simd, 0.0); 2]; LINES]);
+        let reach = (LINES - 1) * outer + lanes;
+        // The places that both rows have a tap at, unless the lines run past the input's end.
+        let shared = match window.len() >= (places - 1) * inner + reach {
+            true => 1 - AXIS..places + AXIS - 1,
+            false => 0..0,
+        };
+        let pairs = weights[2 * shared.start * lanes..2 * shared.end * lanes].chunks_exact(2 * lanes);
+        for (part, pair) in window[shared.start * inner..].windows(reach).step_by(inner).zip(pairs) {
+            let pair = [load(simd, pair, 0), load(simd, pair, lanes)];
+            for (line, sums) in sums.iter_mut().enumerate() {
+                // SAFETY: the last line's vector ends at `reach`, which is the part's length.
+                let pixels = S::f32s::from_slice(simd, unsafe {
+                    part.get_unchecked(line * outer..line * outer + lanes)
+                });
+                *sums = [pixels.mul_add(pair[0], sums[0]), pixels.mul_add(pair[1], sums[1])];
             }
         }
-    }
-    for (tap, weight) in weights.chunks_exact(lanes).enumerate().skip(grouped) {
-        let weight = load(simd, weight, 0);
-        for (line, sum) in sums.iter_mut().enumerate() {
-            *sum =
-                load_or_zero(simd, window, tap * inner + line.min(lines - 1) * outer).mul_add(weight, *sum);
+        for place in (0..shared.start).chain(shared.end..places) {
+            for (line, sums) in sums.iter_mut().enumerate() {
+                let pixels = load_or_zero(simd, window, place * inner + line * outer);
+                for (row, sum) in sums.iter_mut().enumerate() {
+                    if self.tap(AXIS, place, row).is_some() {
+                        *sum = pixels.mul_add(load(simd, weights, (2 * place + row) * lanes), *sum);
+                    }
+                }
+            }
         }
+        sums
     }
-    sums
 }
 
-// SAFETY: each task writes one run of one row, in all of an image's planes; those cover the output.
+// SAFETY: each task writes one run of one pair of rows, in all of an image's planes; those cover the output.
 unsafe impl Kernel for Lines {
     fn tasks(&self) -> usize {
         self.grid().iter().product()
     }
 
     fn scratch(&self) -> usize {
-        (self.sizes.taps[0] + self.sizes.taps[1]) * (RUN + MAX_LANES)
+        2 * (self.sides()[0] + self.sides()[1]) * RUN
     }
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
         let Sizes { channels, input: [height, width], output: [rows, columns], taps, .. } = self.sizes;
-        let ([n, run, y], lanes) = (task.position(self.grid()), S::f32s::LEN);
+        let ([n, run, pair], lanes, sides, zero) =
+            (task.position(self.grid()), S::f32s::LEN, self.sides(), splat(simd, 0.0));
         let (run, [own, other]) =
             (run_of(run, RUN, columns), if self.of == Some(2) { [1, 0] } else { [0, 1] });
-        let at = |plane: usize| (plane * rows + y) * columns;
+        let (count, at) = (run_of(pair, 2, rows).len(), |plane: usize, row: usize| {
+            (plane * rows + 2 * pair + row) * columns
+        });
         // For each vector of pixels, the kernel that filters the lines, and then the other kernel or its gradient.
-        let (filters, owns) = task.scratch.split_at_mut(taps[other] * RUN);
+        let (filters, owns) = task.scratch.split_at_mut(2 * sides[other] * RUN);
         for (axis, staged) in [(other, &mut *filters), (own, &mut *owns)] {
-            for tap in 0..taps[axis] {
+            for entry in 0..2 * sides[axis] {
+                let tap = self
+                    .tap(axis, entry / 2, entry % 2)
+                    .filter(|_| entry % 2 < count && self.of != Some(1 + axis));
+                let source = tap.map(|tap| &task.inputs[1 + axis][at(n * taps[axis] + tap, entry % 2)..]);
                 for (index, x) in run.clone().step_by(lanes).enumerate() {
-                    let vector = match self.of == Some(1 + axis) {
-                        true => splat(simd, 0.0),
-                        false => load_or_zero(simd, task.inputs[1 + axis], at(n * taps[axis] + tap) + x),
-                    };
-                    store::<S>(vector, staged, (index * taps[axis] + tap) * lanes);
+                    let vector = if let Some(source) = source { load_or_zero(simd, source, x) } else { zero };
+                    store::<S>(vector, staged, (2 * index * sides[axis] + entry) * lanes);
                 }
             }
         }
         for plane in n * channels..(n + 1) * channels {
-            let both =
-                filters.chunks_exact(taps[other] * lanes).zip(owns.chunks_exact_mut(taps[own] * lanes));
+            let both = filters
+                .chunks_exact(2 * sides[other] * lanes)
+                .zip(owns.chunks_exact_mut(2 * sides[own] * lanes));
             for (x, (weights, owns)) in run.clone().step_by(lanes).zip(both) {
-                let window = &task.inputs[0][(plane * height + y) * width + x..];
-                let given = task.inputs.get(3).map(|given| &given[at(plane) + x..]);
-                let mut total = splat(simd, 0.0);
-                for first in (0..taps[own]).step_by(CHAINS) {
+                let window = &task.inputs[0][(plane * height + 2 * pair) * width + x..];
+                // The output's gradient, or else the output.
+                let mut pixels = [zero; 2];
+                if let Some(given) = task.inputs.get(3) {
+                    pixels = [
+                        load_or_zero(simd, given, at(plane, 0) + x),
+                        load_or_zero(simd, given, at(plane, 1) + x),
+                    ];
+                }
+                for first in (0..sides[own]).step_by(LINES) {
                     let sums = match own {
-                        0 => filter(simd, &window[first * width..], weights, [width, 1], taps[own] - first),
-                        _ => filter(simd, &window[first..], weights, [1, width], taps[own] - first),
+                        0 => self.filter::<S, 1>(
+                            simd,
+                            window.get(first * width..).unwrap_or_default(),
+                            weights,
+                        ),
+                        _ => self.filter::<S, 0>(simd, &window[first..], weights),
                     };
-                    for (own, sum) in owns[first * lanes..].chunks_exact_mut(lanes).zip(sums) {
-                        match given {
-                            Some(given) => store::<S>(
-                                sum.mul_add(load_or_zero(simd, given, 0), load(simd, own, 0)),
-                                own,
-                                0,
-                            ),
-                            None => total = sum.mul_add(load(simd, own, 0), total),
+                    for (place, (pair, sums)) in
+                        (first..).zip(owns[2 * first * lanes..].chunks_exact_mut(2 * lanes).zip(&sums))
+                    {
+                        for (row, (sum, pixels)) in sums.iter().zip(&mut pixels).enumerate() {
+                            if self.of.is_some() {
+                                store::<S>(
+                                    sum.mul_add(*pixels, load(simd, pair, row * lanes)),
+                                    pair,
+                                    row * lanes,
+                                );
+                            } else if self.tap(own, place, row).is_some() {
+                                *pixels = sum.mul_add(load(simd, pair, row * lanes), *pixels);
+                            }
                         }
                     }
                 }
-                if given.is_none() {
-                    task.outputs[0].store::<S>(at(plane) + x, total, run.end - x);
+                for (row, &total) in pixels[..count].iter().enumerate().filter(|_| self.of.is_none()) {
+                    task.outputs[0].store::<S>(at(plane, row) + x, total, run.end - x);
                 }
             }
         }
-        for tap in 0..if self.of.is_some() { taps[own] } else { 0 } {
+        for entry in (0..2 * sides[own]).filter(|entry| self.of.is_some() && entry % 2 < count) {
+            let Some(tap) = self.tap(own, entry / 2, entry % 2) else { continue };
             for (index, x) in run.clone().step_by(lanes).enumerate() {
-                let found = load(simd, owns, (index * taps[own] + tap) * lanes);
-                task.outputs[0].store::<S>(at(n * taps[own] + tap) + x, found, run.end - x);
+                let found = load(simd, owns, (2 * index * sides[own] + entry) * lanes);
+                task.outputs[0].store::<S>(at(n * taps[own] + tap, entry % 2) + x, found, run.end - x);
             }
         }
     }

@@ -8,7 +8,7 @@ use fearless_simd::prelude::*;
 
 use crate::backend::cpu::kernel::{Kernel, Machine, Output, Step, Task, run_of};
 use crate::backend::cpu::row::Row;
-use crate::backend::cpu::vector::{LINE, MAX_LANES, load, prefetch, splat};
+use crate::backend::cpu::vector::{LINE, MAX_LANES, iota, load, prefetch, splat};
 use crate::base::tensor::nchw;
 use crate::op::upfirdn::Upfirdn2d;
 
@@ -100,23 +100,28 @@ impl Pair<'_> {
         sums
     }
 
-    /// The same for StyleGAN2's own sizes, where no window leaves the image. All its loops unroll.
+    /// The same for StyleGAN2's own sizes, where no window leaves the plane's rows. All its loops unroll.
     #[inline(always)]
-    fn usual_sums<S: Simd, const N: usize, const DOWN: usize>(
+    fn usual_sums<S: Simd, const N: usize, const DOWN: usize, const PADDED: bool>(
         &self,
         simd: S,
         left: isize,
     ) -> [[S::f32s; N]; 2] {
         let (lanes, width, mut sums) = (S::f32s::LEN, self.filter.input[1], [[splat(simd, 0.0); N]; 2]);
         let (start, weights) = (
-            (self.first + self.top as usize) * width + left as usize,
+            ((self.first + self.top as usize) * width).wrapping_add_signed(left),
             &self.weights[..USUAL * USUAL * lanes],
         );
         let row = |y: usize| &self.input[start + y * width..][..N * lanes + USUAL - DOWN];
         for column in 0..USUAL / DOWN {
             for y in 0..USUAL + DOWN {
                 for index in 0..N {
-                    let pixels = load(simd, row(y), column * DOWN + index * lanes);
+                    let mut pixels = load(simd, row(y), column * DOWN + index * lanes);
+                    if PADDED {
+                        // What lies beyond the row belongs to its neighbours.
+                        let x = iota(simd) + (left + (column * DOWN + index * lanes) as isize) as f32;
+                        pixels = (x.simd_ge(0.0) & x.simd_lt(width as f32)).select(pixels, splat(simd, 0.0));
+                    }
                     for (sums, tap) in sums.iter_mut().zip([y, y.wrapping_sub(DOWN)]) {
                         if tap < USUAL {
                             sums[index] = pixels.mul_add(
@@ -141,8 +146,8 @@ impl Pair<'_> {
     ) {
         let (columns, lanes) = (self.filter.output[1], S::f32s::LEN);
         let left = (x * DOWN) as isize - self.filter.op.pad_before[1];
-        let sums = match !PADDED && self.is_usual {
-            true => self.usual_sums::<S, N, DOWN>(simd, left),
+        let sums = match self.is_usual {
+            true => self.usual_sums::<S, N, DOWN, PADDED>(simd, left),
             false => self.sums::<S, N, PADDED>(simd, left),
         };
         for (row, sums) in sums.into_iter().enumerate() {
@@ -208,8 +213,13 @@ unsafe impl Kernel for Filter {
         }
         for y in run_of(band, BAND, self.output[0]).step_by(2) {
             let (first, top) = (plane * self.input[0], (y * down[0]) as isize - pad_before[0]);
-            let is_inside = top >= 0 && top as usize + USUAL + down[0] <= self.input[0];
-            let is_usual = is_inside && self.kernel == [USUAL; 2] && down[0] == down[1];
+            // With a row to spare on both sides, which small paddings then read into.
+            let is_inside = top > 0 && top as usize + USUAL + down[0] < self.input[0];
+            let pads = [pad_before[1], self.op.pad_after[1]];
+            let is_usual = is_inside
+                && self.kernel == [USUAL; 2]
+                && down[0] == down[1]
+                && pads.iter().all(|&pad| pad <= USUAL as isize);
             let pair =
                 Pair { filter: self, input: task.inputs[0], weights: task.scratch, first, top, is_usual };
             let (at, rows) = ((plane * self.output[0] + y) * self.output[1], self.output[0] - y);
