@@ -56,7 +56,8 @@ def test_a_function_has_the_declared_arguments_and_passes_each_on(name, monkeypa
     assert set(listed) - {"norm_deg"} == {*inputs, *schema.parameters, "backend"}
     assert function.__name__ in anywarp.__all__ and function.__doc__
     for each in schema.parameters.values():
-        default = THEIR_DEFAULTS.get(each.name, _derived._default(each))
+        theirs = {} if name in _derived.FUNCTIONS else THEIR_DEFAULTS
+        default = theirs.get(each.name, _derived._default(each))
         assert _schema.pair(listed[each.name].default) == _schema.pair(default), each.name
         assert listed[each.name].annotation.split(" | ")[0] == each.hint
 
