@@ -10,7 +10,9 @@ torch = pytest.importorskip("torch", "2.8")
 torchvision = pytest.importorskip("torchvision")
 onnx = pytest.importorskip("onnx")
 pytest.importorskip("onnxscript")
-correlation, flownet2 = (pytest.importorskip(f"anywarp._dropin.{name}") for name in ("correlation", "flownet2"))
+correlation, flownet2, raft = (
+    pytest.importorskip(f"anywarp._dropin.{name}") for name in ("correlation", "flownet2", "raft")
+)
 nn = torch.nn
 
 
@@ -43,7 +45,9 @@ class Everything(nn.Module):
             "norm": anywarp.channelnorm(anywarp.grid_sample(x, grid)),
             "boxes": [anywarp.roi_align(x, rois, 2, mode=mode) for mode in ("avg", "max")],
             "spatial": anywarp.spatial_correlation(a, b, patch_size=(1, 3)),
-            "lookup": correlation.Raft.forward(a.permute(0, 2, 3, 1), b.permute(0, 2, 3, 1), 3 * grid[:, None], 1),
+            "lookup": raft.AlternateCorrelation.forward(
+                a.permute(0, 2, 3, 1), b.permute(0, 2, 3, 1), 3 * grid[:, None], 1
+            ),
             "attended": anywarp.ms_deform_attn(
                 x.flatten(2).mT.unflatten(2, (2, 2)), [x.shape[2:]], places, places[..., 0]
             ),
