@@ -1,5 +1,6 @@
 //! A [drafted](Draft) graph on a device, whose weights and results can stay there between runs.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
@@ -14,6 +15,7 @@ use crate::graph::{Graph, Value};
 use crate::import::instructions::Draft;
 use crate::io::digest::Digest;
 use crate::runtime::Job;
+use crate::runtime::profile::Profile;
 
 /// It stays on the best device, and fails rather than move to another.
 pub struct Program {
@@ -54,7 +56,24 @@ pub enum Made {
     Kept(Kept),
 }
 
+impl Given<'_> {
+    pub(super) fn read(&self) -> Result<Cow<'_, [u32]>> {
+        match self {
+            Self::Host(words) | Self::Weight(words, _) => Ok(Cow::Borrowed(words)),
+            Self::Kept(kept) => kept.read().map(Cow::Owned),
+        }
+    }
+}
+
 impl Kept {
+    pub(super) fn words(&self) -> usize {
+        self.resident.words()
+    }
+
+    pub(super) fn engine(&self) -> Arc<dyn Engine> {
+        self.engine.clone()
+    }
+
     /// Brings it to the host.
     pub fn read(&self) -> Result<Vec<u32>> {
         self.engine.driver().expect("only a GPU keeps values").download(self.resident.as_ref())
@@ -72,9 +91,25 @@ impl Program {
         let mut graph = draft.finish(&outputs.iter().map(|&(term, _)| term).collect::<Vec<_>>())?;
         (graph.precision, graph.is_resident) = (precision, true);
         let sizes = sizes(&graph);
-        let (job, engine) = device.prepare_on_best(graph).map_err(|error| explained(error, &sizes))?;
-        let pool = |&(_, stays): &(usize, bool)| (stays && engine.driver().is_some()).then(Mutex::default);
-        Ok(Self { job, pools: outputs.iter().map(pool).collect(), engine })
+        let job = device.prepare_on_best(graph).map_err(|error| explained(error, &sizes))?;
+        Ok(Self::of(job, &outputs.iter().map(|&(_, stays)| stays).collect::<Vec<_>>()))
+    }
+
+    /// `stays` has an item for each output but the checks.
+    pub(super) fn of(job: Job, stays: &[bool]) -> Self {
+        let engine = job.engine();
+        let pools =
+            stays.iter().map(|&stays| (stays && engine.driver().is_some()).then(Mutex::default)).collect();
+        Self { job, engine, pools }
+    }
+
+    pub(super) fn job(&self) -> &Job {
+        &self.job
+    }
+
+    /// Whether it is on this program's device.
+    pub(super) fn takes(&self, kept: &Kept) -> bool {
+        Arc::ptr_eq(&kept.engine, &self.engine)
     }
 
     /// Those of one run on a GPU.
@@ -84,14 +119,18 @@ impl Program {
 
     /// Gives the outputs, and the bytes that went to a GPU and came back.
     pub fn run(&self, inputs: &[Given<'_>]) -> Result<(Vec<Made>, [usize; 2])> {
-        self.execute(inputs).map_err(|error| explained(error, &sizes(&self.job.graph)))
+        self.execute(inputs, None).map_err(|error| explained(error, &sizes(&self.job.graph)))
     }
 
-    fn execute(&self, given: &[Given<'_>]) -> Result<(Vec<Made>, [usize; 2])> {
+    pub(super) fn execute(
+        &self,
+        given: &[Given<'_>],
+        profile: Option<&mut Profile>,
+    ) -> Result<(Vec<Made>, [usize; 2])> {
         let graph = &self.job.graph;
         let words = |given: &Given<'_>| match given {
             Given::Host(words) | Given::Weight(words, _) => words.len(),
-            Given::Kept(kept) if Arc::ptr_eq(&kept.engine, &self.engine) => kept.resident.words(),
+            Given::Kept(kept) if self.takes(kept) => kept.resident.words(),
             Given::Kept(_) => 0,
         };
         if !given.iter().map(words).eq(graph.inputs.iter().map(|&input| graph.words(input))) {
@@ -118,7 +157,9 @@ impl Program {
         let output =
             |index| places.get(index).and_then(Option::as_deref).map_or(Output::Host, Resident::as_output);
         let outputs: Vec<_> = (0..graph.outputs.len()).map(output).collect();
-        let results = self.job.run(&Run::new(&inputs, &outputs))?;
+        let run = Run::new(&inputs, &outputs);
+        let results =
+            profile.map_or_else(|| self.job.run(&run), |profile| self.job.run_timed(&run, profile))?;
         graph.judge(&results)?;
 
         let moved = [uploaded, results.iter().map(Vec::len).sum()];

@@ -46,6 +46,24 @@ impl Graph {
         layer.map_or(node.op.name(), |(layer, _)| layer).to_owned()
     }
 
+    /// Equal for graphs that have the same nodes and constants, however their values are numbered.
+    #[cfg(feature = "onnx")]
+    pub fn fingerprint(&self) -> String {
+        let mut numbers = std::collections::HashMap::new();
+        let mut list = |values: &[super::Value]| {
+            let describe = |value: &super::Value| {
+                let (info, next) = (&self.values[value.0], numbers.len());
+                (*numbers.entry(*value).or_insert(next), &info.shape, info.dtype, &info.constant)
+            };
+            format!("{:?}", values.iter().map(describe).collect::<Vec<_>>())
+        };
+        let mut text = format!("{} {} {:?}", list(&self.inputs), list(&self.outputs), self.checks);
+        for node in &self.nodes {
+            text += &format!("{:?} {:?} {} {}", node.name, node.op, list(&node.inputs), list(&node.outputs));
+        }
+        text
+    }
+
     /// Equal for nodes that do the same work.
     pub fn signature(&self, node: &Node) -> String {
         format!("{:?} {:?} {:?}", node.op, self.shapes(&node.inputs), self.dtypes(&node.inputs))

@@ -84,6 +84,8 @@ pub(crate) struct Graph {
     reused_layers: Vec<usize>,
     /// Where its constants are kept.
     store: Store,
+    /// The name that new nodes get.
+    naming: Option<Arc<str>>,
 }
 
 impl Graph {
@@ -156,7 +158,7 @@ impl Graph {
             inputs: inputs.to_vec(),
             outputs: outputs.to_vec(),
             layer: 0,
-            name: None,
+            name: self.naming.clone(),
         });
     }
 

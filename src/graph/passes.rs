@@ -1,5 +1,7 @@
 //! Rewrites that leave a graph's results unchanged.
 
+use std::collections::HashSet;
+
 use super::{Graph, Node, Value};
 use crate::base::dtype::Dtype;
 use crate::base::precision::Precision;
@@ -40,6 +42,16 @@ impl Graph {
             keep
         });
         self.nodes.reverse();
+    }
+
+    /// Also drops the inputs that no output depends on, and gives the former numbers of the others.
+    #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
+    pub fn drop_unused(&mut self) -> Vec<usize> {
+        self.prune();
+        let read: HashSet<Value> = self.nodes.iter().flat_map(|node| node.inputs.iter().copied()).collect();
+        let taken = (0..self.inputs.len()).filter(|&index| read.contains(&self.inputs[index])).collect();
+        self.inputs.retain(|input| read.contains(input));
+        taken
     }
 
     /// If it [takes levels](Graph::takes_levels), gives each input a second one, of bytes, and starts with the nodes that

@@ -28,6 +28,8 @@ pub(crate) struct Fallback {
     /// The last resort, whose errors are the caller's: the CPU, or the device that the caller named.
     last_resort: Arc<dyn Engine>,
     gpus: Mutex<Gpus>,
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
+    host: Mutex<Option<Arc<dyn Engine>>>,
     limits: Limits,
     tuning: Cache,
     /// Whether a long job may spend a little of its time on tuning.
@@ -88,6 +90,7 @@ impl Fallback {
         Self {
             last_resort,
             gpus,
+            host: Mutex::default(),
             limits: options.limits(),
             tuning: Cache::new(options.cache_folder()),
             tunes_unasked,
@@ -101,9 +104,21 @@ impl Fallback {
         Self {
             last_resort: self.best(&[]),
             gpus,
+            host: Mutex::default(),
             limits: self.limits,
             tuning: Cache::new(None),
             tunes_unasked: false,
+        }
+    }
+
+    /// The CPU, whichever device was named.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn host(&self) -> Result<Arc<dyn Engine>> {
+        let mut host = self.host.lock();
+        match &*host {
+            _ if self.last_resort.threads().is_some() => Ok(self.last_resort.clone()),
+            Some(cpu) => Ok(cpu.clone()),
+            None => Ok(host.insert(Arc::new(Cpu::open(self.limits.threads)?)).clone()),
         }
     }
 

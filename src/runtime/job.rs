@@ -48,6 +48,11 @@ impl Job {
         self.placed().engine.info().clone()
     }
 
+    #[cfg(feature = "onnx")]
+    pub fn engine(&self) -> Arc<dyn Engine> {
+        self.placed().engine.clone()
+    }
+
     /// What that device computes it in.
     pub fn precision(&self) -> Precision {
         self.placed().precision
@@ -103,6 +108,16 @@ impl Job {
     pub(crate) fn run(&self, run: &Run<'_>) -> Result<Vec<Vec<u32>>> {
         let mut results = vec![Vec::new(); self.graph.outputs.len()];
         self.placed().plan.run(run, &mut results).map(|_| results)
+    }
+
+    /// As [`Job::run`], with each layer timed and added to `profile`.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn run_timed(&self, run: &Run<'_>, profile: &mut Profile) -> Result<Vec<Vec<u32>>> {
+        let (Placed { engine, plan, variants, .. }, mut results) =
+            (&*self.placed(), vec![Vec::new(); self.graph.outputs.len()]);
+        let timing = plan.run(&Run { timed: Some(true), ..*run }, &mut results)?;
+        profile.append(Profile::new(&self.graph, engine.as_ref(), Choice::Tuned(variants), &timing));
+        Ok(results)
     }
 
     /// Moves to the next device if its own fails, or gives what `accept` refuses.

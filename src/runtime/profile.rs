@@ -7,7 +7,7 @@ use crate::graph::Graph;
 use crate::graph::choice::{Choice, pick};
 
 /// One run. These are the fields that `anywarp flow --profile --json` adds.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Profile {
     /// To the device and back. `None` on the CPU.
     pub transfer_ms: Option<f64>,
@@ -54,5 +54,25 @@ impl Profile {
         }
         let transfer_ms = timing.transfer.map(|time| 1e3 * time.as_secs_f64());
         Self { transfer_ms, layers: layers.into_iter().map(|(_, layer)| layer).collect() }
+    }
+}
+
+/// For a run of several segments.
+#[cfg(feature = "onnx")]
+impl Profile {
+    pub(crate) fn append(&mut self, later: Self) {
+        self.transfer_ms = [self.transfer_ms, later.transfer_ms].into_iter().flatten().reduce(|a, b| a + b);
+        later.layers.into_iter().for_each(|layer| self.add(layer));
+    }
+
+    /// A loop's turns share a row.
+    pub(crate) fn add(&mut self, layer: Layer) {
+        let is_same =
+            |old: &&mut Layer| (&old.name, old.op, &old.shape) == (&layer.name, layer.op, &layer.shape);
+        let Some(old) = self.layers.iter_mut().find(is_same) else { return self.layers.push(layer) };
+        old.calls += layer.calls;
+        old.ms += layer.ms;
+        old.gflop += layer.gflop;
+        old.gb += layer.gb;
     }
 }

@@ -43,6 +43,22 @@ pub struct Verification {
     pub agrees: bool,
 }
 
+impl Verification {
+    /// That of two segments of a model.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn followed_by(self, later: Self) -> Self {
+        let share = |(Whole::FlowDifference(share) | Whole::OutputDifference(share)): Whole| share;
+        let renumbered =
+            later.first_difference.map(|found| Difference { index: self.layers + found.index, ..found });
+        Self {
+            layers: self.layers + later.layers,
+            first_difference: self.first_difference.or(renumbered),
+            whole: Whole::OutputDifference(share(self.whole).max(share(later.whole))),
+            agrees: self.agrees && later.agrees,
+        }
+    }
+}
+
 /// How far a whole run is from the CPU's.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]

@@ -11,6 +11,9 @@ use crate::Device;
 use crate::convert::{array, detached, exception, reading, tensor};
 use crate::cuda::{Card, CudaView, Input, handle};
 
+/// A shape and a type.
+type Described = (Vec<usize>, &'static str);
+
 #[pyclass(frozen, module = "anywarp._native")]
 pub struct Model(anywarp::Model);
 
@@ -40,19 +43,18 @@ impl Model {
         ModelCall::is_read_on_host(&self.0, name, &shape)
     }
 
-    /// Makes the plan if there is none, and gives each output's shape and type.
+    /// Makes the plan if there is none, and gives each output's shape and type, unless sizes depend on the data.
     fn plan_on(
         &self,
         py: Python<'_>,
         card: &Card,
         inputs: Vec<(String, Input<'_>)>,
-    ) -> PyResult<Vec<(Vec<usize>, &'static str)>> {
+    ) -> PyResult<Option<Vec<Described>>> {
         let inputs = operands(card, &inputs)?;
         detached(py, || {
-            Ok(ModelCall::new(&self.0, &card.0, &inputs)?
-                .outputs()
-                .map(|(shape, dtype)| (shape.into(), dtype.name()))
-                .collect())
+            let call = ModelCall::new(&self.0, &card.0, &inputs)?;
+            let outputs = call.outputs().map(|(shape, dtype)| (shape.into(), dtype.name()));
+            Ok((!call.needs_host()).then(|| outputs.collect()))
         })
     }
 

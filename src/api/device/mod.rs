@@ -7,6 +7,8 @@ mod operators;
 use std::fmt;
 use std::sync::Arc;
 
+#[cfg(feature = "onnx")]
+use crate::backend::Engine;
 use crate::backend::Word;
 use crate::backend::info::{Backend, DeviceInfo};
 use crate::base::error::Result;
@@ -97,12 +99,37 @@ impl Device {
         Job::new(&self.0.fallback, graph, engine, bytes)
     }
 
-    /// The same, but it is an error if that device declines.
+    /// The same on the best device that is not `passed_over`.
     #[cfg(feature = "onnx")]
-    pub(crate) fn prepare_on_best(&self, graph: Graph) -> Result<(Job, Arc<dyn crate::backend::Engine>)> {
+    pub(crate) fn prepare_past(
+        &self,
+        graph: Graph,
+        passed_over: &[Arc<dyn Engine>],
+        bytes: u64,
+    ) -> Result<Job> {
+        match passed_over {
+            [] => self.prepare_beside(graph, bytes),
+            _ => Job::new(&self.0.fallback, graph, self.0.fallback.best(passed_over), bytes),
+        }
+    }
+
+    /// See [`Fallback::step_down`].
+    #[cfg(feature = "onnx")]
+    pub(crate) fn step_down(&self, engine: &Arc<dyn Engine>, error: crate::base::error::Error) -> Result<()> {
+        self.0.fallback.step_down(engine, error)
+    }
+
+    /// The CPU, and the memory budget.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn host(&self) -> Result<(Arc<dyn Engine>, u64)> {
+        Ok((self.0.fallback.host()?, self.0.fallback.limits().budget))
+    }
+
+    /// As [`Device::prepare`], but it is an error if that device declines.
+    #[cfg(feature = "onnx")]
+    pub(crate) fn prepare_on_best(&self, graph: Graph) -> Result<Job> {
         let alone = self.0.fallback.best_alone();
-        let engine = alone.best(&[]);
-        Ok((Job::new(&alone, graph, engine.clone(), 0)?, engine))
+        Job::new(&alone, graph, alone.best(&[]), 0)
     }
 
     pub(crate) fn tune(&self, graph: &Graph, workload: impl Fn() -> Result<Workload>) -> Result<()> {

@@ -49,6 +49,11 @@ impl<'a> ModelCall<'a> {
         })
     }
 
+    /// Whether sizes depend on the data, so that only [`Model::run`] can run it.
+    pub fn needs_host(&self) -> bool {
+        self.plan.lowered.rest.is_some()
+    }
+
     /// Each output's shape and type.
     pub fn outputs(&self) -> impl Iterator<Item = (&[usize], Dtype)> {
         self.plan.lowered.outputs.iter().map(|term| (&term.shape[..], returned(term.dtype)))
@@ -57,11 +62,11 @@ impl<'a> ModelCall<'a> {
     /// Queues it, for `outputs` of those shapes and types. It waits for the stream only to upload what is on the host, and
     /// for the verdict if the model has indices or integers to check.
     pub fn run(&self, outputs: &[&View], stream: StreamHandle) -> Result<()> {
-        let (Plan { lowered, job }, mut computed) = (&*self.plan, Vec::new());
+        let (Plan { lowered, job, .. }, mut computed) = (&*self.plan, Vec::new());
         check_outputs(outputs, self.outputs().map(|(shape, _)| shape))?;
         for (term, &output) in lowered.outputs.iter().zip(outputs) {
             if term.is_constant() {
-                let array = Lowered::array(term, Vec::new())?;
+                let array = Lowered::array(term, None)?;
                 let (bytes, mut words) =
                     (array.values.bytes(), memory::zeroed::<u32>(array.values.bytes().len().div_ceil(4))?);
                 bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);

@@ -58,7 +58,9 @@ fn model(path: &Path) -> Result<Inspection> {
     let arrays = network.inputs.iter().map(|port| is_fixed(port).then(|| generated(port, None).ok())?);
     if let Some(arrays) = arrays.collect::<Option<Vec<_>>>().filter(|_| problems.is_empty()) {
         match network.lower(&arrays.iter().map(Into::into).collect::<Vec<_>>(), Dtype::computed) {
-            Ok((graph, _)) => gflop = Some(graph.optimised().total_cost().flops / 1e9),
+            Ok((graph, lowered)) => {
+                gflop = lowered.rest.is_none().then(|| graph.optimised().total_cost().flops / 1e9)
+            }
             Err(error) => problems.push(error.cause().into()),
         }
     }

@@ -4,27 +4,34 @@
 pub(crate) mod cuda;
 pub(crate) mod files;
 pub(crate) mod inspect;
+mod segments;
 mod workload;
 
 use std::collections::HashMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use parking_lot::Mutex;
 
 use super::device::Device;
+use super::program;
 use crate::backend::info::DeviceInfo;
 use crate::base::array::Array;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
+use crate::base::memory;
 use crate::base::precision::Precision;
 use crate::base::values::Values;
-use crate::import::onnx::{Given, Lowered, Network, Port};
+use crate::graph::Graph;
+use crate::import::onnx::{Given, Lowered, Network, Port, Rest};
+use crate::io::digest::Digest;
 use crate::runtime::Job;
 use crate::runtime::profile::Profile;
 use crate::runtime::recent::{Recent, Room};
 use crate::runtime::verify::{Measure, Verification};
+use segments::{Segmented, Segments, Watch};
 
 /// An ONNX model on a device. `docs/onnx.md` says what it may contain.
 ///
@@ -47,6 +54,7 @@ pub struct Model {
     file_bytes: u64,
     pub(crate) precision: Precision,
     plans: Mutex<Recent<Key, Arc<Plan>>>,
+    segments: Segments,
 }
 
 /// The card that has the operands, if one has. Then each input's shape and type, and its bytes if those decide a shape.
@@ -54,8 +62,10 @@ type Key = (Option<i32>, Vec<(Vec<usize>, Dtype, Option<Vec<u8>>)>);
 
 struct Plan {
     lowered: Lowered,
-    /// `None` if all outputs were known beforehand.
+    /// `None` if all outputs were known beforehand, or if sizes depend on the data.
     job: Option<Job>,
+    /// In that case, the first segment if it computes anything, with its key among the others.
+    first: Option<(Digest, Graph)>,
 }
 
 impl Model {
@@ -76,13 +86,14 @@ impl Model {
             file_bytes,
             precision: Precision::F32,
             plans: Mutex::default(),
+            segments: Segments::default(),
         })
     }
 
     /// The same model, stored in this precision on a GPU. The types in its file have no say in that.
     #[must_use]
     pub fn precision(self, precision: Precision) -> Self {
-        Self { precision, plans: Mutex::default(), ..self }
+        Self { precision, plans: Mutex::default(), segments: Segments::default(), ..self }
     }
 
     /// The inputs' names, in the model's order.
@@ -100,15 +111,47 @@ impl Model {
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) for a wrong name, shape or type, an index that is out of
-    /// range, or a value that overflows [`Precision::F16`]. [`Unsupported`](crate::ErrorKind::Unsupported) for a node that cannot take these shapes. Those of [`Device`].
+    /// range, a loop that does not end, or a value that overflows [`Precision::F16`]. [`Unsupported`](crate::ErrorKind::Unsupported) for a node that cannot take these shapes. Those of [`Device`].
     pub fn run(&self, inputs: &[(impl AsRef<str>, Array<'_>)]) -> Result<HashMap<String, Array<'static>>> {
         let outputs = self.with_plan(inputs, |plan, values| {
+            if let Some(rest) = &plan.lowered.rest {
+                return self.run_segments((plan, rest), inputs, values, &mut self.segmented());
+            }
             let Some(job) = &plan.job else { return plan.lowered.arrays(Vec::new()) };
             let results = self.device.run(job, values, |_| Ok(()))?;
             job.graph.judge(&results)?;
             plan.lowered.arrays(results)
         })?;
         Ok(self.outputs().map(String::from).zip(outputs).collect())
+    }
+
+    fn segmented(&self) -> Segmented<'_> {
+        self.segments.start(&self.device, self.precision, self.file_bytes)
+    }
+
+    /// If a device fails, the run starts again on the next.
+    fn run_segments(
+        &self,
+        (plan, rest): (&Plan, &Rest),
+        inputs: &[(impl AsRef<str>, Array<'_>)],
+        values: &[&[f32]],
+        run: &mut Segmented<'_>,
+    ) -> Result<Vec<Array<'static>>> {
+        let given: Vec<_> =
+            values.iter().map(|words| program::Given::Host(bytemuck::cast_slice(words))).collect();
+        let input = |index: usize| {
+            let found = inputs.iter().find(|(name, _)| name.as_ref() == self.network.inputs[index].name);
+            memory::copy(&found.expect("the inputs were checked").1.values.words()?)
+        };
+        loop {
+            let first =
+                plan.first.as_ref().map(|(key, graph)| run.program(*key, || graph.clone())).transpose()?;
+            let results = first.map_or(Ok(Vec::new()), |first| run.run(&first, &given));
+            match results.and_then(|results| self.network.resume(rest, results, &input, run)) {
+                Ok(outputs) => return Ok(outputs),
+                Err(error) => run.recover(error)?,
+            }
+        }
     }
 
     fn with_plan<T>(
@@ -142,8 +185,12 @@ impl Model {
         let (mut graph, lowered) = self.network.lower(given, stored)?;
         graph.precision = self.precision;
         let beside = self.file_bytes + self.host_bytes(given, &lowered);
-        let job = (!graph.outputs.is_empty()).then(|| device.prepare_beside(graph, beside)).transpose()?;
-        let plan = Arc::new(Plan { lowered, job });
+        let (job, first) = match &lowered.rest {
+            _ if graph.outputs.is_empty() => (None, None),
+            Some(_) => (None, Some((Digest::of(graph.fingerprint().as_bytes()), graph))),
+            None => (Some(device.prepare_beside(graph, beside)?), None),
+        };
+        let plan = Arc::new(Plan { lowered, job, first });
         plans().insert(key, plan.clone(), plan.job.as_ref(), Self::PLANS);
         Ok(plan)
     }
@@ -172,33 +219,65 @@ impl Plan {
 }
 
 fn nothing_to_run() -> Error {
-    Error::invalid("the model computes nothing on a device: its outputs follow from its inputs' shapes")
+    Error::invalid("the model computes nothing on a device: the host finds its outputs")
 }
 
 /// A model with its inputs: what the command needs beyond [`Model::run`].
 pub struct Session<'a>(pub &'a Model, pub &'a [(String, Array<'a>)]);
 
 impl Session<'_> {
+    /// Makes the plan, or that of the first segment, if there is none.
+    fn about<T>(&self, describe: impl Fn(&Job) -> T) -> Result<Option<T>> {
+        self.0.with_plan(self.1, |plan, _| match &plan.first {
+            Some((key, graph)) => {
+                Ok(Some(describe(self.0.segmented().program(*key, || graph.clone())?.job())))
+            }
+            None => Ok(plan.job.as_ref().map(&describe)),
+        })
+    }
+
     /// Makes the plan if there is none, and gives the device that it is on.
     pub fn device(&self) -> Result<DeviceInfo> {
-        self.0.with_plan(self.1, |plan, _| {
-            Ok(plan.job.as_ref().map_or_else(|| self.0.device.info(), Job::device))
-        })
+        Ok(self.about(Job::device)?.unwrap_or_else(|| self.0.device.info()))
     }
 
     /// What that device computes it in.
     pub fn precision(&self) -> Result<Precision> {
-        self.0.with_plan(self.1, |plan, _| Ok(plan.job.as_ref().map_or(Precision::F32, Job::precision)))
+        Ok(self.about(Job::precision)?.unwrap_or(Precision::F32))
     }
 
-    /// Runs it once more, and times each layer.
+    /// `None` if the model is one graph.
+    fn watch(&self, watch: Watch) -> Result<Option<Watch>> {
+        self.0.with_plan(self.1, |plan, values| {
+            let (Some(rest), mut run) = (&plan.lowered.rest, self.0.segmented()) else { return Ok(None) };
+            run.watch = watch;
+            self.0.run_segments((plan, rest), self.1, values, &mut run)?;
+            run.end_visit();
+            Ok(Some(run.watch))
+        })
+    }
+
+    /// Runs it once more, and times each layer and each visit to the host.
     pub fn profile(&self) -> Result<Profile> {
-        self.0.with_plan(self.1, |plan, values| plan.job()?.profile(values))
+        match self.watch(Watch::Profile(Profile::default()))? {
+            Some(Watch::Profile(profile)) => Ok(profile),
+            _ => self.0.with_plan(self.1, |plan, values| plan.job()?.profile(values)),
+        }
     }
 
     /// Runs each layer beside the CPU's.
     pub fn verify(&self) -> Result<Verification> {
-        self.0.with_plan(self.1, |plan, values| self.0.device.verify(plan.job()?, values, Measure::Outputs))
+        match self.watch(Watch::Verify(None))? {
+            Some(Watch::Verify(found)) => found.ok_or_else(nothing_to_run),
+            _ => self.0.with_plan(self.1, |plan, values| {
+                self.0.device.verify(plan.job()?, values, Measure::Outputs)
+            }),
+        }
+    }
+
+    /// The segments that have been planned so far.
+    pub fn segments_planned(&self) -> usize {
+        self.0.segments.compiled.load(Ordering::Relaxed)
     }
 
     /// The plans that are kept.

@@ -41,6 +41,11 @@ impl Workload {
         let sides =
             |given: &Given<'_>| given.shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
         let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if lowered.rest.is_some() {
+            log::warn!(
+                "this covers only the layers before the first size that depends on the data; `anywarp run --profile` times all"
+            );
+        }
         Ok(Self::network(&name, given.iter().map(sides).collect::<Vec<_>>().join(", "), graph, tensors))
     }
 }

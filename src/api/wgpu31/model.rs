@@ -46,7 +46,7 @@ impl Model {
     /// # Errors
     ///
     /// Those of [`Model::run`](crate::Model::run). [`Unsupported`](crate::ErrorKind::Unsupported) if an input does not
-    /// take floats, or its values decide a shape.
+    /// take floats, or its values decide a shape, or if the model's sizes depend on its data.
     pub fn new(gpu: &Gpu, model: &crate::api::onnx::Model, shapes: &[(&str, &[usize])]) -> Result<Self> {
         let network = &model.network;
         let on_the_host =
@@ -66,6 +66,11 @@ impl Model {
         }
         let (mut graph, lowered) = network.lower(&given, |_| Dtype::F32)?;
         graph.precision = model.precision;
+        if lowered.rest.is_some() {
+            return Err(on_the_host(
+                "the model's sizes depend on its data, so the host must take part".into(),
+            ));
+        }
         if graph.outputs.is_empty() {
             return Err(on_the_host("the model computes nothing on a device".into()));
         }

@@ -110,11 +110,31 @@ impl Builder {
         place: String,
         build: impl FnOnce(&mut Self) -> Result<T>,
     ) -> Result<T> {
-        let (first, name) = (self.graph.nodes.len(), Arc::<str>::from(name));
-        self.place = place;
+        self.enter(name, place);
         let result = build(self).map_err(|error| error.within(&self.place));
-        self.graph.nodes[first..].iter_mut().for_each(|added| added.name = Some(name.clone()));
+        self.graph.naming = None;
         result
+    }
+
+    /// The layers that follow get this name, and the errors that a run finds in them start with `place`.
+    pub fn enter(&mut self, name: &str, place: String) {
+        (self.graph.naming, self.place) = (Some(name.into()), place);
+    }
+
+    /// Takes back the nodes and the checks that `build` has added, if it gives nothing.
+    pub fn attempt<T>(&mut self, build: impl FnOnce(&mut Self) -> Result<Option<T>>) -> Result<Option<T>> {
+        let (nodes, checks) = (self.graph.nodes.len(), self.verdicts.len());
+        let built = build(self)?;
+        if built.is_none() {
+            self.graph.nodes.truncate(nodes);
+            self.graph.checks.truncate(checks);
+            self.verdicts.truncate(checks);
+        }
+        Ok(built)
+    }
+
+    pub fn inputs(&self) -> &[Value] {
+        &self.graph.inputs
     }
 
     /// A term as a value of the graph.
@@ -185,6 +205,7 @@ impl Builder {
 
     /// The graph gives those of `outputs` that are not constants, each in a shape of its own.
     pub fn finish(mut self, outputs: &[&Term]) -> Result<Graph> {
+        self.graph.naming = None;
         let verdicts = std::mem::take(&mut self.verdicts);
         let verdicts = (!verdicts.is_empty())
             .then(|| self.concat(&verdicts.iter().collect::<Vec<_>>(), 0))

@@ -85,6 +85,11 @@ impl Term {
         Self::computed(&shape, Dtype::I64, &|index| Number::Integer(index as i64))
     }
 
+    /// The same elements, as another type that is computed alike.
+    pub fn declared_as(&self, dtype: Dtype) -> Self {
+        Self { dtype, ..self.clone() }
+    }
+
     pub fn count(&self) -> usize {
         self.shape.iter().product()
     }
@@ -100,6 +105,11 @@ impl Term {
 
     pub fn is_constant(&self) -> bool {
         matches!(self.data, Data::Host(_))
+    }
+
+    /// `None` for a constant.
+    pub fn value(&self) -> Option<Value> {
+        if let Data::Device(value) = self.data { Some(value) } else { None }
     }
 
     /// Those of a constant.
@@ -137,7 +147,7 @@ impl Term {
     }
 
     /// The walk through it that repeats it to `shape`, to which it can be broadcast.
-    pub(super) fn repeated(&self, shape: &[usize]) -> Vec<(usize, isize)> {
+    pub fn repeated(&self, shape: &[usize]) -> Vec<(usize, isize)> {
         let own = self.axes().into_iter().rev().map(|(length, step)| if length == 1 { 0 } else { step });
         let mut axes: Vec<_> = shape.iter().rev().copied().zip(own.chain(std::iter::repeat(0))).collect();
         axes.reverse();

@@ -10,7 +10,7 @@ use prost::bytes::Bytes;
 use super::external::Folder;
 use super::ops::{self, OPSETS};
 use super::port::Port;
-use super::{order, proto, weights};
+use super::{proto, scope, weights};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory;
 use crate::graph::builder::Term;
@@ -33,8 +33,9 @@ pub(crate) struct Network {
     pub problems: Vec<String>,
     /// Those that the outputs depend on, in order.
     pub(super) nodes: Vec<proto::Node>,
-    /// By name: the initializers, and the tensors in nodes' attributes under their first output's.
+    /// The initializers by name, and the tensors in nodes' attributes under their first output's.
     pub(super) stored: HashMap<String, Term>,
+    pub(super) attached: HashMap<String, Term>,
     /// The constants of all its plans.
     pub(super) store: Store,
 }
@@ -81,20 +82,26 @@ impl Network {
     /// How many nodes of each type it has.
     pub fn operators(&self) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
-        self.nodes.iter().for_each(|node| *counts.entry(node.full_type()).or_default() += 1);
+        scope::nested(&self.nodes).iter().for_each(|node| *counts.entry(node.full_type()).or_default() += 1);
         counts
     }
 
     pub fn parameters(&self) -> usize {
-        self.stored.values().filter(|term| term.dtype.is_float()).map(Term::count).sum()
+        self.stored
+            .values()
+            .chain(self.attached.values())
+            .filter(|term| term.dtype.is_float())
+            .map(Term::count)
+            .sum()
     }
 
     fn read(path: &Path) -> Result<Self> {
         let model = decode(path)?;
-        let graph = model
+        let mut graph = model
             .graph
             .filter(|graph| !graph.outputs.is_empty())
             .ok_or_else(|| not_onnx("it has no graph"))?;
+        scope::resolve(&mut graph)?;
         let own = |domain: String| if domain == "ai.onnx" { String::new() } else { domain };
         let is_stored: HashSet<&str> = graph.initializers.iter().map(|tensor| tensor.name.as_str()).collect();
         let inputs: Vec<Port> = graph
@@ -104,45 +111,29 @@ impl Network {
             .map(Port::of)
             .collect();
         let outputs: Vec<Port> = graph.outputs.iter().map(Port::of).collect();
-        let nodes =
-            graph.nodes.into_iter().map(|node| proto::Node { domain: own(node.domain.clone()), ..node });
-        let given = inputs.iter().map(|input| input.name.as_str()).chain(is_stored);
-        let nodes = order::sorted(nodes.collect(), given, &outputs)?;
 
         let folder = Folder::of(path)?;
-        let in_nodes = nodes.iter().flat_map(|node| &node.attributes).flat_map(|one| one.tensor.as_deref());
-        let beside = graph.initializers.iter().chain(in_nodes).filter_map(|tensor| folder.file_of(tensor));
+        let attributes = scope::nested(&graph.nodes).into_iter().flat_map(|node| &node.attributes);
+        let tensors = graph.initializers.iter().chain(attributes.flat_map(|one| one.tensor.as_deref()));
+        let beside: Vec<_> = tensors.filter_map(|tensor| folder.file_of(tensor)).collect();
+        let needed = scope::prune(&mut graph);
         let mut network = Self {
             path: path.to_owned(),
-            files: beside.chain([path.canonicalize().map_err(unreadable)?]).collect(),
+            files: beside.into_iter().chain([path.canonicalize().map_err(unreadable)?]).collect(),
             producer: format!("{} {}", model.producer, model.producer_version).trim().into(),
             opsets: model.opsets.into_iter().map(|opset| (own(opset.domain), opset.version)).collect(),
             inputs,
             outputs,
             problems: Vec::new(),
-            nodes,
+            nodes: graph.nodes,
             stored: HashMap::new(),
+            attached: HashMap::new(),
             store: Store::default(),
         };
-        let needed = network.prune();
         network.find_problems()?;
         network.read_tensors(&graph.initializers, &needed, folder)?;
         network.mark_inputs_that_shape_the_plan();
         Ok(network)
-    }
-
-    /// Drops the nodes and the trailing outputs that nothing needs, and gives the names of what is needed.
-    fn prune(&mut self) -> HashSet<String> {
-        let mut needed: HashSet<String> = self.outputs.iter().map(|output| output.name.clone()).collect();
-        self.nodes.reverse();
-        self.nodes.retain_mut(|node| {
-            node.outputs.iter_mut().skip(1).filter(|name| !needed.contains(*name)).for_each(String::clear);
-            let keep = node.outputs.iter().any(|name| needed.contains(name));
-            needed.extend(node.inputs.iter().filter(|name| keep && !name.is_empty()).cloned());
-            keep
-        });
-        self.nodes.reverse();
-        needed
     }
 
     fn find_problems(&mut self) -> Result<()> {
@@ -162,13 +153,22 @@ impl Network {
             };
             self.problems.extend(ports.iter().filter_map(problem));
         }
-        for node in &self.nodes {
-            if let Err(error) =
-                ops::find(node).and_then(|op| op.check(node, self.opsets.get(&node.domain).copied()))
-            {
-                self.problems.push(format!("{}: {}", node.place(), error.cause()));
+        let mut refused: Vec<(&proto::Node, Error, usize)> = Vec::new();
+        for node in scope::nested(&self.nodes) {
+            let version = self.opsets.get(&node.domain).copied();
+            let Err(error) = ops::find(node).and_then(|op| op.check(node, version)) else { continue };
+            let is_alike = |(first, cause, _): &&mut (&proto::Node, Error, _)| {
+                first.op_type == node.op_type && first.domain == node.domain && cause.cause() == error.cause()
+            };
+            match refused.iter_mut().find(is_alike) {
+                Some((.., count)) => *count += 1,
+                None => refused.push((node, error, 1)),
             }
         }
+        self.problems.extend(refused.into_iter().map(|(first, error, count)| {
+            let nodes = if count == 1 { "1 node,".into() } else { format!("{count} nodes, such as") };
+            format!("{:.200} ({nodes} {:.200?}): {}", first.full_type(), first.label(), error.cause())
+        }));
         Ok(())
     }
 
@@ -178,7 +178,7 @@ impl Network {
         needed: &HashSet<String>,
         mut folder: Folder,
     ) -> Result<()> {
-        let in_nodes = self.nodes.iter().flat_map(|node| {
+        let in_nodes = scope::nested(&self.nodes).into_iter().flat_map(|node| {
             node.attributes
                 .iter()
                 .filter_map(|attribute| Some((&node.outputs[0], attribute.tensor.as_deref()?)))
@@ -187,10 +187,13 @@ impl Network {
             .iter()
             .filter(|tensor| needed.contains(&tensor.name))
             .map(|tensor| (&tensor.name, tensor));
-        for (name, tensor) in initializers.chain(in_nodes) {
+        for (is_attached, (name, tensor)) in
+            initializers.map(|one| (false, one)).chain(in_nodes.map(|one| (true, one)))
+        {
             match weights::read(tensor, name, &mut folder)
                 .map_err(|error| error.within(format_args!("tensor {name:.200?}")))
             {
+                Ok(term) if is_attached => drop(self.attached.insert(name.clone(), term)),
                 Ok(term) => drop(self.stored.insert(name.clone(), term)),
                 Err(error) if error.kind() == ErrorKind::Unsupported => {
                     self.problems.push(error.cause().into())
@@ -202,8 +205,16 @@ impl Network {
     }
 
     fn mark_inputs_that_shape_the_plan(&mut self) {
-        let mut wanted: HashSet<&str> = HashSet::new();
-        for (node, op) in self.nodes.iter().rev().filter_map(|node| Some((node, ops::find(node).ok()?))) {
+        // What follows a visit to the host is decided in each run.
+        let (mut late, mut wanted): (HashSet<&str>, HashSet<&str>) = Default::default();
+        let mut early: Vec<_> =
+            self.nodes.iter().filter_map(|node| Some((node, ops::find(node).ok()?))).collect();
+        early.retain(|(node, op)| {
+            let is_late = !op.reads.is_empty() || node.inputs.iter().any(|name| late.contains(name.as_str()));
+            late.extend(node.outputs.iter().filter(|name| is_late && !name.is_empty()).map(String::as_str));
+            !is_late
+        });
+        for (node, op) in early.into_iter().rev() {
             let is_wanted =
                 node.outputs.iter().any(|name| !name.is_empty() && wanted.contains(name.as_str()));
             let needs_values = is_wanted && !matches!(op.name, "Shape" | "Size");

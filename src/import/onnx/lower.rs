@@ -1,11 +1,15 @@
 //! A model and its inputs' shapes as a graph, and that graph's results as the model's outputs.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 
 use super::call::Call;
+use super::chain::History;
+use super::chain::segment::{self, Source};
+use super::control::{Evaluator, Item, Scope, operands, results};
 use super::file::Network;
-use super::ops;
 use super::port::{Given, Port};
+use super::proto::Node;
+use super::{ops, proto};
 use crate::base::array::Array;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
@@ -21,6 +25,31 @@ pub(crate) struct Lowered {
     pub inputs: Vec<usize>,
     /// Those that are not constants are the graph's first outputs, in order.
     pub outputs: Vec<Term>,
+    /// If sizes depend on the data. The graph is then only the first segment, and there are no `outputs`.
+    pub rest: Option<Rest>,
+}
+
+/// The nodes that wait for a value to be read on the host, or follow one that does.
+pub(crate) struct Rest {
+    pub(super) nodes: Vec<usize>,
+    /// What they and the model's outputs need from the graph.
+    pub(super) values: Vec<(String, Item<Term>)>,
+    /// One for each of those terms that is no constant. An input's number is the model's.
+    pub(super) sources: Vec<Source>,
+    pub(super) history: History,
+}
+
+/// Adds nodes to the graph, and with them each branch and each turn that is known to be taken.
+struct Inliner<'a, 'b> {
+    network: &'a Network,
+    builder: &'b mut Builder,
+    /// The nodes of loops' turns that the graph may still take.
+    room: usize,
+}
+
+impl Inliner<'_, '_> {
+    /// A longer loop runs turn by turn, since planning it whole would take seconds.
+    const ROOM: usize = 8192;
 }
 
 impl Network {
@@ -54,7 +83,7 @@ impl Network {
     /// makes of its own: [`Dtype::computed`] for [`Lowered::arrays`].
     pub fn lower(&self, given: &[Given<'_>], stored: fn(Dtype) -> Dtype) -> Result<(Graph, Lowered)> {
         let (mut builder, mut inputs) = (Builder::new(&self.store), Vec::new());
-        let mut terms: HashMap<&str, Term> = HashMap::new();
+        let mut terms = Scope::new();
         for (index, (port, &given)) in self.inputs.iter().zip(given).enumerate() {
             let (name, dtype) = (&port.name, port.dtype.clone()?);
             let term = match port.key(given) {
@@ -67,39 +96,144 @@ impl Network {
                     })?
                 }
             };
-            terms.insert(name, term);
+            terms.insert(name.as_str(), Item::Tensor(term));
         }
-        let find =
-            |terms: &HashMap<&str, Term>, name: &str| terms.get(name).or(self.stored.get(name)).cloned();
-        for node in &self.nodes {
-            interrupt::check()?;
-            let call = Call {
-                node,
-                opset: self.opsets.get(&node.domain).copied().unwrap_or(1),
-                inputs: node
-                    .inputs
-                    .iter()
-                    .map(|name| find(&terms, name).filter(|_| !name.is_empty()))
-                    .collect(),
-                tensor: self.stored.get(&node.outputs[0]),
-            };
-            let results = builder.within(node.label(), node.place(), |b| ops::find(node)?.lower(b, &call))?;
-            terms.extend(
-                node.outputs.iter().map(String::as_str).zip(results).filter(|(name, _)| !name.is_empty()),
-            );
+        let (mut inliner, mut later) =
+            (Inliner { network: self, builder: &mut builder, room: Inliner::ROOM }, Vec::new());
+        for (index, node) in self.nodes.iter().enumerate() {
+            later.extend((!inliner.add(node, &mut terms)?).then_some(index));
         }
-        let missing = || Error::invalid("a node does not make all the outputs that it names");
-        let outputs = self
-            .outputs
-            .iter()
-            .map(|port| find(&terms, &port.name).ok_or_else(missing))
-            .collect::<Result<Vec<_>>>()?;
+        if !later.is_empty() {
+            return self.cut(builder, &inputs, terms, later);
+        }
+        let output = |port: &Port| self.find(&port.name, &terms, Term::clone).ok_or_else(unmade)?.tensor();
+        let outputs = self.outputs.iter().map(output).collect::<Result<Vec<_>>>()?;
         let store = |(Port { name, .. }, term): (&Port, &Term)| {
             builder
                 .within(name, format!("output {name:.200?}"), |b| b.stored_output(term, stored(term.dtype)))
         };
         let results = self.outputs.iter().zip(&outputs).map(store).collect::<Result<Vec<_>>>()?;
-        Ok((builder.finish(&results.iter().collect::<Vec<_>>())?, Lowered { inputs, outputs }))
+        Ok((builder.finish(&results.iter().collect::<Vec<_>>())?, Lowered { inputs, outputs, rest: None }))
+    }
+
+    /// Ends the graph before the nodes that come `later`.
+    fn cut(
+        &self,
+        builder: Builder,
+        inputs: &[usize],
+        terms: Scope<'_, Term>,
+        later: Vec<usize>,
+    ) -> Result<(Graph, Lowered)> {
+        let read = later.iter().flat_map(|&index| &self.nodes[index].inputs);
+        let (read, mut seen) = (read.chain(self.outputs.iter().map(|port| &port.name)), HashSet::new());
+        let value = |name: &String| Some((name.clone(), terms.get(name.as_str())?.clone()));
+        let values: Vec<_> = read.filter(|name| seen.insert(*name)).filter_map(value).collect();
+        let computed = values.iter().flat_map(|(_, item)| item.tensors()).filter(|term| !term.is_constant());
+        let (graph, mut sources, taken) = segment::finish(builder, &computed.collect::<Vec<_>>())?;
+        for source in &mut sources {
+            if let Source::Input(index) = source {
+                *index = inputs[*index];
+            }
+        }
+        let rest = Some(Rest { nodes: later, values, sources, history: History::default() });
+        Ok((
+            graph,
+            Lowered { inputs: taken.iter().map(|&index| inputs[index]).collect(), outputs: Vec::new(), rest },
+        ))
+    }
+
+    fn find<T: Clone>(
+        &self,
+        name: &str,
+        scope: &Scope<'_, T>,
+        stored: impl Fn(&Term) -> T,
+    ) -> Option<Item<T>> {
+        scope.get(name).cloned().or_else(|| self.stored.get(name).map(stored).map(Item::Tensor))
+    }
+
+    /// `None` unless all have been made.
+    pub(super) fn inputs_of<T: Clone>(
+        &self,
+        node: &Node,
+        scope: &Scope<'_, T>,
+        stored: impl Fn(&Term) -> T,
+    ) -> Option<Vec<Option<Item<T>>>> {
+        let input = |name: &String| {
+            if name.is_empty() { Some(None) } else { self.find(name, scope, &stored).map(Some) }
+        };
+        node.inputs.iter().map(input).collect()
+    }
+
+    pub(super) fn call<'a>(&'a self, node: &'a Node, inputs: Vec<Option<Term>>) -> Call<'a> {
+        let opset = self.opsets.get(&node.domain).copied().unwrap_or(1);
+        Call { node, opset, inputs, tensor: self.attached.get(&node.outputs[0]) }
+    }
+}
+
+pub(super) fn unmade() -> Error {
+    Error::invalid("a node does not make all the outputs that it names")
+}
+
+impl<'a> Inliner<'a, '_> {
+    /// Whether the node could be added.
+    fn add(&mut self, node: &'a Node, scope: &mut Scope<'a, Term>) -> Result<bool> {
+        interrupt::check()?;
+        let (network, room, op) = (self.network, self.room, ops::find(node)?);
+        let Some(inputs) = network.inputs_of(node, scope, Term::clone) else { return Ok(false) };
+        let made = if op.is_control() {
+            let attempt = |builder: &mut Builder| {
+                let mut inner = Inliner { network, builder, room };
+                let made = inner.control(node, inputs);
+                self.room = inner.room;
+                made
+            };
+            self.builder.attempt(attempt).map_err(|error| error.within(node.place()))?
+        } else {
+            self.builder.within(node.label(), node.place(), |b| {
+                let call = network.call(node, operands(node, inputs)?);
+                let is_decided =
+                    op.deciding().all(|index| call.optional(index).is_none_or(Term::is_constant));
+                is_decided.then(|| Ok(results(node, op.lower(b, &call)?))).transpose()
+            })?
+        };
+        let Some(made) = made else { return Ok(false) };
+        scope.extend(node.outputs.iter().map(String::as_str).zip(made).filter(|(name, _)| !name.is_empty()));
+        Ok(true)
+    }
+}
+
+impl<'a> Evaluator<'a> for Inliner<'a, '_> {
+    type Tensor = Term;
+
+    fn constant(term: Term) -> Term {
+        term
+    }
+
+    fn known(&mut self, _: &Node, term: &Term) -> Result<Option<Term>> {
+        Ok(term.is_constant().then(|| term.clone()))
+    }
+
+    fn graph(
+        &mut self,
+        graph: &'a proto::Graph,
+        mut scope: Scope<'a, Term>,
+        is_turn: bool,
+    ) -> Result<Option<Vec<Item<Term>>>> {
+        let Some(room) = self.room.checked_sub(if is_turn { graph.nodes.len() + 1 } else { 0 }) else {
+            return Ok(None);
+        };
+        self.room = room;
+        for node in &graph.nodes {
+            if !self.add(node, &mut scope)? {
+                return Ok(None);
+            }
+        }
+        Ok(graph.outputs.iter().map(|output| self.network.find(&output.name, &scope, Term::clone)).collect())
+    }
+
+    fn stack(&mut self, node: &Node, parts: Vec<Term>) -> Result<Term> {
+        self.builder.enter(node.label(), node.place());
+        ops::stack(self.builder, &parts.iter().collect::<Vec<_>>(), 0)
     }
 }
 
@@ -115,21 +249,19 @@ impl Lowered {
     /// The model's outputs, from the words of the graph's.
     pub fn arrays(&self, results: Vec<Vec<f32>>) -> Result<Vec<Array<'static>>> {
         let mut results = results.into_iter();
-        let array = |term: &Term| {
-            Self::array(term, if term.is_constant() { None } else { results.next() }.unwrap_or_default())
-        };
+        let array = |term: &Term| Self::array(term, if term.is_constant() { None } else { results.next() });
         self.outputs.iter().map(array).collect()
     }
 
     /// One of the model's outputs. A constant needs no `words`.
-    pub fn array(term: &Term, words: Vec<f32>) -> Result<Array<'static>> {
-        let mut values = match term.is_constant() {
-            true => {
+    pub fn array(term: &Term, words: Option<Vec<f32>>) -> Result<Array<'static>> {
+        let mut values = match words {
+            None => {
                 let (values, dtype) =
                     (term.values()?, if term.dtype.is_float() { Dtype::F32 } else { term.dtype });
                 Values::computed(dtype, values.len(), &|index| Ok(values.get(index)))?
             }
-            false => Values::of_words(term.dtype.computed(), words)?,
+            Some(words) => Values::of_words(term.dtype.computed(), words)?,
         };
         if let (Values::Real(values), Dtype::F16 | Dtype::Bf16) = (&mut values, term.dtype) {
             let round = |value: f32| {

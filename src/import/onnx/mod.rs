@@ -1,6 +1,8 @@
 //! ONNX models. A file is checked once, and then turned into a graph for each set of input shapes.
 
 mod call;
+pub(crate) mod chain;
+mod control;
 mod external;
 mod file;
 mod lower;
@@ -8,10 +10,11 @@ mod ops;
 mod order;
 mod port;
 mod proto;
+mod scope;
 mod weights;
 
 pub(crate) use file::Network;
-pub(crate) use lower::Lowered;
+pub(crate) use lower::{Lowered, Rest};
 pub use ops::operator_table;
 pub(crate) use port::Given;
 pub use port::{Port, Side};

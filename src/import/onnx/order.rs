@@ -3,8 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap};
 
-use super::port::Port;
-use super::proto::Node;
+use super::proto::{Node, ValueInfo};
 use crate::base::error::Result;
 use crate::io::source::malformed;
 
@@ -15,7 +14,7 @@ const HELP: &str = "the graph is damaged; export it again";
 pub(super) fn sorted<'a>(
     nodes: Vec<Node>,
     given: impl Iterator<Item = &'a str>,
-    outputs: &[Port],
+    outputs: &[ValueInfo],
 ) -> Result<Vec<Node>> {
     let mut makers: HashMap<&str, Option<usize>> = HashMap::from([("", None)]);
     for name in given {

@@ -61,8 +61,7 @@ impl Port {
 
     pub(super) fn of(info: &proto::ValueInfo) -> Self {
         let tensor = info.type_info.as_ref().and_then(|info| info.tensor.as_ref());
-        let dtype =
-            tensor.ok_or_else(|| Error::unsupported("sequences, maps and optionals are not supported"));
+        let dtype = tensor.ok_or_else(|| Error::unsupported("a model takes and gives only tensors"));
         let dtype = dtype.and_then(|tensor| proto::dtype(tensor.data_type.into()));
         let side = |dim: &proto::Dim| match dim.length.map(usize::try_from) {
             Some(Ok(length)) => Side::Fixed(length),

@@ -1,5 +1,4 @@
-//! The fields of ONNX's messages that are read, by their numbers in `onnx.proto`. The decoder skips all others, and so
-//! never descends into a subgraph.
+//! The fields of ONNX's messages that are read, by their numbers in `onnx.proto`. The decoder skips all others.
 
 use prost::Message;
 use prost::bytes::Bytes;
@@ -68,6 +67,8 @@ pub(super) struct Attribute {
     pub text: Vec<u8>,
     #[prost(message, optional, boxed, tag = "5")]
     pub tensor: Option<Box<Tensor>>,
+    #[prost(message, optional, boxed, tag = "6")]
+    pub graph: Option<Box<Graph>>,
     #[prost(float, repeated, tag = "7")]
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]

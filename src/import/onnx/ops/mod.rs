@@ -7,16 +7,20 @@ mod custom;
 mod declared;
 mod indexing;
 mod reduction;
+mod sequence;
 mod shape;
 mod window;
 
+use std::collections::HashMap;
 use std::fmt::Write;
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
 
 use super::call::Call;
 use super::proto::{self, Attribute, Node};
 use crate::base::error::{Error, Result};
 use crate::graph::builder::{Builder, Term};
+pub(super) use sequence::stack;
 
 /// The versions of ONNX's own domain that are read.
 pub(super) const OPSETS: RangeInclusive<i64> = 11..=29;
@@ -28,6 +32,8 @@ type LowerMany = fn(&mut Builder, &Call<'_>) -> Result<Vec<Term>>;
 enum Lowering {
     One(Lower),
     Many(LowerMany),
+    /// See `control.rs`.
+    Control,
 }
 
 pub(super) struct Operator {
@@ -39,6 +45,8 @@ pub(super) struct Operator {
     attributes: &'static str,
     /// The inputs whose values must be known when the graph is made.
     pub known: &'static [usize],
+    /// The inputs whose values it reads on the host, in each run if they are computed.
+    pub reads: &'static [usize],
     /// What else is not supported.
     limits: &'static str,
     lowering: Lowering,
@@ -46,7 +54,7 @@ pub(super) struct Operator {
 
 impl Operator {
     const fn new(name: &'static str, inputs: [usize; 2], attributes: &'static str, lower: Lower) -> Self {
-        Self { name, inputs, attributes, known: &[], limits: "", lowering: Lowering::One(lower) }
+        Self { name, inputs, attributes, known: &[], reads: &[], limits: "", lowering: Lowering::One(lower) }
     }
 
     const fn with_outputs(
@@ -55,7 +63,15 @@ impl Operator {
         attributes: &'static str,
         lower: LowerMany,
     ) -> Self {
-        Self { name, inputs, attributes, known: &[], limits: "", lowering: Lowering::Many(lower) }
+        Self { name, inputs, attributes, known: &[], reads: &[], limits: "", lowering: Lowering::Many(lower) }
+    }
+
+    const fn control(name: &'static str, inputs: [usize; 2], attributes: &'static str) -> Self {
+        Self { name, inputs, attributes, known: &[], reads: &[], limits: "", lowering: Lowering::Control }
+    }
+
+    const fn reads(self, reads: &'static [usize]) -> Self {
+        Self { reads, ..self }
     }
 
     const fn known(self, known: &'static [usize]) -> Self {
@@ -64,6 +80,36 @@ impl Operator {
 
     const fn limits(self, limits: &'static str) -> Self {
         Self { limits, ..self }
+    }
+
+    /// The inputs that must be constants when it is lowered.
+    pub fn deciding(&self) -> impl Iterator<Item = usize> {
+        self.known.iter().chain(self.reads).copied()
+    }
+
+    pub fn is_control(&self) -> bool {
+        matches!(self.lowering, Lowering::Control)
+    }
+
+    /// Whether it combines corresponding elements of all its inputs, with broadcasting.
+    pub fn is_elementwise(&self) -> bool {
+        self.name != "CastLike" && arithmetic::ALL.iter().any(|op| op.name == self.name)
+    }
+
+    /// Whether it does much work for each element that it reads or writes.
+    pub fn is_heavy(&self) -> bool {
+        let names = [
+            "Attention",
+            "Conv",
+            "ConvTranspose",
+            "DeformConv",
+            "Einsum",
+            "Gemm",
+            "GridSample",
+            "MatMul",
+            "RoiAlign",
+        ];
+        names.contains(&self.name) || (self.name.contains("::") && self.reads.is_empty())
     }
 
     /// All that can be told without shapes. `version` is that of the node's domain.
@@ -119,6 +165,7 @@ impl Operator {
         match self.lowering {
             Lowering::One(lower) => Ok(vec![lower(builder, call)?]),
             Lowering::Many(lower) => lower(builder, call),
+            Lowering::Control => unreachable!("it takes no tensors to compute with"),
         }
     }
 }
@@ -127,6 +174,7 @@ fn all() -> impl Iterator<Item = &'static Operator> {
     [
         arithmetic::ALL,
         shape::ALL,
+        sequence::ALL,
         indexing::ALL,
         reduction::ALL,
         window::ALL,
@@ -140,8 +188,13 @@ fn all() -> impl Iterator<Item = &'static Operator> {
 }
 
 pub(super) fn find(node: &Node) -> Result<&'static Operator> {
-    let name = node.full_type();
-    all().find(|op| op.name == name).ok_or_else(|| Error::unsupported("this operator is not supported"))
+    // A model whose sizes depend on its data asks in every run.
+    static BY_NAME: LazyLock<HashMap<&str, &Operator>> =
+        LazyLock::new(|| all().map(|op| (op.name, op)).collect());
+    BY_NAME
+        .get(&*node.full_type())
+        .copied()
+        .ok_or_else(|| Error::unsupported("this operator is not supported"))
 }
 
 /// Every operator, as a table in Markdown.

@@ -20,7 +20,6 @@ pub(super) const ALL: &[Op] = &[
     Op::new("Range", [3, 3], "stash_type", range).known(&[0, 1, 2]),
     Op::new("Shape", [1, 1], "start end", shape),
     Op::new("Size", [1, 1], "", |_, call| Ok(Term::integer(call.input(0)?.count() as i64))),
-    Op::new("Identity", [1, 1], "", |_, call| call.input(0).cloned()),
     Op::new("Dropout", [1, 3], "ratio seed", dropout).known(&[2]).limits("not in training mode"),
     Op::new("Reshape", [2, 2], "allowzero", reshape).known(&[1]),
     Op::new("Flatten", [1, 1], "axis", flatten),
