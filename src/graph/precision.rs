@@ -106,7 +106,7 @@ fn is_sensitive(function: Function, operand: usize) -> bool {
 fn has_half_kernel(op: Op) -> bool {
     !matches!(
         op,
-        Op::TensorOp(TensorOp::Typed(_) | TensorOp::Convert(_) | TensorOp::Scatter(_))
+        Op::TensorOp(TensorOp::Typed(_) | TensorOp::Convert(_) | TensorOp::Scatter(_) | TensorOp::TopK(_))
             | Op::Builtin(_)
             | Op::Probe(_)
             | Op::Sepconv(_)

@@ -33,6 +33,7 @@ pub(crate) mod spread;
 pub(crate) mod stereo;
 pub(crate) mod taps;
 pub(crate) mod tensor_ops;
+pub(crate) mod top_k;
 pub(crate) mod upfirdn;
 pub(crate) mod weight_gradient;
 pub(crate) mod winograd;

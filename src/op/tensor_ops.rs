@@ -1,6 +1,7 @@
 //! The operators on tensors of any rank and type, to which most of an imported network comes down.
 
 use super::function::{Function, greatest, least};
+use super::top_k::{Merge, TopK};
 use super::{check, pointwise};
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
@@ -23,6 +24,10 @@ pub enum TensorOp {
     Scatter(Option<Reduction>),
     /// `(input [O, A, I])`: each run of this length along the middle axis. The last may be shorter.
     Reduce(Reduction, usize),
+    /// `(input [O, A])`: indices.
+    TopK(TopK),
+    /// One of the dispatches of a [`TopK`]. Only a GPU's planner inserts it.
+    Merge(Merge),
     /// `(a [B or 1, M, K], b [B or 1, K, N])`, of floats.
     MatMul,
     /// `(a, [b], [c])`: a [pointwise](pointwise) function that takes or gives integers or booleans.
@@ -121,6 +126,8 @@ impl TensorOp {
             Self::Gather => "gather",
             Self::Scatter(_) => "scatter",
             Self::Reduce(..) => "reduce",
+            Self::TopK(_) => "top_k",
+            Self::Merge(_) => "top_k_merge",
             Self::MatMul => "matmul",
             Self::Typed(_) => "typed_pointwise",
             Self::Convert(_) => "convert",
@@ -147,6 +154,10 @@ impl TensorOp {
             (Self::Reduce(_, run @ 1..), &[&[outer, length, inner]]) => {
                 Some(vec![outer, length.div_ceil(run), inner])
             }
+            (Self::TopK(TopK { k, .. }), &[&[rows, length]]) => {
+                (1..=length).contains(&k).then(|| vec![rows, k])
+            }
+            (Self::Merge(pass), &[&[rows, ..]]) => Some([&[rows][..], &pass.next().runs()].concat()),
             (Self::MatMul, &[&[a, rows, depth], &[b, same, columns]]) => {
                 (depth == same && (a == b || a.min(b) == 1)).then(|| vec![a.max(b), rows, columns])
             }
@@ -173,6 +184,7 @@ impl TensorOp {
                 same(reduction.map_or(Function::Identity, Reduction::function), data)
             }
             (Self::Reduce(reduction, _), &[data]) => same(reduction.function(), data),
+            (Self::TopK(_) | Self::Merge(_), [_]) => Some((I32, false)),
             (Self::MatMul, [F32, F32]) => Some((F32, false)),
             (Self::Typed(Function::Select), &[Bool, yes, no]) if yes == no => Some((yes, false)),
             (Self::Typed(Function::Select), _) => None,
@@ -195,6 +207,11 @@ impl TensorOp {
             Self::Strided(_) | Self::Gather | Self::Scatter(_) => 0,
             Self::Typed(_) | Self::Convert(_) => 8,
             Self::Reduce(_, run) => run,
+            Self::TopK(TopK { k, .. }) => 4 * inputs[0][1] / k,
+            Self::Merge(pass) => {
+                let taken = Merge::WAYS * pass.kept() / pass.next().kept();
+                4 * taken * Merge::WAYS * (pass.kept().ilog2() as usize + 1)
+            }
             Self::MatMul => 2 * inputs[0][2],
         }
     }

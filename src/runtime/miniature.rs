@@ -22,6 +22,7 @@ use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;
 use crate::op::roi_pool::{DeformPsroiPool, DeformRoiPool};
 use crate::op::tensor_ops::TensorOp;
+use crate::op::top_k::TopK;
 use crate::op::upfirdn::Upfirdn2d;
 use crate::op::weight_gradient::WeightGradient;
 
@@ -124,6 +125,9 @@ pub(super) fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
             operands.extend(moves.map(|(channels, reach)| d.input([1, channels, SIZE[0], SIZE[1]], reach)));
             operands.push(d.weight(&[outputs.min(WIDEST), LONG_SUM, height, width], 1.0));
             (Op::DeformConv(op), operands)
+        }
+        Op::TensorOp(TensorOp::TopK(op)) => {
+            (Op::TensorOp(TensorOp::TopK(TopK { k: 20, ..op })), vec![d.input([2, 150], 1.0)])
         }
         op @ Op::TensorOp(TensorOp::MatMul) => {
             (op, vec![d.input([1, 70, 37], 1.0), d.input([1, 37, 70], 1.0)])

@@ -35,6 +35,7 @@ mod stencil;
 mod stereo;
 mod taps;
 mod thread_pool;
+mod top_k;
 mod transpose;
 mod typed;
 mod upfirdn;
@@ -246,6 +247,8 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
             (TensorOp::Strided(walk), _) => {
                 transpose::step(walk, machine).unwrap_or_else(|| indexing::strided(walk, machine))
             }
+            (TensorOp::TopK(op), dtype) => top_k::step(op, dtype, inputs[0], machine),
+            (TensorOp::Merge(_), _) => unreachable!("only a GPU's planner inserts it"),
             (TensorOp::Gather, _) => indexing::gather(&inputs, machine),
             (TensorOp::Scatter(reduction), dtype) => indexing::scatter(reduction, dtype, &inputs, machine),
             (TensorOp::Reduce(reduction, run), Dtype::F32) => {

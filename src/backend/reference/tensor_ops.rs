@@ -3,6 +3,7 @@
 use super::generate;
 use crate::base::dtype::Dtype;
 use crate::base::tensor::{Tensor, TensorView, offset};
+use crate::base::values::Number;
 use crate::op::convert::convert;
 use crate::op::pointwise::Pointwise;
 use crate::op::tensor_ops::{TensorOp, place};
@@ -82,6 +83,11 @@ pub(super) fn evaluate(
                     .unwrap_or_default(),
             }
         }),
+        TensorOp::TopK(op) => (inputs[0].as_slice().chunks(length))
+            .flat_map(|row| op.of_row(length, |at| Number::of_word(dtype, row[at].to_bits())))
+            .map(|index| [index as u32, 0])
+            .collect(),
+        TensorOp::Merge(_) => unreachable!("only a GPU's planner inserts it"),
         TensorOp::MatMul => {
             let product =
                 |[n, y, x]: [usize; 3], k| f64::from(read(0, [n, y, k])) * f64::from(read(1, [n, k, x]));

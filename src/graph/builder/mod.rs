@@ -16,6 +16,8 @@ mod roi_pool;
 mod softsplat;
 mod taps;
 pub(crate) mod term;
+#[cfg(feature = "onnx")]
+mod top_k;
 
 use std::num::NonZero;
 use std::sync::Arc;

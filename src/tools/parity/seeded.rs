@@ -39,6 +39,7 @@ pub fn seeded() -> Result<Vec<Case>> {
         extremes::layers,
         typed::pointwise,
         typed::movement,
+        typed::top_k,
         typed::conversions,
         networks::weights_as_inputs,
         half::layers,

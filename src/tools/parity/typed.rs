@@ -8,6 +8,7 @@ use crate::graph::Graph;
 use crate::op::Op;
 use crate::op::function::Function::*;
 use crate::op::tensor_ops::{Reduction, Strided, TensorOp};
+use crate::op::top_k::TopK;
 use crate::runtime::case::Case;
 
 /// A type, and the words of a tensor of that type.
@@ -128,6 +129,26 @@ pub(super) fn movement(random: &mut Random) -> Result<Vec<Case>> {
         rows.push((name, TensorOp::Scatter(Some(reduction)), operands.into()));
     }
     rows.into_iter().map(|(name, op, inputs)| case(&name, op, inputs)).collect()
+}
+
+pub(super) fn top_k(random: &mut Random) -> Result<Vec<Case>> {
+    let notable = |dtype: Dtype| {
+        let words = samples(dtype);
+        (dtype, Tensor::from_fn([1, 2 * words.len()], |index| f32::from_bits(words[index % words.len()])))
+    };
+    let rows = [
+        // (why, input, k, largest)
+        ("nan-first-and-zeros-equal", notable(F32), 60, true),
+        ("nan-last", notable(F32), 60, false),
+        ("extreme-integers", notable(I32), 50, true),
+        ("ties-by-index", random_integers(random, &[3, 333], 4), 21, false),
+        ("rows-of-one-pass", (F32, random.tensor([70, 5], 1.0)), 2, true),
+        ("one-element", (F32, random.tensor([3, 1], 1.0)), 1, true),
+        ("last-run-shorter-than-k", (F32, random.tensor([2, 4099], 1.0)), 37, true),
+        ("each-better-than-the-last", (F32, Tensor::from_fn([1, 700], |index| index as f32)), 1, true),
+    ];
+    let row = |(why, input, k, largest)| case(why, TensorOp::TopK(TopK { k, largest }), vec![input]);
+    rows.into_iter().map(row).collect()
 }
 
 /// There and back, in a graph whose inputs are the words of each.

@@ -10,6 +10,7 @@ use crate::base::dtype::Dtype;
 use crate::graph::{Graph, Node};
 use crate::op::function::Function;
 use crate::op::tensor_ops::{AXES, Reduction, Strided, TensorOp};
+use crate::op::top_k::Merge;
 
 pub(crate) fn kernels(op: TensorOp, graph: &Graph, node: &Node, target: &Target) -> Vec<Box<dyn Kernel>> {
     let (inputs, output) = (&graph.shapes(&node.inputs), graph.shape(node.outputs[0]));
@@ -38,6 +39,9 @@ pub(crate) fn kernels(op: TensorOp, graph: &Graph, node: &Node, target: &Target)
         TensorOp::Reduce(reduction, run) => {
             reduce_integers(reduction, run, [inputs[0], output].map(planes), has_faults)
         }
+        // The planner makes merges of it.
+        TensorOp::TopK(_) => return Vec::new(),
+        TensorOp::Merge(pass) => merge(pass, dtype, inputs[0][0]),
         TensorOp::Typed(function) => typed(function, dtype, (inputs, output), has_faults),
         TensorOp::Convert(to) => convert([dtype, to], output.iter().product(), words, has_faults),
         TensorOp::MatMul => return matmul::kernels(inputs, output, target),
@@ -133,6 +137,30 @@ fn scatter(
     };
     let program = Elements(1, inner).program(source!("scatter", "elements", "reduction", "integers"));
     plain(with_faults(program, has_faults), [1, outer, 1, 1], launch)
+}
+
+fn merge(pass: Merge, dtype: Dtype, rows: usize) -> Box<dyn Kernel> {
+    let [input, output] = [pass.runs(), pass.next().runs()].map(|[runs, words]| [1, rows, runs, words]);
+    let elements = Elements(output[2], Merge::WAYS.min(input[2]) * pass.kept());
+    let launch = move |piece: &Piece| Launch {
+        operands: vec![
+            whole("src", 0, piece, input).rows(times(&piece.rows, Merge::WAYS)),
+            Operand::dst(piece).seen_as(output).planes(piece.channels.clone()),
+        ],
+        scalars: vec![
+            ("k", pass.top.k as u32),
+            ("length", pass.length as u32),
+            ("span", pass.span as u32),
+            ("takes_floats", (dtype == Dtype::F32).into()),
+            ("flip", if pass.top.largest { u32::MAX } else { 0 }),
+        ],
+        workgroups: elements.workgroups(piece),
+        loops: Merge::WAYS * (pass.kept().ilog2() as usize + 3) + 1,
+    };
+    let program = (elements.program(source!("top_k", "elements")).with("WAYS", Merge::WAYS))
+        .with("FIRST", pass.span == 1)
+        .with("LAST", pass.is_last());
+    plain(program, [1, rows, output[2], 1], launch)
 }
 
 fn reduce(reduction: Reduction, run: usize, [input, output]: [[usize; 4]; 2]) -> Box<dyn Kernel> {

@@ -14,6 +14,7 @@ use crate::op::gradient::{Gradient, Sampler};
 use crate::op::samples::Samples;
 use crate::op::spread::{Pass, Spread};
 use crate::op::tensor_ops::{Reduction, Strided, TensorOp};
+use crate::op::top_k::{Merge, TopK};
 use crate::op::winograd::Winograd;
 
 /// The side of the default tile, in results and in pixels.
@@ -32,6 +33,8 @@ pub(super) enum Rewrite {
     Sorted(Samples),
     /// The slopes of bins, channel by channel, and then their sum.
     Summed(Bins),
+    /// The best of each row, by a merge sort.
+    Merged(TopK),
 }
 
 impl Rewrite {
@@ -55,6 +58,9 @@ impl Rewrite {
         }
         if let Op::Bins(op @ Bins { pass: bins::Pass::Slopes, .. }) = node.op {
             return vec![Self::Summed(op)];
+        }
+        if let Op::TensorOp(TensorOp::TopK(op)) = node.op {
+            return vec![Self::Merged(op)];
         }
         let Op::Conv(op @ Conv { groups: 1, .. }) = node.op else { return Vec::new() };
         let gemm = op.geometry(inputs[0], inputs[1], graph.shape(output));
@@ -91,6 +97,7 @@ impl Rewrite {
             Self::Columns(_) => "columns",
             Self::Sorted(_) => "sorted",
             Self::Summed(_) => "summed",
+            Self::Merged(_) => "merged",
         }
     }
 
@@ -118,13 +125,14 @@ impl Rewrite {
             }
             // A software driver gathers lane by lane.
             Self::Columns(geometry) => target.software && geometry.group_outputs >= TILE,
-            Self::Sorted(_) | Self::Summed(_) => true,
+            Self::Sorted(_) | Self::Summed(_) | Self::Merged(_) => true,
         }
     }
 
     /// Adds the nodes that stand for `node`.
     pub fn apply(self, graph: &mut Graph, node: &Node) -> Result<()> {
-        let (first, [input, weight]) = (graph.nodes.len(), [node.inputs[0], node.inputs[1]]);
+        let (first, input) = (graph.nodes.len(), node.inputs[0]);
+        let weight = node.inputs.get(1).copied().unwrap_or(input);
         let (first_value, is_precise) = (graph.values.len(), graph.values[weight.0].is_precise);
         let ending =
             |part: ConvPass, sums: Value| (Op::ConvPass(part), [&[sums], &node.inputs[2..]].concat());
@@ -169,6 +177,13 @@ impl Rewrite {
                 let total = graph.apply(Op::TensorOp(TensorOp::Reduce(Reduction::Sum, channels)), &[rows])?;
                 graph.values[first_value..].iter_mut().for_each(|info| info.is_precise = true);
                 (Op::View(0), vec![total])
+            }
+            Self::Merged(top) => {
+                let (mut runs, mut pass) = (input, Merge { top, length: graph.shape(input)[1], span: 1 });
+                while !pass.is_last() {
+                    (runs, pass) = (graph.apply(Op::TensorOp(TensorOp::Merge(pass)), &[runs])?, pass.next());
+                }
+                (Op::TensorOp(TensorOp::Merge(pass)), vec![runs])
             }
             Self::Sorted(samples) => {
                 let (part, given) =

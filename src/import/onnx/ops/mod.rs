@@ -1,12 +1,15 @@
 //! The table of operators: what each node may have, and how it becomes part of a graph.
 
 mod arithmetic;
+mod boxes;
 mod composite;
 mod convolution;
 mod custom;
 mod declared;
 mod indexing;
+mod nms;
 mod reduction;
+mod selection;
 mod sequence;
 mod shape;
 mod window;
@@ -70,12 +73,12 @@ impl Operator {
         Self { name, inputs, attributes, known: &[], reads: &[], limits: "", lowering: Lowering::Control }
     }
 
-    const fn reads(self, reads: &'static [usize]) -> Self {
-        Self { reads, ..self }
-    }
-
     const fn known(self, known: &'static [usize]) -> Self {
         Self { known, ..self }
+    }
+
+    const fn reads(self, reads: &'static [usize]) -> Self {
+        Self { reads, ..self }
     }
 
     const fn limits(self, limits: &'static str) -> Self {
@@ -176,6 +179,8 @@ fn all() -> impl Iterator<Item = &'static Operator> {
         shape::ALL,
         sequence::ALL,
         indexing::ALL,
+        selection::ALL,
+        nms::ALL,
         reduction::ALL,
         window::ALL,
         composite::ALL,
@@ -201,17 +206,19 @@ pub(super) fn find(node: &Node) -> Result<&'static Operator> {
 pub fn operator_table() -> String {
     let mut operators: Vec<_> = all().collect();
     operators.sort_by_key(|op| (op.name.contains("::"), op.name));
-    let mut table =
-        String::from("| Operator | Attributes | Inputs that must be known | Limits |\n|---|---|---|---|\n");
-    for Operator { name, attributes, known, limits, .. } in operators {
+    let mut table = String::from(
+        "| Operator | Attributes | Inputs that must be known | Inputs that the host reads | Limits |\n|---|---|---|---|---|\n",
+    );
+    for Operator { name, attributes, known, reads, limits, .. } in operators {
         let attribute = |entry: &str| match entry.split_once('=') {
             Some((name, choices)) => format!("`{name}` ({})", choices.replace('|', ", ")),
             None => format!("`{entry}`"),
         };
         let attributes = attributes.split_whitespace().map(attribute).collect::<Vec<_>>().join(", ");
-        let known = known.iter().map(usize::to_string).collect::<Vec<_>>().join(", ");
+        let [known, reads] =
+            [known, reads].map(|inputs| inputs.iter().map(usize::to_string).collect::<Vec<_>>().join(", "));
         // Writing to a string cannot fail.
-        let _ = writeln!(table, "| `{name}` | {attributes} | {known} | {limits} |");
+        let _ = writeln!(table, "| `{name}` | {attributes} | {known} | {reads} | {limits} |");
     }
     table
 }
