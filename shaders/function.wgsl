@@ -7,6 +7,11 @@ fn whole(x: f32, rounded: f32) -> f32 {
     return select(x, rounded, size_of(x) < 0x4b000000u);
 }
 
+// Below 2^-30, a function with slope 1 at zero is its argument, which may be subnormal or -0.
+fn is_tiny(x: f32) -> bool {
+    return size_of(x) < 0x30800000u;
+}
+
 fn combine(a: f32, b: f32, c: f32) -> f32 {
     let sign = bits_of(a) & SIGN_BIT;
     if KIND == FN_ABS { return from_bits(size_of(a)); }
@@ -17,6 +22,9 @@ fn combine(a: f32, b: f32, c: f32) -> f32 {
     if KIND == FN_EXP { return exponential(a); }
     if KIND == FN_LOG { return logarithm(a); }
     if KIND == FN_ERF { return erf(a); }
+    if KIND == FN_EXPM1 { return select(exp_m1(a), a, is_tiny(a)); }
+    if KIND == FN_LOG1P { return select(log_1p(a), a, is_tiny(a)); }
+    if KIND == FN_ATAN { return select(arctangent(a), a, is_tiny(a)); }
     if KIND == FN_SIN { return from_bits(bits_of(sine(a, 0u)) ^ sign); }
     if KIND == FN_COS { return sine(a, 1u); }
     if KIND == FN_SIGN { return nan_if(is_nan(a), from_bits(select(sign | ONE_BITS, 0u, size_of(a) == 0u))); }

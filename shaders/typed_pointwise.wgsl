@@ -97,6 +97,7 @@ fn combine(a: u32, b: u32, c: u32) -> vec2<u32> {
     if kind == FN_ABS { return unless_overflow(magnitude(a), a == SIGN_BIT); }
     if kind == FN_SIGN { return vec2(negated_if(a >= SIGN_BIT, min(a, 1u)), 0u); }
     if kind == FN_SUBTRACT { return unless_overflow(a - b, ((a ^ b) & (a ^ (a - b))) >= SIGN_BIT); }
+    if kind == FN_BIT_AND { return vec2(a & b, 0u); }
     if kind == FN_POWER { return power(a, b); }
     if (kind == FN_DIVIDE) | (kind == FN_REMAINDER) { return divide(a, b); }
     if (kind == FN_EQUAL) | (kind == FN_SAME) | (kind == FN_LESS) | (kind == FN_LESS_OR_EQUAL) { return vec2(u32(compare(a, b)), 0u); }

@@ -1,4 +1,4 @@
-// Exponentials, logarithms, the error function and sines, each within a few units in the last place of its result.
+// Exponentials, logarithms, the error function, sines and the arctangent, each within a few units in the last place of its result.
 //
 // WGSL promises far less of its own: `log` may miss by 5e-7 and `sin` by 5e-4, however small the result is.
 
@@ -71,6 +71,26 @@ fn wide_log(size: u32) -> Wide {
 fn logarithm(a: f32) -> f32 {
     let value = select(wide_log(size_of(a)).x, from_bits(SIGN_BIT | INFINITE_BITS), size_of(a) == 0u);
     return nan_if(is_negative(a), select(a, value, is_finite(a)));
+}
+
+// What rounding takes from `1 + a` is put back, times the logarithm's slope.
+fn log_1p(a: f32) -> f32 {
+    let sum = settled(1.0 + a);
+    let value = logarithm(sum);
+    let x = tamed(a);
+    let near = settled(1.0 + x);
+    return select(value, value + settled(x - settled(near - 1.0)) / max(near, 1e-9), is_finite(value));
+}
+
+// Taylor's series, about the nearest multiple of an eighth of a turn.
+fn arctangent(a: f32) -> f32 {
+    let x = abs(tamed(a));
+    let eighths = f32(u32(x > 0.41421356) + u32(x > 2.4142136));
+    let r = select(select(x, (x - 1.0) / (x + 1.0), x > 0.41421356), -1.0 / max(x, 1.0), x > 2.4142136);
+    let q = r * r;
+    let tail = 1.0 / 9.0 + q * (-1.0 / 11.0 + q * (1.0 / 13.0 + q * (-1.0 / 15.0 + q * (1.0 / 17.0))));
+    let angle = settled(r + r * q * (-1.0 / 3.0 + q * (1.0 / 5.0 + q * (-1.0 / 7.0 + q * tail))));
+    return nan_if(is_nan(a), from_bits(size_of(eighths * 0.78539816 + angle) | (bits_of(a) & SIGN_BIT)));
 }
 
 // As C's `pow`. It is computed to about 30 bits, so a power that a float can hold comes out exactly.

@@ -97,6 +97,7 @@ fn is_sensitive(function: Function, operand: usize) -> bool {
     use Function::*;
     match function {
         Divide => operand == 1,
+        Expm1 | Log1p => true,
         Sqrt | Log | Exp | Power | Sin | Cos | Remainder | Floor | Round | Sign | AtLeast(_) => true,
         _ => false,
     }

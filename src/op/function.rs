@@ -25,6 +25,11 @@ pub enum Function {
     Exp,
     Log,
     Erf,
+    /// `exp(a) - 1`
+    Expm1,
+    /// `log(1 + a)`
+    Log1p,
+    Atan,
     Sin,
     Cos,
     Sign,
@@ -44,6 +49,8 @@ pub enum Function {
     Power,
     Max,
     Min,
+    /// Of integers.
+    BitAnd,
     Equal,
     /// Equal, or both NaN.
     Same,
@@ -76,13 +83,14 @@ use Function::*;
 
 impl Function {
     pub(crate) fn name(self) -> String {
-        format!("{self:?}").chars().take_while(char::is_ascii_alphabetic).collect::<String>().to_lowercase()
+        format!("{self:?}").chars().take_while(char::is_ascii_alphanumeric).collect::<String>().to_lowercase()
     }
 
     pub(crate) fn arity(self) -> usize {
         match self {
             MultiplyAdd | Normalise | Select | Clip | Elu | LeakyGradient => 3,
             Add | Subtract | Multiply | Divide | Remainder | Power | Max | Min | Prelu => 2,
+            BitAnd => 2,
             _ => 1 + usize::from(self.compares()),
         }
     }
@@ -103,7 +111,7 @@ impl Function {
 
     /// Whether it gives floats of floats.
     pub(crate) fn is_real(self) -> bool {
-        !self.compares() && !matches!(self, Select | Cast(_))
+        !self.compares() && !matches!(self, Select | Cast(_) | BitAnd)
     }
 
     /// Whether it gives integers of integers, which may have a [`Fault`].
@@ -164,6 +172,7 @@ impl Function {
             Power => a.checked_pow(b.unsigned_abs().min(64 + (b & 1) as u64) as u32),
             Max => Some(a.max(b)),
             Min => Some(a.min(b)),
+            BitAnd => Some(a & b),
             Equal | Same => Some((a == b).into()),
             Less => Some((a < b).into()),
             LessOrEqual => Some((a <= b).into()),
@@ -195,6 +204,9 @@ impl Function {
             Exp => a.exp(),
             Log => a.ln(),
             Erf => libm::erf(a),
+            Expm1 => libm::expm1(a),
+            Log1p => libm::log1p(a),
+            Atan => libm::atan(a),
             // MinGW's own are wrong for large arguments.
             Sin => libm::sin(a),
             Cos => libm::cos(a),
@@ -210,6 +222,7 @@ impl Function {
             Power => a.powf(b),
             Max => greatest(a, b),
             Min => least(a, b),
+            BitAnd => (a as i64 & b as i64) as f64,
             Equal => f64::from(a == b),
             Same => f64::from(a == b || (a.is_nan() && b.is_nan())),
             Less => f64::from(a < b),

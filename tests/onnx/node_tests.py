@@ -1,11 +1,13 @@
 """Runs ONNX's own node tests for every operator that anywarp lists. Each must pass or be refused with a reason.
 
-Usage: node_tests.py ANYWARP BACKEND...   It needs the packages onnx and safetensors.
+Usage: node_tests.py ANYWARP BACKEND... [--only PATTERN]   It needs the packages onnx and safetensors.
 
 A case runs as it is written, with all inputs but the first as constants, and on the CPU also with all of them as
-constants. Those take different paths: kernels with computed weights, with packed ones, and folding.
+constants. Those take different paths: kernels with computed weights, with packed ones, and folding. The `_expanded`
+cases only chain operators that have cases of their own, so they leave out the second form.
 """
 
+import argparse
 import os
 import re
 import subprocess
@@ -24,6 +26,9 @@ from safetensors.numpy import load_file, save_file
 TABLE = Path(__file__).parents[2] / "docs/onnx-operators.md"
 LISTED = set(re.findall(r"^\| `(\w+)`", TABLE.read_text(), re.MULTILINE))
 STORABLE = {"float16", "float32", "float64", "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))}
+# The fewest cases that must pass as they are written.
+LEAST = 1450
+ALL_INPUTS = 99
 
 
 def as_array(value):
@@ -77,16 +82,31 @@ def is_ours(case):
     return is_tensors and all(node.op_type in LISTED and node.domain == "" for node in graph.node)
 
 
+def forms(case, backend):
+    """From which input on the inputs are constants, in each run of a case."""
+    others = [1] * ("_expanded" not in case.name) + [0] * (backend == "cpu")
+    return [ALL_INPUTS, *(first for first in others if first < len(case.model.graph.input))]
+
+
+def keeps_its_opset(case):
+    return all(opset.version >= 11 for opset in case.model.opset_import if opset.domain == "")
+
+
 def main():
-    anywarp, backends = os.path.abspath(sys.argv[1]), sys.argv[2:]
+    parser = argparse.ArgumentParser()
+    parser.add_argument("anywarp", type=os.path.abspath)
+    parser.add_argument("backends", nargs="+")
+    parser.add_argument("--only", default="", help="a regular expression that the cases' names must contain")
+    arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    cases, failed = list(filter(is_ours, collect_testcases(None))), False
-    for backend in backends:
-        counts = [99, 1, 0] if backend == "cpu" else [99, 1]
-        runs = [(case, n) for case in cases for n in counts if n == 99 or n < len(case.model.graph.input)]
+    anywarp, every, failed = arguments.anywarp, collect_testcases(None), False
+    cases = [case for case in every if is_ours(case) and re.search(arguments.only, case.name)]
+    tested = {node.op_type for case in cases for node in case.model.graph.node}
+    for backend in arguments.backends:
+        runs = [(case, first) for case in cases for first in forms(case, backend)]
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             results = list(pool.map(lambda one, backend=backend: run(anywarp, backend, *one), runs))
-        reasons, passing = defaultdict(set), set()
+        reasons, passing, as_written = defaultdict(set), set(), 0
         for (case, constants_from), (verdict, why) in zip(runs, results, strict=True):
             if verdict == "WRONG":
                 print(f"WRONG on {backend}: {case.name}, with constants from input {constants_from}: {why}")
@@ -94,14 +114,20 @@ def main():
                 reason = re.sub(r'"[^"]*"|\[[^]]*\]|-?\d+', "_", why.split(" help:")[0].rsplit(": ", 1)[-1])
                 reasons[reason.strip()].add(case.name)
             else:
+                as_written += constants_from == ALL_INPUTS and keeps_its_opset(case)
                 passing.update(node.op_type for node in case.model.graph.node)
         for reason, names in sorted(reasons.items()):
             print(f"  refused {len(names)}, such as {min(names)}: {reason}")
         tally = Counter(verdict for verdict, _ in results)
         print(f"{backend}: {len(cases)} cases of onnx {onnx.__version__} in {len(runs)} runs: {dict(tally)}")
-        if LISTED - passing:
-            print(f"no case passes for {sorted(LISTED - passing)}")
-        failed |= bool(tally["WRONG"] or LISTED - passing)
+        print(f"{backend}: {as_written} of {len(cases if arguments.only else every)} cases pass as written")
+        is_short = as_written < (1 if arguments.only else LEAST)
+        if is_short:
+            print(f"too few cases pass: a whole run needs {LEAST}")
+        untested = set() if arguments.only else tested - passing
+        if untested:
+            print(f"no case passes for {sorted(untested)}")
+        failed |= bool(tally["WRONG"] or untested or is_short)
     sys.exit(failed)
 
 

@@ -22,7 +22,7 @@ fn all_unsupported_nodes_are_listed_at_once() {
         "unused = Loop x",
         "c = Resize b mode=area",
         "d = Relu c slope=2",
-        "e y = MaxPool d",
+        "e y = Dropout d",
     ];
     let error = open(&Device::cpu().unwrap(), &model_of_opset(9, &around(&lines))).unwrap_err();
     let text = error.to_string();
@@ -32,7 +32,7 @@ fn all_unsupported_nodes_are_listed_at_once() {
         "(vendor::Magic)",
         "mode \"area\"",
         "attribute \"slope\"",
-        "(MaxPool): only its first",
+        "(Dropout): only its first",
     ] {
         assert!(text.contains(words), "{words}: {text}");
     }

@@ -42,7 +42,7 @@ unsafe impl Kernel for Select {
 
     #[inline(always)]
     fn run<S: Simd>(&self, _: S, task: Task<'_>) {
-        let (Self { op: TopK { k, largest }, dtype, rows, length }, room) = (*self, self.room());
+        let (&Self { op: TopK { k, largest }, dtype, rows, length }, room) = (self, self.room());
         let (held, indices) = task.scratch.split_at_mut(2 * room);
         // Each is a rank above an index, so the least is the best.
         let held: &mut [u64] = bytemuck::cast_slice_mut(held);

@@ -13,6 +13,8 @@ mod images;
 mod movement;
 mod reduce;
 mod roi_pool;
+#[cfg(feature = "onnx")]
+mod softmax;
 mod softsplat;
 mod taps;
 pub(crate) mod term;

@@ -55,6 +55,7 @@ pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
         }
         let tolerance = match one {
             Exp | Log | Erf | Sin | Cos | Softplus | Power | Elu | Prelu | LeakyGradient => 1e-6,
+            Expm1 | Log1p | Atan => 1e-6,
             // The rounding of a square is multiplied by that square.
             Gelu => 1e-5,
             _ => 0.0,

@@ -18,7 +18,7 @@ use crate::runtime::case::Case;
 use crate::runtime::random_graph::RandomGraph;
 
 /// The functions of floats that are neither activations nor polynomials.
-pub(super) const OTHER_FUNCTIONS: [Function; 21] = {
+pub(super) const OTHER_FUNCTIONS: [Function; 24] = {
     use Function::*;
     [
         Abs,
@@ -28,6 +28,9 @@ pub(super) const OTHER_FUNCTIONS: [Function; 21] = {
         Exp,
         Log,
         Erf,
+        Expm1,
+        Log1p,
+        Atan,
         Sin,
         Cos,
         Sign,

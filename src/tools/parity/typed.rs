@@ -78,7 +78,8 @@ fn combinations(dtypes: &[Dtype]) -> Vec<Typed> {
 }
 
 pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
-    let of_integers = [Identity, Abs, Sign, Add, Subtract, Multiply, Divide, Remainder, Power, Max, Min];
+    let of_integers =
+        [Identity, Abs, Sign, Add, Subtract, Multiply, Divide, Remainder, Power, Max, Min, BitAnd];
     let mut rows: Vec<_> = of_integers.map(|function| (function, vec![I32; function.arity()])).into();
     rows.extend(
         [Equal, Same, Less, LessOrEqual]

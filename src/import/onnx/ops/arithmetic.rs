@@ -3,7 +3,8 @@
 use std::f64::consts::FRAC_2_PI;
 
 use super::Operator as Op;
-use crate::base::error::Result;
+use crate::base::dtype::Dtype;
+use crate::base::error::{Error, Result};
 use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
 use crate::import::onnx::proto;
@@ -37,8 +38,12 @@ pub(super) const ALL: &[Op] = &[
     Op::new("Exp", ONE, "", |b, call| plain(b, call, Exp)),
     Op::new("Log", ONE, "", |b, call| plain(b, call, Log)),
     Op::new("Erf", ONE, "", |b, call| plain(b, call, Erf)),
-    Op::new("Sin", ONE, "", |b, call| plain(b, call, Sin)),
-    Op::new("Cos", ONE, "", |b, call| plain(b, call, Cos)),
+    Op::new("Expm1", ONE, "", |b, call| plain(b, call, Expm1)),
+    Op::new("Log1p", ONE, "", |b, call| plain(b, call, Log1p)),
+    Op::new("IsNaN", ONE, "", |b, call| {
+        b.map(Equal, &[call.input(0)?; 2]).and_then(|is_number| not(b, &is_number))
+    }),
+    Op::new("IsInf", ONE, "detect_negative detect_positive", is_infinite),
     Op::new("Equal", TWO, "", |b, call| plain(b, call, Equal)),
     Op::new("Less", TWO, "", |b, call| plain(b, call, Less)),
     Op::new("LessOrEqual", TWO, "", |b, call| plain(b, call, LessOrEqual)),
@@ -48,6 +53,13 @@ pub(super) const ALL: &[Op] = &[
     Op::new("And", TWO, "", |b, call| plain(b, call, Min)),
     Op::new("Or", TWO, "", |b, call| plain(b, call, Max)),
     Op::new("Xor", TWO, "", |b, call| plain(b, call, Equal).and_then(|same| not(b, &same))),
+    Op::new("BitwiseAnd", TWO, "", common_bits),
+    Op::new("BitwiseOr", TWO, "", |b, call| {
+        let [_, only_second] = own_bits(b, call)?;
+        b.map(Add, &[call.input(0)?, &only_second])
+    }),
+    Op::new("BitwiseXor", TWO, "", |b, call| own_bits(b, call).and_then(|own| b.map(Add, &own.each_ref()))),
+    Op::new("BitwiseNot", ONE, "", complement).limits("not `uint64`"),
     Op::new("Where", [3, 3], "", |b, call| plain(b, call, Select)),
     Op::new("Cast", ONE, "to saturate round_mode", |b, call| {
         b.cast(call.input(0)?, proto::dtype(call.int("to", 0))?)
@@ -60,7 +72,19 @@ pub(super) const ALL: &[Op] = &[
     }),
     Op::new("PRelu", TWO, "", |b, call| plain(b, call, Prelu)),
     Op::new("Sigmoid", ONE, "", |b, call| plain(b, call, Sigmoid)),
-    Op::new("Tanh", ONE, "", |b, call| plain(b, call, Tanh)),
+    Op::new("Softsign", ONE, "", |b, call| {
+        let size = plain(b, call, Abs).and_then(|size| b.affine(&size, 1.0, 1.0))?;
+        b.map(Divide, &[call.input(0)?, &size])
+    }),
+    Op::new("ThresholdedRelu", ONE, "alpha", |b, call| {
+        let x = call.input(0)?;
+        let is_low = b.map(LessOrEqual, &[x, &Term::scalar(call.float("alpha", 1.0))])?;
+        b.map(Select, &[&is_low, &x.number(0.0)?, x])
+    }),
+    Op::new("Shrink", ONE, "bias lambd", |b, call| {
+        b.through_floats(call.input(0)?, |b, x| shrink(b, call, x))
+    }),
+    Op::new("Celu", ONE, "alpha", celu),
     Op::new("Elu", ONE, "alpha", |b, call| elu(b, call.input(0)?, call.float("alpha", 1.0), 1.0)),
     Op::new("Selu", ONE, "alpha gamma", |b, call| {
         elu(b, call.input(0)?, call.float("alpha", 1.673_263_2), call.float("gamma", 1.050_701))
@@ -69,14 +93,13 @@ pub(super) const ALL: &[Op] = &[
         hard_sigmoid(b, call.input(0)?, call.float("alpha", 0.2), call.float("beta", 0.5))
     }),
     Op::new("HardSwish", ONE, "", |b, call| gated(b, call, |b, x| hard_sigmoid(b, x, 1.0 / 6.0, 0.5))),
-    Op::new("Swish", ONE, "alpha", |b, call| {
-        gated(b, call, |b, x| {
-            b.affine(x, call.float("alpha", 1.0), 0.0).and_then(|x| b.activate(&x, Sigmoid))
-        })
+    Op::new("Swish", ONE, "alpha", swish),
+    Op::new("SwiGLU", TWO, "alpha", |b, call| {
+        swish(b, call).and_then(|gate| b.map(Multiply, &[&gate, call.input(1)?]))
     }),
-    Op::new("Gelu", ONE, "approximate=none|tanh", |b, call| match call.text("approximate", "none") {
-        "tanh" => gated(b, call, normal_share),
-        _ => plain(b, call, Gelu),
+    Op::new("Gelu", ONE, "approximate=none|tanh", gelu),
+    Op::new("GeGLU", TWO, "approximate=none|tanh", |b, call| {
+        gelu(b, call).and_then(|gate| b.map(Multiply, &[&gate, call.input(1)?]))
     }),
     Op::new("Softplus", ONE, "", |b, call| plain(b, call, Softplus)),
     Op::new("Mish", ONE, "", |b, call| {
@@ -126,6 +149,38 @@ fn not(b: &mut Builder, x: &Term) -> Result<Term> {
     b.map(Equal, &[x, &x.number(0.0)?])
 }
 
+fn is_infinite(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let x = call.input(0)?;
+    let (value, wanted) = match [call.flag("detect_negative", true), call.flag("detect_positive", true)] {
+        [true, true] => (b.map(Abs, &[x])?, f64::INFINITY),
+        [true, false] => (x.clone(), f64::NEG_INFINITY),
+        [false, true] => (x.clone(), f64::INFINITY),
+        [false, false] => (x.clone(), f64::NAN),
+    };
+    b.map(Equal, &[&value, &Term::scalar(wanted)])
+}
+
+fn common_bits(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    match call.all()?.iter().any(|term| term.dtype.is_float()) {
+        true => Err(Error::invalid("it takes only integers")),
+        false => plain(b, call, BitAnd),
+    }
+}
+
+/// The bits that only the first input has, and those that only the second has. No sum of these overflows.
+fn own_bits(b: &mut Builder, call: &Call<'_>) -> Result<[Term; 2]> {
+    let common = common_bits(b, call)?;
+    Ok([b.map(Subtract, &[call.input(0)?, &common])?, b.map(Subtract, &[call.input(1)?, &common])?])
+}
+
+fn complement(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let x = call.input(0)?;
+    match x.dtype.range().filter(|_| x.dtype != Dtype::U64) {
+        Some([least, most]) => b.map(Subtract, &[&x.number((least + most) as f64)?, x]),
+        None => Err(Error::unsupported(format!("it does not take {}", x.dtype.name()))),
+    }
+}
+
 fn clip(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let x = call.input(0)?;
     let bound = |index: usize, far: f64| match (call.optional(index), x.dtype.range()) {
@@ -138,6 +193,31 @@ fn clip(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
 
 fn elu(b: &mut Builder, x: &Term, alpha: f64, gamma: f64) -> Result<Term> {
     b.map(Elu, &[x, &Term::scalar(alpha), &Term::scalar(gamma)])
+}
+
+fn celu(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (x, alpha) = (call.input(0)?, call.float("alpha", 1.0));
+    let (zero, steps) = (x.number(0.0)?, b.affine(x, alpha.recip(), 0.0)?);
+    let curve = b.map(Expm1, &[&steps]).and_then(|curve| b.affine(&curve, alpha, 0.0))?;
+    b.map(Less, &[x, &zero]).and_then(|is_below| b.map(Select, &[&is_below, &curve, x]))
+}
+
+fn shrink(b: &mut Builder, call: &Call<'_>, x: &Term) -> Result<Term> {
+    let (size, sign) = (b.map(Abs, &[x])?, b.map(Sign, &[x])?);
+    let is_small = b.map(LessOrEqual, &[&size, &Term::scalar(call.float("lambd", 0.5))])?;
+    let shifted = b.map(MultiplyAdd, &[&sign, &Term::scalar(-call.float("bias", 0.0)), x])?;
+    b.map(Select, &[&is_small, &x.number(0.0)?, &shifted])
+}
+
+fn swish(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    gated(b, call, |b, x| b.affine(x, call.float("alpha", 1.0), 0.0).and_then(|x| b.activate(&x, Sigmoid)))
+}
+
+fn gelu(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    match call.text("approximate", "none") {
+        "tanh" => gated(b, call, normal_share),
+        _ => b.map(Gelu, &[call.input(0)?]),
+    }
 }
 
 fn hard_sigmoid(b: &mut Builder, x: &Term, alpha: f64, beta: f64) -> Result<Term> {

@@ -6,12 +6,14 @@ use crate::base::error::{Error, Result};
 use crate::graph::builder::term::count;
 use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
+use crate::import::onnx::proto;
 use crate::op::function::Function;
 use crate::op::tensor_ops::Reduction;
 
 pub(super) const ALL: &[Op] = &[
     Op::new("Einsum", [1, usize::MAX], "equation", einsum),
     Op::new("AffineGrid", [2, 2], "align_corners", affine_grid).known(&[1]),
+    Op::new("EyeLike", [1, 1], "dtype k", eye),
     Op::new("Trilu", [1, 2], "upper", triangle).known(&[1]),
 ];
 
@@ -145,6 +147,17 @@ fn affine_grid(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         grid = b.map(Function::MultiplyAdd, &[&factors, &coordinates, &grid])?;
     }
     Ok(grid)
+}
+
+fn eye(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let x = call.input(0)?;
+    let &[rows, columns] = &x.shape[..] else {
+        return Err(Error::invalid(format!("it needs 2 axes, but has shape {:?}", x.shape)));
+    };
+    let shift = Term::integer(call.int("k", 0).clamp(-(rows as i64), columns as i64));
+    let diagonal = b.map(Function::Add, &[&Term::counting(rows, 0, 2)?, &shift])?;
+    let is_on_it = b.map(Function::Equal, &[&diagonal, &Term::counting(columns, 1, 2)?])?;
+    b.cast(&is_on_it, call.attribute("dtype").map_or(Ok(x.dtype), |named| proto::dtype(named.int))?)
 }
 
 fn triangle(b: &mut Builder, call: &Call<'_>) -> Result<Term> {

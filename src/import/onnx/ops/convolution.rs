@@ -1,6 +1,7 @@
 //! ONNX's own convolutions and samplers.
 
 use super::Operator as Op;
+use super::volume;
 use super::window::{Slide, padded};
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
@@ -9,20 +10,22 @@ use crate::import::onnx::call::Call;
 use crate::op;
 use crate::op::conv::Conv;
 use crate::op::deform::{Deform, DeformConv};
+use crate::op::function::Function;
 use crate::op::grid_sample::{GridSample, Interpolation, Padding};
 use crate::op::roi_align::{Pooling, RoiAlign};
 
-const PLANAR: &str = "1 or 2 dimensions";
+const RANKS: &str = "1 to 3 dimensions";
+pub(super) const SAMPLED: &str = "2 dimensions, or 3 unless it is cubic";
 
 pub(super) const ALL: &[Op] = &[
-    Op::new("Conv", [2, 3], "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations group kernel_shape pads strides", conv).limits(PLANAR),
+    Op::new("Conv", [2, 3], "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations group kernel_shape pads strides", conv).limits(RANKS),
     Op::new(
         "ConvTranspose",
         [2, 3],
         "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations group kernel_shape output_padding output_shape pads strides",
         conv_transpose,
     )
-    .limits(PLANAR),
+    .limits(RANKS),
     Op::new("DeformConv", [3, 5], "dilations group kernel_shape offset_group pads strides", deform_conv).limits("2 dimensions"),
     Op::new(
         "GridSample",
@@ -30,7 +33,14 @@ pub(super) const ALL: &[Op] = &[
         "align_corners mode=linear|nearest|cubic|bilinear|bicubic padding_mode=zeros|border|reflection",
         grid_sample,
     )
-    .limits("2 dimensions"),
+    .limits(SAMPLED),
+    Op::new(
+        "com.microsoft::GridSample",
+        [2, 2],
+        "align_corners mode=bilinear|nearest|bicubic padding_mode=zeros|border|reflection",
+        grid_sample,
+    )
+    .limits(SAMPLED),
     Op::new(
         "RoiAlign",
         [3, 3],
@@ -40,23 +50,38 @@ pub(super) const ALL: &[Op] = &[
     ),
 ];
 
-/// The input and the weight as images, and the slides down and across. One dimension is a single row.
-fn planar(call: &Call<'_>) -> Result<(Term, Term, [Slide; 2])> {
+/// The window that leaves an axis as it is.
+const STILL: Slide = Slide { kernel: 1, stride: 1, dilation: 1, padding: [0; 2] };
+
+/// One for each axis after the channels.
+fn slides(call: &Call<'_>) -> Result<Vec<Slide>> {
     let (x, weight) = (call.input(0)?, call.input(1)?);
-    if !(3..=4).contains(&x.rank()) || weight.rank() != x.rank() {
+    if !(3..=5).contains(&x.rank()) || weight.rank() != x.rank() {
         return Err(Error::unsupported(format!(
-            "it takes {PLANAR}, but the shapes are {:?} and {:?}",
+            "it takes {RANKS}, but the shapes are {:?} and {:?}",
             x.shape, weight.shape
         )));
     }
-    let slides = Slide::all(call, &x.shape[2..], &weight.shape[2..])?;
-    let row = |term: &Term| term.reshaped([term.shape[0], term.shape[1], 1, term.shape[2]]);
-    Ok(match slides[..] {
-        [down, across] => (x.clone(), weight.clone(), [down, across]),
-        _ => {
-            (row(x)?, row(weight)?, [Slide { kernel: 1, stride: 1, dilation: 1, padding: [0; 2] }, slides[0]])
-        }
-    })
+    Slide::all(call, &x.shape[2..], &weight.shape[2..])
+}
+
+/// What there is for each axis, as down and across. One dimension is a single row, which gets `still`.
+fn planar<T: Copy>(all: &[T], still: T) -> [T; 2] {
+    [all.len().checked_sub(2).map_or(still, |down| all[down]), all[all.len() - 1]]
+}
+
+/// Applies a convolution of images to an input and a weight of one or two dimensions.
+fn as_images(
+    b: &mut Builder,
+    operands: [&Term; 2],
+    convolve: impl FnOnce(&mut Builder, [&Term; 2]) -> Result<Term>,
+) -> Result<Term> {
+    if operands[0].rank() == 4 {
+        return convolve(b, operands);
+    }
+    let [x, weight] = operands.map(|term| term.reshaped([term.shape[0], term.shape[1], 1, term.shape[2]]));
+    let row = convolve(b, [&x?, &weight?])?;
+    row.reshaped([row.shape[0], row.shape[1], row.shape[3]])
 }
 
 /// Applies `op`, which takes a bias after its `operands`.
@@ -70,16 +95,9 @@ fn with_bias(
     b.apply(op, &[operands, &[bias.unwrap_or(&Term::filled(&[outputs], 0.0))]].concat())
 }
 
-fn in_own_rank(call: &Call<'_>, image: Term) -> Result<Term> {
-    if call.input(0)?.rank() == 3 {
-        image.reshaped([image.shape[0], image.shape[1], image.shape[3]])
-    } else {
-        Ok(image)
-    }
-}
-
 fn conv(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
-    let (x, weight, slides) = planar(call)?;
+    let (all, operands) = (slides(call)?, [call.input(0)?, call.input(1)?]);
+    let slides = planar(&all, STILL);
     let op = op::Op::Conv(Conv {
         stride: slides.map(|slide| slide.stride),
         padding: slides.map(|slide| slide.padding[0]),
@@ -88,55 +106,65 @@ fn conv(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         groups: call.size("group", 1, 1)?,
         ..Conv::PLAIN
     });
-    in_own_rank(call, with_bias(b, op, &[&x, &weight], call.optional(2), weight.shape[0])?)
+    let convolve =
+        |b: &mut Builder, images: [&Term; 2]| with_bias(b, op, &images, call.optional(2), images[1].shape[0]);
+    match all[..] {
+        [deep, _, _] => volume::conv(b, operands, deep, convolve),
+        _ => as_images(b, operands, convolve),
+    }
 }
 
 fn conv_transpose(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
-    let (x, weight, slides) = planar(call)?;
-    let (rank, groups) = (call.input(0)?.rank() - 2, call.size("group", 1, 1)?);
-    let pair =
-        |sizes: Vec<usize>, default| if rank == 1 { [default, sizes[0]] } else { [sizes[0], sizes[1]] };
-    let extra = pair(call.sizes("output_padding", rank, 0, 0)?, 0);
-    let wanted = call
-        .attribute("output_shape")
-        .map(|_| call.sizes("output_shape", rank, 1, 1))
-        .transpose()?
-        .map(|sizes| pair(sizes, 1));
-    let auto = call.text("auto_pad", "NOTSET");
-    let [down, across] = [0, 1].map(|axis| {
-        let (slide, side, extra) = (slides[axis], x.shape[2 + axis], extra[axis] as isize);
+    let (all, operands @ [x, _]) = (slides(call)?, [call.input(0)?, call.input(1)?]);
+    let (rank, groups, auto) = (all.len(), call.size("group", 1, 1)?, call.text("auto_pad", "NOTSET"));
+    let extra = call.sizes("output_padding", rank, 0, 0)?;
+    let wanted =
+        call.attribute("output_shape").map(|_| call.sizes("output_shape", rank, 1, 1)).transpose()?;
+    // What is cut from an axis's start, how much more is cut from its end, and what is left.
+    let crop = |axis: usize| {
+        let (slide, side, extra) = (all[axis], x.shape[2 + axis], extra[axis] as isize);
         let whole = (side.saturating_sub(1) * slide.stride + slide.reach()) as isize + extra;
-        let [before, after] =
-            match wanted.map(|sizes| sizes[axis]).or(auto.starts_with("SAME").then_some(side * slide.stride))
-            {
-                Some(size) => {
-                    let total = whole - size as isize;
-                    let before = (if auto == "SAME_UPPER" { total / 2 } else { total - total / 2 }).max(0);
-                    [before, total - before]
-                }
-                None => slide.padding.map(|amount| amount as isize),
-            };
-        (before as usize, after - before - extra)
-    });
-    let op = Conv {
+        let same = auto.starts_with("SAME").then_some(side * slide.stride);
+        let [before, after] = match wanted.as_ref().map(|sizes| sizes[axis]).or(same) {
+            Some(size) => {
+                let total = whole - size as isize;
+                let before = (if auto == "SAME_UPPER" { total / 2 } else { total - total / 2 }).max(0);
+                [before, total - before]
+            }
+            None => slide.padding.map(|amount| amount as isize),
+        };
+        (before as usize, after - before - extra, whole - before - after)
+    };
+    let crops: Vec<_> = (0..rank).map(crop).collect();
+    let (slides, [down, across]) = (planar(&all, STILL), planar(&crops, (0, 0, 1)));
+    let op = op::Op::Conv(Conv {
         stride: slides.map(|slide| slide.stride),
         padding: [down.0, across.0],
         overhang: [down.1, across.1],
         groups,
         transposed: true,
         ..Conv::PLAIN
+    });
+    let convolve = |b: &mut Builder, [x, weight]: [&Term; 2]| {
+        let (weight, bias) = (dilated(b, weight, slides)?, call.optional(2).filter(|_| rank < 3));
+        with_bias(b, op, &[x, &weight], bias, weight.shape[1].saturating_mul(groups))
     };
-    let weight = dilated(b, &weight, slides)?;
-    in_own_rank(
-        call,
-        with_bias(
-            b,
-            op::Op::Conv(op),
-            &[&x, &weight],
-            call.optional(2),
-            weight.shape[1].saturating_mul(groups),
-        )?,
-    )
+    if rank < 3 {
+        return as_images(b, operands, convolve);
+    }
+    let (before, _, depth @ 1..) = crops[0] else {
+        return Err(Error::invalid("the padding leaves no slice of the output"));
+    };
+    let sums = volume::conv_transpose(
+        b,
+        operands,
+        (Slide { padding: [before, 0], ..all[0] }, depth as usize),
+        convolve,
+    )?;
+    match call.optional(2) {
+        Some(bias) => b.map(Function::Add, &[&sums, &bias.reshaped([sums.channels(), 1, 1, 1])?]),
+        None => Ok(sums),
+    }
 }
 
 /// A weight with zeros between its taps.
@@ -182,7 +210,7 @@ pub(super) fn deformable(
 }
 
 fn deform_conv(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
-    let (.., slides) = planar(call)?;
+    let slides = planar(&slides(call)?, STILL);
     deformable(
         b,
         [call.input(0)?, call.input(2)?, call.input(1)?],
@@ -193,12 +221,6 @@ fn deform_conv(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
 }
 
 fn grid_sample(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
-    if call.input(0)?.rank() != 4 {
-        return Err(Error::unsupported(format!(
-            "it takes 2 dimensions, but the shape is {:?}",
-            call.input(0)?.shape
-        )));
-    }
     let mode = match call.text("mode", "linear") {
         "nearest" => Interpolation::Nearest,
         "cubic" | "bicubic" => Interpolation::Bicubic,
@@ -209,9 +231,23 @@ fn grid_sample(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         "reflection" => Padding::Reflection,
         _ => Padding::Zeros,
     };
-    let op =
-        GridSample::new().mode(mode).padding_mode(padding).align_corners(call.flag("align_corners", false));
-    b.through_floats(call.input(0)?, |b, x| b.apply(op::Op::GridSample(op), &[x, call.input(1)?]))
+    sample(b, call, mode, padding)
+}
+
+/// The node's first input at the places in its second.
+pub(super) fn sample(
+    b: &mut Builder,
+    call: &Call<'_>,
+    mode: Interpolation,
+    padding: Padding,
+) -> Result<Term> {
+    let (grid, align_corners) = (call.input(1)?, call.flag("align_corners", false));
+    let op = GridSample::new().mode(mode).padding_mode(padding).align_corners(align_corners);
+    b.through_floats(call.input(0)?, |b, x| match x.rank() {
+        4 => b.apply(op::Op::GridSample(op), &[x, grid]),
+        5 => volume::grid_sample(b, [x, grid], (mode, padding, align_corners)),
+        _ => Err(Error::unsupported(format!("it takes 2 or 3 dimensions, but the shape is {:?}", x.shape))),
+    })
 }
 
 fn roi_align(b: &mut Builder, call: &Call<'_>) -> Result<Term> {

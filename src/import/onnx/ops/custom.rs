@@ -1,15 +1,17 @@
 //! The nodes that mmcv and mmdeploy export.
 
 use super::Operator as Op;
-use super::convolution::{deformable, pool_boxes};
+use super::convolution::{SAMPLED, deformable, pool_boxes, sample};
 use super::window::Slide;
 use crate::base::error::{Error, Result};
 use crate::graph::builder::{Builder, Term};
 use crate::import::onnx::call::Call;
 use crate::op;
+use crate::op::grid_sample::{Interpolation, Padding};
 
 const DEFORM: &str = "stride padding dilation groups deform_groups bias=0 im2col_step";
 const MODULATED: &str = "stride padding dilation groups deform_groups";
+const SAMPLER: &str = "align_corners interpolation_mode=0|1|2 padding_mode=0|1|2";
 
 pub(super) const ALL: &[Op] = &[
     Op::new("mmcv::MMCVDeformConv2d", [3, 3], DEFORM, deform),
@@ -17,6 +19,8 @@ pub(super) const ALL: &[Op] = &[
     Op::new("mmcv::MMCVModulatedDeformConv2d", [4, 5], MODULATED, modulated),
     Op::new("mmdeploy::MMCVModulatedDeformConv2d", [4, 5], MODULATED, modulated),
     Op::new("mmdeploy::MMCVMultiScaleDeformableAttention", [5, 5], "im2col_step", attention).known(&[1, 2]),
+    Op::new("mmcv::grid_sampler", [2, 2], SAMPLER, grid_sample).limits(SAMPLED),
+    Op::new("mmdeploy::grid_sampler", [2, 2], SAMPLER, grid_sample).limits(SAMPLED),
     Op::new(
         "mmcv::MMCVRoiAlign",
         [2, 2],
@@ -50,6 +54,14 @@ fn modulated(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
         call.optional(4),
         slides(call)?,
     )
+}
+
+/// The modes have PyTorch's numbers.
+fn grid_sample(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let modes = [Interpolation::Bilinear, Interpolation::Nearest, Interpolation::Bicubic];
+    let paddings = [Padding::Zeros, Padding::Border, Padding::Reflection];
+    let choice = |name| call.int(name, 0).clamp(0, 2) as usize;
+    sample(b, call, modes[choice("interpolation_mode")], paddings[choice("padding_mode")])
 }
 
 fn attention(b: &mut Builder, call: &Call<'_>) -> Result<Term> {

@@ -12,9 +12,8 @@ use crate::op::tensor_ops::Reduction;
 pub(super) const ALL: &[Op] = &[
     Op::new("Gather", [2, 2], "axis", gather),
     Op::new("GatherElements", [2, 2], "axis", gather_elements),
-    Op::new("GatherND", [2, 2], "batch_dims=0", gather_nd),
-    Op::new("ScatterElements", [3, 3], "axis reduction=none|add|mul|max|min", scatter_elements)
-        .limits("off the axis, the indices have the data's shape"),
+    Op::new("GatherND", [2, 2], "batch_dims", gather_nd),
+    Op::new("ScatterElements", [3, 3], "axis reduction=none|add|mul|max|min", scatter_elements),
     Op::new("ScatterND", [3, 3], "reduction=none|add|mul|max|min", scatter_nd),
     Op::new("OneHot", [3, 3], "axis", one_hot).known(&[1]).limits("an index out of range is an error"),
 ];
@@ -63,37 +62,54 @@ fn reduction(call: &Call<'_>) -> Option<Reduction> {
 
 fn scatter_elements(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let (data, indices, updates, axis) = (call.input(0)?, call.input(1)?, call.input(2)?, call.axis(0)?);
-    let is_alike = indices.rank() == data.rank()
-        && (0..data.rank()).all(|other| other == axis || indices.shape[other] == data.shape[other]);
-    if !is_alike || updates.shape != indices.shape {
+    let fits = indices.rank() == data.rank()
+        && (0..data.rank()).all(|other| other == axis || indices.shape[other] <= data.shape[other]);
+    if !fits || updates.shape != indices.shape {
         return Err(misfit(data, indices));
     }
     b.check_indices(indices, data.shape[axis])?;
-    let [a, i, u] = [data, indices, updates].map(|term| term.reshaped(term.around(axis)));
-    b.scatter([&a?, &i?, &u?], reduction(call))?.reshaped(data.shape.clone())
+    scatter_corner(b, [data, indices, updates], axis, reduction(call))
+}
+
+/// Off the axis, the indices may reach only the first elements of the data. The others are kept.
+fn scatter_corner(
+    b: &mut Builder,
+    operands @ [data, indices, updates]: [&Term; 3],
+    axis: usize,
+    reduction: Option<Reduction>,
+) -> Result<Term> {
+    let Some(short) =
+        (0..data.rank()).find(|&other| other != axis && indices.shape[other] < data.shape[other])
+    else {
+        let [a, i, u] = operands.map(|term| term.reshaped(term.around(axis)));
+        return b.scatter([&a?, &i?, &u?], reduction)?.reshaped(data.shape.clone());
+    };
+    let reached = indices.shape[short];
+    let (near, far) =
+        (b.narrow(data, short, 0, reached)?, b.narrow(data, short, reached, data.shape[short] - reached)?);
+    let changed = scatter_corner(b, [&near, indices, updates], axis, reduction)?;
+    b.concat(&[&changed, &far], short)
 }
 
 /// The data as `[1, rows, rest]`, and each tuple of indices as one row's number, in shape `[1, J, 1]`. The shape is that of
-/// what they pick.
-fn rows(b: &mut Builder, data: &Term, indices: &Term) -> Result<(Term, Term, Vec<usize>)> {
+/// what they pick. Both have their first `shared` axes in common.
+fn rows(b: &mut Builder, data: &Term, indices: &Term, shared: usize) -> Result<(Term, Term, Vec<usize>)> {
     let (&depth, batch) = indices
         .shape
         .split_last()
-        .filter(|(depth, _)| **depth <= data.rank())
+        .filter(|(depth, batch)| shared + **depth <= data.rank() && batch.starts_with(&data.shape[..shared]))
         .ok_or_else(|| misfit(data, indices))?;
-    let (picks, count) = (batch.iter().product(), data.shape[..depth].iter().product::<usize>());
-    let mut number = b.expand(&Term::integer(0), &[1, picks, 1])?;
-    for (axis, &length) in data.shape[..depth].iter().enumerate() {
+    let (indexed, rest) = data.shape.split_at(shared + depth);
+    let [items, each] = [&batch[..shared], &batch[shared..]].map(|sides| sides.iter().product::<usize>());
+    let picks = items * each;
+    let mut number = b.expand(&Term::counting(items, 0, 2)?, &[items, each])?.reshaped([1, picks, 1])?;
+    for (axis, &length) in indexed[shared..].iter().enumerate() {
         let index = b.narrow(&indices.reshaped([1, picks, depth])?, 2, axis, 1)?;
         b.check_indices(&index, length)?;
         let index = from_the_start(b, &index, length)?;
         number = b.map(Function::MultiplyAdd, &[&number, &Term::integer(length as i64), &index])?;
     }
-    Ok((
-        data.reshaped([1, count, data.shape[depth..].iter().product()])?,
-        number,
-        [batch, &data.shape[depth..]].concat(),
-    ))
+    Ok((data.reshaped([1, indexed.iter().product(), rest.iter().product()])?, number, [batch, rest].concat()))
 }
 
 fn from_the_start(b: &mut Builder, index: &Term, length: usize) -> Result<Term> {
@@ -103,12 +119,12 @@ fn from_the_start(b: &mut Builder, index: &Term, length: usize) -> Result<Term> 
 }
 
 fn gather_nd(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
-    let (data, numbers, shape) = rows(b, call.input(0)?, call.input(1)?)?;
+    let (data, numbers, shape) = rows(b, call.input(0)?, call.input(1)?, call.size("batch_dims", 0, 0)?)?;
     b.gather(&data, &numbers)?.reshaped(shape)
 }
 
 fn scatter_nd(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
-    let (data, numbers, _) = rows(b, call.input(0)?, call.input(1)?)?;
+    let (data, numbers, _) = rows(b, call.input(0)?, call.input(1)?, 0)?;
     let updates = call.input(2)?.reshaped([1, numbers.count(), data.shape[2]])?;
     b.scatter([&data, &numbers, &updates], reduction(call))?.reshaped(call.input(0)?.shape.clone())
 }

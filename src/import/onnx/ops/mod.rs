@@ -1,6 +1,7 @@
 //! The table of operators: what each node may have, and how it becomes part of a graph.
 
 mod arithmetic;
+mod attention;
 mod boxes;
 mod composite;
 mod convolution;
@@ -8,10 +9,14 @@ mod custom;
 mod declared;
 mod indexing;
 mod nms;
+mod pooling;
+mod quantisation;
 mod reduction;
 mod selection;
 mod sequence;
 mod shape;
+mod trigonometry;
+mod volume;
 mod window;
 
 use std::collections::HashMap;
@@ -153,10 +158,8 @@ impl Operator {
             }
             match (self.name, name) {
                 ("Cast", "to") => drop(proto::dtype(attribute.int)?),
-                ("Conv" | "ConvTranspose" | "DeformConv", "kernel_shape" | "strides")
-                    if attribute.ints.len() > 2 =>
-                {
-                    return refuse("convolution in three dimensions is not supported".into());
+                ("DeformConv", "kernel_shape" | "strides") if attribute.ints.len() > 2 => {
+                    return refuse("deformable convolution in three dimensions is not supported".into());
                 }
                 _ => {}
             }
@@ -176,6 +179,8 @@ impl Operator {
 fn all() -> impl Iterator<Item = &'static Operator> {
     [
         arithmetic::ALL,
+        trigonometry::ALL,
+        quantisation::ALL,
         shape::ALL,
         sequence::ALL,
         indexing::ALL,
@@ -183,6 +188,8 @@ fn all() -> impl Iterator<Item = &'static Operator> {
         nms::ALL,
         reduction::ALL,
         window::ALL,
+        pooling::ALL,
+        attention::ALL,
         composite::ALL,
         convolution::ALL,
         custom::ALL,

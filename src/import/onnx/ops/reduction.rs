@@ -35,13 +35,24 @@ pub(super) const ALL: &[Op] = &[
         over_axes(b, call, |b, x, axes| squares(b, x, axes).and_then(|sum| b.map(Function::Sqrt, &[&sum])))
     })
     .known(&[1]),
+    Op::new("ReduceLogSum", [1, 2], REDUCE, |b, call| {
+        over_axes(b, call, |b, x, axes| b.reduce(x, axes, Sum).and_then(|sum| b.map(Function::Log, &[&sum])))
+    })
+    .known(&[1]),
     Op::new("ReduceLogSumExp", [1, 2], REDUCE, |b, call| over_axes(b, call, log_sum_exp)).known(&[1]),
     Op::new("GlobalAveragePool", [1, 1], "", |b, call| mean(b, call.input(0)?, &spatial(call)?)),
     Op::new("GlobalMaxPool", [1, 1], "", |b, call| b.reduce(call.input(0)?, &spatial(call)?, Max)),
+    Op::new("GlobalLpPool", [1, 1], "p", |b, call| {
+        norm(b, call, |b, powers| b.reduce(powers, &spatial(call)?, Sum))
+    }),
     Op::new("ArgMax", [1, 1], ARG, |b, call| position(b, call, Max)),
     Op::new("ArgMin", [1, 1], ARG, |b, call| position(b, call, Min)),
     Op::new("Softmax", [1, 1], "axis", |b, call| softmax(b, call, false)),
     Op::new("LogSoftmax", [1, 1], "axis", |b, call| softmax(b, call, true)),
+    Op::new("Hardmax", [1, 1], "axis", hardmax),
+    Op::new("LpNormalization", [1, 1], "axis p=1|2", lp_normalise),
+    Op::new("MeanVarianceNormalization", [1, 1], "axes", standardise),
+    Op::new("RMSNormalization", [2, 2], "axis epsilon stash_type", rms_norm),
     Op::new("BatchNormalization", [5, 5], "epsilon momentum training_mode=0", batch_norm),
     Op::new("InstanceNormalization", [3, 3], "epsilon", |b, call| group_norm(b, call, None)),
     Op::new("GroupNormalization", [3, 3], "epsilon num_groups stash_type", |b, call| {
@@ -101,36 +112,92 @@ fn log_sum_exp(b: &mut Builder, x: &Term, axes: &[usize]) -> Result<Term> {
     b.map(Function::Log, &[&sum]).and_then(|logarithm| b.map(Function::Add, &[&logarithm, &largest]))
 }
 
-/// The first or the last index at which the extreme lies, which is NaN if any element is.
 fn position(b: &mut Builder, call: &Call<'_>, extreme: Reduction) -> Result<Term> {
-    let (x, axis) = (call.input(0)?, call.axis(0)?);
-    let (choice, elsewhere) =
-        if call.flag("select_last_index", false) { (Max, 0) } else { (Min, x.shape[axis] as i64 - 1) };
+    let axis = call.axis(0)?;
+    let index = index_of(b, call.input(0)?, axis, extreme, call.flag("select_last_index", false))?;
+    if call.flag("keepdims", true) { Ok(index) } else { without(&index, &[axis]) }
+}
+
+/// The first or the last index at which the extreme lies, which is NaN if any element is.
+fn index_of(b: &mut Builder, x: &Term, axis: usize, extreme: Reduction, last: bool) -> Result<Term> {
+    let (choice, elsewhere) = if last { (Max, 0) } else { (Min, x.shape[axis] as i64 - 1) };
     let best = b.reduce(x, &[axis], extreme)?;
     let is_best = b.map(Function::Same, &[x, &best])?;
     let candidates = b.map(
         Function::Select,
         &[&is_best, &Term::counting(x.shape[axis], axis, x.rank())?, &Term::integer(elsewhere)],
     )?;
-    let index = b.reduce(&candidates, &[axis], choice)?;
-    if call.flag("keepdims", true) { Ok(index) } else { without(&index, &[axis]) }
+    b.reduce(&candidates, &[axis], choice)
+}
+
+/// Before opset 13, all axes from the one that is named count as one.
+fn softmax_axes(call: &Call<'_>) -> Result<Vec<usize>> {
+    Ok(if call.opset < 13 { (call.axis(1)?..call.input(0)?.rank()).collect() } else { vec![call.axis(-1)?] })
 }
 
 fn softmax(b: &mut Builder, call: &Call<'_>, logarithm: bool) -> Result<Term> {
-    let x = call.input(0)?;
-    // Before opset 13, all axes from the one that is named count as one.
-    let axes: Vec<usize> =
-        if call.opset < 13 { (call.axis(1)?..x.rank()).collect() } else { vec![call.axis(-1)?] };
-    let largest = b.reduce(x, &axes, Max)?;
-    let lowered = b.map(Function::Subtract, &[x, &largest])?;
-    let powers = b.map(Function::Exp, &[&lowered])?;
-    let sum = b.reduce(&powers, &axes, Sum)?;
-    match logarithm {
-        true => {
-            b.map(Function::Log, &[&sum]).and_then(|shift| b.map(Function::Subtract, &[&lowered, &shift]))
-        }
-        false => b.map(Function::Divide, &[&powers, &sum]),
+    let (x, axes) = (call.input(0)?, softmax_axes(call)?);
+    if logarithm { b.log_softmax(x, &axes) } else { b.softmax(x, &axes) }
+}
+
+fn hardmax(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (x, axes) = (call.input(0)?, softmax_axes(call)?);
+    let (length, last) = (axes.iter().map(|&axis| x.shape[axis]).product(), axes[axes.len() - 1]);
+    let rows = x.reshaped([x.around(axes[0])[0], length, x.around(last)[2]])?;
+    let first = index_of(b, &rows, 1, Max, false)?;
+    let is_first = b.map(Function::Equal, &[&first, &Term::counting(length, 1, 3)?])?;
+    b.cast(&is_first, x.dtype)?.reshaped(x.shape.clone())
+}
+
+/// The first input's norm of the order `p`. `sum` adds up the powers of its elements.
+pub(super) fn norm(
+    b: &mut Builder,
+    call: &Call<'_>,
+    sum: impl FnOnce(&mut Builder, &Term) -> Result<Term>,
+) -> Result<Term> {
+    let (x, order) = (call.input(0)?, call.size("p", 2, 1)? as f64);
+    if order == 2.0 {
+        let total = b.map(Function::Multiply, &[x, x]).and_then(|squares| sum(b, &squares))?;
+        return b.map(Function::Sqrt, &[&total]);
     }
+    let sizes = b.map(Function::Abs, &[x])?;
+    if order == 1.0 {
+        return sum(b, &sizes);
+    }
+    let total = b.map(Function::Power, &[&sizes, &x.number(order)?]).and_then(|powers| sum(b, &powers))?;
+    b.map(Function::Power, &[&total, &x.number(order.recip())?])
+}
+
+fn lp_normalise(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (x, axis) = (call.input(0)?, call.axis(-1)?);
+    let length = norm(b, call, |b, powers| b.reduce(powers, &[axis], Sum))?;
+    // A vector of zeros stays as it is.
+    let is_zero = b.map(Function::Equal, &[&length, &x.number(0.0)?])?;
+    let divisor = b.map(Function::Select, &[&is_zero, &x.number(f64::INFINITY)?, &length])?;
+    b.map(Function::Divide, &[x, &divisor])
+}
+
+/// The root of the mean square plus `epsilon`.
+fn root_mean_square(b: &mut Builder, x: &Term, axes: &[usize], epsilon: f64) -> Result<Term> {
+    let count: f64 = axes.iter().map(|&axis| x.shape[axis] as f64).product();
+    let mean = squares(b, x, axes).and_then(|sum| b.affine(&sum, count.recip(), epsilon))?;
+    b.map(Function::Sqrt, &[&mean])
+}
+
+fn rms_norm(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let x = call.input(0)?;
+    let axes: Vec<usize> = (call.axis(-1)?..x.rank()).collect();
+    let size = root_mean_square(b, x, &axes, call.float("epsilon", 1e-5))?;
+    let normalised = b.map(Function::Divide, &[x, &size])?;
+    b.map(Function::Multiply, &[call.input(1)?, &normalised])
+}
+
+fn standardise(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let x = call.input(0)?;
+    let axes = axes(x, &call.ints("axes").unwrap_or(vec![0, 2, 3]))?;
+    let centred = mean(b, x, &axes).and_then(|mean| b.map(Function::Subtract, &[x, &mean]))?;
+    let deviation = root_mean_square(b, &centred, &axes, 0.0).and_then(|root| b.affine(&root, 1.0, 1e-9))?;
+    b.map(Function::Divide, &[&centred, &deviation])
 }
 
 /// A vector as one value for each channel of `x`.

@@ -1,28 +1,14 @@
-//! Pooling, resizing, padding and running sums: what reads a window along each axis.
+//! Sliding windows, resizing, padding and running sums: what reads a window along each axis.
 
 use super::Operator as Op;
 use crate::base::error::{Error, Result};
 use crate::base::memory;
-use crate::base::values::Number;
+use crate::graph::builder::term::count;
 use crate::graph::builder::{Builder, Table, Term};
 use crate::import::onnx::call::{Call, axes};
 use crate::op::check::MAX_SIDE;
-use crate::op::function::Function;
 
 pub(super) const ALL: &[Op] = &[
-    Op::new(
-        "MaxPool",
-        [1, 1],
-        "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode dilations kernel_shape pads storage_order strides",
-        |b, call| b.through_floats(call.input(0)?, |b, x| pool(b, call, x, true)),
-    )
-    .limits("no indices"),
-    Op::new(
-        "AveragePool",
-        [1, 1],
-        "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID ceil_mode count_include_pad dilations kernel_shape pads strides",
-        |b, call| b.through_floats(call.input(0)?, |b, x| pool(b, call, x, false)),
-    ),
     Op::new(
         "Resize",
         [1, 4],
@@ -35,6 +21,8 @@ pub(super) const ALL: &[Op] = &[
     .known(&[1, 2, 3])
     .limits("integers only with `nearest`"),
     Op::new("Pad", [2, 4], "mode=constant|reflect|edge|wrap", pad).known(&[1, 2, 3]),
+    Op::new("CenterCropPad", [2, 2], "axes", centred).known(&[1]),
+    Op::new("Col2Im", [3, 3], "dilations pads strides", columns_to_image).known(&[1, 2]),
     Op::new("CumSum", [2, 2], "exclusive reverse", running_sum).known(&[1]),
 ];
 
@@ -77,62 +65,35 @@ impl Slide {
     pub fn reach(self) -> usize {
         self.kernel.saturating_sub(1) * self.dilation + 1
     }
-}
 
-fn pool(b: &mut Builder, call: &Call<'_>, x: &Term, max: bool) -> Result<Term> {
-    let sides = &x.shape[x.axis(2)?..];
-    let slides = Slide::all(call, sides, &call.sizes("kernel_shape", sides.len(), 0, 1)?)?;
-    let table = |(axis, slide): (usize, Slide)| {
-        let Slide { kernel, stride, dilation, padding: [before, after] } = slide;
-        let (side, padded) = (sides[axis], sides[axis] + before + after);
-        let rounds_up = call.flag("ceil_mode", false) && call.text("auto_pad", "NOTSET") == "NOTSET";
-        let outputs = (padded + if rounds_up { stride - 1 } else { 0 })
-            .checked_sub(slide.reach())
-            .map(|room| room / stride + 1);
-        let outputs = outputs.ok_or_else(|| {
-            Error::invalid(format!("a window of {} does not fit {padded} pixels", slide.reach()))
-        })?;
+    /// Its places along a side.
+    pub fn outputs(self, side: usize, rounds_up: bool) -> Result<usize> {
+        let padded = side + self.padding[0] + self.padding[1];
+        let Some(room) = (padded + if rounds_up { self.stride - 1 } else { 0 }).checked_sub(self.reach())
+        else {
+            return Err(Error::invalid(format!("a window of {} does not fit {padded} pixels", self.reach())));
+        };
         // A window that rounding up adds must not start in the padding at the end.
-        let outputs = outputs - usize::from(rounds_up && (outputs - 1) * stride >= side + before);
-        // ONNX's reference counts those taps, and ONNX Runtime does not. Without dilation, PyTorch settles it.
-        let overhangs = outputs.saturating_sub(1) * stride + slide.reach() > padded;
-        if overhangs && dilation > 1 && call.flag("count_include_pad", false) {
-            return Err(Error::unsupported(
-                "runtimes disagree on `count_include_pad` for a dilated window that `ceil_mode` takes past the padding",
-            ));
-        }
-        let window = |index: usize| {
-            (0..kernel).map(move |tap| index * stride + tap * dilation).filter(|&at| at < padded)
-        };
-        let inside = |index| window(index).filter_map(|at| at.checked_sub(before).filter(|&at| at < side));
-        let count = |index| match call.flag("count_include_pad", false) {
-            _ if max => 1,
-            true => window(index).count(),
-            false => inside(index).count().max(1),
-        };
-        // Only the powers of two in a count go into the weights. Any other reciprocal could miss a mean that is whole.
-        let mut counts = Vec::new();
-        let table = Table::new(outputs, kernel, &mut |index| {
-            let count = count(index);
-            let folded = 1 << count.trailing_zeros();
-            counts.push((count / folded) as f64);
-            inside(index).map(|at| (at, 1.0 / folded as f64)).collect()
-        })?;
-        if counts.iter().all(|count| Some(count) == counts.first()) {
-            counts.truncate(1);
-        }
-        let shape: Vec<_> =
-            (axis..sides.len()).map(|other| if other == axis { counts.len() } else { 1 }).collect();
-        Ok(((2 + axis, table), Term::computed(&shape, x.dtype, &|index| Number::Real(counts[index]))?))
-    };
-    let (tables, counts): (_, Vec<_>) = slides.into_iter().enumerate().map(table).collect::<Result<_>>()?;
-    let pooled = b.taps(x, tables, max, if max { f64::NEG_INFINITY } else { 0.0 })?;
-    let divisor =
-        counts.iter().try_fold(Term::scalar(1.0), |all, one| b.map(Function::Multiply, &[&all, one]))?;
-    if divisor.is_constant() && divisor.values()?.iter().eq([Number::Real(1.0)]) {
-        Ok(pooled)
-    } else {
-        b.map(Function::Divide, &[&pooled, &divisor])
+        let last = room / self.stride;
+        Ok(last + 1 - usize::from(rounds_up && last * self.stride >= side + self.padding[0]))
+    }
+
+    /// The pixels of a side that it covers at one place.
+    pub fn pixels(self, place: usize, side: usize) -> impl Iterator<Item = usize> {
+        let padded = (0..self.kernel).map(move |tap| place * self.stride + tap * self.dilation);
+        padded.filter_map(move |at| at.checked_sub(self.padding[0]).filter(|&at| at < side))
+    }
+
+    /// From an axis that is `[kernel][places]` to a side, on which the windows are added up where they lie.
+    pub fn overlap_add(self, places: usize, side: usize) -> Result<Table> {
+        Table::new(side, self.kernel, &mut |pixel| {
+            let source = |tap: usize| {
+                let start = (pixel + self.padding[0]).checked_sub(tap * self.dilation)?;
+                let place = start / self.stride;
+                (start.is_multiple_of(self.stride) && place < places).then_some((tap * places + place, 1.0))
+            };
+            (0..self.kernel).filter_map(source).collect()
+        })
     }
 }
 
@@ -262,6 +223,19 @@ fn pad(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     padded(b, x, &amounts, call.text("mode", "constant"), &fill)
 }
 
+fn centred(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (x, sides) = (call.input(0)?, call.shape(1)?);
+    let axes = call.ints("axes").map_or(Ok((0..x.rank()).collect()), |given| axes(x, &given))?;
+    if sides.len() != axes.len() || sides.iter().any(|&side| side > MAX_SIDE) {
+        return Err(Error::invalid(format!("it needs {} lengths, each within {MAX_SIDE}", axes.len())));
+    }
+    let amount = |(axis, side): (usize, usize)| {
+        let growth = side as i64 - x.shape[axis] as i64;
+        (axis, [growth / 2, growth - growth / 2])
+    };
+    padded(b, x, &axes.into_iter().zip(sides).map(amount).collect::<Vec<_>>(), "constant", &x.number(0.0)?)
+}
+
 /// `amounts` has axes, each with what is added before and after it. A negative amount crops first.
 pub(super) fn padded(
     b: &mut Builder,
@@ -290,6 +264,34 @@ pub(super) fn padded(
         amounts.iter().filter(|(_, amount)| *amount != [0, 0]).map(sources).collect::<Result<_>>()?,
         fill,
     )
+}
+
+fn columns_to_image(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
+    let (x, sides, kernel) = (call.input(0)?, call.shape(1)?, call.shape(2)?);
+    let misfit = || {
+        Error::invalid(format!(
+            "shape {:?} is not the blocks of {kernel:?} in an image of {sides:?}",
+            x.shape
+        ))
+    };
+    if x.rank() != 3 || kernel.len() != sides.len() || kernel.contains(&0) {
+        return Err(misfit());
+    }
+    let (rank, slides, taps) = (sides.len(), Slide::all(call, &sides, &kernel)?, count(&kernel)?);
+    let places = slides.iter().zip(&sides).map(|(slide, &side)| slide.outputs(side, false));
+    let places = places.collect::<Result<Vec<_>>>()?;
+    if !x.shape[1].is_multiple_of(taps) || x.shape[2] != count(&places)? {
+        return Err(misfit());
+    }
+    // Each axis of the image comes from one that has its taps and its places.
+    let planes = [x.shape[0], x.shape[1] / taps];
+    let order: Vec<usize> =
+        [0, 1].into_iter().chain((2..2 + rank).flat_map(|axis| [axis, axis + rank])).collect();
+    let paired = b.transpose(&x.reshaped([&planes[..], &kernel, &places].concat())?, &order)?;
+    let shape: Vec<usize> =
+        planes.into_iter().chain((0..rank).map(|axis| kernel[axis] * places[axis])).collect();
+    let tables = (0..rank).map(|axis| Ok((2 + axis, slides[axis].overlap_add(places[axis], sides[axis])?)));
+    b.through_floats(&paired.reshaped(shape)?, |b, x| b.taps(x, tables.collect::<Result<_>>()?, false, 0.0))
 }
 
 fn running_sum(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
