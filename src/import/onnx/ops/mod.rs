@@ -101,7 +101,8 @@ impl Operator {
 
     /// Whether it combines corresponding elements of all its inputs, with broadcasting.
     pub fn is_elementwise(&self) -> bool {
-        self.name != "CastLike" && arithmetic::ALL.iter().any(|op| op.name == self.name)
+        self.name != "CastLike"
+            && arithmetic::ALL.iter().chain(trigonometry::ALL).any(|op| op.name == self.name)
     }
 
     /// Whether it does much work for each element that it reads or writes.
