@@ -10,7 +10,7 @@ use crate::{Device, DeviceInfo, DeviceOptions, Result};
 pub use crate::api::device::call::Operator;
 pub use crate::api::flow::{fingerprint, profile, verify};
 #[cfg(feature = "onnx")]
-pub use crate::api::onnx::files::{Destination, Inputs, Levels};
+pub use crate::api::onnx::files::{Destination, Encoding, Feed, Inputs, Levels, Wanted};
 #[cfg(feature = "onnx")]
 pub use crate::api::onnx::inspect::{Inspection, inspect, is_onnx};
 #[cfg(feature = "onnx")]
@@ -28,6 +28,8 @@ pub use crate::io::temporary::abandon_files;
 pub use crate::io::{Format, Outputs, PictureOutput};
 pub use crate::media::Product;
 pub use crate::media::Samples;
+#[cfg(feature = "onnx")]
+pub use crate::media::fit::{Fit, FitMode};
 pub use crate::op::Op;
 pub use crate::op::conv::Conv;
 pub use crate::op::named::SCHEMAS;
@@ -56,7 +58,9 @@ pub use crate::tools::parity::gradient::seeded_backward;
 pub use crate::tools::parity::seeded::seeded;
 pub use crate::tools::parity::stored::{Stored, stored};
 pub use crate::tools::parity::{Outcome, Status, Subject};
-pub use crate::tools::sequence::{Method, Sequence, SequenceOptions, Summary};
+pub use crate::tools::sequence::{Ends, Method, Sequence, SequenceOptions, Summary};
+#[cfg(feature = "onnx")]
+pub use crate::tools::sequence::{ModelOptions, ModelSequence, Started};
 pub use crate::tools::tune::{devices_to_tune, tune};
 pub use crate::tools::workloads::{MODELS, OPERATORS};
 

@@ -9,7 +9,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand};
 
 use super::estimator::{Model, PrecisionFlag};
-use crate::internals::{Inputs, Levels};
+use crate::internals::{Encoding, Ends, FitMode, Inputs, Levels};
 
 /// Optical flow and ONNX models on any GPU or CPU.
 #[derive(Parser)]
@@ -27,7 +27,7 @@ pub struct Cli {
 pub enum Command {
     /// Estimate the motion from one picture to another, or through a folder of frames or a video
     Flow(Flow),
-    /// Run an ONNX model
+    /// Run an ONNX model on pictures or arrays, or through a folder of frames or a video
     Run(Run),
     /// Show what is in an ONNX model or a checkpoint, and whether it can be run
     Inspect {
@@ -114,13 +114,27 @@ pub struct Sequence {
 pub struct Run {
     /// The .onnx file
     pub model: PathBuf,
-    /// A .safetensors file or a folder of .npy files, or for one output a .npy or .png file
+    /// A folder, a .safetensors or .json file, or for one output a .npy, .png or flow file. For a sequence: a folder, a
+    /// video such as out.mp4, or a .jsonl file
     #[arg(short, long, value_name = "OUT")]
     pub out: PathBuf,
     /// Write only this output. May be repeated [default: all]
     #[arg(long, value_name = "NAME")]
     pub output: Vec<String>,
-    /// Run it once more, and print the time of each layer
+    /// What to write into a folder: npy, safetensors, json, png, flo, kitti.png or pfm. May be repeated [default: npy; for
+    /// a sequence, png for pictures and flo for flow]
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = Encoding::named)]
+    pub format: Vec<Encoding>,
+    /// The bits in each sample of a picture that is written
+    #[arg(long, value_name = "8|16", default_value = "8", value_parser = bits)]
+    pub bits: u8,
+    /// Take the output as flow, so that a .npy file is (height, width, 2) as `anywarp flow` writes it
+    #[arg(long)]
+    pub flow: bool,
+    /// The motion that gets full colour in flow [default: a picture's largest; for a video, measured on a sample]
+    #[arg(long, value_name = "PIXELS", value_parser = positive)]
+    pub max_flow: Option<f64>,
+    /// Run it once more, and print the time of each layer. A sequence's first frame is used
     #[arg(long)]
     pub profile: bool,
     /// First run each layer beside the CPU, and fail with the first that differs
@@ -130,8 +144,34 @@ pub struct Run {
     pub precision: PrecisionFlag,
     #[command(flatten)]
     pub inputs: InputFlags,
+    /// Bring pictures to the size of their input, and results back: resize, pad (at the right and bottom, after shrinking a
+    /// picture that is too large), or letterbox (in proportion, between grey bars) [alone: resize]
+    #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "resize", value_parser = fit)]
+    pub fit: Option<FitMode>,
+    /// The size to fit to where the model takes any, such as 1024x440
+    #[arg(long, value_name = "WxH", value_parser = size, requires = "fit")]
+    pub size: Option<[usize; 2]>,
+    #[command(flatten)]
+    pub sequence: RunSequence,
     #[command(flatten)]
     pub compute: Compute,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Sequences")]
+pub struct RunSequence {
+    /// How many neighbouring frames the model takes at once [default: as its inputs declare]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    pub window: Option<u16>,
+    /// What fills a window beyond the first and last frames: reflect (2 1 0 1 2) or repeat (0 0 0 1 2) [default: reflect]
+    #[arg(long, value_name = "HOW", value_parser = ends)]
+    pub ends: Option<Ends>,
+    /// Skip the frames that an earlier run has done, from the same inputs and with the same model and settings
+    #[arg(long)]
+    pub resume: bool,
+    /// The frame rate of a video to write [default: that of the video read, or 25]
+    #[arg(long, value_name = "RATE", value_parser = rate)]
+    pub fps: Option<f64>,
 }
 
 #[derive(Args)]
@@ -327,6 +367,27 @@ fn size(text: &str) -> Result<[usize; 2], &'static str> {
     sides.ok_or("give a width and a height, such as 1920x1080")
 }
 
+fn bits(text: &str) -> Result<u8, &'static str> {
+    text.trim().parse().ok().filter(|bits| matches!(bits, 8 | 16)).ok_or("give 8 or 16")
+}
+
+fn fit(text: &str) -> Result<FitMode, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "resize" | "stretch" => Ok(FitMode::Resize),
+        "pad" => Ok(FitMode::Pad),
+        "letterbox" => Ok(FitMode::Letterbox),
+        _ => Err("give resize, pad or letterbox; a bare --fit must not come just before the model"),
+    }
+}
+
+fn ends(text: &str) -> Result<Ends, &'static str> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "reflect" | "reflection" | "mirror" => Ok(Ends::Reflect),
+        "repeat" | "replicate" => Ok(Ends::Repeat),
+        _ => Err("give reflect or repeat"),
+    }
+}
+
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.trim().parse().ok().filter(|seconds| (0.0..=3600.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("give a number of seconds from 0 to 3600, such as 0.5")
@@ -365,8 +426,9 @@ fn bytes(text: &str) -> Result<u64, &'static str> {
 #[derive(Args)]
 #[command(next_help_heading = "An ONNX model's inputs")]
 pub struct InputFlags {
-    /// A .npy file or a picture, or a .safetensors file that has inputs by name. May be repeated; several pictures for one
-    /// name are stacked. NAME= may be left out if there is one input
+    /// A picture, a .npy file, a .safetensors file that has inputs by name, or numbers such as 0.5 or 480,640. For `run`,
+    /// also a folder of frames or a video. May be repeated; several pictures for one name are stacked. NAME= may be left
+    /// out if only one input is meant
     #[arg(short, long = "input", value_name = "NAME=FILE")]
     inputs: Vec<PathBuf>,
     /// What a picture's white becomes, before --mean and --std, such as 255
@@ -386,7 +448,7 @@ pub struct InputFlags {
 impl InputFlags {
     pub fn inputs(&self) -> Inputs {
         let levels = Levels { range: self.range as f32, mean: self.mean, std: self.std, bgr: self.bgr };
-        Inputs { files: self.inputs.clone(), levels }
+        Inputs { files: self.inputs.clone(), levels, ..Inputs::default() }
     }
 }
 

@@ -66,7 +66,7 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
         Ok((model.estimator(width, height)?, model))
     })?;
     let setup_ms = open_ms + plan_ms;
-    let ((max_flow, Summary { pairs, skipped, older }), run_ms) = timed(|| {
+    let ((max_flow, Summary { computed: pairs, skipped, older }), run_ms) = timed(|| {
         let bar = progress("colour scale", sequence.samples(), "pairs");
         let max_flow = sequence.colour_scale(&estimator, move || bar.inc(1))?;
         let bar = progress("flow", sequence.pairs(), "pairs");

@@ -9,10 +9,11 @@ mod estimator;
 mod files;
 mod findings;
 mod flow;
+mod inspect;
 mod interrupt;
 mod memory;
-mod onnx;
 mod parity;
+mod run;
 mod terminal;
 mod tune;
 
@@ -55,8 +56,8 @@ fn run(cli: &Cli) -> Outcome {
             ),
             None => flow::sequence(flow, cli.json),
         },
-        Command::Run(run) => onnx::run(run, cli.json),
-        Command::Inspect { file } => onnx::inspect(file, cli.json),
+        Command::Run(run) => run::run(run, cli.json),
+        Command::Inspect { file } => inspect::run(file, cli.json),
         Command::Warp(warp) => files::warp(warp, cli.json),
         Command::Eval(eval) => match &eval.truth {
             Some(truth) => files::eval(&eval.estimate, truth, cli.json),

@@ -1,18 +1,17 @@
 //! Named arrays in `.npy` and safetensors files. They are read and written in blocks, so none is in memory twice.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use safetensors::Dtype as Stored;
 use safetensors::tensor::{Metadata, TensorInfo};
 
 use super::npy::{Npy, write_header};
 use super::source::{self, Content, damaged, field, malformed, read_part, unreadable};
-use super::target::{Target, unwritable};
 use crate::base::array::Array;
 use crate::base::dtype::Dtype;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::tensor::element_count;
 use crate::base::tensor::offset;
 use crate::base::values::Values;
@@ -175,7 +174,7 @@ fn write_values(array: &Array<'_>, out: &mut impl Write) -> io::Result<()> {
     }
 }
 
-pub(crate) fn write_safetensors(target: &Target, arrays: &Named) -> Result<()> {
+pub(crate) fn write_safetensors(arrays: &[(String, Array<'_>)], out: &mut impl Write) -> io::Result<()> {
     // The widest type comes first and the header is padded, so that every tensor is aligned.
     let mut arrays: Vec<_> = arrays.iter().collect();
     arrays.sort_by_key(|(name, array)| (std::cmp::Reverse(describe(array).1), name));
@@ -184,36 +183,13 @@ pub(crate) fn write_safetensors(target: &Target, arrays: &Named) -> Result<()> {
         *end += bytes;
         Some((name.clone(), TensorInfo { dtype, shape: array.shape.clone(), data_offsets: (start, *end) }))
     });
-    target.write(|out| {
-        let mut header =
-            serde_json::to_vec(&Metadata::new(None, infos.collect()).map_err(io::Error::other)?)?;
-        header.resize(header.len().next_multiple_of(8), b' ');
-        out.write_all(&(header.len() as u64).to_le_bytes())?;
-        out.write_all(&header)?;
-        arrays.iter().try_for_each(|(_, array)| write_values(array, out))
-    })
+    let mut header = serde_json::to_vec(&Metadata::new(None, infos.collect()).map_err(io::Error::other)?)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    arrays.iter().try_for_each(|(_, array)| write_values(array, out))
 }
 
-/// All are written before any replaces a file.
-pub(crate) fn write_npy(targets: &[Target], arrays: &Named) -> Result<()> {
-    let stage = |(target, (_, array)): (&Target, &(String, Array<'_>))| {
-        target.stage(|out| {
-            write_header(describe(array).0, &array.shape, out).and_then(|()| write_values(array, out))
-        })
-    };
-    let staged = targets.iter().zip(arrays).map(stage).collect::<Result<Vec<_>>>()?;
-    targets.iter().zip(staged).try_for_each(|(target, file)| target.commit(file))
-}
-
-/// Makes `folder`, and checks a file in it for each name. What a file's name cannot have becomes `_`.
-pub(crate) fn npy_folder(folder: &Path, names: &[String], inputs: &[&Path]) -> Result<Vec<Target>> {
-    fs::create_dir_all(folder).map_err(|error| unwritable(error).within(folder.display()))?;
-    let mut targets: Vec<Target> = Vec::new();
-    for name in names {
-        let stem = name.replace(|letter: char| !letter.is_alphanumeric() && !"-.".contains(letter), "_");
-        let file: PathBuf = folder.join(format!("{stem}.npy"));
-        let hint = |error: Error| error.with_help("write a .safetensors file, or pick outputs with --output");
-        targets.push(Target::check(&file, inputs, &targets).map_err(hint)?);
-    }
-    Ok(targets)
+pub(crate) fn write_npy(array: &Array<'_>, out: &mut impl Write) -> io::Result<()> {
+    write_header(describe(array).0, &array.shape, out).and_then(|()| write_values(array, out))
 }

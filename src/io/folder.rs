@@ -33,16 +33,27 @@ pub(crate) fn list(folder: &Path) -> Result<Vec<PathBuf>> {
 
 /// The frames in a folder, in order: at least two, and each with a stem of its own.
 pub fn frames(folder: &Path) -> Result<Vec<PathBuf>> {
+    order::sort(pictures(folder, 2, "flow needs at least 2 frames")?)
+}
+
+/// The same with one or more. Unless the order `matters`, names that do not settle it are taken in natural order.
+#[cfg(feature = "onnx")]
+pub(crate) fn any_frames(folder: &Path, matters: bool) -> Result<Vec<PathBuf>> {
+    let frames = pictures(folder, 1, "at least 1 picture is needed")?;
+    order::sort(frames.clone()).or_else(|error| if matters { Err(error) } else { Ok(frames) })
+}
+
+fn pictures(folder: &Path, least: usize, need: &str) -> Result<Vec<PathBuf>> {
     let (mut frames, others): (Vec<_>, Vec<_>) =
         list(folder)?.into_iter().partition(|path| is_frame_name(path));
     // A broken link stays, to be reported. A FIFO would block.
     frames.retain(|path| fs::metadata(path).map_or(true, |metadata| metadata.is_file()));
-    if frames.len() < 2 {
+    if frames.len() < least {
         let help = match others.iter().find(|path| path.is_dir()) {
             Some(inner) => format!("sub-folders are not searched; name one, such as {}", inner.display()),
             None => "frames end in .png, .jpg, .ppm, .pgm, .bmp, .tif or .webp".to_owned(),
         };
-        let cause = format!("flow needs at least 2 frames, but the folder has {}", frames.len());
+        let cause = format!("{need}, but the folder has {}", frames.len());
         return Err(Error::file(ErrorKind::InvalidInput, folder, cause).with_help(help));
     }
     // Letter case does not count, since the outputs' file system may ignore it.
@@ -52,7 +63,7 @@ pub fn frames(folder: &Path) -> Result<Vec<PathBuf>> {
         return Err(Error::invalid(cause)
             .with_help("rename or move one: order and outputs go by the name without its ending"));
     }
-    order::sort(frames)
+    Ok(frames)
 }
 
 /// A key by which runs of digits, of any length, sort as numbers.

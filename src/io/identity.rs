@@ -10,6 +10,12 @@ pub(crate) fn is_same_file(one: &Path, other: &Path) -> bool {
     one == other || (one.is_file() && other.is_file() && same_file::is_same_file(one, other).unwrap_or(false))
 }
 
+/// The same for a file or a folder.
+pub(crate) fn is_same_path(one: &Path, other: &Path) -> bool {
+    is_same_file(one, other)
+        || (one.is_dir() && other.is_dir() && same_file::is_same_file(one, other).unwrap_or(false))
+}
+
 /// The files that a job reads, where they are too many to hold each output against each of them.
 pub(crate) struct InputFiles {
     /// By a hash of their identity, since keeping the identity itself keeps the file open.

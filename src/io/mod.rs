@@ -11,6 +11,8 @@ mod flow;
 pub(crate) mod folder;
 mod header;
 pub(crate) mod identity;
+#[cfg(feature = "onnx")]
+pub(crate) mod json;
 mod media;
 mod netpbm;
 mod npy;
@@ -25,6 +27,9 @@ pub(crate) mod video;
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::{Note, Notes, shortened};
 pub use flow::Format;
+#[cfg(feature = "onnx")]
+pub(crate) use outputs::Growing;
+pub(crate) use outputs::Staged;
 pub use outputs::{Outputs, PictureOutput};
 #[cfg(feature = "onnx")]
 pub(crate) use picture::labels::read as read_labels;

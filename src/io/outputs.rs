@@ -1,6 +1,7 @@
 //! Output files, found writable before any time is spent on their content.
 
-use std::io::Seek;
+use std::fs::File;
+use std::io::{self, BufWriter, Seek};
 use std::path::{Path, PathBuf};
 
 use image::ExtendedColorType;
@@ -63,29 +64,56 @@ impl Outputs {
         masks: &[(Product, Mask)],
         max_flow: Option<f64>,
     ) -> Result<Staged> {
-        let mut staged = Vec::new();
-        for (target, product, format) in &self.outputs {
-            staged.push(match masks.iter().find(|(of, _)| of == product) {
-                Some((_, mask)) => {
-                    // The samples, and the encoder's buffers.
-                    memory::probe(3 * mask.size().pixels())?;
-                    target
-                        .stage(|out| png::write(mask.size(), &mask.to_grey8(), ExtendedColorType::L8, out))?
-                }
-                None => {
-                    format.check(flow).map_err(|error| target.blame(error))?;
-                    target.stage(|out| format.write(flow, max_flow, out))?
-                }
-            });
+        let mut staged = Staged::default();
+        for (target, product, format) in self.outputs {
+            match masks.iter().find(|(of, _)| *of == product) {
+                Some((_, mask)) => staged.add_picture(target, mask.size(), &mask.to_grey8())?,
+                None => staged.add_flow(target, format, flow, max_flow)?,
+            }
         }
-        Ok(Staged(self.outputs.into_iter().map(|(target, ..)| target).zip(staged).collect()))
+        Ok(staged)
     }
 }
 
 /// Outputs that are complete, but do not have their names yet.
+#[derive(Default)]
 pub(crate) struct Staged(Vec<(Target, Temporary)>);
 
 impl Staged {
+    pub fn add(
+        &mut self,
+        target: Target,
+        write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
+    ) -> Result<()> {
+        let temporary = target.stage(write)?;
+        self.0.push((target, temporary));
+        Ok(())
+    }
+
+    pub fn add_flow(
+        &mut self,
+        target: Target,
+        format: Format,
+        flow: &FlowField,
+        max_flow: Option<f64>,
+    ) -> Result<()> {
+        format.check(flow).map_err(|error| target.blame(error))?;
+        self.add(target, |out| format.write(flow, max_flow, out))
+    }
+
+    /// A PNG file of grey or RGB samples, which are `u8` or `u16`.
+    pub fn add_picture<T: bytemuck::Pod>(&mut self, target: Target, size: Size, samples: &[T]) -> Result<()> {
+        let kind = match (samples.len() / size.pixels(), size_of::<T>()) {
+            (1, 1) => ExtendedColorType::L8,
+            (1, _) => ExtendedColorType::L16,
+            (_, 1) => ExtendedColorType::Rgb8,
+            _ => ExtendedColorType::Rgb16,
+        };
+        // The encoder holds what it has compressed in a growing vector, and copies 16-bit samples first.
+        memory::probe((1 + size_of::<T>()) * size_of_val(samples))?;
+        self.add(target, |out| png::write(size, bytemuck::cast_slice(samples), kind, out))
+    }
+
     /// Of their content, in the outputs' order.
     pub fn digests(&self) -> Result<Vec<Digest>> {
         let digest = |(target, temporary): &(Target, Temporary)| {
@@ -99,6 +127,30 @@ impl Staged {
 
     pub fn commit(self) -> Result<()> {
         self.0.into_iter().try_for_each(|(target, temporary)| target.commit(temporary))
+    }
+}
+
+/// A file that is written piece by piece, and gets its name at the end.
+#[cfg(feature = "onnx")]
+pub(crate) struct Growing(Target, Temporary);
+
+#[cfg(feature = "onnx")]
+impl Growing {
+    pub fn start(target: Target) -> Result<Self> {
+        let temporary = target.stage(|_| Ok(()))?;
+        Ok(Self(target, temporary))
+    }
+
+    pub fn append(&mut self, write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>) -> Result<()> {
+        let mut out = BufWriter::new(self.1.file());
+        write(&mut out)
+            .and_then(|()| io::Write::flush(&mut out))
+            .map_err(|error| self.0.blame(unwritable(error)))
+    }
+
+    pub fn finish(self) -> Result<()> {
+        self.1.file().sync_all().map_err(|error| self.0.blame(unwritable(error)))?;
+        self.0.commit(self.1)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 const MAX_LINKS: usize = 40;
 
 /// A file that was found writable before any time was spent on its content. Its errors name it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Target {
     /// The path as given, for messages and for its ending.
     pub name: PathBuf,

@@ -1,6 +1,8 @@
 //! Frames, flow fields and masks as values, with their arithmetic. Their files are in `io`.
 
 pub(crate) mod field;
+#[cfg(feature = "onnx")]
+pub(crate) mod fit;
 pub(crate) mod frame;
 pub(crate) mod mask;
 pub(crate) mod pixels;

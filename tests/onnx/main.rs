@@ -2,7 +2,9 @@
 #![cfg(feature = "cli")]
 
 mod command;
+mod conversions;
 mod forge;
+mod frames;
 mod integers;
 mod numbers;
 mod refusals;

@@ -6,5 +6,7 @@ mod packets;
 mod reader;
 mod writer;
 
+#[cfg(feature = "onnx")]
+pub(crate) use reader::may_be_video;
 pub(crate) use reader::{Decoder, Video};
 pub(crate) use writer::{Encoder, is_video_name};

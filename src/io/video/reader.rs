@@ -10,9 +10,8 @@ use super::ffmpeg::{self, Process};
 use super::packets::{Gap, Packets};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory;
-use crate::io::digest::Digest;
 use crate::io::source::{malformed, unreadable};
-use crate::media::{Frame, Size};
+use crate::media::Size;
 
 pub(crate) struct Video {
     pub path: PathBuf,
@@ -111,6 +110,16 @@ impl Video {
     }
 }
 
+/// Whether it is a regular file that is no picture, by its name or by its content. ffmpeg reads too many formats to tell more.
+#[cfg(feature = "onnx")]
+pub(crate) fn may_be_video(path: &Path) -> bool {
+    use crate::io::source::{Content, open};
+
+    path.is_file()
+        && !crate::io::folder::is_frame_name(path)
+        && matches!(open(path), Ok((Content::Foreign(_), ..)))
+}
+
 /// How ffmpeg's own, HLS's and DASH's start.
 const PLAYLISTS: [&[u8]; 3] = [b"ffconcat", b"#EXTM3U", b"<"];
 
@@ -171,12 +180,9 @@ impl Decoder<'_> {
         self.read_next().map_err(|error| error.within(self.video.path.display()))
     }
 
-    pub fn frame(&self) -> Result<Frame> {
-        Frame::from_rgb8(self.size.width, self.size.height, &self.pixels)
-    }
-
-    pub fn digest(&self) -> Digest {
-        Digest::of(&self.pixels)
+    /// The size and the RGB bytes of the frame that it has moved to.
+    pub fn take(&mut self) -> (Size, Vec<u8>) {
+        (self.size, std::mem::take(&mut self.pixels))
     }
 
     fn read_next(&mut self) -> Result<bool> {

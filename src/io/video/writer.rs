@@ -28,8 +28,8 @@ pub(crate) struct Encoder {
     // Declared first, so that ffmpeg has stopped when the file is removed.
     process: Process,
     temporary: Temporary,
-    pub target: Target,
-    size: Size,
+    target: Target,
+    pub size: Size,
 }
 
 impl Encoder {

@@ -1,7 +1,7 @@
-//! A folder with a file of each kind for each pair, and its record.
+//! A folder with a file of each kind for each pair or frame, and its record.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,33 +10,18 @@ use super::record::Record;
 use super::settings::Settings;
 use crate::base::error::Result;
 use crate::io::digest::Digest;
+use crate::io::folder;
 use crate::io::identity::{InputFiles, is_same_file};
 use crate::io::target::Target;
-use crate::io::{Format, folder};
 
 /// Before there were records, a backward run left this empty file.
 pub(super) const BACKWARD_MARK: &str = ".anywarp-backward";
-
-/// A file for each pair.
-#[derive(Clone)]
-pub(super) struct Series {
-    pub format: Format,
-    pub settings: Arc<Settings>,
-}
-
-impl Series {
-    pub fn file(&self, stem: &OsStr) -> OsString {
-        let mut name = stem.to_owned();
-        name.push(self.format.ending());
-        name
-    }
-}
 
 pub(super) struct Folder {
     pub path: PathBuf,
     pub record: Target,
     /// Not empty.
-    pub series: Vec<Series>,
+    pub series: Vec<Arc<Settings>>,
 }
 
 /// What the record calls a file.
@@ -45,12 +30,12 @@ pub(super) fn name(path: impl AsRef<Path>) -> String {
 }
 
 impl Folder {
-    /// Ends a run that has written or checked the results of `pairs`, given as their stems and frames. It drops the
+    /// Ends a run that has written or checked these `results`, given as their stems and frames. It drops the
     /// entries that are of no more use, and gives the older results that are left.
-    pub fn close(&self, pairs: &[(OsString, [Digest; 2])], inputs: &InputFiles) -> Result<Vec<PathBuf>> {
+    pub fn close(&self, results: &[(OsString, Vec<Digest>)], inputs: &InputFiles) -> Result<Vec<PathBuf>> {
         let (record, mut left) = (Record::read(&self.record.path)?, folder::list(&self.path)?);
         let own =
-            pairs.iter().flat_map(|(stem, _)| self.series.iter().map(|series| (series.file(stem), series)));
+            results.iter().flat_map(|(stem, _)| self.series.iter().map(|series| (series.file(stem), series)));
         let own: Vec<_> = own.collect();
 
         // A file system that ignores letter case may list a file as it was first named.
@@ -62,21 +47,21 @@ impl Folder {
 
         let names: HashSet<_> = left.iter().map(name).collect();
         let others = record.entries.iter().filter(|entry| names.contains(&entry.file));
-        let latest = own.iter().filter_map(|(file, series)| {
-            record.of(&name(file)).find(|entry| entry.settings == series.settings)
-        });
+        let latest = own
+            .iter()
+            .filter_map(|(file, series)| record.of(&name(file)).find(|entry| entry.settings == **series));
         record.keep(&others.chain(latest).collect::<Vec<_>>(), &self.record)?;
 
-        // Another format or mask of one of these very pairs is as good as new.
+        // Another format or mask of one of these very frames is as good as new.
         let frames: HashMap<_, _> =
-            pairs.iter().map(|(stem, frames)| (stem.to_string_lossy(), frames)).collect();
+            results.iter().map(|(stem, frames)| (stem.to_string_lossy(), frames)).collect();
         left.retain(|path| match record.of(&name(path)).next() {
             Some(entry) => {
-                let pair = entry.file.strip_suffix(&entry.settings.ending).and_then(|stem| frames.get(stem));
-                pair != Some(&&entry.frames) || !entry.settings.has_flow_of(&self.series[0].settings)
+                let own = entry.file.strip_suffix(entry.settings.ending()).and_then(|stem| frames.get(stem));
+                own != Some(&&entry.frames) || !entry.settings.computes_as(&self.series[0])
             }
             None => {
-                self.series.iter().any(|series| name(path).ends_with(series.format.ending()))
+                self.series.iter().any(|series| name(path).ends_with(series.ending()))
                     && inputs.find(path).is_none()
             }
         });

@@ -28,8 +28,8 @@ const VERSION: u32 = 1;
 pub(super) struct Entry {
     pub file: String,
     pub content: Digest,
-    /// The earlier one first.
-    pub frames: [Digest; 2],
+    /// The earliest one first.
+    pub frames: Vec<Digest>,
     pub settings: Arc<Settings>,
 }
 
@@ -39,7 +39,7 @@ struct Line<'a> {
     version: u32,
     file: Cow<'a, str>,
     content: Digest,
-    frames: [Digest; 2],
+    frames: Cow<'a, [Digest]>,
     settings: Cow<'a, Settings>,
 }
 
@@ -52,7 +52,8 @@ impl Entry {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
         let Self { file, content, frames, settings } = self;
         let settings = Cow::Borrowed(settings.as_ref());
-        let line = Line { version: VERSION, file: file.into(), content: *content, frames: *frames, settings };
+        let line =
+            Line { version: VERSION, file: file.into(), content: *content, frames: frames.into(), settings };
         serde_json::to_writer(&mut *out, &line)?;
         writeln!(out)
     }
@@ -104,7 +105,12 @@ impl Record {
                         .unwrap_or_else(|| settings.into_owned().into());
                     shared.insert(settings.clone());
                     record.by_file.entry(file.to_string()).or_default().push(record.entries.len());
-                    record.entries.push(Entry { file: file.into(), content, frames, settings });
+                    record.entries.push(Entry {
+                        file: file.into(),
+                        content,
+                        frames: frames.into(),
+                        settings,
+                    });
                 }
                 _ => {
                     record.is_newer |=

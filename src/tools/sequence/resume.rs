@@ -1,18 +1,18 @@
-//! Which pairs an earlier run has done.
+//! Which results an earlier run has done.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::folder::{BACKWARD_MARK, Folder, Series, name};
+use super::folder::{BACKWARD_MARK, Folder, name};
 use super::record::Record;
 use super::settings::Settings;
 use super::sinks::refusal;
 use super::source::Source;
 use crate::base::error::Result;
-use crate::io::Format;
 use crate::io::digest::Digest;
 use crate::media::{FlowField, Product};
 
@@ -27,7 +27,7 @@ pub(super) struct Resume {
 
 struct Earlier {
     path: PathBuf,
-    series: Vec<Series>,
+    series: Vec<Arc<Settings>>,
     record: Record,
 }
 
@@ -48,8 +48,8 @@ impl Resume {
         Ok(Self { folders: folders.iter().map(read).collect::<Result<_>>()?, has_warned: false })
     }
 
-    /// Whether each file of a pair is, byte for byte, what these frames and settings gave.
-    pub fn is_done(&mut self, stem: &OsStr, frames: [Digest; 2]) -> bool {
+    /// Whether each file of a pair or frame is, byte for byte, what these frames and settings gave.
+    pub fn is_done(&mut self, stem: &OsStr, frames: &[Digest]) -> bool {
         self.folders.iter().all(|Earlier { path, series, record }| {
             series.iter().all(|series| {
                 let file = path.join(series.file(stem));
@@ -61,7 +61,7 @@ impl Resume {
                         file.display()
                     );
                 }
-                entries.iter().any(|entry| entry.frames == frames && entry.settings == series.settings)
+                entries.iter().any(|entry| entry.frames == frames && entry.settings == *series)
             })
         })
     }
@@ -69,13 +69,18 @@ impl Resume {
 
 impl Earlier {
     /// A resume continues the run that last wrote such files. What that run had yet to replace is computed again.
-    fn check(&self, series: &Series, source: &Source) -> Result<()> {
-        let (now, mut contents) = (&series.settings, HashMap::new());
-        let latest = self.record.entries.iter().rev().find(|entry| {
-            entry.settings.ending == now.ending
-                && *contents.entry(&entry.file).or_insert_with(|| digest(&self.path.join(&entry.file)))
-                    == Some(entry.content)
-        });
+    fn check(&self, series: &Settings, source: &Source) -> Result<()> {
+        let (now, mut contents) = (series, HashMap::new());
+        let mut latest = |is_relevant: &dyn Fn(&Settings) -> bool| {
+            self.record.entries.iter().rev().find(|entry| {
+                is_relevant(&entry.settings)
+                    && *contents.entry(&entry.file).or_insert_with(|| digest(&self.path.join(&entry.file)))
+                        == Some(entry.content)
+            })
+        };
+        // Another model's files may have another ending without a flag that says so.
+        let are_models = |then: &Settings| matches!((then, now), (Settings::Model(_), Settings::Model(_)));
+        let latest = latest(&|then| then.ending() == now.ending()).or_else(|| latest(&are_models));
         let earlier = match latest {
             Some(entry) => Some((self.path.join(&entry.file), Settings::clone(&entry.settings))),
             None => self.without_record(series, source),
@@ -91,14 +96,14 @@ impl Earlier {
     }
 
     /// The first result that has no record, with what it and its folder show of its settings.
-    fn without_record(&self, series: &Series, source: &Source) -> Option<(PathBuf, Settings)> {
+    fn without_record(&self, series: &Settings, source: &Source) -> Option<(PathBuf, Settings)> {
+        let Settings::Flow(now) = series else { return None };
         (0..=source.pairs()).find_map(|frame| {
-            let (file, mut then) =
-                (self.path.join(series.file(&source.stem(frame))), Settings::clone(&series.settings));
+            let (file, mut then) = (self.path.join(series.file(&source.stem(frame))), now.clone());
             if !file.is_file() || self.record.of(&name(&file)).next().is_some() {
                 return None;
             }
-            if matches!(series.format, Format::Wheel | Format::Kitti) {
+            if now.ending.ends_with(".png") {
                 let is_grey;
                 (then.size, is_grey) = png_header(&file)?;
                 if is_grey != (then.product != Product::Flow) {
@@ -110,7 +115,7 @@ impl Earlier {
             }
             // Only a forward run names a file after the first frame.
             then.backward = self.path.join(BACKWARD_MARK).exists() || (then.backward && frame > 0);
-            Some((file, then))
+            Some((file, Settings::Flow(then)))
         })
     }
 }

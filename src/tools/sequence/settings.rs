@@ -1,6 +1,9 @@
-//! All that a result depends on, besides its two frames. The device is left out, since all devices agree.
+//! All that a result depends on, besides its frames. The device is left out, since all devices agree.
 //!
 //! These types are stored in the [record](super::record). Numbers are kept as text, which is read back exactly.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::{OsStr, OsString};
 
 use serde::{Deserialize, Serialize};
 
@@ -40,9 +43,79 @@ impl Method {
     }
 }
 
-/// Those of one kind of file.
+/// Those of a series: one kind of file, of which each pair or frame has one.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub(super) struct Settings {
+#[serde(untagged)]
+pub(super) enum Settings {
+    Flow(FlowSettings),
+    Model(ModelSettings),
+}
+
+impl Settings {
+    /// What follows a frame's name in its file's.
+    pub fn ending(&self) -> &str {
+        match self {
+            Self::Flow(FlowSettings { ending, .. }) | Self::Model(ModelSettings { ending, .. }) => ending,
+        }
+    }
+
+    pub fn file(&self, stem: &OsStr) -> OsString {
+        let mut name = stem.to_owned();
+        name.push(self.ending());
+        name
+    }
+
+    /// Whether the same frames give the same numbers, whatever is then made of them.
+    pub fn computes_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Flow(one), Self::Flow(other)) => one.has_flow_of(other),
+            (Self::Model(one), Self::Model(other)) => one.run == other.run,
+            _ => false,
+        }
+    }
+
+    /// Each setting that differs, here and there, in words that complete "a run ...".
+    pub fn differences(&self, other: &Self) -> Vec<[String; 2]> {
+        let command =
+            |one: &Self| format!("of `anywarp {}`", if let Self::Flow(_) = one { "flow" } else { "run" });
+        match (self, other) {
+            (Self::Flow(one), Self::Flow(other)) => one.differences(other),
+            (Self::Model(one), Self::Model(other)) if one.ending != other.ending => {
+                differences([&one.run, &other.run])
+            }
+            (Self::Model(one), Self::Model(other)) => {
+                [differences([&one.run, &other.run]), differences([&one.file, &other.file])].concat()
+            }
+            _ => vec![[self, other].map(command)],
+        }
+    }
+}
+
+/// Those of `anywarp run`, as flags and their values.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct ModelSettings {
+    pub ending: String,
+    /// What the model's outputs depend on.
+    pub run: BTreeMap<String, String>,
+    /// What only this kind of file does.
+    pub file: BTreeMap<String, String>,
+}
+
+fn differences(both: [&BTreeMap<String, String>; 2]) -> Vec<[String; 2]> {
+    let describe = |flag: &String| {
+        both.map(|one| match one.get(flag) {
+            Some(value) if value.is_empty() || flag.ends_with('=') => format!("with {flag}{value}"),
+            Some(value) => format!("with {flag} {value}"),
+            None => format!("without {}", flag.trim_end_matches('=')),
+        })
+    };
+    let flags: BTreeSet<_> = both.iter().flat_map(|one| one.keys()).collect();
+    flags.into_iter().map(describe).filter(|[here, there]| here != there).collect()
+}
+
+/// Those of `anywarp flow`.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct FlowSettings {
     pub product: Product,
     pub ending: String,
     pub size: [usize; 2],
@@ -52,7 +125,7 @@ pub(super) struct Settings {
     pub max_flow: Option<String>,
 }
 
-impl Settings {
+impl FlowSettings {
     pub fn new(product: Product, format: Format, size: Size, request: &Request, method: &Method) -> Self {
         let is_painted = (product, format) == (Product::Flow, Format::Wheel);
         Self {
@@ -65,13 +138,11 @@ impl Settings {
         }
     }
 
-    /// Whether the same frames give the same flow, whatever is then made of it.
-    pub fn has_flow_of(&self, other: &Self) -> bool {
+    fn has_flow_of(&self, other: &Self) -> bool {
         (self.size, self.backward, &self.method) == (other.size, other.backward, &other.method)
     }
 
-    /// Each setting that differs, here and there, in words that complete "a run ...".
-    pub fn differences(&self, other: &Self) -> Vec<[String; 2]> {
+    fn differences(&self, other: &Self) -> Vec<[String; 2]> {
         let with = |flag: &str, value: Option<String>| {
             value.map_or(format!("without {flag}"), |value| format!("with {flag} {value}"))
         };

@@ -1,4 +1,4 @@
-//! Where a sequence's results go: folders with a file for each pair, and videos.
+//! Where a sequence's results go: folders with files for each pair or frame, and files that hold all, such as videos.
 
 use std::collections::HashMap;
 use std::ffi::{OsStr, OsString};
@@ -6,112 +6,100 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::SequenceOptions;
-use super::folder::{Folder, Series, name};
+use super::Summary;
+use super::folder::{Folder, name};
 use super::record::{self, Entry};
 use super::settings::Settings;
-use super::source::Source;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::io::Staged;
 use crate::io::digest::Digest;
 use crate::io::folder::{has_extension, is_frame_name};
-use crate::io::identity::InputFiles;
+use crate::io::identity::{InputFiles, is_same_path};
 use crate::io::target::{Target, also_an_input, given_twice, resolve, unwritable};
 use crate::io::temporary::sweep;
-use crate::io::video::{Encoder, is_video_name};
-use crate::io::{Format, Outputs};
-use crate::media::{Product, Products, Size};
-use crate::tools::pair::Request;
-
-/// PAL's, and ffmpeg's own for pictures.
-const DEFAULT_RATE: f64 = 25.0;
+use crate::io::video::is_video_name;
 
 /// Endings of a name that was hardly meant for a new folder.
-const FILE_EXTENSIONS: [&str; 11] =
-    ["flo", "pfm", "npy", "npz", "gif", "mpg", "mpeg", "wmv", "flv", "ogv", "ts"];
+const FILE_EXTENSIONS: [&str; 12] =
+    ["flo", "pfm", "npy", "npz", "safetensors", "gif", "mpg", "mpeg", "wmv", "flv", "ogv", "ts"];
 
+/// It refuses whatever would harm an input or another output.
 pub(super) struct Sinks {
     pub folders: Vec<Folder>,
-    pub videos: Vec<(Product, Encoder)>,
+    /// The files that hold all results.
+    wholes: Vec<Target>,
     /// The folders made here, outermost first.
     made: Vec<PathBuf>,
-    inputs: InputFiles,
+    pub inputs: InputFiles,
+    /// The folders and videos that are read.
+    sources: Vec<PathBuf>,
 }
 
 impl Sinks {
-    /// Makes the folders, starts the encoders, and refuses whatever would harm an input or another output.
-    pub fn open(
-        input: &Path,
-        source: &Source,
-        size: Size,
-        request: &Request,
-        options: &SequenceOptions,
-    ) -> Result<Self> {
-        let (videos, folders): (Vec<_>, Vec<_>) = request
-            .outputs
-            .iter()
-            .partition(|(_, name)| is_video_name(name) && !name.is_dir() && !ends_in_separator(name));
-        if let Some((_, name)) = videos.first().filter(|_| options.resume) {
+    /// For a job that reads these `files`.
+    pub fn new<'a>(files: impl IntoIterator<Item = &'a PathBuf>, sources: Vec<PathBuf>) -> Self {
+        Self {
+            folders: Vec::new(),
+            wholes: Vec::new(),
+            made: Vec::new(),
+            inputs: InputFiles::new(files),
+            sources,
+        }
+    }
+
+    /// Makes a folder, and gives its index. It must then get a series.
+    pub fn folder(&mut self, path: &Path) -> Result<usize> {
+        self.make(path)?;
+        if let Some(known) = self.folders.iter().position(|known| is_same_path(&known.path, path)) {
+            return Ok(known);
+        }
+        let record = self.target(&path.join(record::NAME), &self.wholes)?;
+        self.folders.push(Folder { path: path.to_owned(), record, series: Vec::new() });
+        Ok(self.folders.len() - 1)
+    }
+
+    pub fn add_series(&mut self, folder: usize, settings: Settings) -> Result<()> {
+        let Folder { path, series, .. } = &mut self.folders[folder];
+        if is_frame_name(settings.file("frame".as_ref()).as_ref())
+            && self.sources.iter().any(|source| is_same_path(path, source))
+        {
             return Err(refusal(
-                name,
-                "a video is written whole, so it cannot be resumed",
-                "leave out --resume, or write only folders",
+                path,
+                "pictures written to the input folder would replace frames, or be taken for them",
+                "choose another folder",
             ));
         }
-        if !options.formats.is_empty() && !folders.iter().any(|(product, _)| *product == Product::Flow) {
-            return Err(Error::invalid("--format is for a folder of flow files, but none is written")
-                .with_help("add -o FOLDER, or leave out --format"));
-        }
-        let inputs = InputFiles::new(source.files().iter().chain(&options.weights));
-        let mut sinks = Self { folders: Vec::new(), videos: Vec::new(), made: Vec::new(), inputs };
-        for (product, folder) in folders {
-            sinks.make(folder)?;
-            let known = sinks.folders.iter().position(|known| is_same_folder(&known.path, folder));
-            let index = known.unwrap_or(sinks.folders.len());
-            if known.is_none() {
-                let record = sinks.target(&folder.join(record::NAME))?;
-                sinks.folders.push(Folder { path: folder.clone(), record, series: Vec::new() });
-            }
-            let formats = match product {
-                Product::Flow if options.formats.is_empty() => &[Format::Flo],
-                Product::Flow => &options.formats[..],
-                _ => &[Format::Wheel],
-            };
-            for &format in formats {
-                if is_frame_name(&Path::new("frame").with_extension(&format.ending()[1..]))
-                    && is_same_folder(folder, input)
-                {
-                    return Err(refusal(
-                        folder,
-                        "pictures written to the input folder would replace frames, or be taken for them",
-                        "choose another folder",
-                    ));
-                }
-                let settings = Arc::new(Settings::new(*product, format, size, request, &options.method));
-                sinks.folders[index].series.push(Series { format, settings });
-            }
-        }
-        sinks.files(&source.stem(request.directed([0, 1])[0]))?;
-
-        let rate = options.rate.or(if let Source::Video(video) = source { video.rate } else { None });
-        for (product, name) in videos {
-            let encoder = Encoder::start(sinks.target(name)?, size, rate.unwrap_or(DEFAULT_RATE))?;
-            sinks.videos.push((*product, encoder));
-        }
-        sinks.check_all_files(source, request)?;
-        Ok(sinks)
+        series.push(Arc::new(settings));
+        Ok(())
     }
 
-    /// Checks a video or a record.
-    fn target(&self, name: &Path) -> Result<Target> {
-        Target::check(
-            name,
-            self.inputs.find(name).as_slice(),
-            self.videos.iter().map(|(_, video)| &video.target),
-        )
+    /// Checks a file that holds all results.
+    pub fn whole(&mut self, name: &Path) -> Result<Target> {
+        let target = self.target(name, &self.wholes)?;
+        self.wholes.push(target.clone());
+        Ok(target)
     }
 
-    fn series(&self) -> impl Iterator<Item = (&Folder, &Series)> {
+    fn target(&self, name: &Path, earlier: &[Target]) -> Result<Target> {
+        Target::check(name, self.inputs.find(name).as_slice(), earlier)
+    }
+
+    fn series(&self) -> impl Iterator<Item = (&Folder, &Arc<Settings>)> {
         self.folders.iter().flat_map(|folder| folder.series.iter().map(move |series| (folder, series)))
+    }
+
+    /// One pair's or frame's, folder by folder.
+    pub fn files(&self, stem: &OsStr) -> impl Iterator<Item = PathBuf> {
+        self.series().map(move |(folder, series)| folder.path.join(series.file(stem)))
+    }
+
+    /// The same, checked.
+    #[cfg(feature = "onnx")]
+    pub fn targets(&self, stem: &OsStr) -> Result<Vec<Target>> {
+        self.files(stem).try_fold(Vec::new(), |mut all, file| {
+            all.push(self.target(&file, &all)?);
+            Ok(all)
+        })
     }
 
     fn make(&mut self, folder: &Path) -> Result<()> {
@@ -122,7 +110,7 @@ impl Sinks {
         if folder.exists() || (looks_like_a_file && !ends_in_separator(folder)) {
             return Err(refusal(
                 folder,
-                "this names one file, but a sequence has a result for each pair",
+                "this names one file, but a sequence has many results",
                 "name a folder (--format chooses its files), or a video: .mp4, .mov, .mkv, .webm or .avi",
             ));
         }
@@ -139,13 +127,11 @@ impl Sinks {
 
     /// Frames are often links into another folder, which may be the one written to. Results of two pairs can meet
     /// too: through links, or as `a` + `.kitti.png` and `a.kitti` + `.png` do.
-    fn check_all_files(&self, source: &Source, request: &Request) -> Result<()> {
-        let stems = (0..source.pairs()).map(|pair| source.stem(request.directed([pair, pair + 1])[0]));
-        let results = stems
-            .flat_map(|stem| self.series().map(move |(folder, series)| folder.path.join(series.file(&stem))));
-        let videos = self.videos.iter().map(|(_, video)| video.target.name.clone());
+    pub fn check_all_files(&self, stems: impl Iterator<Item = OsString>) -> Result<()> {
+        let results = stems.flat_map(|stem| self.files(&stem).collect::<Vec<_>>());
+        let wholes = self.wholes.iter().map(|target| target.name.clone());
         let mut taken = HashMap::new();
-        for file in videos.chain(results) {
+        for file in wholes.chain(results) {
             let blame = |error: Error| error.within(file.display());
             if let Some(input) = self.inputs.find(&file) {
                 return Err(blame(also_an_input(input)));
@@ -159,50 +145,41 @@ impl Sinks {
         Ok(())
     }
 
-    fn files(&self, stem: &OsStr) -> Result<Outputs> {
-        self.series().try_fold(Outputs::default(), |all, (folder, series)| {
-            let file = folder.path.join(series.file(stem));
-            all.and(series.settings.product, &file, Some(series.format), self.inputs.find(&file).as_slice())
-        })
-    }
-
     /// Removes what killed runs have left unfinished.
     pub fn sweep(&self) {
-        let videos = self.videos.iter().filter_map(|(_, video)| video.target.path.parent());
-        for folder in self.folders.iter().map(|folder| folder.path.as_path()).chain(videos) {
+        let beside = self.wholes.iter().filter_map(|target| target.path.parent());
+        for folder in self.folders.iter().map(|folder| folder.path.as_path()).chain(beside) {
             sweep(folder, &self.inputs);
         }
     }
 
-    /// The colour scales are those of pictures and of videos.
-    pub fn write(
-        &mut self,
-        stem: &OsStr,
-        frames: [Digest; 2],
-        products: &Products,
-        [pictures, videos]: [Option<f64>; 2],
-    ) -> Result<()> {
-        let staged = self.files(stem)?.stage(&products.flow, &products.masks, pictures)?;
+    /// Records the [files](Self::files) that were made from these frames, and gives them their names.
+    pub fn commit(&self, stem: &OsStr, frames: &[Digest], staged: Staged) -> Result<()> {
         // The entries go first, so that a killed run leaves no file without one.
         for ((folder, series), content) in self.series().zip(staged.digests()?) {
-            let (file, settings) = (name(series.file(stem)), series.settings.clone());
-            Entry { file, content, frames, settings }.append(&folder.record)?;
+            let (file, settings) = (name(series.file(stem)), series.clone());
+            Entry { file, content, frames: frames.to_vec(), settings }.append(&folder.record)?;
         }
-        staged.commit()?;
-        self.videos
-            .iter_mut()
-            .try_for_each(|(product, video)| video.write(&products.picture(*product, videos)))
+        staged.commit()
     }
 
-    pub fn finish_videos(&mut self) -> Result<()> {
-        self.videos.drain(..).try_for_each(|(_, video)| video.finish())
+    /// Ends a run that has `reached` these results, given as their stems and frames.
+    pub fn close(
+        &self,
+        outcome: Result<()>,
+        summary: Summary,
+        reached: &[(OsString, Vec<Digest>)],
+    ) -> Result<Summary> {
+        // A run that fails midway may leave its own results beside older ones.
+        let older = if outcome.is_ok() || summary.computed > 0 { self.older(reached) } else { Ok(0) };
+        Ok(Summary { older: outcome.and(older)?, ..summary })
     }
 
     /// [Closes](Folder::close) the folders, warns of the older results in them, and gives their number.
-    pub fn close(self, pairs: &[(OsString, [Digest; 2])]) -> Result<usize> {
+    fn older(&self, reached: &[(OsString, Vec<Digest>)]) -> Result<usize> {
         let mut count = 0;
         for folder in &self.folders {
-            let older = folder.close(pairs, &self.inputs)?;
+            let older = folder.close(reached, &self.inputs)?;
             let files = match &older[..] {
                 [] => continue,
                 [only] => format!("an older result that is not from this run: {}", name(only)),
@@ -225,19 +202,27 @@ impl Sinks {
 impl Drop for Sinks {
     /// A run that wrote nothing leaves no empty folder. Any other cannot be removed this way.
     fn drop(&mut self) {
-        self.videos.clear();
         for folder in self.made.iter().rev() {
             fs::remove_dir(folder).ok();
         }
     }
 }
 
-fn ends_in_separator(name: &Path) -> bool {
+pub(super) fn ends_in_separator(name: &Path) -> bool {
     name.to_string_lossy().ends_with(std::path::is_separator)
 }
 
-fn is_same_folder(folder: &Path, other: &Path) -> bool {
-    other.is_dir() && same_file::is_same_file(folder, other).unwrap_or(false)
+/// Whether an output's name is that of a video.
+pub(super) fn is_video(name: &Path) -> bool {
+    is_video_name(name) && !name.is_dir() && !ends_in_separator(name)
+}
+
+pub(super) fn cannot_resume(name: &Path, what: &str, instead: &str) -> Error {
+    refusal(
+        name,
+        &format!("{what} is written whole, so it cannot be resumed"),
+        &format!("leave out --resume, or {instead}"),
+    )
 }
 
 pub(super) fn refusal(path: &Path, cause: &str, help: &str) -> Error {
