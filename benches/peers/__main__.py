@@ -25,6 +25,7 @@ import wgpu
 
 import extensions
 import footprint
+import ordinary
 import ours
 import steps
 import timing
@@ -35,7 +36,7 @@ from problem import BenchmarkError
 from report import Table, figure
 from with_wgsl import sole_device
 
-SECTIONS = [*ROWS, "memory", "load", "training", "plain", "plain-training", "steps", "step-memory", "calls"]
+SECTIONS = [*ROWS, "vision", "memory", "load", "training", "plain", "plain-training", "steps", "step-memory", "calls"]
 LOAD_SECONDS = 2
 LIBRARIES = {
     "PyTorch": torch,
@@ -104,6 +105,7 @@ def options() -> argparse.Namespace:
     add("--rounds", type=positive, default=5, help="turns for each side (default: 5)")
     add("--threads", type=positive, default=cores, help="for every side and for lavapipe (default: physical cores)")
     add("--allow", nargs="+", default=[], metavar="SECTION:CASE", help="misses to report without failing")
+    add("--exports", type=Path, metavar="FOLDER", help="keeps the models of the section `vision` for the next run")
     add("--serve", type=Path, metavar="PATH", help="a built benches/serve.rs; with --anywarp, cargo is not run")
     add("--anywarp", type=Path, metavar="PATH", help="a built anywarp command")
     return parser.parse_args()
@@ -127,6 +129,8 @@ def main(args: argparse.Namespace) -> int:
         anywarp = ours.Anywarp(command, server, args.threads, Path(folder))
         for section in args.section or SECTIONS:
             match section:
+                case "vision":
+                    table = ordinary.times(anywarp, cases, args.rounds, args.exports or anywarp.folder)
                 case "memory":
                     table = memory(anywarp, cases)
                 case "load":

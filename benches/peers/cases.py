@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import extensions
+import ordinary
 import with_ncnn
 import with_onnx
 import with_opencv
@@ -66,9 +67,10 @@ ROWS = {
         *(Row(name, "ONNX Runtime WebGPU", with_onnx.webgpu_file, NETWORK, 2) for name in MODELS),
     ],
 }
-# Those that follow the rows' run through the Python package.
+# Those from `grid-sample-3` on run through the Python package.
 CASES = [
     *dict.fromkeys(row.case for rows in ROWS.values() for row in rows),
+    *ordinary.TARGETS,
     "grid-sample-3",
     "pix2pixhd",
     *extensions.CASES,

@@ -6,6 +6,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 
 from problem import BenchmarkError, Call, Formulations, Problem, check
 from report import figure
@@ -74,12 +75,16 @@ def fastest(peer: str, formulations: Formulations, problem: Problem, tolerance: 
     return best[1:]
 
 
-def interleave(sides: list[Side], rounds: int) -> list[list[float]]:
+def alternate(turns: list[Callable[[], float]], rounds: int) -> list[list[float]]:
     """Each side's time in each round. Taking turns lets a busy spell hit all, and the order alternates."""
-    times: list[list[float]] = [[] for _ in sides]
-    order = list(range(len(sides)))
+    times: list[list[float]] = [[] for _ in turns]
+    order = list(range(len(turns)))
     for _ in range(rounds):
         for index in order:
-            times[index].append(turn(sides[index]))
+            times[index].append(turns[index]())
         order.reverse()
     return times
+
+
+def interleave(sides: list[Side], rounds: int) -> list[list[float]]:
+    return alternate([partial(turn, side) for side in sides], rounds)
