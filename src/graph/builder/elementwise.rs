@@ -120,6 +120,11 @@ impl Builder {
         self.affine(x, factor.into(), 0.0)
     }
 
+    /// Each function of the result of the one before.
+    pub(super) fn chain(&mut self, x: &Term, functions: &[Function]) -> Result<Term> {
+        functions.iter().try_fold(x.clone(), |x, &function| self.map(function, &[&x]))
+    }
+
     pub fn activate(&mut self, x: &Term, function: Function) -> Result<Term> {
         self.map(function, &[x])
     }

@@ -81,9 +81,7 @@ impl Builder {
             let mut edge = self.walk(boxes, first, &[(2, 1), (boxes.shape[0], 5), (1, 0), (1, 0)])?;
             if pooling.group_size.is_some() {
                 // To whole pixels, with ties away from zero.
-                let size = [Abs, Affine(1.0, 0.5), Floor]
-                    .into_iter()
-                    .try_fold(edge.clone(), |x, f| self.map(f, &[&x]))?;
+                let size = self.chain(&edge, &[Abs, Affine(1.0, 0.5), Floor])?;
                 let sign = self.map(Sign, &[&edge])?;
                 edge = self.map(MultiplyAdd, &[&size, &sign, &Term::scalar(beyond.into())])?;
             }
@@ -108,9 +106,7 @@ impl Builder {
         let [corner, extents] = self.spans(pooling, inputs[1])?;
         let length = self.map(Divide, &[&extents, &numbers(&[2, 1, 1, 1], |axis| [across, down][axis])?])?;
         let counts = match op.sampling_ratio {
-            0 => [Affine(-1.0, 0.0), Floor, Affine(-1.0, 0.0), Leaky(0.0)]
-                .into_iter()
-                .try_fold(length.clone(), |x, function| self.map(function, &[&x]))?,
+            0 => self.chain(&length, &[Affine(-1.0, 0.0), Floor, Affine(-1.0, 0.0), Leaky(0.0)])?,
             ratio => Term::scalar(ratio as f64),
         };
         let steps =

@@ -4,7 +4,7 @@ use super::{Builder, Term};
 use crate::base::error::Result;
 use crate::op::Op;
 use crate::op::deform::DeformSample;
-use crate::op::function::Function::{self, *};
+use crate::op::function::Function::*;
 use crate::op::gradient::{Gradient, Sampler};
 use crate::op::softsplat::{EPSILON, Epsilon, Softsplat, Splatting};
 use crate::op::tensor_ops::Reduction::Sum;
@@ -45,10 +45,6 @@ impl Builder {
     fn parted(&mut self, image: &Term) -> Result<[Term; 2]> {
         let last = image.channels() - 1;
         Ok([self.slice(image, 0..last)?, self.slice(image, last..last + 1)?])
-    }
-
-    fn chain(&mut self, x: &Term, functions: &[Function]) -> Result<Term> {
-        functions.iter().try_fold(x.clone(), |x, &function| self.map(function, &[&x]))
     }
 
     /// The divisor for these total weights, and its slope.
