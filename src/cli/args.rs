@@ -128,6 +128,9 @@ pub struct Run {
     /// The bits in each sample of a picture that is written
     #[arg(long, value_name = "8|16", default_value = "8", value_parser = bits)]
     pub bits: u8,
+    /// The value that is white in a picture that is written, with 0 as black [default: as for the inputs]
+    #[arg(long, value_name = "N", value_parser = positive)]
+    pub out_range: Option<f64>,
     /// Take the output as flow, so that a .npy file is (height, width, 2) as `anywarp flow` writes it
     #[arg(long)]
     pub flow: bool,
@@ -144,13 +147,16 @@ pub struct Run {
     pub precision: PrecisionFlag,
     #[command(flatten)]
     pub inputs: InputFlags,
-    /// Bring pictures to the size of their input, and results back: resize, pad (at the right and bottom, after shrinking a
+    /// Bring pictures to the size of their input, and pictures and flow back: resize, pad (at the right and bottom, after shrinking a
     /// picture that is too large), or letterbox (in proportion, between grey bars) [alone: resize]
     #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "resize", value_parser = fit)]
     pub fit: Option<FitMode>,
     /// The size to fit to where the model takes any, such as 1024x440
     #[arg(long, value_name = "WxH", value_parser = size, requires = "fit")]
     pub size: Option<[usize; 2]>,
+    /// An output of boxes, x1 y1 x2 y2, to bring back from the fitted input's pixels to the picture's. May be repeated
+    #[arg(long, value_name = "NAME", requires = "fit")]
+    pub boxes: Vec<String>,
     #[command(flatten)]
     pub sequence: RunSequence,
     #[command(flatten)]

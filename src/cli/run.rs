@@ -19,6 +19,8 @@ pub fn run(args: &Run, json: bool) -> Outcome {
         chosen: args.output.clone(),
         formats: args.format.clone(),
         deep: args.bits == 16,
+        range: args.out_range,
+        boxes: args.boxes.clone(),
         flow: args.flow,
         max_flow: args.max_flow,
     };
@@ -145,10 +147,11 @@ impl Ran {
     }
 
     fn lines(&self, what: &str, time: &str) -> String {
-        let Self { device, precision, outputs, setup_ms, .. } = self;
+        let Self { device, precision, outputs, fits, setup_ms, .. } = self;
+        let fits: String = fits.iter().map(|(name, fit)| format!("{name}: {fit}\n")).collect();
         let outputs: String =
             outputs.iter().map(|(name, ty, shape)| format!("{name}: {ty} {shape:?}\n")).collect();
         let in_half = precision.choose("", " in f16");
-        format!("{outputs}{what}on {device}{in_half}: {time}, after {setup_ms:.1} ms of set-up")
+        format!("{fits}{outputs}{what}on {device}{in_half}: {time}, after {setup_ms:.1} ms of set-up")
     }
 }

@@ -59,6 +59,10 @@ impl Temporary {
         &self.file
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// The path by which a child process can open the file, if that is also its standard output.
     pub fn path_for_child(&self) -> &Path {
         // By the name, a child that starts slowly could make the file again after an interrupt has removed it.

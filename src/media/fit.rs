@@ -1,5 +1,6 @@
 //! Bringing a picture to a size that a model demands, and the model's result back.
 
+use std::fmt;
 use std::ops::Range;
 
 use serde::Serialize;
@@ -121,8 +122,23 @@ impl Fit {
         Ok((result.resized(region, Size::new(width, height)?)?, growth))
     }
 
+    /// Moves points, each an x and a y, from the input's pixels to the source's.
+    pub(crate) fn undo_points(&self, points: &mut [f32]) {
+        for (value, axis) in points.iter_mut().zip([0, 1].into_iter().cycle()) {
+            *value = ((f64::from(*value) - self.offset[axis] as f64) / self.scale()[axis]) as f32;
+        }
+    }
+
     fn scale(&self) -> [f64; 2] {
         [0, 1].map(|axis| sides(self.scaled)[axis] as f64 / sides(self.source)[axis] as f64)
+    }
+}
+
+impl fmt::Display for Fit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { source, input, scaled, offset: [left, top], .. } = self;
+        write!(f, "{source} became {scaled}")?;
+        if scaled == input { Ok(()) } else { write!(f, ", at {left},{top} in {input}") }
     }
 }
 

@@ -56,7 +56,7 @@ fn numbers_get_the_declared_type_and_shape() {
     );
     write_grey(&scratch, "a.png", 2, &[0, 255]);
     let values = || {
-        scratch.json("run m.onnx -i t=0.5 -i a.png -o y.json");
+        scratch.json("run m.onnx -i a.png -i t=0.5 -o y.json");
         read_json(&scratch, "y.json")["outputs"]["y"]["values"][0].take()
     };
     assert_eq!(values(), json!([[[0.0, 1.0]], [[0.5, 0.5]]]));
@@ -110,6 +110,51 @@ fn a_picture_is_fitted_as_the_json_says() {
         assert_eq!(report["fit"], found["fit"]);
     }
     scratch.assert_refused(&[("run m.onnx -i a.png -o y.json", 1, &["[1, 3, 1, 2]", "--fit"])]);
+}
+
+#[test]
+fn boxes_come_back_to_the_pictures_pixels() {
+    let scratch = Scratch::new();
+    write_grey(&scratch, "a.png", 8, &[0; 8 * 4]);
+    write_model(&scratch, "m", &[("x", FLOAT, "1 3 4 4"), ("b", FLOAT, "1 n k")], &["y = Identity b"]);
+    let line = "run m.onnx -i a.png -o y.json -i b=[[1,1,4,3,0.5],[0,2,2,2,0.25]]";
+    let rows = [
+        ("--fit letterbox", json!([[1.0, 1.0, 4.0, 3.0, 0.5], [0.0, 2.0, 2.0, 2.0, 0.25]])),
+        ("--boxes y --fit letterbox", json!([[2.0, 0.0, 8.0, 4.0, 0.5], [0.0, 2.0, 4.0, 2.0, 0.25]])),
+        ("--boxes y --fit pad", json!([[2.0, 2.0, 8.0, 6.0, 0.5], [0.0, 4.0, 4.0, 4.0, 0.25]])),
+        ("--boxes y --fit", json!([[2.0, 1.0, 8.0, 3.0, 0.5], [0.0, 2.0, 4.0, 2.0, 0.25]])),
+    ];
+    for (flags, want) in rows {
+        scratch.json(&format!("{line} {flags}"));
+        assert_eq!(read_json(&scratch, "y.json")["outputs"]["y"]["values"][0], want, "{flags}");
+    }
+    assert!(
+        scratch.printed(&format!("{line} --fit letterbox")).starts_with("x: 8x4 became 4x2, at 0,1 in 4x4\n")
+    );
+    scratch.assert_refused(&[
+        (&format!("{line} --fit --boxes z"), 1, &["no output \"z\""]),
+        ("run m.onnx -i a.png -o y.json -i b=1,2,3 --fit --boxes y", 1, &["[1, 1, 3]", "no boxes"]),
+    ]);
+}
+
+#[test]
+fn an_output_may_have_a_range_of_its_own() {
+    let scratch = Scratch::new();
+    write_grey(&scratch, "a.png", 2, &[40, 200]);
+    for shape in ["1 1 h w", "1 3 h w"] {
+        write_model(&scratch, "m", &[("x", FLOAT, shape)], &["y = Identity x"]);
+        scratch.json("run m.onnx -i a.png -o y.png --range 255 --mean 20 --out-range 510");
+        assert_eq!(
+            Frame::open(scratch.path("y.png")).unwrap().to_rgb8(),
+            [10, 10, 10, 90, 90, 90],
+            "{shape}"
+        );
+    }
+    scratch.assert_refused(&[(
+        "run m.onnx -i a.png -o y.npy --out-range 2",
+        1,
+        &["--out-range is for pictures"],
+    )]);
 }
 
 #[test]

@@ -97,9 +97,17 @@ fn a_folder_gets_the_files_that_suit_the_results() {
     fs::remove_file(scratch.path("in/01.png")).unwrap();
 
     // Of a picture for each frame of the window, the middle one is written.
-    write_model(&scratch, "m", &[("x", FLOAT, "1 3 3 h w")], &["y = Identity x"]);
-    scratch.json("run m.onnx -i in -o middle");
-    assert_eq!(["middle/0.png", "middle/1.png", "middle/2.png"].map(level), [0, 10, 20]);
+    for (shape, window) in [("1 3 3 h w", 3), ("1 3 5 h w", 5), ("1 3 t h w", 3)] {
+        write_model(&scratch, "m", &[("x", FLOAT, shape)], &["y = Identity x"]);
+        scratch.json(&format!("run m.onnx -i in -o middle --window {window}"));
+        assert_eq!(["middle/0.png", "middle/1.png", "middle/2.png"].map(level), [0, 10, 20], "{shape}");
+        fs::remove_dir_all(scratch.path("middle")).unwrap();
+    }
+
+    // Three scores are no picture.
+    write_model(&scratch, "m", &[("x", FLOAT, "1 3 h w")], &["y = GlobalAveragePool x"]);
+    scratch.json("run m.onnx -i in -o scores");
+    assert_eq!(names("scores"), "0.npy 1.npy 2.npy");
 
     write_model(&scratch, "m", &[("x", FLOAT, "1 2 h w")], &["y = Identity x"]);
     scratch.json("run m.onnx -i in -o flow --window 2 --range 255");
@@ -120,6 +128,21 @@ fn a_folder_gets_the_files_that_suit_the_results() {
     assert_eq!(read_json(&scratch, "in/2.json"), json!({ "name": "2", "outputs": top }));
     scratch.json("run m.onnx -i in -o all.json --output top --range 255");
     assert_eq!(read_json(&scratch, "all.json")[2], json!({ "frame": 2, "name": "2", "outputs": top }));
+}
+
+#[test]
+fn results_may_change_in_size_or_be_empty() {
+    let scratch = clip(0);
+    for (n, levels) in [[0, 0, 0], [9, 0, 9], [0, 0, 0], [0, 9, 0]].iter().enumerate() {
+        write_grey(&scratch, &format!("in/{n} é,'=.png"), 3, levels);
+    }
+    write_model(&scratch, "m", &[("x", FLOAT, "1 1 h w")], &["y = NonZero x"]);
+    scratch.json("run m.onnx -i in -o y.jsonl");
+    let found = lines(&scratch, "y.jsonl");
+    let columns: Vec<_> = found.iter().map(|line| &line["outputs"]["y"]["values"][3]).collect();
+    assert_eq!((json!(columns), &found[1]["name"]), (json!([[], [0, 2], [], [1]]), &json!("1 é,'=")));
+    assert_eq!(scratch.json("run m.onnx -i in -o out --format npy,safetensors,json")["frames"], 4);
+    assert_eq!(scratch.json("run m.onnx -i in -o out --resume")["skipped"], 4);
 }
 
 #[test]
@@ -218,6 +241,21 @@ fn videos_are_read_and_written() {
     }
     fs::remove_file(scratch.path("back/000003.png")).unwrap();
     assert_eq!(scratch.json("run same.onnx -i out.mp4 -o back --resume")["skipped"], 4);
+
+    // Sound is kept, also in a container that needs another codec for it, unless the speed changes.
+    assert!(
+        ffmpeg("-i in.mkv -f lavfi -i sine=d=0.4 -c:v copy -c:a pcm_s16le loud.mkv")
+            .unwrap()
+            .status
+            .success()
+    );
+    for (out, flags, sound) in
+        [("a.mkv", "", Some("pcm")), ("a.mp4", "", Some("")), ("a.mkv", " --fps 6", None)]
+    {
+        scratch.json(&format!("run same.onnx -i loud.mkv -o {out}{flags}"));
+        let said = String::from_utf8(ffmpeg(&format!("-i {out}")).unwrap().stderr).unwrap();
+        assert_eq!(said.contains(&format!("Audio: {}", sound.unwrap_or(""))), sound.is_some(), "{said}");
+    }
 
     // The last pair moves by (30, 40).
     write_model(

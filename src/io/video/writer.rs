@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use super::ffmpeg::{self, Process};
 use crate::base::error::{Error, ErrorKind, Result};
@@ -34,8 +34,6 @@ pub(crate) struct Encoder {
 
 impl Encoder {
     pub fn start(target: Target, size: Size, rate: f64) -> Result<Self> {
-        let temporary = target.stage(|_| Ok(()))?;
-        let file = temporary.file().try_clone().map_err(|error| target.blame(unwritable(error)))?;
         let Size { width, height } = even(size);
         let mut command = ffmpeg::command();
         command.args([
@@ -50,10 +48,8 @@ impl Encoder {
         // The codec is the container's default. Players take 4:2:0, and guess the matrix unless told.
         command.args(["-pix_fmt", "yuv420p", "-colorspace", "smpte170m"]);
         // For MPEG-4, which stands in for x264 in some builds, and whose default quality is very low.
-        command.args(["-q:v", "2"]);
-        command.args(["-f", container(&target.name).unwrap_or("mp4"), "-y"]);
-        command.arg(ffmpeg::url(temporary.path_for_child())).stdin(Stdio::piped()).stdout(file);
-        let process = Process::start(&mut command).map_err(|error| target.blame(error))?;
+        command.args(["-q:v", "2"]).stdin(Stdio::piped());
+        let (temporary, process) = start_writing(&mut command, &target)?;
         Ok(Self { process, temporary, target, size })
     }
 
@@ -73,20 +69,55 @@ impl Encoder {
         Err(self.failure(&said))
     }
 
-    pub fn finish(mut self) -> Result<()> {
+    /// Completes the video. It gets the sound of the file `sound`, if that has any.
+    pub fn finish(mut self, sound: Option<&Path>) -> Result<()> {
         match self.process.finish() {
             Ok(said) if said.is_empty() => {}
             // Before version 6, it exits with 0 when the disk is too full for the index.
             Ok(said) | Err(said) => return Err(self.failure(&said)),
         }
-        self.temporary.file().sync_all().map_err(|error| self.target.blame(unwritable(error)))?;
-        self.target.commit(self.temporary)
+        let whole = sound.and_then(|source| self.with_sound(source)).unwrap_or(self.temporary);
+        whole.file().sync_all().map_err(|error| self.target.blame(unwritable(error)))?;
+        self.target.commit(whole)
+    }
+
+    /// A copy of the finished video, with sound. That is a pass of its own, so that its failure costs no pictures.
+    fn with_sound(&self, source: &Path) -> Option<Temporary> {
+        let mut cause = String::new();
+        // Sound that the container cannot hold as it is gets the container's default codec.
+        for copied in ["-c", "-c:v"] {
+            let mut command = ffmpeg::command();
+            for input in [self.temporary.path(), source] {
+                command.args(["-protocol_whitelist", "file", "-i"]).arg(ffmpeg::url(input));
+            }
+            command.args(["-map", "0:v", "-map", "1:a", copied, "copy"]);
+            cause = match start_writing(&mut command, &self.target) {
+                Ok((temporary, mut process)) => match process.finish() {
+                    Ok(said) if said.is_empty() => return Some(temporary),
+                    Err(said) if said.contains("matches no streams") => return None,
+                    Ok(said) | Err(said) => said,
+                },
+                Err(error) => error.cause().into(),
+            };
+        }
+        log::warn!("{} lacks the sound of {}: {cause}", self.target.name.display(), source.display());
+        None
     }
 
     fn failure(&self, said: &str) -> Error {
         Error::file(ErrorKind::Io, &self.target.name, format_args!("ffmpeg cannot write it: {said}"))
             .with_help("check the free space, try another ending, or write a folder with --format png")
     }
+}
+
+/// Ends a command with a temporary file for `target`, and starts it.
+fn start_writing(command: &mut Command, target: &Target) -> Result<(Temporary, Process)> {
+    let temporary = target.stage(|_| Ok(()))?;
+    let file = temporary.file().try_clone().map_err(|error| target.blame(unwritable(error)))?;
+    command.args(["-f", container(&target.name).unwrap_or("mp4"), "-y"]);
+    command.arg(ffmpeg::url(temporary.path_for_child())).stdout(file);
+    let process = Process::start(command).map_err(|error| target.blame(error))?;
+    Ok((temporary, process))
 }
 
 /// 4:2:0 has no odd sizes.

@@ -20,8 +20,22 @@ use crate::io::temporary::sweep;
 use crate::io::video::is_video_name;
 
 /// Endings of a name that was hardly meant for a new folder.
-const FILE_EXTENSIONS: [&str; 12] =
-    ["flo", "pfm", "npy", "npz", "safetensors", "gif", "mpg", "mpeg", "wmv", "flv", "ogv", "ts"];
+const FILE_EXTENSIONS: [&str; 14] = [
+    "flo",
+    "pfm",
+    "npy",
+    "npz",
+    "safetensors",
+    "csv",
+    "txt",
+    "gif",
+    "mpg",
+    "mpeg",
+    "wmv",
+    "flv",
+    "ogv",
+    "ts",
+];
 
 /// It refuses whatever would harm an input or another output.
 pub(super) struct Sinks {

@@ -20,6 +20,7 @@ use crate::media::fit::Fit;
 /// Where some of a model's outputs go. It is checked before anything is computed.
 pub struct Destination {
     names: Vec<String>,
+    boxes: Vec<String>,
     files: Vec<(Target, (Encoding, Range<usize>))>,
     painter: Painter,
 }
@@ -64,7 +65,7 @@ impl Destination {
                 "--mean, --std, --range and --bgr apply only to pictures, and no input or output is one"
             );
         }
-        Ok(Self { names, files, painter: Painter::new(&inputs.levels, wanted) })
+        Ok(Self { names, boxes: wanted.boxes.clone(), files, painter: Painter::new(&inputs.levels, wanted) })
     }
 
     /// Gives each written output's name, type and shape. All files are written before any replaces another.
@@ -73,7 +74,8 @@ impl Destination {
         outputs: HashMap<String, Array<'static>>,
         fits: &[(String, Fit)],
     ) -> Result<Vec<(String, &'static str, Vec<usize>)>> {
-        let (results, mut staged) = (Results::new(outputs, &self.names, fits.to_vec()), Staged::default());
+        let results = Results::new(outputs, &self.names, &self.boxes, fits.to_vec())?;
+        let mut staged = Staged::default();
         for (target, content) in self.files {
             self.painter.stage(&mut staged, target, content, &results, Heading::default())?;
         }

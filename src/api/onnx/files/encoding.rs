@@ -77,6 +77,10 @@ pub struct Wanted {
     pub formats: Vec<Encoding>,
     /// Whether pictures have 16 bits.
     pub deep: bool,
+    /// The value that is white in a picture, in place of the inputs' levels.
+    pub range: Option<f64>,
+    /// The outputs that hold boxes in a fitted input's pixels.
+    pub boxes: Vec<String>,
     /// Whether the outputs are flow, also where the ending does not say so.
     pub flow: bool,
     /// The motion that gets full colour in pictures of flow.
@@ -87,7 +91,7 @@ impl Wanted {
     /// The outputs to write, in the model's order.
     pub(crate) fn names(&self, model: &Model) -> Result<Vec<String>> {
         let all: Vec<&str> = model.outputs().collect();
-        if let Some(name) = self.chosen.iter().find(|name| !all.contains(&name.as_str())) {
+        if let Some(name) = self.chosen.iter().chain(&self.boxes).find(|name| !all.contains(&name.as_str())) {
             return Err(Error::invalid(format!("the model has no output {name:?}")).with_help(choose(model)));
         }
         let mut names: Vec<String> = Vec::new();
@@ -119,7 +123,7 @@ impl Wanted {
     pub(crate) fn for_folder(&self) -> Result<Option<Vec<Encoding>>> {
         let formats = match &self.formats[..] {
             [] if self.flow => &[Encoding::Flow(Format::Flo)],
-            [] if self.deep || self.max_flow.is_some() => &[Encoding::Png],
+            [] if self.deep || self.range.is_some() || self.max_flow.is_some() => &[Encoding::Png],
             [] => return Ok(None),
             formats => formats,
         };
@@ -136,9 +140,11 @@ impl Wanted {
             };
             all.extend((!all.contains(&encoding)).then_some(encoding));
         }
-        if self.deep && !all.contains(&Encoding::Png) {
-            return Err(Error::invalid("--bits 16 is for pictures, but none is written")
-                .with_help("write a .png file or a folder with --format png, or leave out --bits"));
+        if let Some(flag) = self.deep.then_some("--bits 16").or(self.range.map(|_| "--out-range"))
+            && !all.contains(&Encoding::Png)
+        {
+            return Err(Error::invalid(format!("{flag} is for pictures, but none is written"))
+                .with_help(format!("write a .png file or a folder with --format png, or leave out {flag}")));
         }
         if self.flow && !all.iter().any(|encoding| matches!(encoding, Encoding::Flow(_))) {
             return Err(Error::invalid(

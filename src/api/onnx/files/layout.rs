@@ -74,6 +74,16 @@ impl<'a> Layout<'a> {
         [(); 2].map(|()| sides.next().flatten())
     }
 
+    /// The same, of an array that it is given.
+    pub fn size_of(&self, shape: &[usize]) -> [usize; 2] {
+        let mut sides = shape.iter().rev().skip(self.interleaved.into()).copied();
+        [(); 2].map(|()| sides.next().unwrap_or(1))
+    }
+
+    pub fn has_frames_after_channels(&self) -> bool {
+        self.frames == Frames::AfterChannels
+    }
+
     /// How many neighbouring frames of a sequence it takes. `asked` settles what its shape leaves open.
     pub fn window(&self, asked: Option<usize>) -> Result<usize> {
         let unsure =

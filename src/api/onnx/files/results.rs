@@ -24,8 +24,16 @@ pub(crate) struct Results {
     /// Those that are wanted.
     pub arrays: Named,
     pub fits: Vec<(String, Fit)>,
-    /// For a window of frames: the place of the one that these belong to, and how many there are.
-    pub window: Option<[usize; 2]>,
+    pub place: Option<Place>,
+}
+
+/// Which frame of a window some results belong to.
+#[derive(Clone, Copy)]
+pub(crate) struct Place {
+    pub own: usize,
+    pub frames: usize,
+    /// Whether the model has its frames as `[N, 3, T, H, W]`.
+    pub is_after_channels: bool,
 }
 
 /// Which frame of a sequence a line of JSON is about.
@@ -44,20 +52,31 @@ struct View<'a> {
     start: usize,
     channels: usize,
     sides: [usize; 2],
-    interleaved: bool,
+    /// From one channel to the next, and from one pixel.
+    steps: [usize; 2],
 }
 
 impl Results {
     pub fn new(
         mut outputs: HashMap<String, Array<'static>>,
         names: &[String],
+        boxes: &[String],
         fits: Vec<(String, Fit)>,
-    ) -> Self {
-        Self {
-            arrays: names.iter().filter_map(|name| outputs.remove_entry(name)).collect(),
-            fits,
-            window: None,
+    ) -> Result<Self> {
+        let mut arrays: Named = names.iter().filter_map(|name| outputs.remove_entry(name)).collect();
+        for (name, array) in arrays.iter_mut().filter(|(name, _)| boxes.contains(name)) {
+            let (Values::Real(values), Some(&length @ 4..)) = (&mut array.values, array.shape.last()) else {
+                let found = format!("{} {:?}", array.values.type_name(), array.shape);
+                return Err(Error::invalid(format!("output {name:?} is {found}, so it holds no boxes"))
+                    .with_help(
+                        "--boxes names an output of floats whose last axis starts with x1, y1, x2, y2",
+                    ));
+            };
+            if let Some((_, fit)) = fits.first() {
+                values.to_mut().chunks_exact_mut(length).for_each(|row| fit.undo_points(&mut row[..4]));
+            }
         }
+        Ok(Self { arrays, fits, place: None })
     }
 
     /// Each output's name, type and shape.
@@ -89,10 +108,10 @@ impl Results {
         Ok(serde_json::to_writer(out, &Line { heading, fit, outputs })?)
     }
 
-    /// The channels of an output, if it is one picture or flow field, with a batch's axis.
-    pub fn channels(&self, output: usize) -> Option<usize> {
+    /// The channels of an output, and its width and height, if it has the shape of one picture or flow field.
+    pub fn planar(&self, output: usize) -> Option<(usize, [usize; 2])> {
         let view = self.view(output, false).or_else(|| self.view(output, true))?;
-        (self.arrays[output].1.shape.len() >= 4).then_some(view.channels)
+        Some((view.channels, view.sides))
     }
 
     pub fn is_flow(&self, output: usize, encoding: Encoding) -> bool {
@@ -104,6 +123,14 @@ impl Results {
 
     fn view(&self, output: usize, as_flow: bool) -> Option<View<'_>> {
         let Array { shape, values } = &self.arrays[output].1;
+        if let (Some(Place { own, frames, is_after_channels: true }), &[1, channels, count, height, width]) =
+            (self.place, &shape[..])
+            && (count == frames || count == 1)
+            && channels == if as_flow { 2 } else { 3 }
+        {
+            let (start, steps) = (own % count * height * width, [count * height * width, 1]);
+            return Some(View { values, start, channels, sides: [width, height], steps });
+        }
         let padded = [&[1; 3], &shape[..]].concat();
         let (leading, &[first, second, last]) = padded.split_last_chunk()?;
         let interleaved = match as_flow {
@@ -111,26 +138,28 @@ impl Results {
             false => is_channels_last([first, second, last].map(Some)),
         };
         let (channels, sides) = if interleaved { (last, [second, first]) } else { (first, [last, second]) };
-        let index = match (leading.iter().product(), self.window) {
+        let index = match (leading.iter().product(), self.place) {
             (1, _) => 0,
             // It has a picture for each frame of the window.
-            (count, Some([own, frames])) if count == frames => own,
+            (count, Some(Place { own, frames, .. })) if count == frames => own,
             _ => return None,
         };
         let fits = shape.len() >= 2 && if as_flow { channels == 2 } else { matches!(channels, 1 | 3) };
-        fits.then_some(View { values, start: index * first * second * last, channels, sides, interleaved })
+        let steps = if interleaved { [1, channels] } else { [second * last, 1] };
+        fits.then_some(View { values, start: index * first * second * last, channels, sides, steps })
     }
 
     /// In the source's geometry, with the factors by which lengths have grown on the way there.
     fn planes(&self, output: usize, as_flow: bool) -> Result<(Planes, [f32; 2])> {
-        let Some(View { values, start, channels, sides, interleaved }) = self.view(output, as_flow) else {
+        let Some(View { values, start, channels, sides, steps: [channel_step, pixel_step] }) =
+            self.view(output, as_flow)
+        else {
             let kind = if as_flow { "flow field of 2 channels" } else { "picture of 1 or 3 channels" };
             return Err(Error::invalid(format!("shape {:?} is not one {kind}", self.arrays[output].1.shape))
                 .with_help("write .json, .safetensors or .npy, or pick another output with --output"));
         };
         let size = Size::new(sides[0], sides[1])?;
         let (floats, mut planar) = (values.floats(), memory::with_capacity(channels * size.pixels())?);
-        let [channel_step, pixel_step] = if interleaved { [1, channels] } else { [size.pixels(), 1] };
         for channel in 0..channels {
             planar.extend(
                 floats[start + channel * channel_step..].iter().step_by(pixel_step).take(size.pixels()),
@@ -159,6 +188,7 @@ impl Results {
 /// Writes results, and counts the values that no picture could show.
 pub(crate) struct Painter {
     levels: Levels,
+    range: Option<f32>,
     deep: bool,
     pub max_flow: Option<f64>,
     clipped: usize,
@@ -166,7 +196,8 @@ pub(crate) struct Painter {
 
 impl Painter {
     pub fn new(levels: &Levels, wanted: &Wanted) -> Self {
-        Self { levels: levels.clone(), deep: wanted.deep, max_flow: wanted.max_flow, clipped: 0 }
+        let range = wanted.range.map(|range| range as f32);
+        Self { levels: levels.clone(), range, deep: wanted.deep, max_flow: wanted.max_flow, clipped: 0 }
     }
 
     /// Writes some outputs to a temporary file. They are one, unless the encoding holds many.
@@ -235,11 +266,12 @@ impl Painter {
             let colour = (channels == 3).then_some(channel);
             let places = samples[colour.map_or(0, |c| self.levels.channel(c))..].iter_mut().step_by(channels);
             for (place, &value) in places.zip(plane) {
-                let level = match results.arrays[output].1.values {
-                    Values::Real(_) | Values::Double(_) => self.levels.share(value, colour) * white,
-                    Values::Integer(_) if channels == 3 => value * (white / 255.0),
-                    Values::Integer(_) => value,
-                    Values::Bool(_) => white * value,
+                let level = match (&results.arrays[output].1.values, self.range) {
+                    (Values::Bool(_), _) => white * value,
+                    (_, Some(range)) => value / range * white,
+                    (Values::Real(_) | Values::Double(_), _) => self.levels.share(value, colour) * white,
+                    (Values::Integer(_), _) if channels == 3 => value * (white / 255.0),
+                    (Values::Integer(_), _) => value,
                 };
                 self.clipped += usize::from(!(-0.5..white + 0.5).contains(&level));
                 *place = sample(level.clamp(0.0, white).round());
@@ -252,8 +284,8 @@ impl Painter {
     pub fn warn(&self) {
         if let count @ 1.. = self.clipped {
             log::warn!(
-                "{count} of the output's values lie beyond black or white, and are clipped; --range, --mean and \
-                 --std set those"
+                "{count} of the output's values lie beyond black or white, and are clipped; --out-range, or \
+                 --range, --mean and --std, set those, and .npy files keep every value"
             );
         }
     }

@@ -96,6 +96,6 @@ impl FlowOutputs {
     }
 
     pub fn finish_videos(&mut self) -> Result<()> {
-        self.videos.drain(..).try_for_each(|(_, video)| video.finish())
+        self.videos.drain(..).try_for_each(|(_, video)| video.finish(None))
     }
 }

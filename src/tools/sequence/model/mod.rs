@@ -3,22 +3,23 @@
 mod outputs;
 mod reader;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::ahead::ahead;
 use super::resume::Resume;
 use super::sinks::Sinks;
+use super::source::Source;
 use super::window::{Ends, Item};
 use super::{Summary, colour};
 use crate::api::onnx::Model;
 use crate::api::onnx::files::layout::Layout;
-use crate::api::onnx::files::results::{Painter, Results};
+use crate::api::onnx::files::results::{Painter, Place, Results};
 use crate::api::onnx::files::{Encoding, Feed, Inputs, Levels, Wanted};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::Format;
 use crate::io::digest::Digest;
-use outputs::{Kind, ModelOutputs};
+use outputs::{Film, Kind, ModelOutputs};
 use reader::Reader;
 
 /// What a sequence needs besides its inputs and outputs.
@@ -58,16 +59,25 @@ struct Runner<'a> {
     reader: Reader<'a>,
     /// Of the outputs that are written.
     names: Vec<String>,
+    boxes: &'a [String],
 }
 
 impl Runner<'_> {
     fn compute(&self, number: usize, feed: Feed) -> Result<Results> {
-        let outputs = self.model.run(&feed.arrays).map_err(|error| self.blame(number, error))?;
-        let window = self.reader.first().window;
+        let results = (self.model.run(&feed.arrays))
+            .and_then(|outputs| Results::new(outputs, &self.names, self.boxes, feed.fits))
+            .map_err(|error| self.blame(number, error))?;
+        let (window, is_after_channels) =
+            (self.reader.first().window, self.layout().has_frames_after_channels());
         Ok(Results {
-            window: Some([window.before(), window.frames]),
-            ..Results::new(outputs, &self.names, feed.fits)
+            place: Some(Place { own: window.before(), frames: window.frames, is_after_channels }),
+            ..results
         })
+    }
+
+    /// That of the input whose frames name the results.
+    fn layout(&self) -> Layout<'_> {
+        Layout::of(&self.reader.first().ports[0].0)
     }
 
     /// Says which frame an error is about, unless the device or a disk is at fault.
@@ -104,12 +114,14 @@ impl<'a> ModelSequence<'a> {
             frames.chain(&named),
             reader.streams.iter().map(|stream| stream.path.clone()).collect(),
         );
-        let (painter, rate) =
-            (Painter::new(&inputs.levels, wanted), reader.first().source.rate(options.rate));
-        let outputs = ModelOutputs::open((model, names.len()), wanted, sinks, painter, rate, options.resume)?;
+        let (painter, source) = (Painter::new(&inputs.levels, wanted), &reader.first().source);
+        let has_sound = matches!(source, Source::Video(_)) && options.rate.is_none();
+        let film =
+            Film { rate: source.rate(options.rate), sound: has_sound.then(|| reader.first().path.clone()) };
+        let outputs = ModelOutputs::open((model, names.len()), wanted, sinks, painter, film, options.resume)?;
 
         let ((feed, digests), is_alone) = (first, names.len() == 1);
-        let runner = Runner { model, reader, names };
+        let runner = Runner { model, reader, names, boxes: &wanted.boxes };
         let mut job = Self { runner, wanted, options, inputs, outputs, resume: None, feed, digests };
         if kind == Kind::Folder
             && let Some(encodings) = wanted.for_folder()?.or((!is_alone).then(|| vec![Encoding::Npy]))
@@ -160,6 +172,7 @@ impl<'a> ModelSequence<'a> {
         let (Levels { range, mean, std, bgr }, list) =
             (&self.inputs.levels, |[r, g, b]: &[f32; 3]| format!("{r},{g},{b}"));
         let ends = if self.options.ends == Ends::Repeat { "repeat" } else { "reflect" };
+        let boxes = BTreeSet::from_iter(self.wanted.boxes.iter().map(String::as_str));
         let flags = [
             ("the model", Some(format!("of checksum {checksum}"))),
             ("--precision", Some(model.precision.to_string())),
@@ -169,6 +182,7 @@ impl<'a> ModelSequence<'a> {
             ("--bgr", bgr.then(String::new)),
             ("--fit", self.inputs.fit.map(|mode| mode.name().into())),
             ("--size", self.inputs.size.map(|[width, height]| format!("{width}x{height}"))),
+            ("--boxes", (!boxes.is_empty()).then(|| Vec::from_iter(boxes).join(" --boxes "))),
             ("--ends", (self.window() > 2).then(|| ends.into())),
         ];
         let flags = flags.into_iter().filter_map(|(flag, value)| Some((flag.into(), value?)));
@@ -177,13 +191,17 @@ impl<'a> ModelSequence<'a> {
 
     /// Computes the first frame. A folder with no format gets the one that suits its result.
     pub fn start(mut self) -> Result<Started<'a>> {
+        let given = self.runner.layout().size_of(self.feed.arrays[0].1.shape());
         let first = self.runner.compute(0, std::mem::take(&mut self.feed))?;
         if self.outputs.is_unsettled() {
-            let is_grey = Layout::of(&self.runner.reader.first().ports[0].0).is_grey();
+            // Much smaller planes are scores or features, such as a classifier's `[1, 3, 1, 1]`.
+            let is_large =
+                |sides: &[usize; 2]| sides.iter().zip(given).all(|(side, given)| 2 * side >= given);
+            let channels = first.planar(0).filter(|(_, sides)| is_large(sides)).map(|(channels, _)| channels);
             // One channel from colours is a depth or a score, which a picture would clip and round.
-            let encoding = match first.channels(0) {
+            let encoding = match channels {
                 Some(3) => Encoding::Png,
-                Some(1) if is_grey => Encoding::Png,
+                Some(1) if self.runner.layout().is_grey() => Encoding::Png,
                 Some(2) if self.window() == 2 => Encoding::Flow(Format::Flo),
                 _ => Encoding::Npy,
             };

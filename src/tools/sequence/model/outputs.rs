@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::io::Write;
 use std::ops::Range;
+use std::path::PathBuf;
 
 use crate::api::onnx::Model;
 use crate::api::onnx::files::encoding::{Encoding, Wanted, file_stem, is_json_lines};
@@ -38,6 +39,13 @@ impl Kind {
     }
 }
 
+/// What a video needs besides its pictures.
+pub(super) struct Film {
+    pub rate: f64,
+    /// The video whose sound it gets.
+    pub sound: Option<PathBuf>,
+}
+
 enum Sink {
     /// What each of its series holds. It is empty until that is known.
     Folder(Vec<(Encoding, Range<usize>)>),
@@ -45,7 +53,7 @@ enum Sink {
     Video {
         target: Target,
         encoding: Encoding,
-        rate: f64,
+        film: Film,
         encoder: Option<Encoder>,
     },
     Json {
@@ -68,7 +76,7 @@ impl ModelOutputs {
         wanted: &Wanted,
         mut sinks: Sinks,
         painter: Painter,
-        rate: f64,
+        film: Film,
         resume: bool,
     ) -> Result<Self> {
         let out = &wanted.out;
@@ -83,7 +91,7 @@ impl ModelOutputs {
             }
             Kind::Video => {
                 let encoding = wanted.for_file(Encoding::Png, count, model)?;
-                Sink::Video { target: sinks.whole(out)?, encoding, rate, encoder: None }
+                Sink::Video { target: sinks.whole(out)?, encoding, film, encoder: None }
             }
             _ if resume => return Err(cannot_resume(out, "this file", "write a folder with --format json")),
             kind => {
@@ -124,6 +132,10 @@ impl ModelOutputs {
                         "--flow",
                         matches!(encoding, Encoding::Flow(Format::Npy | Format::Wheel)).then(String::new),
                     ),
+                    (
+                        "--out-range",
+                        wanted.range.filter(|_| encoding == Encoding::Png).map(|range| range.to_string()),
+                    ),
                     ("--max-flow", wanted.max_flow.filter(|_| is_painted).map(|pixels| pixels.to_string())),
                 ];
                 let file = file.into_iter().filter_map(|(flag, value)| Some((flag.into(), value?))).collect();
@@ -153,11 +165,11 @@ impl ModelOutputs {
                 }
                 self.sinks.commit(stem, frames, staged)
             }
-            Sink::Video { target, encoding, rate, encoder } => {
+            Sink::Video { target, encoding, film, encoder } => {
                 let (size, picture) = self.painter.rgb8(results, 0, *encoding)?;
                 let encoder = match encoder {
                     Some(encoder) => encoder,
-                    None => encoder.insert(Encoder::start(target.clone(), size, *rate)?),
+                    None => encoder.insert(Encoder::start(target.clone(), size, film.rate)?),
                 };
                 if encoder.size != size {
                     let cause =
@@ -185,7 +197,9 @@ impl ModelOutputs {
         self.painter.warn();
         let outcome = outcome.and_then(|()| match self.sink {
             Sink::Folder(_) => Ok(()),
-            Sink::Video { encoder, .. } => encoder.map_or(Ok(()), Encoder::finish),
+            Sink::Video { encoder, film, .. } => {
+                encoder.map_or(Ok(()), |encoder| encoder.finish(film.sound.as_deref()))
+            }
             Sink::Json { mut file, is_list } => file
                 .append(|out| out.write_all(if is_list { b"\n]\n" } else { b"" }))
                 .and_then(|()| file.finish()),
