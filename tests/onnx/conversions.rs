@@ -39,6 +39,11 @@ fn numbers_get_the_declared_type_and_shape() {
         (INT64, "n 2", "(480,640)", json!([[480, 640]])),
         (INT64, "a b", "[[1,2,3],[4,5,6]]", json!([[1, 2, 3], [4, 5, 6]])),
         (INT64, "a b", "1,2;3,4", json!([[1, 2], [3, 4]])),
+        (INT64, "a b", "1,2\r\n3,4\r\n", json!([[1, 2], [3, 4]])),
+        (INT64, "a b", "[[1.\t2.\n3.]\n[4.\t5.\n6.]]", json!([[1, 2, 3], [4, 5, 6]])),
+        (INT64, "a b c", "[[[1],[2]],[[3],[4]]]", json!([[[1], [2]], [[3], [4]]])),
+        (INT64, "n", "1;2", json!([1, 2])),
+        (INT64, "n", "(3,)", json!([3])),
         (BOOLEAN, "3", "True,false,1", json!([true, false, true])),
     ];
     for (ty, shape, text, want) in rows {
@@ -79,7 +84,10 @@ fn a_number_that_does_not_fit_is_refused() {
         ("run real.onnx -i t=1 -i t=2 -o y.json", 1, &["twice"]),
         ("run whole.onnx -i t=0.5 -o y.json", 1, &["0.5", "whole number"]),
         ("run whole.onnx -i t=1,,2 -o y.json", 1, &["no number"]),
-        ("run whole.onnx -i t=[[1,2,3],[4,5,6]] -o y.json", 1, &["[3, 2]", "rows of [3, 3]"]),
+        ("run whole.onnx -i t=[[1,2,3],[4,5,6]] -o y.json", 1, &["[3, 2]", "of shape [2, 3]"]),
+        ("run whole.onnx -i t=,1,2,3,4,5,6 -o y.json", 1, &["no number"]),
+        ("run whole.onnx -i t=[[1,2],[3,4,5,6]] -o y.json", 1, &["rows of one length"]),
+        ("run whole.onnx -i t=]1,2,3,4,5,6[ -o y.json", 1, &["no number"]),
         ("run flag.onnx -i t=2 -o y.json", 1, &["true or false"]),
     ]);
 }
@@ -109,7 +117,10 @@ fn a_picture_is_fitted_as_the_json_says() {
         );
         assert_eq!(report["fit"], found["fit"]);
     }
-    scratch.assert_refused(&[("run m.onnx -i a.png -o y.json", 1, &["[1, 3, 1, 2]", "--fit"])]);
+    scratch.assert_refused(&[
+        ("run m.onnx -i a.png -o y.json", 1, &["[1, 3, 1, 2]", "--fit"]),
+        ("run m.onnx -i a.png -o y.json --fit --size 8x8", 1, &["--size is 8x8", "[1, 3, 4, 4]"]),
+    ]);
 }
 
 #[test]

@@ -71,6 +71,7 @@ fn two_inputs_get_neighbours_or_two_sequences_in_step() {
     write_model(&scratch, "m", &inputs, &nodes);
     for (flags, want) in [
         ("-i in -i t=1", "01 12"),
+        ("-i 2 -i in", "02 24"),
         ("-i b=in/ -i a=in -i t=2", "02 24"),
         ("-i b=right -i a=in -i t=1", "07 18 29"),
         ("-i in -i right -i t=1", "07 18 29"),
@@ -199,6 +200,7 @@ fn mistakes_in_a_sequence_are_named_and_change_no_file() {
         ("run same.onnx -i in -o linked", 1, &["2.png", "also the input"]),
         ("run arrays/1.npy -i in -o arrays --format npy", 1, &["also the input"]),
         ("run same.onnx -i in -o out.png", 1, &["names one file"]),
+        ("run same.onnx -i in -o out.csv", 1, &["names one file", ".jsonl"]),
         ("run same.onnx -i in -o out.safetensors", 1, &["names one file"]),
         ("run same.onnx -i in -o out --format flo", 1, &["0.png", "2 channels"]),
         ("run same.onnx -i in -o out.mp4 --bits 16", 1, &["8 bits"]),
@@ -274,6 +276,7 @@ fn videos_are_read_and_written() {
 
     write_grey(&scratch, "in/5.png", 2, &[0; 4]);
     scratch.assert_refused(&[
+        ("run same.onnx -i pair.onnx -o out", 1, &["an input is a picture"]),
         ("run same.onnx -i in.mkv -o in.mkv", 1, &["also the input"]),
         ("run same.onnx -i in -o new.mp4", 1, &["5.png", "2x2", "10x8"]),
         (

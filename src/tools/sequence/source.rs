@@ -21,10 +21,15 @@ impl Source {
     #[cfg(feature = "onnx")]
     pub fn open(path: &Path, is_ordered: bool) -> Result<Self> {
         if path.is_dir() {
-            folder::any_frames(path, is_ordered).map(Self::Folder)
-        } else {
-            Video::open(path).map(Self::Video)
+            return folder::any_frames(path, is_ordered).map(Self::Folder);
         }
+        // Any file in an unknown format is tried as a video, though it was hardly meant as one.
+        Video::open(path).map(Self::Video).map_err(|error| match error.kind() {
+            ErrorKind::Format if !crate::io::video::is_video_name(path) => error.with_help(
+                "an input is a picture, a .npy or .safetensors file, a folder of frames or a whole video",
+            ),
+            _ => error,
+        })
     }
 
     /// One with at least two frames, and the size of its first.

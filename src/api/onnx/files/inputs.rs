@@ -68,8 +68,13 @@ fn numbers(path: &Path) -> Option<Numbers> {
     Numbers::parse(path.to_str()?).filter(|_| !path.exists())
 }
 
+/// A picture or a sequence of them.
+fn is_visual(path: &Path) -> bool {
+    !is_array(path) && numbers(path).is_none()
+}
+
 fn is_picture(path: &Path) -> bool {
-    !is_array(path) && !is_sequence(path) && numbers(path).is_none()
+    is_visual(path) && !is_sequence(path)
 }
 
 impl Inputs {
@@ -103,7 +108,7 @@ impl Inputs {
     }
 
     pub(super) fn has_pictures(&self, network: &Network) -> bool {
-        self.entries(network).any(|(_, path)| !is_array(path) && numbers(path).is_none())
+        self.entries(network).any(|(_, path)| is_visual(path))
     }
 
     /// The arrays for a model's inputs. Some may be missing or wrong.
@@ -165,9 +170,11 @@ impl Inputs {
                 unnamed.push(path);
             }
         }
-        if !unnamed.is_empty() {
+        // Pictures choose first, which may leave one input for the rest.
+        let kinds: (Vec<_>, Vec<_>) = unnamed.into_iter().partition(|path| is_visual(path));
+        for paths in <[_; 2]>::from(kinds).into_iter().filter(|paths| !paths.is_empty()) {
             let left = network.inputs.iter().filter(|port| named.iter().all(|(name, _)| *name != port.name));
-            for (port, path) in assign(&unnamed, &left.collect::<Vec<_>>(), network)? {
+            for (port, path) in assign(&paths, &left.collect::<Vec<_>>(), network)? {
                 add(&mut named, &port.name, path, Some(port))?;
             }
         }
@@ -175,10 +182,16 @@ impl Inputs {
         let port = |name: &str| declared(name).cloned().unwrap_or_else(|| Port::image(name, 3));
         let supplies: Vec<_> = named.into_iter().map(|(name, supply)| (port(&name), supply)).collect();
 
-        let is_fitted = |(port, supply): &(Port, Supply)| {
-            matches!(supply, Supply::Pictures(_) | Supply::Sequence(_)) && self.wanted_size(port) != [None; 2]
-        };
-        if self.fit.is_some() && !supplies.iter().any(is_fitted) {
+        let pictured =
+            supplies.iter().filter(|(_, supply)| matches!(supply, Supply::Pictures(_) | Supply::Sequence(_)));
+        let sizes: Vec<_> = pictured.map(|(port, _)| (port, self.wanted_size(port))).collect();
+        if let (Some(size), [(port, _), ..]) = (self.size, &sizes[..])
+            && sizes.iter().all(|(_, wanted)| *wanted != size.map(Some))
+        {
+            return Err(Error::invalid(format!("--size is {}x{}, but input {port}", size[0], size[1]))
+                .with_help("leave out --size, or give the lengths that the model fixes"));
+        }
+        if self.fit.is_some() && sizes.iter().all(|(_, wanted)| *wanted == [None; 2]) {
             log::warn!(
                 "--fit changes nothing, since no picture goes to an input of a fixed size; --size sets one"
             );
@@ -235,7 +248,7 @@ fn add(named: &mut Vec<(String, Supply)>, name: &str, path: &Path, port: Option<
             return Err(Error::invalid(format!(
                 "input {name:?}: {path:?} is no number, and there is no such file"
             ))
-            .with_help("write a number as 0.5, 1e-3, true or false, and a list as 480,640"));
+            .with_help("write a number as 0.5, 1e-3, true or false, a list as 480,640, and rows of one length as [[1,2],[3,4]]"));
         }
         None => {
             match named.iter_mut().find(|(own, _)| own == name) {
@@ -256,7 +269,7 @@ fn assign<'a>(
     network: &'a Network,
 ) -> Result<Vec<(&'a Port, &'a Path)>> {
     let pictures: Vec<_> = left.iter().copied().filter(|port| Layout::of(port).is_picture()).collect();
-    let are_pictures = paths.iter().all(|path| !is_array(path) && numbers(path).is_none());
+    let are_pictures = paths.iter().all(|path| is_visual(path));
     let are_alike = are_pictures && pictures.windows(2).all(|two| is_alike(two[0], two[1]));
     let all_to = |port| paths.iter().map(|&path| (port, path)).collect();
     Ok(match (&network.inputs[..], left, &pictures[..], paths) {

@@ -9,15 +9,13 @@ use crate::base::tensor::element_count;
 use crate::base::values::{Number, Values};
 use crate::import::onnx::{Port, Side};
 
-const OPENING: [char; 2] = ['[', '('];
-const CLOSING: [char; 2] = [']', ')'];
+/// As many as a tensor may have axes.
+const MAX_DEPTH: usize = 16;
 
 pub(crate) struct Numbers {
     values: Vec<Number>,
-    /// The lengths of the inner lists, if there are several.
-    rows: Vec<usize>,
-    /// Whether it is one number with no brackets.
-    is_bare: bool,
+    /// The lengths of the lists, outermost first. A number with no brackets has none.
+    typed: Vec<usize>,
 }
 
 fn number(word: &str) -> Option<Number> {
@@ -30,31 +28,58 @@ fn number(word: &str) -> Option<Number> {
     }
 }
 
+/// Reads numbers into `values` up to the end of the list that has `depth` brackets around it, and gives its shape.
+fn list<'a>(
+    words: &mut impl Iterator<Item = &'a str>,
+    values: &mut Vec<Number>,
+    depth: usize,
+) -> Option<Vec<usize>> {
+    let (mut rows, mut inner, mut follows_item) = (vec![0], None, false);
+    loop {
+        let item = match words.next() {
+            None if depth == 0 => break,
+            Some("]" | ")") if depth > 0 => break,
+            // A gap, as in `1,,2`, has lost a number.
+            Some(",") if follows_item => None,
+            Some(";") => {
+                rows.push(0);
+                None
+            }
+            Some("[" | "(") if depth < MAX_DEPTH => Some(list(words, values, depth + 1)?),
+            word => {
+                values.push(number(word?)?);
+                Some(Vec::new())
+            }
+        };
+        follows_item = item.is_some();
+        if let Some(item) = item {
+            (*inner.get_or_insert_with(|| item.clone()) == item).then_some(())?;
+            *rows.last_mut()? += 1;
+        }
+    }
+    rows.retain(|&length| length > 0);
+    let own = match rows[..] {
+        _ if rows.iter().any(|&length| length != rows[0]) => return None,
+        [] if depth == 0 => return None,
+        [1] if depth == 0 => Vec::new(),
+        [row @ (2..), _, ..] => vec![rows.len(), row],
+        // Semicolons between single items are a list's commas.
+        _ => vec![rows.iter().sum()],
+    };
+    Some([own, inner.unwrap_or_default()].concat())
+}
+
 impl Numbers {
-    /// `None` if the text is anything else.
+    /// `None` if the text is anything else, or its lists differ in length.
     pub fn parse(text: &str) -> Option<Self> {
-        let (mut values, mut rows) = (Vec::new(), Vec::new());
         // Windows's shell passes single quotes on.
         let text = text.trim().trim_matches(['\'', '"']);
-        for row in text.split(CLOSING).flat_map(|part| part.split(';')) {
-            let before = values.len();
-            let parts: Vec<_> = row.split(',').map(|part| part.replace(OPENING, " ")).collect();
-            // A gap, as in `1,,2`, has lost a number.
-            if parts.iter().skip(1).rev().skip(1).any(|part| part.trim().is_empty()) {
-                return None;
-            }
-            for word in parts.iter().flat_map(|part| part.split_whitespace()) {
-                values.push(number(word)?);
-            }
-            rows.extend((values.len() > before).then_some(values.len() - before));
-        }
-        // Semicolons between single numbers are a list's commas.
-        if rows.len() == 1 || (text.contains(';') && rows.len() == values.len()) {
-            rows.clear();
-        }
-        let brackets = [OPENING, CLOSING].map(|side| text.matches(side).count());
-        let is_sound = brackets[0] == brackets[1] && (brackets[0] > 0 || !values.is_empty());
-        is_sound.then_some(Self { is_bare: brackets[0] == 0 && values.len() == 1, values, rows })
+        // Without brackets a line is a row. Between them, NumPy breaks long rows.
+        let text = if text.contains(['[', '(']) { text.into() } else { text.replace(['\n', '\r'], ";") };
+        let spaced = "[](),;".chars().fold(text, |text, mark| text.replace(mark, &format!(" {mark} ")));
+        let mut values = Vec::new();
+        let typed = list(&mut spaced.split_whitespace(), &mut values, 0)?;
+        Some(Self { values, typed })
     }
 
     /// In the type and the shape that an input declares. One bare number fills it, and `axis` then gives the length
@@ -63,8 +88,8 @@ impl Numbers {
         let refusal = |what: String| Error::invalid(format!("input {port}, but was given {what}"));
         let dtype = port.dtype.clone()?;
         let shape = self.shape(port, axis).ok_or_else(|| {
-            let rows = if self.rows.is_empty() { String::new() } else { format!(" in rows of {:?}", self.rows) };
-            refusal(format!("{} numbers{rows}", self.values.len()))
+            let nested = if self.typed.len() > 1 { format!(" of shape {:?}", self.typed) } else { String::new() };
+            refusal(format!("{} numbers{nested}", self.values.len()))
                 .with_help("give one number for all its elements, or one for each; write decimals with a point, as in 0.5")
         })?;
         for number in &self.values {
@@ -88,25 +113,17 @@ impl Numbers {
     }
 
     fn shape(&self, port: &Port, axis: impl Fn(&str) -> Option<usize>) -> Option<Vec<usize>> {
-        let (count, row) = (self.values.len(), self.rows.first().copied());
-        if self.rows.iter().any(|&length| Some(length) != row) {
-            return None;
-        }
-        let Some(sides) = &port.shape else {
-            return Some(match row {
-                _ if self.is_bare => Vec::new(),
-                Some(row) => vec![count / row, row],
-                None => vec![count],
-            });
-        };
+        let Some(sides) = &port.shape else { return Some(self.typed.clone()) };
+        let (count, is_bare) = (self.values.len(), self.typed.is_empty());
         let length = |side: &Side| match side {
             Side::Fixed(length) => Some(*length),
-            Side::Open(name) => self.is_bare.then(|| axis(name).unwrap_or(1)),
+            Side::Open(name) => is_bare.then(|| axis(name).unwrap_or(1)),
         };
         let mut known: Vec<_> = sides.iter().map(length).collect();
-        if let Some(row) = row
-            && *known.last_mut()?.get_or_insert(row) != row
-        {
+        // The outermost list of several items may span several axes. Those inside it are the last axes.
+        let outer = self.typed.iter().position(|&length| length != 1).map_or(self.typed.len(), |at| at + 1);
+        let (inner, first) = (&self.typed[outer..], (known.len() + outer).checked_sub(self.typed.len())?);
+        if known[first..].iter_mut().zip(inner).any(|(side, length)| side.get_or_insert(*length) != length) {
             return None;
         }
         // The last open axis takes what is left.
@@ -114,7 +131,7 @@ impl Numbers {
         if let Some(open) = known.iter().rposition(Option::is_none) {
             shape[open] = count / element_count(&shape)?.max(1);
         }
-        (self.is_bare || element_count(&shape) == Some(count)).then_some(shape)
+        (is_bare || element_count(&shape) == Some(count)).then_some(shape)
     }
 }
 
@@ -129,9 +146,11 @@ fn text(number: Number) -> String {
 /// The same text for all the ways to write the same input.
 impl fmt::Display for Numbers {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let list = |row: &[Number]| row.iter().copied().map(text).collect::<Vec<_>>().join(",");
-        let rows: Vec<_> =
-            self.values.chunks(self.rows.first().map_or(usize::MAX, |&row| row)).map(list).collect();
-        if self.is_bare { f.write_str(&rows[0]) } else { write!(f, "[{}]", rows.join(";")) }
+        let list = self.values.iter().copied().map(text).collect::<Vec<_>>().join(",");
+        match &self.typed[..] {
+            [] => f.write_str(&list),
+            [_] => write!(f, "[{list}]"),
+            typed => write!(f, "[{list}] of shape {typed:?}"),
+        }
     }
 }

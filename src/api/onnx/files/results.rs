@@ -123,6 +123,9 @@ impl Results {
 
     fn view(&self, output: usize, as_flow: bool) -> Option<View<'_>> {
         let Array { shape, values } = &self.arrays[output].1;
+        if shape.contains(&0) {
+            return None;
+        }
         if let (Some(Place { own, frames, is_after_channels: true }), &[1, channels, count, height, width]) =
             (self.place, &shape[..])
             && (count == frames || count == 1)

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use crate::api::onnx::Model;
 use crate::api::onnx::files::encoding::{Encoding, Wanted, file_stem, is_json_lines};
 use crate::api::onnx::files::results::{Heading, Painter, Results};
-use crate::base::error::{Error, Result};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::digest::Digest;
 use crate::io::target::Target;
 use crate::io::video::Encoder;
@@ -81,7 +81,15 @@ impl ModelOutputs {
     ) -> Result<Self> {
         let out = &wanted.out;
         let sink = match Kind::of(wanted) {
-            Kind::Folder => sinks.folder(out).map(|_| Sink::Folder(Vec::new()))?,
+            Kind::Folder => {
+                sinks.folder(out).map_err(|error| match error.kind() {
+                    ErrorKind::InvalidInput if !out.is_dir() => error.with_help(
+                        "name a folder (--format chooses its files), a .jsonl or .json file, or a video such as out.mp4",
+                    ),
+                    _ => error,
+                })?;
+                Sink::Folder(Vec::new())
+            }
             Kind::Video if resume => return Err(cannot_resume(out, "a video", "write a folder of pictures")),
             Kind::Video if wanted.deep => {
                 let error = Error::invalid("a video is written with 8 bits");
