@@ -7,7 +7,7 @@ pub(crate) mod builder;
 mod check;
 pub(crate) mod choice;
 pub(crate) mod constant;
-mod fuse;
+pub(crate) mod fusion;
 pub(crate) mod memory;
 mod passes;
 pub(crate) mod precision;

@@ -32,7 +32,7 @@ impl Graph {
     }
 
     /// Drops the nodes that no output depends on.
-    fn prune(&mut self) {
+    pub(super) fn prune(&mut self) {
         let mut needed = vec![false; self.values.len()];
         self.outputs.iter().for_each(|value| needed[value.0] = true);
         self.nodes.reverse();

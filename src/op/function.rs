@@ -37,6 +37,14 @@ pub enum Function {
     Softplus,
     /// `a` times the normal distribution's integral up to it.
     Gelu,
+    /// `a` times the sigmoid of so many times `a`. SiLU's is 1.
+    Swish(f32),
+    /// `a`, at least 0 and at most this. ReLU6's is 6.
+    Capped(f32),
+    /// `a / 6 + 1 / 2`, at least 0 and at most 1.
+    HardSigmoid,
+    /// `a` times that.
+    HardSwish,
     /// A float becomes an integer by rounding toward zero, and all but zero is true.
     Cast(Dtype),
     Add,
@@ -98,6 +106,7 @@ impl Function {
     /// Whether other kernels can apply it as they store.
     pub(crate) fn is_activation(self) -> bool {
         matches!(self, Identity | Leaky(_) | Sigmoid | Tanh | AtLeast(_))
+            || matches!(self, Gelu | Swish(_) | Capped(_) | HardSigmoid | HardSwish)
     }
 
     /// Whether it only adds and multiplies. These share one lean kernel.
@@ -214,6 +223,10 @@ impl Function {
             Sign => a.signum(),
             Softplus => greatest(a, 0.0) + (-a.abs()).exp().ln_1p(),
             Gelu => a * 0.5 * libm::erfc(-a * std::f64::consts::FRAC_1_SQRT_2),
+            Swish(slope) => a * Sigmoid.of_real(f64::from(slope) * a),
+            Capped(top) => Clip.of_reals([a, 0.0, top.into()]),
+            HardSigmoid => Capped(1.0).of_real(a / 6.0 + 0.5),
+            HardSwish => a * HardSigmoid.of_real(a),
             Add => a + b,
             Subtract => a - b,
             Multiply => a * b,

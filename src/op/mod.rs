@@ -13,6 +13,7 @@ pub(crate) mod correlation;
 pub(crate) mod dcn;
 pub(crate) mod deform;
 pub(crate) mod function;
+pub(crate) mod fused;
 pub(crate) mod gradient;
 pub(crate) mod grid_sample;
 pub(crate) mod layout;
@@ -48,6 +49,7 @@ use conv::{Conv, Gate};
 use conv_pass::ConvPass;
 use correlation::{Correlation, SpatialCorrelation};
 use deform::{DeformConv, DeformSample};
+use fused::Fused;
 use gradient::Gradient;
 use grid_sample::GridSample;
 use layout::Layout;
@@ -100,6 +102,8 @@ pub enum Op {
     Bins(Bins),
     /// A strided copy, a reduction, a matrix product or the like.
     TensorOp(TensorOp),
+    /// A layer of a transformer.
+    Fused(Fused),
     Lookup(Lookup),
     /// `(input)`: so many levels of it, one after another in a single row.
     Pyramid(usize),
@@ -151,6 +155,7 @@ impl Op {
             && matches!(
                 self,
                 Self::TensorOp(_)
+                    | Self::Fused(_)
                     | Self::Gradient(_)
                     | Self::WeightGradient(_)
                     | Self::Spread(_)
@@ -190,6 +195,7 @@ impl Op {
             Self::Bins(Bins { pass: bins::Pass::Means, .. }) => "bins",
             Self::Bins(_) => "bins_gradient",
             Self::TensorOp(op) => op.name(),
+            Self::Fused(op) => op.name(),
             Self::Lookup(_) => raft::LOOKUP.name,
             Self::Pyramid(_) => "pyramid",
             Self::ConvexUpsample(_) => raft::UPSAMPLE.name,
@@ -212,8 +218,10 @@ impl Op {
             return Err(Error::unsupported(format!("{} needs the `onnx` feature", self.name())));
         }
         let shapes = self.unchecked_output_shapes(inputs).and_then(|shapes| {
-            let takes_any_rank =
-                matches!(self, Self::Pointwise(_) | Self::TensorOp(_) | Self::Concat(_) | Self::Spread(_));
+            let takes_any_rank = matches!(
+                self,
+                Self::Pointwise(_) | Self::TensorOp(_) | Self::Fused(_) | Self::Concat(_) | Self::Spread(_)
+            );
             shapes.iter().try_for_each(|shape| check::output(shape, !takes_any_rank))?;
             Ok(shapes)
         });
@@ -254,6 +262,7 @@ impl Op {
             Self::Composite(op) => op.output_shape(inputs)?,
             Self::Bins(op) => op.output_shape(inputs)?,
             Self::TensorOp(op) => op.output_shape(inputs)?,
+            Self::Fused(op) => op.output_shape(inputs)?,
             Self::Moments(_) => {
                 check::not_empty(inputs)?;
                 let [input] = check::arity(inputs)?;
@@ -310,6 +319,7 @@ impl Op {
             Self::Upfirdn2d(op) => 2.0 * count(inputs[1]) / count(&op.up),
             Self::Bins(op) => op.flops(inputs) / count(outputs[0]),
             Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
+            Self::Fused(op) => op.flops_per_output(inputs),
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),
             Self::WeightGradient(op) => 2.0 * count(inputs[1]) / (inputs[1][1] * op.parts) as f64,
             Self::Spread(part) => part.flops_per_output(),

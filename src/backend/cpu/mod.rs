@@ -259,6 +259,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
             (TensorOp::Typed(function), dtype) => typed::pointwise(function, dtype, &inputs, output, machine),
             (TensorOp::Convert(to), from) => typed::conversion([from, to], output, machine),
         },
+        Op::Fused(_) => todo!(),
         Op::Moments(epsilon) => moments::step(*epsilon, inputs[0], machine),
         Op::Lookup(op) => lookup::step(*op, &inputs, machine),
         Op::Pyramid(levels) => raft::pyramid(*levels, inputs[0], machine),

@@ -11,6 +11,7 @@ mod correlation;
 mod deform;
 mod detection;
 mod filters;
+mod fused;
 mod gradient;
 mod planes;
 mod raft;
@@ -67,6 +68,7 @@ fn evaluate(graph: &Graph, node: &Node, inputs: &[TensorView<'_>]) -> Result<Vec
         Op::Composite(op) => composite::evaluate(*op, inputs, shape),
         Op::Bins(op) => bins::evaluate(*op, inputs, shape),
         Op::TensorOp(op) => return Ok(tensor_ops::evaluate(*op, graph.dtype(node.inputs[0]), inputs, shape)),
+        Op::Fused(op) => fused::evaluate(op, inputs, shape),
         Op::Moments(epsilon) => return Ok(planes::moments(*epsilon, inputs[0], shape)),
         Op::Lookup(op) => raft::lookup(op, inputs, shape),
         Op::Pyramid(levels) => raft::pyramid(*levels, inputs[0], shape),

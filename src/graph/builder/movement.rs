@@ -7,6 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::base::tensor::offset;
 use crate::base::values::{Number, Values};
+use crate::graph::fusion::walks;
 use crate::op::pointwise::broadcast;
 use crate::op::tensor_ops::{Reduction, Strided, TensorOp, place};
 use crate::op::{Op, check};
@@ -22,13 +23,8 @@ impl Builder {
     /// The elements that a walk from `start` visits, in the shape of its lengths. It stays inside the term.
     pub fn walk(&mut self, term: &Term, start: usize, axes: &[(usize, isize)]) -> Result<Term> {
         let shape: Vec<usize> = axes.iter().map(|&(length, _)| length).collect();
-        let (count, mut merged) = (term::count(&shape)?, Vec::<(usize, isize)>::new());
-        for &(length, step) in axes.iter().filter(|(length, _)| *length != 1 && count > 0) {
-            match merged.last_mut() {
-                Some(outer) if outer.1 == step * length as isize => *outer = (outer.0 * length, step),
-                _ => merged.push((length, step)),
-            }
-        }
+        let count = term::count(&shape)?;
+        let merged = if count > 0 { walks::merged(axes) } else { Vec::new() };
         let is_contiguous = matches!(merged[..], [] | [(_, 1)]);
         if is_contiguous && count == term.count() {
             return term.reshaped(shape);

@@ -8,6 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::base::tensor::element_count;
 use crate::base::values::{Number, Values};
 use crate::graph::Value;
+use crate::graph::fusion::walks;
 
 /// The most elements and axes of a tensor. They keep all arithmetic on shapes from overflowing, and an index within an `i32`.
 const MAX_ELEMENTS: usize = 1 << 31;
@@ -148,10 +149,7 @@ impl Term {
 
     /// The walk through it that repeats it to `shape`, to which it can be broadcast.
     pub fn repeated(&self, shape: &[usize]) -> Vec<(usize, isize)> {
-        let own = self.axes().into_iter().rev().map(|(length, step)| if length == 1 { 0 } else { step });
-        let mut axes: Vec<_> = shape.iter().rev().copied().zip(own.chain(std::iter::repeat(0))).collect();
-        axes.reverse();
-        axes
+        walks::broadcast(&self.shape, shape)
     }
 }
 

@@ -1,14 +1,14 @@
-//! Merges pointwise nodes into the nodes that feed them, which saves their trips through memory.
+//! Merges pointwise nodes into the convolution or the pointwise node that feeds them.
 
-use super::{Graph, Node, Value};
 use crate::base::dtype::Dtype;
+use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
 use crate::op::conv::Conv;
 use crate::op::function::Function;
 use crate::op::pointwise::Pointwise;
 
 impl Graph {
-    pub(super) fn fuse(&mut self) {
+    pub(super) fn fuse_pointwise(&mut self) {
         let mut uses = vec![0; self.values.len()];
         self.nodes
             .iter()
@@ -18,8 +18,9 @@ impl Graph {
         for node in std::mem::take(&mut self.nodes) {
             let mut fused = None;
             if let Op::Pointwise(pointwise) = node.op {
-                // Either side of a sum may be the one that absorbs it.
-                let sides = if pointwise.function == Function::Add { 2 } else { 1 };
+                // Either side of a sum or a product may be the one that absorbs it.
+                let sides =
+                    if matches!(pointwise.function, Function::Add | Function::Multiply) { 2 } else { 1 };
                 fused = (0..sides).filter(|&side| uses[node.inputs[side].0] == 1).find_map(|side| {
                     let position =
                         self.nodes.iter().rposition(|other| other.outputs == [node.inputs[side]])?;
@@ -62,15 +63,14 @@ impl Graph {
             }
             (
                 Op::Conv(op @ Conv { activation: Function::Identity, residual: None, transposed: false, .. }),
-                Function::MultiplyAdd,
+                function,
             ) => {
-                [inputs[1], inputs[2]] = self.fold([inputs[1], inputs[2]], [others[0], others[1]])?;
+                [inputs[1], inputs[2]] = self.fold([inputs[1], inputs[2]], function, others)?;
                 Op::Conv(Conv { activation, ..op })
             }
-            (Op::DeformConv(op), Function::MultiplyAdd) if op.biased && activation == Function::Identity => {
+            (Op::DeformConv(op), function) if op.biased && activation == Function::Identity => {
                 let at = op.weight_index();
-                [inputs[at], inputs[at + 1]] =
-                    self.fold([inputs[at], inputs[at + 1]], [others[0], others[1]])?;
+                [inputs[at], inputs[at + 1]] = self.fold([inputs[at], inputs[at + 1]], function, others)?;
                 Op::DeformConv(op)
             }
             _ => return None,
@@ -78,17 +78,33 @@ impl Graph {
         Some((op, inputs))
     }
 
-    /// Folds a constant scale and shift for each channel, such as a batch norm's, into a weight and a bias.
-    fn fold(&mut self, [weight, bias]: [Value; 2], factors: [Value; 2]) -> Option<[Value; 2]> {
-        let shape = self.shape(weight).to_vec();
-        if factors.iter().any(|&factor| self.shape(factor) != [1, shape[0], 1, 1]) {
-            return None;
+    /// Folds a constant scale or shift for each channel, or both as in a batch norm, into a weight and a bias.
+    fn fold(
+        &mut self,
+        [weight, bias]: [Value; 2],
+        function: Function,
+        factors: &[Value],
+    ) -> Option<[Value; 2]> {
+        let (shape, constant) =
+            (self.shape(weight).to_vec(), |value: Value| self.values[value.0].constant.clone());
+        let by_channel =
+            |&factor: &Value| constant(factor).filter(|_| self.shape(factor) == [1, shape[0], 1, 1]);
+        let (scale, shift) =
+            match (function, &factors.iter().map(by_channel).collect::<Option<Vec<_>>>()?[..]) {
+                (Function::Multiply, [scale]) => (Some(scale.clone()), None),
+                (Function::Add, [shift]) => (None, Some(shift.clone())),
+                (Function::MultiplyAdd, [scale, shift]) => (Some(scale.clone()), Some(shift.clone())),
+                _ => return None,
+            };
+        let (mut weight, mut bias, depth) =
+            (constant(weight)?, constant(bias)?, shape[1..].iter().product::<usize>());
+        if let Some(scale) = scale {
+            weight = weight.combine("*", &scale, move |index| index / depth, |a, b| a * b);
+            bias = bias.combine("*", &scale, |o| o, |a, b| a * b);
         }
-        let [weight, bias, scale, shift] =
-            [weight, bias, factors[0], factors[1]].map(|value| self.values[value.0].constant.clone());
-        let (scale, depth): (_, usize) = (scale?, shape[1..].iter().product());
-        let weight = weight?.combine("*", &scale, move |index| index / depth, |a, b| a * b);
-        let bias = bias?.combine("*", &scale, |o| o, |a, b| a * b).combine("+", &shift?, |o| o, |a, b| a + b);
+        if let Some(shift) = shift {
+            bias = bias.combine("+", &shift, |o| o, |a, b| a + b);
+        }
         Some([self.constant(&shape, Dtype::F32, weight), self.constant(&shape[..1], Dtype::F32, bias)])
     }
 }

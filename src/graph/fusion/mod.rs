@@ -1,0 +1,33 @@
+//! Passes that make one node of several, which saves their trips through memory. Exporters spell the same layer in many ways,
+//! so these work on the graph, and serve all importers.
+
+mod activation;
+mod attention;
+mod convolution;
+mod linear;
+mod matcher;
+mod rows;
+pub(crate) mod walks;
+
+use super::Graph;
+
+impl Graph {
+    pub(super) fn fuse(&mut self) {
+        // No flow network has these.
+        if cfg!(feature = "onnx") {
+            for rule in [activation::find, rows::find, walks::merge, attention::find, attention::transposed] {
+                self.rewrite(rule);
+            }
+        }
+        self.fuse_pointwise();
+        if cfg!(feature = "onnx") {
+            self.rewrite(linear::find);
+        }
+    }
+
+    /// What a change of layout has made possible.
+    pub(super) fn fuse_again(&mut self) {
+        self.rewrite(walks::merge);
+        self.rewrite(linear::find);
+    }
+}
