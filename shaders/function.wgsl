@@ -29,7 +29,6 @@ fn combine(a: f32, b: f32, c: f32) -> f32 {
     if KIND == FN_COS { return sine(a, 1u); }
     if KIND == FN_SIGN { return nan_if(is_nan(a), from_bits(select(sign | ONE_BITS, 0u, size_of(a) == 0u))); }
     if KIND == FN_SOFTPLUS { return softplus(a); }
-    if KIND == FN_GELU { return gelu(a); }
     if KIND == FN_DIVIDE { return exact_quotient(a, b); }
     if KIND == FN_REMAINDER { return exact_remainder(a, b); }
     if KIND == FN_POWER { return raised(a, b); }

@@ -23,14 +23,6 @@ fn right(n: u32, first: u32, k: u32) -> vec4<f32> {
     return vec4(second[i.x], second[i.y], second[i.z], second[i.w]);
 }
 
-fn store_row(n: u32, y: u32, first: u32, sums: vec4<f32>) {
-    for (var i = 0u; i < 4u; i++) {
-        if y < p.piece.row + p.piece.rows && first + 16u * i < p.dst.width {
-            dst[at(p.dst, n, 0u, y, first + 16u * i)] = lane_of(sums, i);
-        }
-    }
-}
-
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group_id: vec3<u32>,
@@ -64,8 +56,11 @@ fn main(
             sums = add_outer(sums, left(n, top, k), right(n, first, k));
         }
     }
-    store_row(n, top, first, sums[0]);
-    store_row(n, top + 1u, first, sums[1]);
-    store_row(n, top + 2u, first, sums[2]);
-    store_row(n, top + 3u, first, sums[3]);
+    // One copy of the store serves all rows. They are selected, since an index would move them to memory.
+    for (var y = 0u; y < 4u; y++) {
+        let row = select(select(sums[0], sums[1], y == 1u), select(sums[2], sums[3], y == 3u), y >= 2u);
+        for (var i = 0u; i < 4u; i++) {
+            store_sum(n, top + y, first + 16u * i, lane_of(row, i));
+        }
+    }
 }

@@ -37,8 +37,6 @@ fn right_at(tile: Tile, k: u32, column: u32) -> f32 {
 fn store_sums(group: u32, row: u32, column: u32, quad: vec4<f32>) {
     let tile = tile_of(group);
     for (var i = 0u; i < 4u; i++) { // unroll
-        if holds(p.dst, tile.top + column + i, tile.left + row) {
-            dst[at(p.dst, tile.n, 0u, tile.top + column + i, tile.left + row)] = quad[i];
-        }
+        store_sum(tile.n, tile.top + column + i, tile.left + row, quad[i]);
     }
 }

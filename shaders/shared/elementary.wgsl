@@ -121,23 +121,12 @@ fn softplus(a: f32) -> f32 {
     return greatest(a, 0.0) + e * factor * (1.0 + z * (1.0 / 3.0 + z * (1.0 / 5.0 + z * (1.0 / 7.0 + z * tail))));
 }
 
-// `1 - erf(x)`, for `x` from 0 on. The polynomials here are those of `backend::cpu::elementary`.
-fn erfc(x: f32) -> f32 {
-    let t = 2.0 / (2.0 + x);
-    let tail = -0.027629253 + t * (0.27952138 + t * (-0.4884688 + t * (0.28518674 + t * -0.059194144)));
-    return exponential(-x * x) * t * (0.28208557 + t * (0.28239015 + t * (0.24299607 + t * (0.20311226 + t * tail))));
-}
-
+// The polynomial is that of `backend::cpu::elementary`.
 fn erf(a: f32) -> f32 {
     let x = min(abs(tamed(a)), 11.0);
     let q = x * x;
     let near = x * (1.1283791 + q * (-0.3761262 + q * (0.11283377 + q * (-0.026834624 + q * (0.0051143453 + q * -0.0006749509)))));
-    return nan_if(is_nan(a), from_bits(size_of(select(1.0 - erfc(x), near, x < 0.75)) | (bits_of(a) & SIGN_BIT)));
-}
-
-fn gelu(a: f32) -> f32 {
-    let beyond = 0.5 * erfc(min(abs(tamed(a)) * 0.70710678, 11.0));
-    return a * settled(select(1.0 - beyond, beyond, is_negative(a)));
+    return nan_if(is_nan(a), from_bits(size_of(select(1.0 - exponential(-q) * scaled_erfc(x), near, x < 0.75)) | (bits_of(a) & SIGN_BIT)));
 }
 
 // The bits of 1 / (2 pi), after a word of zeros.

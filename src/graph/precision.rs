@@ -8,6 +8,7 @@ use crate::base::dtype::Dtype;
 use crate::op::Op;
 use crate::op::conv_pass::ConvPass;
 use crate::op::function::Function;
+use crate::op::fused::Fused;
 use crate::op::tensor_ops::TensorOp;
 
 /// A sum of fewer products is geometry, such as an affine map or the upsampling of flow.
@@ -56,7 +57,13 @@ impl Graph {
             )
             | (Op::Taps(_) | Op::DeformAttention, 1 | 2)
             | (Op::Lookup(_), 2) => true,
-            (Op::Conv(_) | Op::TensorOp(TensorOp::MatMul), 0 | 1) => gives_precise && !is_long(),
+            // Scores and masks go into an exponential.
+            (Op::Fused(Fused::Softmax(..)), _) | (Op::Fused(Fused::Attention(_)), 3..) => true,
+            (Op::Fused(Fused::Attention(op)), 0 | 1) => (op.depth as usize) < LONG_SUM,
+            (Op::Fused(Fused::Attention(op)), _) => gives_precise && (op.keys as usize) < LONG_SUM,
+            (Op::Conv(_) | Op::TensorOp(TensorOp::MatMul) | Op::Fused(Fused::Linear(_)), 0 | 1) => {
+                gives_precise && !is_long()
+            }
             (Op::Correlation(_) | Op::SpatialCorrelation(_) | Op::DeformConv(_) | Op::Lookup(_), _)
             | (Op::ConvexUpsample(_), 1) => false,
             (Op::Pointwise(op), _) if is_sensitive(op.function, input) || is_sensitive(op.activation, 0) => {
@@ -75,7 +82,7 @@ impl Graph {
             let weights = match node.op {
                 Op::Conv(_) => &node.inputs[1..2],
                 Op::DeformConv(op) => &node.inputs[op.weight_index()..][..1],
-                Op::TensorOp(TensorOp::MatMul) => &node.inputs,
+                Op::TensorOp(TensorOp::MatMul) | Op::Fused(Fused::Linear(_)) => &node.inputs[..2],
                 _ => &[],
             };
             weights.iter().for_each(|&weight| is_half[self.root(weight).0.0] = true);

@@ -105,8 +105,12 @@ impl Function {
 
     /// Whether other kernels can apply it as they store.
     pub(crate) fn is_activation(self) -> bool {
-        matches!(self, Identity | Leaky(_) | Sigmoid | Tanh | AtLeast(_))
-            || matches!(self, Gelu | Swish(_) | Capped(_) | HardSigmoid | HardSwish)
+        matches!(self, Identity | Leaky(_) | Sigmoid | Tanh | AtLeast(_)) || self.is_extended_activation()
+    }
+
+    /// Whether it is one of those that no flow network has.
+    pub(crate) fn is_extended_activation(self) -> bool {
+        matches!(self, Gelu | Swish(_) | Capped(_) | HardSigmoid | HardSwish)
     }
 
     /// Whether it only adds and multiplies. These share one lean kernel.

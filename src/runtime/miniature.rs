@@ -17,6 +17,7 @@ use crate::op::conv::Conv;
 use crate::op::correlation::Correlation;
 use crate::op::deform::{Deform, DeformConv};
 use crate::op::function::Function;
+use crate::op::fused::{Attention, Fused, Steps};
 use crate::op::gradient::{Correlating, Gradient, Sampler};
 use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;
@@ -132,6 +133,7 @@ pub(super) fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         op @ Op::TensorOp(TensorOp::MatMul) => {
             (op, vec![d.input([1, 70, 37], 1.0), d.input([1, 37, 70], 1.0)])
         }
+        Op::Fused(op) => fused(&mut d, op, shapes.len()),
         Op::Builtin(stage) => {
             let (stage, inputs) = stage_operands(stage, shapes[0][1], &mut Random::new(0));
             return Case::new("", Op::Builtin(stage), inputs)
@@ -142,6 +144,26 @@ pub(super) fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
     };
     let outputs = d.b.results(op, &inputs.iter().collect::<Vec<_>>()).ok()?;
     d.case("", &outputs.iter().collect::<Vec<_>>()).ok().map(|case| Case { tolerance: TOLERANCE, ..case })
+}
+
+/// With as many operands, and sides that span two tiles.
+fn fused(d: &mut RandomGraph<'_>, op: Fused, operands: usize) -> (Op, Vec<Term>) {
+    let (op, shapes) = match op {
+        Fused::Linear(_) => (op, vec![[1, 70, 37], [1, 37, 70], [1, 1, 70], [1, 70, 70]]),
+        Fused::LayerNorm(_, epsilon) => {
+            (Fused::LayerNorm(70, epsilon), vec![[1, 19, 70], [1, 1, 70], [1, 1, 70]])
+        }
+        Fused::Softmax(_, undefined) => (Fused::Softmax(70, undefined), vec![[1, 19, 70]]),
+        Fused::Attention(op) => {
+            let op = Attention { batch: [1; 3], queries: 70, keys: 37, depth: 19, scale: 0.5, ..op };
+            let sides: [_; 5] = std::array::from_fn(|input| op.sides(input));
+            let inputs =
+                sides.map(|[_, columns]| Steps { row: columns as u32, column: 1, ..Steps::default() });
+            let shapes = sides.map(|[rows, columns]| [1, rows, columns]);
+            (Fused::Attention(Attention { inputs, output: inputs[2], ..op }), shapes.into())
+        }
+    };
+    (Op::Fused(op), shapes[..operands].iter().map(|shape| d.input(shape, 1.0)).collect())
 }
 
 /// The whole operator, or its backward pass.

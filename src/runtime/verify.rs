@@ -18,6 +18,7 @@ use crate::graph::choice::{Choice, pick};
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
 use crate::op::builtin::BuiltinStage;
+use crate::op::fused::Fused;
 
 /// Of a layer's largest value. Winograd's rounding on trained weights stays an order of magnitude below.
 const TOLERANCE: f32 = 1e-3;
@@ -221,7 +222,9 @@ fn compare(graph: &Graph, node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f
         let index = got.iter().zip(want).position(|(got, want)| got != want)?;
         return Some(format!("word {index} is {}, not {}", got[index], want[index]));
     }
-    let scale = inputs.iter().map(|input| LEAST_SCALE * largest(input)).fold(largest(want), f32::max);
+    // A mask may hold the lowest float, which says nothing of the result's size.
+    let terms = if matches!(node.op, Op::Fused(Fused::Attention(_))) { &inputs[..3] } else { inputs };
+    let scale = terms.iter().map(|input| LEAST_SCALE * largest(input)).fold(largest(want), f32::max);
     let agrees = |got: f32, want: f32| {
         !want.is_finite()
             || (got - want).abs() <= graph.precision.choose(TOLERANCE, TOLERANCE_IN_HALF) * scale

@@ -7,6 +7,8 @@ mod convolution;
 mod linear;
 mod matcher;
 mod rows;
+#[cfg(all(test, feature = "onnx"))]
+mod tests;
 pub(crate) mod walks;
 
 use super::Graph;

@@ -8,7 +8,10 @@ use crate::op::fused::{Fused, LONGEST_ROW, Undefined};
 use crate::op::tensor_ops::{Reduction, TensorOp};
 
 pub(super) fn find(m: &mut Matcher<'_>, node: &Node) -> Option<(Op, Vec<Value>)> {
-    let (op, inputs) = [softmax, normalised, divided, rescaled].iter().find_map(|rule| rule(m, node))?;
+    let (op, mut inputs) = [softmax, normalised, divided, rescaled].iter().find_map(|rule| rule(m, node))?;
+    if let (Fused::LayerNorm(length, _), 2) = (op, inputs.len()) {
+        inputs.push(m.graph.zeros(length));
+    }
     (m.count(inputs[0]) == m.count(node.outputs[0])).then_some((Op::Fused(op), inputs))
 }
 
@@ -121,21 +124,34 @@ fn divided(m: &Matcher<'_>, node: &Node) -> Found {
     (fits && length <= LONGEST_ROW).then(|| (Fused::LayerNorm(length, epsilon), vec![x]))
 }
 
-/// A layer norm with its scale and its shift.
+/// A layer norm with its scale, and with its shift unless that is zero.
 fn rescaled(m: &Matcher<'_>, node: &Node) -> Found {
-    let whole = |normal: Value, [(first, scale), (second, shift)]: [(&Node, Value); 2]| {
+    let scaled = |product: &Node, [normal, scale]: [Value; 2]| {
         let norm = m.sole_producer(normal).filter(|norm| norm.inputs.len() == 1)?;
-        let Op::Fused(op @ Fused::LayerNorm(length, _)) = norm.op else { return None };
-        Some((
-            op,
-            vec![norm.inputs[0], m.per_column(first, scale, length)?, m.per_column(second, shift, length)?],
-        ))
+        let Op::Fused(Fused::LayerNorm(length, epsilon)) = norm.op else { return None };
+        Some((length, epsilon, vec![norm.inputs[0], m.per_column(product, scale, length)?]))
+    };
+    let shifted = |(length, epsilon, mut inputs): (usize, f32, Vec<Value>), shift: Option<Value>| {
+        if let Some(shift) = shift.filter(|&shift| m.scalar(shift) != Some(0.0)) {
+            inputs.push(m.per_column(node, shift, length)?);
+        }
+        Some((Fused::LayerNorm(length, epsilon), inputs))
     };
     if computes(node, Function::MultiplyAdd) {
-        return whole(node.inputs[0], [(node, node.inputs[1]), (node, node.inputs[2])]);
+        return shifted(scaled(node, [node.inputs[0], node.inputs[1]])?, Some(node.inputs[2]));
     }
-    either_way(Some(node).filter(|node| computes(node, Function::Add))?).find_map(|[scaled, shift]| {
-        let product = m.sole_producer(scaled).filter(|product| computes(product, Function::Multiply))?;
-        either_way(product).find_map(|[normal, scale]| whole(normal, [(product, scale), (node, shift)]))
+    if computes(node, Function::Multiply) {
+        return shifted(either_way(node).find_map(|pair| scaled(node, pair))?, None);
+    }
+    either_way(Some(node).filter(|node| computes(node, Function::Add))?).find_map(|[normal, shift]| {
+        let norm = m.sole_producer(normal)?;
+        let (Op::Fused(Fused::LayerNorm(length, epsilon)), &[x, scale, earlier]) =
+            (norm.op, &norm.inputs[..])
+        else {
+            return None;
+        };
+        let zeros = m.graph.values[earlier.0].constant.as_ref()?.load().ok()?;
+        shifted((length, epsilon, vec![x, scale]), Some(shift))
+            .filter(|_| zeros.iter().all(|&one| one == 0.0))
     })
 }

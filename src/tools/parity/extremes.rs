@@ -56,13 +56,17 @@ pub(super) fn pointwise(random: &mut Random) -> Result<Vec<Case>> {
         let tolerance = match one {
             Exp | Log | Erf | Sin | Cos | Softplus | Power | Elu | Prelu | LeakyGradient => 1e-6,
             Expm1 | Log1p | Atan => 1e-6,
-            // The rounding of a square is multiplied by that square.
-            Gelu => 1e-5,
             _ => 0.0,
         };
         cases.push(function("extremes", one, inputs)?.by_element(tolerance));
     }
-    for activation in [Function::Leaky(0.0), Function::Leaky(0.1), Function::Sigmoid, Function::Tanh] {
+    // The rounding of a square is multiplied by that square.
+    cases.push(function("extremes", Gelu, vec![row(signed(&SIZES))])?.by_element(1e-5));
+    cases.push(function("extremes", Capped(6.0), vec![row(signed(&SIZES))])?.by_element(0.0));
+    for one in [HardSigmoid, HardSwish] {
+        cases.push(function("extremes", one, vec![row(signed(&SIZES))])?.by_element(1e-6));
+    }
+    for activation in [Leaky(0.0), Leaky(0.1), Sigmoid, Tanh, Swish(1.0), Swish(-0.5)] {
         let op = Op::Pointwise(Pointwise { function: Function::Identity, activation });
         let name = format!("{activation:?}-extremes").to_lowercase().replace(['(', ')'], "");
         // WGSL's `exp` may be off by two units in the last place for each unit of its argument.

@@ -2,7 +2,7 @@
 
 use super::deform::DeformLayer;
 use super::typed;
-use super::{extensions, extremes, half, networks, tensor_ops};
+use super::{extensions, extremes, fused, half, networks, tensor_ops};
 use crate::base::error::Result;
 use crate::base::random::Random;
 use crate::base::tensor::Tensor;
@@ -48,6 +48,11 @@ pub fn seeded() -> Result<Vec<Case>> {
         extensions::pools,
         extensions::filters,
         extensions::stereo,
+        fused::activations,
+        fused::linear_layers,
+        fused::rows,
+        fused::attention,
+        fused::blocks,
     ];
     Ok(tables.into_iter().map(|table| table(random)).collect::<Result<Vec<_>>>()?.concat())
 }

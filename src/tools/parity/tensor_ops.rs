@@ -18,7 +18,7 @@ use crate::runtime::case::Case;
 use crate::runtime::random_graph::RandomGraph;
 
 /// The functions of floats that are neither activations nor polynomials.
-pub(super) const OTHER_FUNCTIONS: [Function; 24] = {
+pub(super) const OTHER_FUNCTIONS: [Function; 23] = {
     use Function::*;
     [
         Abs,
@@ -35,7 +35,6 @@ pub(super) const OTHER_FUNCTIONS: [Function; 24] = {
         Cos,
         Sign,
         Softplus,
-        Gelu,
         Divide,
         Remainder,
         Power,

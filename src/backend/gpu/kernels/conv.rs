@@ -4,12 +4,11 @@ use std::ops::Range;
 
 use super::gemm::{Kind, Tile, staged_source};
 use super::kernel::{Kernel, Launch, Operand, Piece, Port, runs, times};
-use super::pointwise::activation;
+use super::pointwise::{store_scalars, with_activations};
 use crate::backend::gpu::program::{Program, source};
 use crate::backend::gpu::target::Target;
 use crate::op::conv::{Axis, Conv, Gate, Gemm};
 use crate::op::conv_pass::ConvPass;
-use crate::op::function::Function;
 use crate::op::layout::Layout;
 use crate::op::packing::{Order, Packing};
 use crate::op::winograd::Winograd;
@@ -75,8 +74,10 @@ pub(crate) fn axes(gemm: &Gemm) -> Vec<(&'static str, u32)> {
 }
 
 /// Adds what `epilogue.wgsl` needs.
-pub(crate) fn with_gate(program: Program, op: Conv) -> Program {
-    program.with("RESETS", op.gate == Some(Gate::Reset)).with("UPDATES", op.gate == Some(Gate::Update))
+pub(crate) fn with_epilogue(program: Program, op: Conv) -> Program {
+    with_activations(program, op.residual.into_iter().chain([op.activation]))
+        .with("RESETS", op.gate == Some(Gate::Reset))
+        .with("UPDATES", op.gate == Some(Gate::Update))
 }
 
 /// The operands and scalars of `epilogue.wgsl`. The fused inputs follow the `bias`.
@@ -85,10 +86,7 @@ pub(crate) fn epilogue(op: Conv, bias: usize, dst: Operand) -> (Vec<Operand>, Ve
     let mut operands = vec![input("bias", bias), input("residual", bias + op.fused_inputs().min(1))];
     operands.extend((op.gate == Some(Gate::Update)).then(|| input("update", bias + 2)));
     operands.push(dst);
-    let names = ["activation.kind", "activation.parameter", "after.kind", "after.parameter"];
-    let values = [op.activation, op.residual.unwrap_or(Function::Identity)].map(activation).concat();
-    let scalars = names.into_iter().zip(values).chain([("has_residual", op.residual.is_some().into())]);
-    (operands, scalars.collect())
+    (operands, store_scalars(op.activation, op.residual))
 }
 
 impl Convolve {
@@ -132,7 +130,7 @@ impl Kernel for Convolve {
             Kind::Narrow { .. } => source!("conv_narrow", "activation", "epilogue", "axis", "conv", "gemm"),
             Kind::Direct { .. } => source!("conv_direct", "activation", "epilogue", "axis", "conv", "gemm"),
         };
-        with_gate(self.tile.program(source), self.gemm.op)
+        with_epilogue(self.tile.program(source), self.gemm.op)
             .with("BY_QUADS", self.is_by_quads())
             .with("RAGGED", self.is_by_quads() && !self.gemm.group_channels.is_multiple_of(Packing::STEP))
             .with("KERNEL_H", y.kernel)

@@ -1,6 +1,6 @@
 //! The kernels on either side of a [rewritten](crate::backend::gpu::planner::rewrite) convolution's GEMM.
 
-use super::conv::{axes, epilogue, input_rows, output_rows, with_gate};
+use super::conv::{axes, epilogue, input_rows, output_rows, with_epilogue};
 use super::kernel::{Kernel, Launch, Operand, Piece, THREADS, times};
 use super::plain::plain;
 use crate::backend::gpu::program::{Program, Source, source};
@@ -53,7 +53,7 @@ pub(crate) fn tiles(form: Winograd) -> Box<dyn Kernel> {
         }
     };
     let source = source!("winograd_tiles", "activation", "epilogue", "axis", "winograd");
-    plain(with_gate(program(source, form), gemm.op), [gemm.batch, gemm.results(), rows, 1], launch)
+    plain(with_epilogue(program(source, form), gemm.op), [gemm.batch, gemm.results(), rows, 1], launch)
 }
 
 pub(crate) fn sum(gemm: Gemm, slices: usize) -> Box<dyn Kernel> {
@@ -69,5 +69,5 @@ pub(crate) fn sum(gemm: Gemm, slices: usize) -> Box<dyn Kernel> {
         }
     };
     let program = Program::new(source!("sum_slices", "activation", "epilogue"), THREADS);
-    plain(with_gate(program, gemm.op), [gemm.batch, gemm.group_outputs, gemm.y.out, 1], launch)
+    plain(with_epilogue(program, gemm.op), [gemm.batch, gemm.group_outputs, gemm.y.out, 1], launch)
 }

@@ -8,6 +8,7 @@ mod correlation;
 mod deform;
 mod detection;
 mod filters;
+mod fused;
 mod gemm;
 mod gradient;
 pub(super) mod kernel;
@@ -53,6 +54,7 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::Upfirdn2d(op) => vec![filters::upfirdn2d(*op, inputs[1], output)],
         Op::Bins(op) => bins::kernel(*op, &inputs).into_iter().collect(),
         Op::TensorOp(op) => tensor_ops::kernels(*op, graph, node, target),
+        Op::Fused(op) => fused::kernels(*op, &inputs, target),
         Op::Moments(epsilon) => planes::moments(*epsilon, inputs[0], target),
         Op::Lookup(op) => vec![raft::lookup(*op, inputs[0], inputs[1])],
         Op::Pyramid(levels) => vec![raft::pyramid(*levels, output)],
@@ -66,7 +68,7 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::Gradient(op) => gradient::kernel(*op, &inputs).into_iter().collect(),
         Op::WeightGradient(op) => gradient::weights(*op, &inputs, target),
         Op::Spread(op) => vec![sampling::spread(*op, &inputs)],
-        Op::Concat(_) | Op::View(_) | Op::Composite(_) | Op::Fused(_) => Vec::new(),
+        Op::Concat(_) | Op::View(_) | Op::Composite(_) => Vec::new(),
         Op::Builtin(op) => builtin::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
     };

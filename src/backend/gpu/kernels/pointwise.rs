@@ -8,14 +8,28 @@ use crate::op::function::{Fault, Function};
 use crate::op::pointwise::{Pointwise, runs};
 
 /// The members of `Activation` in `activation.wgsl`.
-pub(crate) fn activation(function: Function) -> [u32; 2] {
+fn activation(function: Function) -> [u32; 2] {
     match function {
         Function::Identity => activation(Function::Leaky(1.0)),
-        Function::Leaky(parameter) | Function::AtLeast(parameter) => {
-            [number_of(function), parameter.to_bits()]
-        }
-        _ => [number_of(function), 0],
+        Function::Leaky(parameter)
+        | Function::AtLeast(parameter)
+        | Function::Swish(parameter)
+        | Function::Capped(parameter) => [number_of(function), parameter.to_bits()],
+        _ => [number_of(function), 1_f32.to_bits()],
     }
+}
+
+/// The uniforms of a store that applies one activation, and another after a residual if it adds one.
+pub(super) fn store_scalars(first: Function, residual: Option<Function>) -> Vec<(&'static str, u32)> {
+    let names = ["activation.kind", "activation.parameter", "after.kind", "after.parameter"];
+    let values = [first, residual.unwrap_or(Function::Identity)].map(activation).concat();
+    names.into_iter().zip(values).chain([("has_residual", residual.is_some().into())]).collect()
+}
+
+/// Adds what `activation.wgsl` needs for these.
+pub(super) fn with_activations(program: Program, all: impl IntoIterator<Item = Function>) -> Program {
+    let is_extended = all.into_iter().any(Function::is_extended_activation);
+    if is_extended { program.with("EXTENDED", true) } else { program }
 }
 
 /// Adds what `integers.wgsl` needs.
@@ -53,6 +67,7 @@ pub(crate) fn pointwise(op: Pointwise, inputs: &[&[usize]], output: &[usize]) ->
             .program(source!("function", "elements", "exact", "elementary", "activation", "pointwise"))
             .with("KIND", number_of(function) as usize),
     };
+    let program = |elements| with_activations(program(elements), [op.activation]);
     broadcasting(program, (inputs, output), scalars, false)
 }
 

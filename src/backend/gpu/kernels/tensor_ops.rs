@@ -44,7 +44,7 @@ pub(crate) fn kernels(op: TensorOp, graph: &Graph, node: &Node, target: &Target)
         TensorOp::Merge(pass) => merge(pass, dtype, inputs[0][0]),
         TensorOp::Typed(function) => typed(function, dtype, (inputs, output), has_faults),
         TensorOp::Convert(to) => convert([dtype, to], output.iter().product(), words, has_faults),
-        TensorOp::MatMul => return matmul::kernels(inputs, output, target),
+        TensorOp::MatMul => return matmul::kernels(inputs, None, target),
     }]
 }
 
