@@ -47,6 +47,11 @@ pub(crate) trait Engine: Send + Sync {
         None
     }
 
+    /// The optimised graph whose nodes a plan's [layers](Node::layer) are.
+    fn layers(&self, graph: &Graph) -> Graph {
+        graph.optimised()
+    }
+
     /// The kernel variants that can run a node of an optimised graph, its default first.
     fn layer_variants(&self, graph: &Graph, node: &Node) -> Vec<String>;
 
@@ -57,7 +62,7 @@ pub(crate) trait Engine: Send + Sync {
 
     /// The kernel variants that can run some node of `graph`.
     fn variants(&self, graph: &Graph) -> Vec<String> {
-        let (graph, mut names) = (graph.optimised(), Vec::new());
+        let (graph, mut names) = (self.layers(graph), Vec::new());
         for name in graph.nodes.iter().flat_map(|node| self.layer_variants(&graph, node)) {
             if !names.contains(&name) {
                 names.push(name);

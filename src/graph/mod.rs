@@ -3,6 +3,7 @@
 
 #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
 pub(crate) mod builder;
+mod channels_last;
 #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
 mod check;
 pub(crate) mod choice;

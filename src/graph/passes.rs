@@ -13,11 +13,25 @@ use crate::op::pointwise::Pointwise;
 impl Graph {
     /// The graph as backends run it: pruned, fused, and with no copy for joins and views.
     pub fn optimised(&self) -> Self {
+        self.optimised_by(|_| ())
+    }
+
+    /// The same for the CPU. The built-in flow networks keep their planes, which their joins and their own operators need.
+    pub fn optimised_with_channels_last(&self) -> Self {
+        self.optimised_by(|graph| {
+            if cfg!(feature = "onnx") && !graph.takes_levels && std::env::var("PLANAR").is_err() {
+                graph.move_channels_last();
+            }
+        })
+    }
+
+    fn optimised_by(&self, pass: impl FnOnce(&mut Self)) -> Self {
         let mut graph = self.clone();
         graph.prune();
         graph.fuse();
         graph.rewrite_recurrent_cells();
         graph.prune();
+        pass(&mut graph);
         let skipped = graph.keep_features();
         if graph.precision == Precision::F16 {
             graph.mark_precise();

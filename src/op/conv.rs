@@ -2,6 +2,7 @@
 
 use super::check;
 use super::function::Function;
+use super::fused::Epilogue;
 use super::packing::{Order, Packing};
 use crate::base::error::{Error, Result};
 use crate::base::tensor::nchw;
@@ -53,6 +54,10 @@ impl Conv {
     pub(crate) fn fused_inputs(&self) -> usize {
         usize::from(self.residual.is_some() || self.gate.is_some())
             + usize::from(self.gate == Some(Gate::Update))
+    }
+
+    pub(crate) fn epilogue(&self) -> Epilogue {
+        Epilogue { activation: self.activation, residual: self.residual }
     }
 
     pub(super) fn output_shape(&self, inputs: &[&[usize]]) -> Result<Vec<usize>> {

@@ -4,6 +4,7 @@ pub(crate) mod attention;
 pub(crate) mod bins;
 pub(crate) mod builtin;
 pub(crate) mod channel_norm;
+pub(crate) mod channels_last;
 pub(crate) mod check;
 pub(crate) mod composite;
 pub(crate) mod conv;
@@ -44,6 +45,7 @@ use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use bins::Bins;
 use builtin::BuiltinStage;
+use channels_last::ChannelsLast;
 use composite::Composite;
 use conv::{Conv, Gate};
 use conv_pass::ConvPass;
@@ -104,6 +106,8 @@ pub enum Op {
     TensorOp(TensorOp),
     /// A layer of a transformer.
     Fused(Fused),
+    /// Only the CPU sees it.
+    ChannelsLast(ChannelsLast),
     Lookup(Lookup),
     /// `(input)`: so many levels of it, one after another in a single row.
     Pyramid(usize),
@@ -156,6 +160,7 @@ impl Op {
                 self,
                 Self::TensorOp(_)
                     | Self::Fused(_)
+                    | Self::ChannelsLast(_)
                     | Self::Gradient(_)
                     | Self::WeightGradient(_)
                     | Self::Spread(_)
@@ -196,6 +201,7 @@ impl Op {
             Self::Bins(_) => "bins_gradient",
             Self::TensorOp(op) => op.name(),
             Self::Fused(op) => op.name(),
+            Self::ChannelsLast(op) => op.planar_op().name(),
             Self::Lookup(_) => raft::LOOKUP.name,
             Self::Pyramid(_) => "pyramid",
             Self::ConvexUpsample(_) => raft::UPSAMPLE.name,
@@ -220,7 +226,7 @@ impl Op {
         let shapes = self.unchecked_output_shapes(inputs).and_then(|shapes| {
             let takes_any_rank = matches!(
                 self,
-                Self::Pointwise(_) | Self::TensorOp(_) | Self::Fused(_) | Self::Concat(_) | Self::Spread(_)
+                Self::Pointwise(_) | Self::TensorOp(_) | Self::Fused(_) | Self::ChannelsLast(_) | Self::Concat(_) | Self::Spread(_)
             );
             shapes.iter().try_for_each(|shape| check::output(shape, !takes_any_rank))?;
             Ok(shapes)
@@ -263,6 +269,7 @@ impl Op {
             Self::Bins(op) => op.output_shape(inputs)?,
             Self::TensorOp(op) => op.output_shape(inputs)?,
             Self::Fused(op) => op.output_shape(inputs)?,
+            Self::ChannelsLast(op) => op.output_shape(inputs)?,
             Self::Moments(_) => {
                 check::not_empty(inputs)?;
                 let [input] = check::arity(inputs)?;
@@ -320,6 +327,10 @@ impl Op {
             Self::Bins(op) => op.flops(inputs) / count(outputs[0]),
             Self::TensorOp(op) => op.flops_per_output(inputs) as f64,
             Self::Fused(op) => op.flops_per_output(inputs),
+            Self::ChannelsLast(op) => {
+                let output = op.planar(outputs);
+                return op.as_planar(inputs, |op, inputs| op.cost(inputs, &[&output[0]]));
+            }
             Self::Gradient(op) => op.flops(inputs) / count(outputs[0]),
             Self::WeightGradient(op) => 2.0 * count(inputs[1]) / (inputs[1][1] * op.parts) as f64,
             Self::Spread(part) => part.flops_per_output(),

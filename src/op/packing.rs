@@ -21,6 +21,8 @@ pub struct Packing {
 pub(crate) enum Order {
     /// One point, with depth by channel and then tap.
     Plain,
+    /// One point, with depth by tap and then channel.
+    Pixels,
     /// One point, with depth by quad of channels, then tap, then channel.
     Quads,
     /// A point for each tap, with depth by channel.
@@ -29,13 +31,18 @@ pub(crate) enum Order {
     Points { lines: [Line; 2], multiple: usize },
 }
 
+/// A linear layer's weight `[1, inputs, outputs]` is that of a transposed convolution with one tap.
+fn sides(shape: &[usize]) -> [usize; 4] {
+    if let [1, inputs, outputs] = *shape { [inputs, outputs, 1, 1] } else { nchw(shape) }
+}
+
 impl Packing {
     /// Depth is a multiple of this.
     pub(crate) const STEP: usize = 4;
 
     /// A group's results and channels, and the height and width of the kernel that is computed with.
     pub(crate) fn sizes(&self, shape: &[usize]) -> [usize; 4] {
-        let [first, second, h, w] = nchw(shape);
+        let [first, second, h, w] = sides(shape);
         match self.phases {
             None => [first / self.groups, second, h, w],
             Some([down, across]) => {
@@ -48,7 +55,7 @@ impl Packing {
     pub(crate) fn storage(&self, shape: &[usize]) -> [usize; 4] {
         let [results, channels, h, w] = self.sizes(shape);
         let (points, depth) = match self.order {
-            Order::Plain => (1, channels * h * w),
+            Order::Plain | Order::Pixels => (1, channels * h * w),
             Order::Quads => (1, channels.next_multiple_of(Self::STEP) * h * w),
             Order::Taps { multiple } => (h * w, channels.next_multiple_of(multiple)),
             Order::Points { lines: [y, x], multiple } => (
@@ -67,7 +74,7 @@ impl Packing {
     /// Each tile of a weight of this shape, by group.
     pub(crate) fn tiles(self, shape: &[usize]) -> Vec<Tile> {
         let ([first, second, height, width], [results, channels, rows, columns]) =
-            (nchw(shape), self.sizes(shape));
+            (sides(shape), self.sizes(shape));
         let place = |result: usize, tap: usize| {
             let Some([down, across]) = self.phases else {
                 return (result < results).then_some(result * channels * rows * columns + tap);
@@ -139,6 +146,10 @@ impl Tile {
         match self.packing.order {
             Order::Plain => {
                 self.spread(weight, 0..self.channels, packed, [self.places.len(), self.packing.tile])
+            }
+            Order::Pixels => {
+                let tile = self.packing.tile;
+                self.spread(weight, 0..self.channels, packed, [tile, self.channels * tile])
             }
             Order::Quads => {
                 let (tile, step) = (self.packing.tile, Packing::STEP);

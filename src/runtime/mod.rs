@@ -7,6 +7,8 @@ pub(crate) mod miniature;
 mod options;
 pub(crate) mod profile;
 pub(crate) mod random_graph;
+#[cfg(all(test, feature = "onnx"))]
+mod random_networks;
 pub(crate) mod recent;
 pub(crate) mod self_check;
 pub(crate) mod survey;

@@ -31,7 +31,7 @@ pub struct Layer {
 
 impl Profile {
     pub(crate) fn new(graph: &Graph, engine: &dyn Engine, choice: Choice<'_>, timing: &Timing) -> Self {
-        let graph = graph.optimised();
+        let graph = engine.layers(graph);
         let mut layers: Vec<(String, Layer)> = Vec::new();
         for ((node, wanted), time) in graph.nodes.iter().zip(choice.by_layer(&graph)).zip(&timing.layers) {
             let (name, signature, cost) = (graph.label(node), graph.signature(node), graph.cost(node));

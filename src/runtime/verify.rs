@@ -93,7 +93,7 @@ pub struct Difference {
 
 /// The bytes that [`verify`] holds beyond those of a plain run of `plan`.
 pub(crate) fn extra_memory(graph: &Graph, engine: &dyn Engine, plan: &dyn Plan) -> u64 {
-    let graph = graph.optimised();
+    let graph = engine.layers(graph);
     let bytes = |values: &[Value]| values.iter().map(|&value| 4 * graph.words(value) as u64).sum::<u64>();
     let (weights, last_use, is_cpu) =
         (bytes(&graph.constants()), last_uses(&graph), engine.threads().is_some());
@@ -123,7 +123,7 @@ pub(crate) fn verify(
     measure: Measure,
     limits: Limits,
 ) -> Result<Verification> {
-    let (graph, cpu) = (graph.optimised(), Cpu::open(limits.threads)?);
+    let (graph, cpu) = (engine.layers(graph), Cpu::open(limits.threads)?);
     let (plain, wanted) = (cpu.plain_variant(), choice.by_layer(&graph));
     let mut values = Values::new(&graph, inputs);
     let mut first_difference = None;

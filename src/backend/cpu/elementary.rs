@@ -47,6 +47,19 @@ pub(super) fn exp<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     vanishes.select(zero, value)
 }
 
+/// [`exp`] in half the time, for `x` up to 0. It gives 0 in place of a subnormal number.
+#[inline(always)]
+pub(super) fn exp_of_negative<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
+    // Adding this rounds to a whole number, and leaves the exponent field of two to that power in the lowest bits.
+    const ROUNDING: f32 = 12_582_912.0 + 127.0;
+    let field = x.mul_add(splat(simd, LOG2_E), splat(simd, ROUNDING));
+    let power = field - ROUNDING;
+    let rest = power.mul_add(splat(simd, 2.121_944_4e-4), power.mul_add(splat(simd, -355.0 / 512.0), x));
+    let value = polynomial(simd, rest, [0.008290283, 0.041898098, 0.16667637, 0.49999148, 0.9999997, 1.0]);
+    let scale: S::f32s = (field.bitcast::<S::u32s>() << 23).bitcast();
+    x.simd_lt(-86.9).select(splat(simd, 0.0), value * scale)
+}
+
 #[inline(always)]
 pub(super) fn exp_m1<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     x.abs().simd_lt(0.34).select(exp_slope(simd, x) * x, exp(simd, x) - 1.0)
@@ -56,6 +69,13 @@ pub(super) fn exp_m1<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
 pub(super) fn sigmoid<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
     let e = exp(simd, -x.abs());
     x.simd_lt(0.0).select(e, splat(simd, 1.0)) / (e + 1.0)
+}
+
+#[inline(always)]
+pub(super) fn swish<S: Simd>(simd: S, x: S::f32s, slope: f32) -> S::f32s {
+    let steep = x * slope;
+    let e = exp_of_negative(simd, -steep.abs());
+    steep.simd_lt(0.0).select(e * x, x) / (e + 1.0)
 }
 
 #[inline(always)]
@@ -92,7 +112,7 @@ fn erfc<S: Simd>(simd: S, x: S::f32s) -> S::f32s {
         0.282_085_57,
     ];
     let t = splat(simd, 2.0) / (x + 2.0);
-    polynomial(simd, t, FIT) * t * exp(simd, -x * x)
+    polynomial(simd, t, FIT) * t * exp_of_negative(simd, -x * x)
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 
 use super::kernel::Task;
-use super::pointwise::activate;
+use super::activation::activate;
 use super::vector::{load, load_or_zero, prefetch};
 use crate::op::conv::{Gate, Gemm};
 use crate::op::function::Function;

@@ -2,7 +2,7 @@
 
 use fearless_simd::prelude::*;
 
-use super::elementary::{erf, exp, exp_m1, gelu, softplus};
+use super::elementary::{erf, exp, exp_m1, softplus};
 use super::vector::{greatest, least, splat};
 use crate::op::function::Function;
 
@@ -18,7 +18,6 @@ pub(super) fn apply<S: Simd>(simd: S, function: Function, a: S::f32s, b: S::f32s
         Function::Erf => erf(simd, a),
         Function::Sign => a.simd_gt(0.0).select(one, a.simd_lt(0.0).select(-one, a.abs())),
         Function::Softplus => softplus(simd, a),
-        Function::Gelu => gelu(simd, a),
         Function::Divide => a / b,
         Function::Max => greatest::<S>(a, b),
         Function::Min => least::<S>(a, b),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch};
 
-use super::vector::{prefetch, prefetch_run};
+use super::vector::{prefetch, prefetch_run, store_first};
 
 /// What kernels size their tiles and tasks by.
 #[derive(Clone, Copy, Debug)]
@@ -141,9 +141,16 @@ impl Output {
         Self { start, words }
     }
 
-    fn part(self, words: Range<usize>) -> Self {
+    #[inline(always)]
+    pub fn part(self, words: Range<usize>) -> Self {
+        Self { words: words.len(), start: self.pointer(words) }
+    }
+
+    /// The start of these words, for a kernel that writes some of them itself.
+    #[inline(always)]
+    pub fn pointer(&self, words: Range<usize>) -> *mut f32 {
         assert!(words.start <= words.end && words.end <= self.words);
-        Self { start: self.start.wrapping_add(words.start), words: words.len() }
+        self.start.wrapping_add(words.start)
     }
 
     #[inline(always)]
@@ -179,9 +186,8 @@ impl Output {
         if room >= S::f32s::LEN {
             self.write(at, vector.as_slice());
         } else {
-            // A copy, so that only this rare path takes the vector's address.
-            let spilled = vector;
-            self.write(at, &spilled.as_slice()[..room]);
+            // SAFETY: as in `write`; `pointer` checks the range.
+            unsafe { store_first::<S>(vector, self.pointer(at..at + room), room) }
         }
     }
 }

@@ -3,22 +3,25 @@
 //! Whatever a kernel calls is `#[inline(always)]`: only then is it compiled for the instruction set
 //! that was dispatched to.
 
+mod activation;
 mod attention;
 mod bins;
 mod builtin;
+mod channels_last;
 mod conv;
 mod conv_1x1;
 mod correlation;
 mod deform;
 mod deform_gemm;
+mod dot_attention;
 mod elementary;
 mod finish;
 mod function;
+mod gemm;
 mod gradient;
 mod indexing;
 mod kernel;
 mod lookup;
-mod matmul;
 mod moments;
 mod norm;
 mod pages;
@@ -30,6 +33,7 @@ mod reduce;
 mod repack;
 mod roi_align;
 mod row;
+mod rows;
 mod sepconv;
 mod stencil;
 mod stereo;
@@ -55,6 +59,7 @@ use crate::base::error::Result;
 use crate::graph::choice::pick;
 use crate::graph::{Graph, Node};
 use crate::op::Op;
+use crate::op::fused::Fused;
 use crate::op::layout::{Blocks, Layout};
 use crate::op::packing::{Order, Packing};
 use crate::op::tensor_ops::TensorOp;
@@ -138,6 +143,10 @@ impl Engine for Cpu {
         Some(self.pool.threads())
     }
 
+    fn layers(&self, graph: &Graph) -> Graph {
+        graph.optimised_with_channels_last()
+    }
+
     fn layer_variants(&self, graph: &Graph, node: &Node) -> Vec<String> {
         instruction_sets().iter().flat_map(|(set, _)| self.names(graph, node, set)).collect()
     }
@@ -147,7 +156,7 @@ impl Engine for Cpu {
     }
 
     fn compile(&self, graph: &Graph, options: &Compile<'_>) -> Result<Box<dyn Plan>> {
-        let graph = graph.optimised();
+        let graph = self.layers(graph);
         let variants: Vec<_> = options.choice.by_layer(&graph).iter().map(|name| self.parse(name)).collect();
         let graph = graph.with_layouts(|node| {
             let (machine, wanted) = variants[node.layer];
@@ -162,6 +171,8 @@ impl Engine for Cpu {
 fn methods(graph: &Graph, node: &Node, machine: Machine) -> Vec<&'static str> {
     let inputs = graph.shapes(&node.inputs);
     match node.op {
+        op if op.is_left_out() => Vec::new(),
+        Op::ChannelsLast(op) => channels_last::methods(graph, node, op, machine),
         Op::Conv(op) => Winograd::of(op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0])))
             .map_or_else(|| vec!["direct"], |form| winograd::method::ranked(&form, machine)),
         Op::WeightGradient(op) => match Form::of(op, &inputs) {
@@ -180,6 +191,14 @@ fn methods(graph: &Graph, node: &Node, machine: Machine) -> Vec<&'static str> {
 fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(usize, Layout)> {
     let inputs = graph.shapes(&node.inputs);
     match node.op {
+        op if op.is_left_out() => Vec::new(),
+        Op::ChannelsLast(op) => channels_last::layouts(graph, node, op, machine, method),
+        // Any other weight is quicker to copy block by block, as it is used.
+        Op::TensorOp(TensorOp::MatMul) | Op::Fused(Fused::Linear(_))
+            if inputs[1][0] == 1 && graph.values[node.inputs[1].0].constant.is_some() =>
+        {
+            vec![(1, Layout::Packed(gemm::packing(inputs[1][2], machine)))]
+        }
         Op::Conv(op) => {
             let gemm = op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0]));
             let packing = match Winograd::of(gemm).filter(|_| method != "direct") {
@@ -206,6 +225,7 @@ fn layouts(graph: &Graph, node: &Node, machine: Machine, method: &str) -> Vec<(u
 fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
     let inputs = graph.shapes(&node.inputs);
     let output = graph.shape(node.outputs[0]);
+    let is_packed = || graph.values[node.inputs[1].0].layout != Layout::RowMajor;
     match &node.op {
         op if op.is_left_out() => unreachable!("no graph can be built with it"),
         Op::Correlation(op) => correlation::step(op.geometry(inputs[0], output), machine),
@@ -222,7 +242,7 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
             let gemm = op.geometry(inputs[0], inputs[1], output);
             match (Winograd::of(gemm), graph.values[node.inputs[1].0].layout) {
                 (Some(form), Layout::Packed(Packing { order, .. })) if order != Order::Plain => {
-                    winograd::step(form, matches!(order, Order::Taps { .. }), machine)
+                    winograd::step(form, matches!(order, Order::Taps { .. }), false, machine)
                 }
                 _ => conv_1x1::step(gemm, machine).unwrap_or_else(|| conv::step(gemm, machine)),
             }
@@ -255,11 +275,16 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
                 reduce::step(reduction, run, inputs[0], machine)
             }
             (TensorOp::Reduce(reduction, run), _) => typed::reduce(reduction, run, inputs[0], machine),
-            (TensorOp::MatMul, _) => matmul::step(&inputs, machine),
+            (TensorOp::MatMul, _) => gemm::matmul(&inputs, None, is_packed(), machine),
             (TensorOp::Typed(function), dtype) => typed::pointwise(function, dtype, &inputs, output, machine),
             (TensorOp::Convert(to), from) => typed::conversion([from, to], output, machine),
         },
-        Op::Fused(_) => todo!(),
+        &Op::Fused(op) => match op {
+            Fused::Linear(epilogue) => gemm::matmul(&inputs, Some(epilogue), is_packed(), machine),
+            Fused::LayerNorm(length, _) | Fused::Softmax(length, _) => rows::step(op, length, output, machine),
+            Fused::Attention(op) => dot_attention::step(op, machine),
+        },
+        Op::ChannelsLast(op) => channels_last::step(graph, node, *op, machine),
         Op::Moments(epsilon) => moments::step(*epsilon, inputs[0], machine),
         Op::Lookup(op) => lookup::step(*op, &inputs, machine),
         Op::Pyramid(levels) => raft::pyramid(*levels, inputs[0], machine),

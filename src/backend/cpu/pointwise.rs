@@ -1,34 +1,18 @@
-//! Pointwise arithmetic, and the activations that other kernels fuse.
+//! Pointwise arithmetic.
 
 use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::elementary::{sigmoid, tanh};
+use super::activation::{activate_all, bounds, clamp};
 use super::function;
-use super::kernel::{Kernel, Machine, Step, Task, run_of};
-use super::vector::{load_or_zero, splat};
+use super::kernel::{Kernel, Machine, Output, Step, Task, run_of};
+use super::vector::{MAX_LANES, load_or_zero, splat};
 use crate::op::function::Function;
 use crate::op::pointwise::{Pointwise, runs};
 
 /// A task's elements.
 pub(super) const RUN: usize = 16 << 10;
-
-#[inline(always)]
-pub(super) fn activate<S: Simd>(simd: S, activation: Function, x: S::f32s) -> S::f32s {
-    match activation {
-        Function::Leaky(slope) => {
-            let floor = if slope == 0.0 { 0.0 } else { f32::NEG_INFINITY };
-            x.simd_lt(0.0).select(x.max(floor) * slope, x)
-        }
-        Function::Sigmoid => sigmoid(simd, x),
-        Function::Tanh => tanh(simd, x),
-        Function::AtLeast(threshold) => {
-            x.simd_ge(threshold).select(splat(simd, 1.0), x.is_nan().select(x, splat(simd, 0.0)))
-        }
-        _ => x,
-    }
-}
 
 /// How a node's elements are shared among tasks.
 pub(super) struct Runs {
@@ -63,12 +47,18 @@ impl Runs {
     /// Each input from a plane on, and whether that is one repeated value. Absent inputs repeat the last.
     #[inline(always)]
     pub fn inputs<'a>(&self, inputs: &[&'a [f32]], plane: usize) -> [(&'a [f32], bool); 3] {
-        let [_, channels, length] = self.output;
-        [0, 1, 2].map(|index| {
+        self.inputs_at(inputs, plane / self.output[1], plane % self.output[1])
+    }
+
+    #[inline(always)]
+    fn inputs_at<'a>(&self, inputs: &[&'a [f32]], image: usize, channel: usize) -> [(&'a [f32], bool); 3] {
+        let mut all = [(&[][..], false); 3];
+        for (index, input) in all.iter_mut().enumerate() {
             let index = index.min(self.sizes.len() - 1);
             let [n, c, own] = self.sizes[index];
-            (&inputs[index][(plane / channels % n * c + plane % c) * own..], own < length)
-        })
+            *input = (&inputs[index][(image.min(n - 1) * c + channel.min(c - 1)) * own..], own < self.output[2]);
+        }
+        all
     }
 }
 
@@ -87,45 +77,73 @@ unsafe impl Kernel for Elements {
         self.runs.tasks()
     }
 
+    fn scratch(&self) -> usize {
+        RUN + MAX_LANES
+    }
+
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
-        // Compiled apart, so that the other functions' calls and constants do not crowd the common loop's registers.
-        match self.op.function.is_polynomial() {
-            true => self.compute::<S, true>(simd, task),
-            false => self.compute::<S, false>(simd, task),
+        let (planes, pixels, length) = self.runs.of(&task);
+        let (start, count) = (planes.start * length + pixels.start, planes.len() * pixels.len());
+        let share = (task.inputs, planes, pixels);
+        let (limits, scratch) = (bounds(self.op.activation), &mut task.scratch[..count.next_multiple_of(S::f32s::LEN)]);
+        let to = match limits {
+            Some(_) => task.outputs[0].part(start..start + count),
+            // SAFETY: the scratch memory is this task's own, and is not touched again until `to` has been used.
+            None => unsafe { Output::new(scratch.as_mut_ptr(), count) },
+        };
+        let to = (to, limits.filter(|_| self.op.activation != Function::Identity));
+        macro_rules! each {
+            ($arity:literal, $operands:pat => $value:expr) => {
+                self.compute::<S, $arity>(simd, share, to, #[inline(always)] |$operands| $value)
+            };
+        }
+        // The common functions get loops with no choices in them.
+        match self.op.function {
+            Function::Identity => each!(1, [a] => a),
+            Function::Affine(scale, shift) => each!(1, [a] => a * scale + shift),
+            Function::Add => each!(2, [a, b] => a + b),
+            Function::Subtract => each!(2, [a, b] => a - b),
+            Function::Multiply => each!(2, [a, b] => a * b),
+            Function::MultiplyAdd => each!(3, [a, b, c] => a.mul_add(b, c)),
+            Function::Normalise => each!(3, [a, b, c] => (a - b) * c),
+            other => each!(3, [a, b, c] => function::apply(simd, other, a, b, c)),
+        }
+        if limits.is_none() {
+            activate_all(simd, self.op.activation, scratch);
+            task.outputs[0].write(start, &scratch[..count]);
         }
     }
 }
 
 impl Elements {
+    /// Writes a task's planes and pixels one after another.
     #[inline(always)]
-    fn compute<S: Simd, const POLYNOMIAL: bool>(&self, simd: S, task: Task<'_>) {
-        let (planes, pixels, length) = self.runs.of(&task);
-        for plane in planes {
-            let inputs = self.runs.inputs(task.inputs, plane);
-            for at in pixels.clone().step_by(S::f32s::LEN) {
-                let mut operands = [splat(simd, 0.0); 3];
+    fn compute<S: Simd, const ARITY: usize>(
+        &self,
+        simd: S,
+        (inputs, planes, pixels): (&[&[f32]], Range<usize>, Range<usize>),
+        (to, limits): (Output, Option<[f32; 2]>),
+        function: impl Fn([S::f32s; ARITY]) -> S::f32s,
+    ) {
+        let channels = self.runs.output[1];
+        let (mut image, mut channel) = (planes.start / channels, planes.start % channels);
+        for start in (0..planes.len()).map(|plane| plane * pixels.len()) {
+            let inputs = self.runs.inputs_at(inputs, image, channel);
+            let mut at = pixels.start;
+            while at < pixels.end {
+                let mut operands = [splat(simd, 0.0); ARITY];
                 for (operand, (values, repeated)) in operands.iter_mut().zip(inputs) {
                     *operand = if repeated { splat(simd, values[0]) } else { load_or_zero(simd, values, at) };
                 }
-                let [a, b, c] = operands;
-                let value = match self.op.function {
-                    other if !POLYNOMIAL => function::apply(simd, other, a, b, c),
-
-                    Function::Affine(scale, shift) => a * scale + shift,
-                    Function::Add => a + b,
-                    Function::Subtract => a - b,
-                    Function::Multiply => a * b,
-                    Function::MultiplyAdd => a.mul_add(b, c),
-                    Function::Normalise => (a - b) * c,
-                    _ => a,
-                };
-                task.outputs[0].store::<S>(
-                    plane * length + at,
-                    activate(simd, self.op.activation, value),
-                    pixels.end - at,
-                );
+                let mut value = function(operands);
+                if let Some(limits) = limits {
+                    value = clamp(simd, value, limits);
+                }
+                to.store::<S>(start + at - pixels.start, value, pixels.end - at);
+                at += S::f32s::LEN;
             }
+            (image, channel) = if channel + 1 == channels { (image + 1, 0) } else { (image, channel + 1) };
         }
     }
 }

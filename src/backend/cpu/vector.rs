@@ -27,6 +27,25 @@ pub(super) fn store<S: Simd>(vector: S::f32s, values: &mut [f32], at: usize) {
     vector.store_slice(&mut values[at..at + S::f32s::LEN]);
 }
 
+/// Writes only the first `count` lanes, which are not all.
+///
+/// # Safety
+///
+/// `to` is valid for writing so many.
+#[inline(always)]
+pub(super) unsafe fn store_first<S: Simd>(vector: S::f32s, to: *mut f32, count: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if S::f32s::LEN == 16 && vector.token().level().as_avx512().is_some() {
+        use std::arch::x86_64::{_mm512_loadu_ps, _mm512_mask_storeu_ps};
+        // SAFETY: the level has AVX-512, whose masked store does not touch the other lanes.
+        return unsafe { _mm512_mask_storeu_ps(to, (1 << count) - 1, _mm512_loadu_ps(vector.as_slice().as_ptr())) };
+    }
+    // A copy, so that only this rare path takes the vector's address.
+    let spilled = vector;
+    // SAFETY: the caller vouches for `to`, which a local value cannot overlap.
+    unsafe { to.copy_from_nonoverlapping(spilled.as_slice()[..count].as_ptr(), count) }
+}
+
 /// The vector at `at`, with zeros past the end of `values`.
 #[inline(always)]
 pub(super) fn load_or_zero<S: Simd>(simd: S, values: &[f32], at: usize) -> S::f32s {

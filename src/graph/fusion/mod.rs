@@ -4,6 +4,7 @@
 mod activation;
 mod attention;
 mod convolution;
+mod deformable;
 mod linear;
 mod matcher;
 mod rows;
@@ -29,7 +30,8 @@ impl Graph {
 
     /// What a change of layout has made possible.
     pub(super) fn fuse_again(&mut self) {
-        self.rewrite(walks::merge);
-        self.rewrite(linear::find);
+        for rule in [walks::merge, rows::find, linear::find, deformable::find] {
+            self.rewrite(rule);
+        }
     }
 }

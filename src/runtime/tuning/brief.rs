@@ -44,7 +44,7 @@ pub(crate) fn briefly(
     let (plan, start) = (compile(Choice::Defaults)?, Instant::now());
     let (run, expected) = second_run(workload, plan.as_ref())?;
     drop(plan);
-    let graph = workload.graph.optimised();
+    let graph = engine.layers(&workload.graph);
     let flops = graph.total_cost().flops;
     let reused: f64 = graph
         .nodes

@@ -128,7 +128,7 @@ impl Cache {
 /// Of the release, the adapter, its driver, the precision, and the network's distinct layers. Pointwise ones are left out,
 /// since RAFT's first iteration has others than the rest.
 fn key(engine: &dyn Engine, graph: &Graph) -> u64 {
-    let (info, graph) = (engine.info(), graph.optimised());
+    let (info, graph) = (engine.info(), engine.layers(graph));
     let layers: BTreeSet<String> = graph
         .nodes
         .iter()

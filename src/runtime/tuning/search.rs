@@ -41,7 +41,7 @@ pub(crate) fn search(
     {
         return Err(error.clone());
     }
-    let (graph, mut seen) = (workload.graph.optimised(), HashSet::new());
+    let (graph, mut seen) = (engine.layers(&workload.graph), HashSet::new());
     let layers: Vec<_> = (graph.nodes.iter().filter(|node| seen.insert(graph.signature(node))))
         .map(|node| (node, engine.contenders(&graph, node)))
         .filter(|(_, variants)| variants.len() > 1)

@@ -7,6 +7,7 @@
 //! Each point has a *slot* of scratch memory. Its sums go to the slot of the point before, whose inputs are spent.
 
 pub(super) mod method;
+mod pixels;
 mod product;
 mod transform;
 pub(super) mod weights;
@@ -27,6 +28,7 @@ use transform::{Strided, evaluate, interpolate};
 
 struct Convolve {
     form: Winograd,
+    has_channels_last: bool,
     /// The blocks of channels in one remainder.
     blocks: usize,
     /// For each point, the blocks of depth whose weights are not all zero.
@@ -45,7 +47,7 @@ struct Convolve {
     grid: [usize; 4],
 }
 
-pub(super) fn step(form: Winograd, lean: bool, machine: Machine) -> Step {
+pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine: Machine) -> Step {
     let (gemm, lanes, [rows, columns]) = (form.gemm, machine.lanes, form.tiles());
     let (blocks, panels) = (gemm.group_channels.div_ceil(lanes), gemm.results().div_ceil(VECTORS * lanes));
     let (depth, images, height) =
@@ -69,6 +71,7 @@ pub(super) fn step(form: Winograd, lean: bool, machine: Machine) -> Step {
     let grid = [gemm.batch, gemm.op.groups, runs, parts];
     machine.step(Convolve {
         form,
+        has_channels_last,
         blocks,
         live,
         terms,
@@ -123,11 +126,15 @@ unsafe impl Kernel for Convolve {
         let (patch, rest) = std::mem::take(&mut task.scratch).split_at_mut(self.patch);
         let (planes, rest) = rest.split_at_mut(self.patch);
         let (blended, slots) = rest.split_at_mut(self.panel_words);
+        let has_channels_last = cfg!(feature = "onnx") && self.has_channels_last;
         let filled = tiles.len().next_multiple_of(height);
 
         for block in 0..self.blocks {
             for segment in segments.clone() {
-                self.read_patch(simd, task.inputs[0], &segment, block, patch);
+                match has_channels_last {
+                    true => self.read_pixels(simd, task.inputs[0], &segment, block, patch),
+                    false => self.read_patch(simd, task.inputs[0], &segment, block, patch),
+                }
                 self.transform_inputs(simd, patch, &segment, &mut slots[self.slot + block * self.pitch..]);
             }
         }
@@ -153,14 +160,11 @@ unsafe impl Kernel for Convolve {
         for (block, first) in results.clone().step_by(lanes).enumerate() {
             for segment in segments.clone() {
                 self.transform_sums(simd, &mut slots[block * self.pitch..], &segment, patch);
-                self.write_patch(
-                    simd,
-                    &task,
-                    &segment,
-                    first..(first + lanes).min(results.end),
-                    patch,
-                    planes,
-                );
+                let results = first..(first + lanes).min(results.end);
+                match has_channels_last {
+                    true => self.write_pixels(simd, &task, &segment, results, patch),
+                    false => self.write_patch(simd, &task, &segment, results, patch, planes),
+                }
             }
         }
     }

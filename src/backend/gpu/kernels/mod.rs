@@ -68,6 +68,7 @@ pub(super) fn candidates(graph: &Graph, node: &Node, target: &Target) -> Vec<Box
         Op::Gradient(op) => gradient::kernel(*op, &inputs).into_iter().collect(),
         Op::WeightGradient(op) => gradient::weights(*op, &inputs, target),
         Op::Spread(op) => vec![sampling::spread(*op, &inputs)],
+        Op::ChannelsLast(_) => unreachable!("only the CPU's graphs have it"),
         Op::Concat(_) | Op::View(_) | Op::Composite(_) => Vec::new(),
         Op::Builtin(op) => builtin::kernels(*op, inputs[0], output),
         Op::Repack(layout) => repack::kernel(layout, output).into_iter().collect(),
