@@ -9,6 +9,7 @@ pub(crate) mod profile;
 pub(crate) mod random_graph;
 #[cfg(all(test, feature = "onnx"))]
 mod random_networks;
+mod ranked;
 pub(crate) mod recent;
 pub(crate) mod self_check;
 pub(crate) mod survey;

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::Limits;
 use super::case::as_floats;
+use super::ranked::without_order;
 use crate::backend::cpu::Cpu;
 use crate::backend::{Compile, Engine, Plan};
 use crate::base::dtype::Dtype;
@@ -161,7 +162,11 @@ pub(crate) fn verify(
     let expected = graph.outputs.iter().map(|&value| values.read(value)).collect::<Result<Vec<_>>>()?;
     let (whole, is_close) = match measure {
         Measure::Flow => compare_flow(&outputs[0], &expected[0]),
-        Measure::Outputs => compare_outputs(&graph.dtypes(&graph.outputs), &outputs, &expected),
+        Measure::Outputs => compare_outputs(
+            &graph.dtypes(&graph.outputs),
+            &without_order(&graph, &outputs),
+            &without_order(&graph, &expected),
+        ),
     };
     Ok(Verification {
         layers: graph.nodes.len(),
@@ -182,10 +187,10 @@ fn compare_flow(got: &[f32], want: &[f32]) -> (Whole, bool) {
     (Whole::FlowDifference(difference), difference <= FLOW_TOLERANCE * (1.0 + motion))
 }
 
-fn compare_outputs(dtypes: &[Dtype], got: &[Vec<f32>], want: &[Cow<'_, [f32]>]) -> (Whole, bool) {
+fn compare_outputs(dtypes: &[Dtype], got: &[Cow<'_, [f32]>], want: &[Cow<'_, [f32]>]) -> (Whole, bool) {
     let mut worst = 0.0_f64;
     for ((&dtype, got), want) in dtypes.iter().zip(got).zip(want) {
-        let [got, want] = [got, &want[..]].map(|words| as_floats(dtype, words));
+        let [got, want] = [got, want].map(|words| as_floats(dtype, words));
         let scale = largest(&want);
         for (got, want) in got.iter().zip(want.iter()).filter(|(got, want)| want.is_finite() && got != want) {
             worst = worst.max(f64::from((got - want).abs() / scale).min(HUGE));

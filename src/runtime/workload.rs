@@ -1,9 +1,11 @@
 //! A graph with inputs, to be timed and checked.
 
+use std::borrow::Cow;
 use std::sync::OnceLock;
 
 use super::Limits;
 use super::case::Case;
+use super::ranked::without_order;
 use crate::backend::cpu::Cpu;
 use crate::backend::{Compile, Engine, Plan};
 use crate::base::error::{Error, Result};
@@ -32,6 +34,16 @@ pub struct Workload {
     /// Whether the reference judges it, rather than the CPU backend's direct kernels.
     pub(crate) by_reference: bool,
     expected: OnceLock<Result<Case>>,
+    /// If it is only the first segment of a model whose sizes depend on its data.
+    #[cfg(feature = "onnx")]
+    pub(crate) whole: Option<WholeModel>,
+}
+
+/// An ONNX file with its inputs.
+#[cfg(feature = "onnx")]
+pub(crate) struct WholeModel {
+    pub path: std::path::PathBuf,
+    pub inputs: Vec<(String, crate::base::array::Array<'static>)>,
 }
 
 impl Workload {
@@ -46,6 +58,8 @@ impl Workload {
             tolerance: None,
             by_reference: true,
             expected: OnceLock::new(),
+            #[cfg(feature = "onnx")]
+            whole: None,
         }
     }
 
@@ -62,6 +76,7 @@ impl Workload {
             tolerance: Some(1e-3),
             by_reference: false,
             expected,
+            whole: None,
         }
     }
 
@@ -78,6 +93,8 @@ impl Workload {
             tolerance: None,
             flow_tolerance: Some(tolerance),
             expected,
+            #[cfg(feature = "onnx")]
+            whole: None,
         }
     }
 
@@ -132,12 +149,18 @@ impl Workload {
         let plan = self
             .compile(&cpu, Choice::Named(&cpu.plain_variant()), limits.budget)
             .map_err(|error| error.within("its check"))?;
-        let outputs = self.graph.outputs.iter().zip(self.run(plan.as_ref())?);
+        let outputs = self.graph.outputs.iter().zip(self.comparable(&self.run(plan.as_ref())?));
         outputs.map(|(&value, words)| Tensor::new(self.graph.shape(value), words)).collect()
+    }
+
+    /// An answer in the form in which it is held against another.
+    fn comparable(&self, outputs: &[Vec<f32>]) -> Vec<Vec<f32>> {
+        without_order(&self.graph, outputs).into_iter().map(Cow::into_owned).collect()
     }
 
     /// Whether two answers are as close as two sound devices' would be.
     pub(crate) fn agree(&self, got: &[Vec<f32>], want: &[Vec<f32>]) -> bool {
+        let (got, want) = (&self.comparable(got), self.comparable(want));
         let tolerance =
             self.flow_tolerance.unwrap_or(1e-3).max(self.graph.precision.choose(0.0, NETWORK_IN_HALF));
         let expected = Tensor::from_fn([want[0].len()], |index| want[0][index]);
@@ -160,6 +183,7 @@ impl Workload {
                 .in_precision(precision))
         });
         let case = case.as_ref().map_err(Error::clone)?;
+        let outputs = &if self.by_reference { outputs.to_vec() } else { self.comparable(outputs) };
         let verdict = self
             .flow_tolerance
             .map_or_else(|| case.judge(outputs), |most| case.judge_mean(outputs, widened(most)));

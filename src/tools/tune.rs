@@ -30,6 +30,15 @@ pub fn tune(
     progress: &dyn Fn(usize, usize),
 ) -> Result<Tuning> {
     let (engine, cache) = (subject.engine.clone()?, Cache::new(options.cache_folder()));
+    #[cfg(feature = "onnx")]
+    if workload.whole.is_some() {
+        if workload.graph.outputs.is_empty() {
+            return Err(crate::base::error::Error::invalid(
+                "there is nothing to tune: all of the model's layers follow a size that depends on the data",
+            ));
+        }
+        log::warn!("only the layers before the first size that depends on the data are tuned");
+    }
     cache.prepare()?;
     subject.warn_of_precision(workload);
     let (entry, tuning) = outcome(search(engine.as_ref(), workload, subject.limits, progress))?;

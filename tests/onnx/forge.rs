@@ -19,6 +19,7 @@ pub fn field(tag: u64, content: impl AsRef<[u8]>) -> Vec<u8> {
 
 pub const FLOAT: i64 = 1;
 pub const INT64: i64 = 7;
+pub const BOOL: i64 = 9;
 pub const FLOAT16: i64 = 10;
 pub const DOUBLE: i64 = 11;
 
@@ -60,6 +61,12 @@ pub fn external(location: &str, offset: usize) -> Vec<u8> {
 
 /// From `y = domain::Type a b name=1,2 mode=text`. The node is named `make y`.
 pub fn node(line: &str) -> Vec<u8> {
+    node_around(line, &[])
+}
+
+/// The same, with attributes that are graphs.
+pub fn node_around(line: &str, graphs: &[(&str, Vec<u8>)]) -> Vec<u8> {
+    let graph = |(name, parts): &(&str, _)| field(5, [field(1, name), field(6, parts), int(20, 5)].concat());
     let (outputs, rest) = line.split_once(" = ").unwrap();
     let mut words = rest.split(' ');
     let full_type = words.next().unwrap();
@@ -82,10 +89,16 @@ pub fn node(line: &str) -> Vec<u8> {
         1,
         words
             .flat_map(word)
+            .chain(graphs.iter().flat_map(graph))
             .chain(made)
             .chain([field(3, format!("make {outputs}")), field(4, op), field(7, domain)].concat())
             .collect::<Vec<_>>(),
     )
+}
+
+/// A graph's nodes and outputs.
+pub fn graph(lines: &[&str], outputs: &str) -> Vec<u8> {
+    lines.iter().map(|line| node(line)).chain(outputs.split(' ').map(output)).flatten().collect()
 }
 
 pub fn model_of_opset(opset: i64, parts: &[Vec<u8>]) -> Vec<u8> {

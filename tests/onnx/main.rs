@@ -2,13 +2,16 @@
 #![cfg(feature = "cli")]
 
 mod command;
+mod control;
 mod conversions;
 mod forge;
 mod frames;
 mod integers;
 mod numbers;
 mod refusals;
+mod segments;
 mod structure;
+mod suppression;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -27,6 +30,10 @@ fn open(device: &Device, bytes: &[u8]) -> anywarp::Result<Model> {
     let scratch = Scratch::new();
     scratch.write("model.onnx", bytes);
     Model::open(device, scratch.path("model.onnx"))
+}
+
+fn array(shape: &[usize], values: &[f32]) -> Array<'static> {
+    Tensor::new(shape, values.to_vec()).unwrap().into()
 }
 
 fn error_of(got: &[f32], want: &[f32]) -> f32 {

@@ -275,6 +275,11 @@ impl Session<'_> {
         }
     }
 
+    /// The same for each segment. `None` if none runs on the device.
+    pub(crate) fn verify_segments(&self) -> Result<Option<Verification>> {
+        Ok(if let Some(Watch::Verify(found)) = self.watch(Watch::Verify(None))? { found } else { None })
+    }
+
     /// The segments that have been planned so far.
     pub fn segments_planned(&self) -> usize {
         self.0.segments.compiled.load(Ordering::Relaxed)

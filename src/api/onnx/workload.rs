@@ -11,7 +11,7 @@ use crate::base::random::Random;
 use crate::base::tensor::{Tensor, element_count};
 use crate::base::values::Values;
 use crate::import::onnx::{Given, Network, Port, Side};
-use crate::runtime::workload::Workload;
+use crate::runtime::workload::{WholeModel, Workload};
 
 /// A generated input is no larger, so that a damaged file cannot fill the memory.
 const MAX_ELEMENTS: usize = 1 << 29;
@@ -28,7 +28,7 @@ impl Workload {
         }
         let given = network.arrange(named.iter().map(|(name, array)| (name.as_str(), array.into())))?;
         let (graph, lowered) = network.lower(&given, Dtype::computed)?;
-        if graph.outputs.is_empty() {
+        if graph.outputs.is_empty() && lowered.rest.is_none() {
             return Err(nothing_to_run());
         }
         let tensor = |(&index, &value): (&usize, _)| {
@@ -41,12 +41,10 @@ impl Workload {
         let sides =
             |given: &Given<'_>| given.shape.iter().map(usize::to_string).collect::<Vec<_>>().join("x");
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if lowered.rest.is_some() {
-            log::warn!(
-                "this covers only the layers before the first size that depends on the data; `anywarp run --profile` times all"
-            );
-        }
-        Ok(Self::network(&name, given.iter().map(sides).collect::<Vec<_>>().join(", "), graph, tensors))
+        let work = given.iter().map(sides).collect::<Vec<_>>().join(", ");
+        let mut workload = Self::network(&name, work, graph, tensors);
+        workload.whole = lowered.rest.map(|_| WholeModel { path: path.into(), inputs: named });
+        Ok(workload)
     }
 }
 

@@ -4,6 +4,8 @@ pub(crate) mod compare;
 pub(crate) mod page;
 mod peak;
 pub(crate) mod report;
+#[cfg(feature = "onnx")]
+mod segments;
 pub(crate) mod verdict;
 
 use std::sync::Arc;
@@ -23,11 +25,17 @@ use report::{DeviceReport, Measurement, Summary, Times};
 /// The fewest and the most timed runs of a case.
 const RUNS: [usize; 2] = [3, 2000];
 
+fn needs_more(runs: usize, start: Instant, duration: Duration) -> bool {
+    runs < RUNS[0] || (runs < RUNS[1] && start.elapsed() < duration)
+}
+
 /// A device's benchmark, as it proceeds.
 pub struct Bench<'a> {
     subject: &'a Subject,
     peak: Result<Peak>,
     tuning: Cache,
+    #[cfg(feature = "onnx")]
+    options: DeviceOptions,
     /// What has been measured.
     pub report: DeviceReport,
 }
@@ -47,7 +55,14 @@ impl<'a> Bench<'a> {
             peak_gbps: peak.as_ref().ok().map(|peak| peak.bytes / 1e9),
             results: Vec::new(),
         };
-        Self { subject, peak, tuning: Cache::new(options.cache_folder()), report }
+        Self {
+            subject,
+            peak,
+            tuning: Cache::new(options.cache_folder()),
+            #[cfg(feature = "onnx")]
+            options: options.clone(),
+            report,
+        }
     }
 
     /// Times a case for about `duration`. It is skipped if one run seems likely to take more than `longest`.
@@ -62,6 +77,10 @@ impl<'a> Bench<'a> {
     }
 
     fn time(&self, workload: &Workload, duration: Duration, longest: Option<Duration>) -> Result<Times> {
+        #[cfg(feature = "onnx")]
+        if let Some(whole) = &workload.whole {
+            return self.time_segments(workload, whole, duration);
+        }
         let (engine, peak, cost) =
             (self.subject.engine.clone()?, self.peak.clone()?, workload.graph.optimised().total_cost());
         let floor = (cost.flops / peak.flops).max(cost.bytes / peak.bytes);
@@ -75,7 +94,7 @@ impl<'a> Bench<'a> {
 
         let (start, mut timestamps) = (Instant::now(), false);
         let [mut totals, mut computes, mut transfers] = [const { Vec::new() }; 3];
-        while totals.len() < RUNS[0] || (totals.len() < RUNS[1] && start.elapsed() < duration) {
+        while needs_more(totals.len(), start, duration) {
             totals.push(case.call()?);
             // The CPU backend computes where the data is.
             if engine.threads().is_none() {
