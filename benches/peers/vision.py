@@ -263,7 +263,8 @@ MODELS = {
     "deit_tiny": Model(partial(from_timm, "deit_tiny_patch16_224")),
     "detr": Model(detr, (384, 1248), (64, 192), QUERIES),
     "rt_detr": Model(rt_detr, (640, 640), (96, 96), QUERIES),
-    "deformable_detr": Model(deformable_detr, (320, 416), (64, 96), QUERIES),
+    # On a level of one row, TorchScript's exporter turns `linspace` into NaN.
+    "deformable_detr": Model(deformable_detr, (320, 416), (96, 128), QUERIES),
     "faster_rcnn": Model(partial(rcnn, False), (320, 416), (64, 96), DETECTIONS, None),
     "mask_rcnn": Model(partial(rcnn, True), (320, 416), (64, 96), (*DETECTIONS, "masks"), None),
     "dcn_detector": Model(dcn_detector, (320, 416), (96, 128), DETECTIONS),

@@ -28,11 +28,11 @@ fn all_unsupported_nodes_are_listed_at_once() {
     let text = error.to_string();
     for words in [
         "opset 9",
-        "\"make a\" (LSTM)",
-        "(vendor::Magic)",
+        "LSTM (1 node, \"make a\")",
+        "vendor::Magic (1 node",
         "mode \"area\"",
         "attribute \"slope\"",
-        "(Dropout): only its first",
+        "Dropout (1 node, \"make e y\"): only its first",
     ] {
         assert!(text.contains(words), "{words}: {text}");
     }
@@ -94,7 +94,7 @@ fn damaged_files_are_refused() {
         (model(&around(&["y = Relu a"])), "which nothing makes"),
         (model(&around(&["y = Relu x", "y = Relu x"])), "a second time"),
         (model(&around(&[])), "nothing makes the output"),
-        (model(&[nested, output("y")]), "(If)"),
+        (model(&[nested, output("y")]), "message: recursion limit"),
         (vec![0x7b; 100_000], "recursion limit"),
         (stored(field(9, [0; 8])), "needs 400 bytes"),
         (stored(external("../secret.bin", 0)), "outside the model's folder"),

@@ -234,7 +234,12 @@ fn decode(path: &Path) -> Result<proto::Model> {
     memory::probe(metadata.len() as usize)?;
     let bytes = fs::read(path).map_err(unreadable)?;
     refuse_failed_download(&bytes[..bytes.len().min(512)])?;
-    proto::Model::decode(Bytes::from(bytes)).map_err(not_onnx)
+    proto::Model::decode(Bytes::from(bytes)).map_err(|error| {
+        // It names every field on the way to the fault, and graphs may nest a hundred deep.
+        let text = error.to_string();
+        let is_field = |part: &&str| part.contains('.') && !part.contains(' ');
+        not_onnx(text.split(": ").filter(|part| !is_field(part)).collect::<Vec<_>>().join(": "))
+    })
 }
 
 fn not_onnx(why: impl std::fmt::Display) -> Error {

@@ -39,7 +39,14 @@ pub(super) const ALL: &[Op] = &[
     Op::new("Log", ONE, "", |b, call| plain(b, call, Log)),
     Op::new("Erf", ONE, "", |b, call| plain(b, call, Erf)),
     Op::new("Expm1", ONE, "", |b, call| plain(b, call, Expm1)),
-    Op::new("Log1p", ONE, "", |b, call| plain(b, call, Log1p)),
+    Op::new("Log1p", ONE, "", |b, call| match call.input(0)? {
+        // Near -1, the digits that an f32 lacks are all that decide the result.
+        x if x.dtype == Dtype::F64 && !x.is_constant() => {
+            Err(Error::unsupported("it needs all the digits of a float64").with_help("export the model in float32"))
+        }
+        _ => plain(b, call, Log1p),
+    })
+    .limits("`float64` only as a constant"),
     Op::new("IsNaN", ONE, "", |b, call| {
         b.map(Equal, &[call.input(0)?; 2]).and_then(|is_number| not(b, &is_number))
     }),

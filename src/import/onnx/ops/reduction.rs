@@ -51,7 +51,7 @@ pub(super) const ALL: &[Op] = &[
     Op::new("LogSoftmax", [1, 1], "axis", |b, call| softmax(b, call, true)),
     Op::new("Hardmax", [1, 1], "axis", hardmax),
     Op::new("LpNormalization", [1, 1], "axis p=1|2", lp_normalise),
-    Op::new("MeanVarianceNormalization", [1, 1], "axes", standardise),
+    Op::new("MeanVarianceNormalization", [1, 1], "axes epsilon", standardise),
     Op::new("RMSNormalization", [2, 2], "axis epsilon stash_type", rms_norm),
     Op::new("BatchNormalization", [5, 5], "epsilon momentum training_mode=0", batch_norm),
     Op::new("InstanceNormalization", [3, 3], "epsilon", |b, call| group_norm(b, call, None)),
@@ -194,9 +194,10 @@ fn rms_norm(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
 
 fn standardise(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let x = call.input(0)?;
-    let axes = axes(x, &call.ints("axes").unwrap_or(vec![0, 2, 3]))?;
+    let given = call.ints("axes").unwrap_or(vec![0, 2, 3]);
+    let axes = if given.is_empty() { (0..x.rank()).collect() } else { axes(x, &given)? };
     let centred = mean(b, x, &axes).and_then(|mean| b.map(Function::Subtract, &[x, &mean]))?;
-    let deviation = root_mean_square(b, &centred, &axes, 0.0).and_then(|root| b.affine(&root, 1.0, 1e-9))?;
+    let deviation = root_mean_square(b, &centred, &axes, 0.0).and_then(|root| b.affine(&root, 1.0, call.float("epsilon", 1e-9)))?;
     b.map(Function::Divide, &[&centred, &deviation])
 }
 
