@@ -224,6 +224,15 @@ def assert_same_outputs(got, want):
         assert_close(got[name], want[name])
 
 
+@pytest.mark.parametrize("least", [0.0, 9.0])
+def test_a_model_whose_sizes_depend_on_its_data_leaves_its_outputs_on_the_card(tmp_path, least):
+    text = "(float[n] x, float least) => (float y, int64 at) { big = Greater(x, least)  y = Compress(x, big)  at = NonZero(big) }"
+    x = numbers(20)
+    got = model(tmp_path, text).run({"x": Array(x), "least": numpy.array(least, "f4")})
+    want = {"y": x[x > least], "at": numpy.array(numpy.nonzero(x > least))}
+    assert_same_outputs({name: read(value) for name, value in got.items()}, want)
+
+
 @pytest.mark.parametrize(("declared", "given"), [("float", "f4"), ("float", "f2"), ("float16", "f2")])
 def test_a_model_only_queues_kernels_and_takes_its_own_outputs(tmp_path, declared, given):
     text = f"""({declared}[n, 3] x) => ({declared} y, int64 best, bool big, {declared} same) {{
