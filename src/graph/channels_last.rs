@@ -22,6 +22,8 @@ type Sides = [usize; 3];
 const COPY: f64 = 24.0;
 /// Fewer outputs in a group leave most of a vector empty.
 const FEWEST_OUTPUTS: usize = 8;
+/// The elements that are worth a thread in a reduction.
+const BAND: usize = 16 << 10;
 /// The most inputs of a join.
 const MOST_PARTS: usize = 6;
 
@@ -203,15 +205,22 @@ impl Pass {
 
     /// What reduces all pixels or all channels from a twin. The result is the same in either order.
     fn reduction(&mut self, node: &Node) -> Option<Value> {
-        let Op::TensorOp(TensorOp::Reduce(_, run)) = node.op else { return None };
+        let Op::TensorOp(TensorOp::Reduce(reduction, run)) = node.op else { return None };
         let sides @ [n, c, pixels] = self.sides(node.inputs[0])?;
         let shape = match self.graph.shape(node.inputs[0]) {
             own if own == [n * c, pixels, 1] && run == pixels => [n, pixels, c],
             own if own == sides && run == c => [n * pixels, c, 1],
             _ => return None,
         };
-        let twin = self.twin(node.inputs[0], sides, &shape);
-        self.graph.apply(node.op, &[twin]).ok()
+        let mut twin = self.twin(node.inputs[0], sides, &shape);
+        let mut reduce = |twin, run| self.graph.apply(Op::TensorOp(TensorOp::Reduce(reduction, run)), &[twin]).ok();
+        // Bands of a large map come first, so that threads can share it.
+        let band = (BAND / shape[2]).max(16);
+        if run < 2 * band {
+            return reduce(twin, run);
+        }
+        twin = reduce(twin, band)?;
+        reduce(twin, run.div_ceil(band))
     }
 
     /// The sides of a node's output, if its input is the twin.

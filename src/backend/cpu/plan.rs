@@ -179,7 +179,7 @@ impl CpuPlan {
         self.scratch_words.saturating_mul(self.threads).saturating_add(self.value_words)
     }
 
-    /// `begin` is told when each node's first task does.
+    /// `begin` is told the node of each task that does.
     fn execute(
         &self,
         inputs: &[&[u32]],
@@ -216,9 +216,7 @@ impl CpuPlan {
         };
         let scratches = scratch.chunks_exact_mut(self.scratch_words).take(self.threads);
         let finished = self.pool.run(tasks, scratches, |node, task, scratch, should_stop| {
-            if task == 0 {
-                begin(node);
-            }
+            begin(node);
             memory.run(&self.nodes[node], task, scratch, should_stop);
         });
         idle().push((workspace, if finished.is_ok() { frames } else { Frames::default() }));
@@ -263,7 +261,7 @@ fn running_totals(items: impl Iterator<Item = usize>) -> Vec<usize> {
 impl Plan for CpuPlan {
     fn run(&self, run: &Run<'_>, results: &mut [Vec<u32>]) -> Result<Timing> {
         let begun = vec![OnceLock::new(); run.timed.map_or(0, |_| self.nodes.len())];
-        let begin = |node: usize| _ = begun.get(node).map(|start| start.set(Instant::now()));
+        let begin = |node: usize| _ = begun.get(node).map(|start| start.get_or_init(Instant::now));
         let (inputs, reuses) =
             (run.host_inputs()?, self.further_tasks.is_some() && !self.poison && run.timed.is_none());
         self.execute(&inputs, results, if reuses { Frames::of(&inputs) } else { Frames::default() }, &begin)?;

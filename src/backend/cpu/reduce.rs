@@ -12,6 +12,8 @@ const RUN: usize = 16 << 10;
 const BLOCK: usize = 1024;
 /// The columns in a task: whole cache lines.
 const STRIP: usize = 256;
+/// The vectors of columns that are reduced side by side.
+const VECTORS: usize = 4;
 
 struct Reduce {
     reduction: Reduction,
@@ -31,18 +33,6 @@ pub(super) fn step(reduction: Reduction, run: usize, input: &[usize], machine: M
     machine.step(Reduce { reduction, sides, run, rows, grid })
 }
 
-impl Reduce {
-    #[inline(always)]
-    fn combine<S: Simd>(&self, a: S::f32s, b: S::f32s) -> S::f32s {
-        match self.reduction {
-            Reduction::Sum => a + b,
-            Reduction::Product => a * b,
-            Reduction::Max => greatest::<S>(a, b),
-            Reduction::Min => least::<S>(a, b),
-        }
-    }
-}
-
 // SAFETY: each task writes one strip of one run of rows; those cover the output.
 unsafe impl Kernel for Reduce {
     fn tasks(&self) -> usize {
@@ -51,38 +41,73 @@ unsafe impl Kernel for Reduce {
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, task: Task<'_>) {
+        // Each gets loops with no choices in them.
+        match self.reduction {
+            Reduction::Sum => self.reduce(simd, &task, Reduction::Sum),
+            Reduction::Product => self.reduce(simd, &task, Reduction::Product),
+            Reduction::Max => self.reduce(simd, &task, Reduction::Max),
+            Reduction::Min => self.reduce(simd, &task, Reduction::Min),
+        }
+    }
+}
+
+#[inline(always)]
+fn combine<S: Simd>(reduction: Reduction, a: S::f32s, b: S::f32s) -> S::f32s {
+    match reduction {
+        Reduction::Sum => a + b,
+        Reduction::Product => a * b,
+        Reduction::Max => greatest::<S>(a, b),
+        Reduction::Min => least::<S>(a, b),
+    }
+}
+
+impl Reduce {
+    #[inline(always)]
+    fn reduce<S: Simd>(&self, simd: S, task: &Task<'_>, reduction: Reduction) {
         let ([outer, whole, inner], [rows, strip]) = (self.sides, task.position(self.grid));
-        let (lanes, neutral) = (S::f32s::LEN, splat(simd, self.reduction.neutral() as f32));
+        let (lanes, neutral) = (S::f32s::LEN, splat(simd, reduction.neutral() as f32));
         let runs = whole.div_ceil(self.run);
         for plane in run_of(rows, self.rows, outer * runs) {
-            let along = run_of(plane % runs, self.run, whole);
-            let (values, length) =
-                (&task.inputs[0][(plane / runs * whole + along.start) * inner..], along.len());
+            let (matrix, run) = if runs == 1 { (plane, 0) } else { (plane / runs, plane % runs) };
+            let along = run_of(run, self.run, whole);
+            let (values, length) = (&task.inputs[0][(matrix * whole + along.start) * inner..], along.len());
             if inner == 1 {
-                let mut total = self.reduction.neutral();
+                let mut total = reduction.neutral();
                 for block in values[..length].chunks(BLOCK) {
                     let (mut part, whole) = (neutral, block.len() - block.len() % lanes);
                     for at in (0..whole).step_by(lanes) {
-                        part = self.combine::<S>(part, load(simd, block, at));
+                        part = combine::<S>(reduction, part, load(simd, block, at));
                     }
-                    for &value in part.as_slice().iter().chain(&block[whole..]) {
-                        total = self.reduction.apply(total, value.into());
+                    for &value in &part.as_slice()[..lanes.min(whole)] {
+                        total = reduction.apply(total, value.into());
+                    }
+                    for &value in &block[whole..] {
+                        total = reduction.apply(total, value.into());
                     }
                 }
                 task.outputs[0].write(plane, &[total as f32]);
                 continue;
             }
             let columns = run_of(strip, STRIP, inner);
-            for x in columns.clone().step_by(lanes) {
-                let mut total = neutral;
+            for left in columns.clone().step_by(VECTORS * lanes) {
+                let mut totals = [neutral; VECTORS];
                 for first in (0..length).step_by(BLOCK) {
-                    let mut part = neutral;
+                    let mut parts = [neutral; VECTORS];
                     for row in first..length.min(first + BLOCK) {
-                        part = self.combine::<S>(part, load_or_zero(simd, values, row * inner + x));
+                        for (index, part) in parts.iter_mut().enumerate() {
+                            if left + index * lanes < columns.end {
+                                let vector = load_or_zero(simd, values, row * inner + left + index * lanes);
+                                *part = combine::<S>(reduction, *part, vector);
+                            }
+                        }
                     }
-                    total = self.combine::<S>(total, part);
+                    for (total, part) in totals.iter_mut().zip(parts) {
+                        *total = combine::<S>(reduction, *total, part);
+                    }
                 }
-                task.outputs[0].store::<S>(plane * inner + x, total, columns.end - x);
+                for (x, total) in (left..columns.end).step_by(lanes).zip(totals) {
+                    task.outputs[0].store::<S>(plane * inner + x, total, columns.end - x);
+                }
             }
         }
     }

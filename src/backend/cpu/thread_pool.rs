@@ -4,6 +4,8 @@
 //! between its nodes. But any of them may lose its core to another program at any moment. Therefore:
 //!
 //! - A thread takes a task only when it can start it, and a run waits only for threads that hold one.
+//! - Each thread starts on a share of its own, which is the same part of the picture in most nodes, and so is in its cache. Then
+//!   it takes what others have left.
 //! - Whoever finishes a node opens the next, so one thread alone can take a run to its end.
 //! - A thread spins for about as long as it has worked, and then sleeps. It never yields, since on a busy machine that
 //!   gives a whole time slice away.
@@ -19,6 +21,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::kernel::part_of;
 use crate::base::error::{Error, Result};
 use crate::base::{interrupt, memory};
 
@@ -46,6 +49,8 @@ impl ThreadPool {
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::invalid(format!("threads must be from 1 to {MAX_THREADS}, but is {threads}")));
         }
+        super::gemm::LINES.store(super::gemm::knob("LINES", 4), Relaxed);
+        super::gemm::AFF.store(super::gemm::knob("AFF", 1), Relaxed);
         Ok(Self { threads, pool: Arc::default() })
     }
 
@@ -69,12 +74,12 @@ impl ThreadPool {
         self.pool.grow(scratches.len());
         // SAFETY: only the lifetime changes, and `Run::work` says how long it is used.
         let work = unsafe { std::mem::transmute::<*const Work<'_>, *const Work<'static>>(&work) };
-        let run = Arc::new(Run::new(tasks, scratches.map(|scratch| Seat(scratch)).collect(), work));
+        let run = Arc::new(Run::new(tasks, scratches.zip(1..).map(|(scratch, share)| Seat { scratch, share }).collect(), work));
         self.pool.board.lock().runs.push(run.clone());
         // Nothing may unwind from here until the run is over, since helpers use what this call has borrowed.
         run.open(0, &self.pool);
         self.pool.posted.fetch_add(1, Relaxed);
-        run.lead(&Seat(own), &self.pool);
+        run.lead(&Seat { scratch: own, share: 0 }, &self.pool);
         self.pool.board.lock().runs.retain(|other| !Arc::ptr_eq(other, &run));
         let panicked = run.panic.lock().take();
         match panicked {
@@ -167,8 +172,11 @@ impl Pool {
     }
 }
 
-/// One thread's scratch memory in a run.
-struct Seat(*mut [f32]);
+/// One thread's scratch memory in a run, and the number of its share of each node's tasks.
+struct Seat {
+    scratch: *mut [f32],
+    share: usize,
+}
 
 // SAFETY: it stands for an exclusive borrow of floats.
 unsafe impl Send for Seat {}
@@ -182,6 +190,8 @@ struct Run {
     node: AtomicUsize,
     /// The open node's tasks that nobody has taken. Threads that come too late take it below zero.
     untaken: Line<AtomicIsize>,
+    /// For each share of those, how many a thread has tried to take.
+    tried: Vec<Line<AtomicUsize>>,
     /// The open node's tasks that have not been given back.
     undone: Line<AtomicUsize>,
     /// After a panic or an interrupt, the open node's other tasks are skipped, and no other is opened.
@@ -213,6 +223,7 @@ impl Run {
             work,
             node: AtomicUsize::new(0),
             untaken: Line::default(),
+            tried: (0..=seats.len()).map(|_| Line::default()).collect(),
             undone: Line::default(),
             is_stopped: AtomicBool::new(false),
             is_over: AtomicBool::new(false),
@@ -242,6 +253,7 @@ impl Run {
             return;
         };
         self.node.store(node, Relaxed);
+        self.tried.iter().take(tasks).for_each(|tried| tried.0.store(0, Relaxed));
         self.undone.0.store(tasks, Relaxed);
         self.untaken.0.store(tasks.cast_signed(), SeqCst);
         // A single task is for the thread that opened it.
@@ -265,14 +277,24 @@ impl Run {
         }
         let node = self.node.load(Relaxed);
         if !self.is_stopped.load(Relaxed) {
-            let task = self.tasks[node] - untaken.cast_unsigned();
+            let task = if super::gemm::AFF.load(Relaxed) == 0 { self.tasks[node] - untaken.cast_unsigned() } else { self.choose(self.tasks[node], seat) };
             // SAFETY: this thread holds a task, so the caller's borrows last. No other thread has this seat.
-            self.catching(|| unsafe { (*self.work)(node, task, &mut *seat.0, &|| self.should_stop()) });
+            self.catching(|| unsafe { (*self.work)(node, task, &mut *seat.scratch, &|| self.should_stop()) });
         }
         if self.undone.0.fetch_sub(1, AcqRel) == 1 {
             self.open(node + 1, pool);
         }
         true
+    }
+
+    /// Which task a thread gets, once it has counted one off `untaken`. No more threads come here than there are tasks.
+    fn choose(&self, tasks: usize, seat: &Seat) -> usize {
+        let shares = self.tried.len().min(tasks);
+        let take = |share: usize| {
+            let (tried, mut own) = (&self.tried[share].0, part_of(share, shares, tasks));
+            (tried.load(Relaxed) < own.len()).then(|| own.nth(tried.fetch_add(1, Relaxed)))?
+        };
+        (0..shares).find_map(|later| take((seat.share + later) % shares)).expect("a task is left")
     }
 
     fn catching<T>(&self, work: impl FnOnce() -> T) {

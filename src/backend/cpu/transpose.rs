@@ -21,6 +21,12 @@ struct Tiles {
 
 /// `None` for any other copy.
 pub(super) fn step(Strided { start, axes }: Strided, machine: Machine) -> Option<Step> {
+    if let [.., (images, between), (pixels @ 64.., 1), (planes @ 2..=4, step @ 1..)] = axes
+        && axes[..AXES - 3].iter().all(|&(length, _)| length == 1)
+    {
+        let grid = [images, pixels.div_ceil(Weave::RUN)];
+        return Some(machine.step(Weave { start, between, pixels, planes, step: step as usize, grid }));
+    }
     let columns = Some(axes[AXES - 1]).filter(|&(length, step)| length >= machine.lanes && step > 1)?;
     let own = axes.iter().position(|&(length, step)| length >= machine.lanes && step == 1)?;
     if axes[own].0 * columns.0 < 1024 {
@@ -85,5 +91,58 @@ unsafe impl Kernel for Tiles {
             }
             task.outputs[0].write(to + row * self.rows.1, &line[..columns.len()]);
         }
+    }
+}
+
+/// Interleaves a few planes, such as a picture's colours.
+struct Weave {
+    start: usize,
+    /// The steps from image to image and from plane to plane.
+    between: isize,
+    step: usize,
+    pixels: usize,
+    planes: usize,
+    /// Images, and runs of pixels.
+    grid: [usize; 2],
+}
+
+impl Weave {
+    const RUN: usize = 2048;
+
+    /// The compiler makes shuffles of this loop.
+    #[inline(always)]
+    fn weave<const PLANES: usize>(&self, input: &[f32], woven: &mut [f32]) {
+        let pixels = woven.as_chunks_mut::<PLANES>().0;
+        let planes: [&[f32]; PLANES] = std::array::from_fn(|plane| &input[plane * self.step..][..pixels.len()]);
+        for index in 0..pixels.len() {
+            for plane in 0..PLANES {
+                pixels[index][plane] = planes[plane][index];
+            }
+        }
+    }
+}
+
+// SAFETY: each task writes all planes of one run of pixels in one image; those cover the output.
+unsafe impl Kernel for Weave {
+    fn tasks(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    fn scratch(&self) -> usize {
+        Self::RUN * self.planes
+    }
+
+    #[inline(always)]
+    fn run<S: Simd>(&self, _: S, task: Task<'_>) {
+        let [image, run] = task.position(self.grid);
+        let pixels = run_of(run, Self::RUN, self.pixels);
+        let input = &task.inputs[0][(self.start + pixels.start).wrapping_add_signed(image as isize * self.between)..];
+        let woven = &mut task.scratch[..pixels.len() * self.planes];
+        match self.planes {
+            2 => self.weave::<2>(input, woven),
+            3 => self.weave::<3>(input, woven),
+            _ => self.weave::<4>(input, woven),
+        }
+        task.outputs[0].write((image * self.pixels + pixels.start) * self.planes, woven);
     }
 }

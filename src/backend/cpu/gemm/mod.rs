@@ -19,6 +19,8 @@ use finish::Finish;
 use source::Source;
 use tile::{HEIGHT, Matrix, Tile, most_vectors, tiles};
 
+pub(crate) static LINES: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(4);
+pub(crate) static AFF: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(4);
 pub(crate) fn knob(name: &str, default: usize) -> usize { std::env::var(name).map_or(default, |v| v.parse().unwrap()) }
 
 /// The most rows and columns of a task, whose operands and sums stay in the second cache.

@@ -8,7 +8,7 @@ use super::tile::Matrix;
 use super::{DEPTH, Product};
 use crate::backend::cpu::deform::{extent, place_tap};
 use crate::backend::cpu::stencil::{Bilinear, Stencil};
-use crate::backend::cpu::vector::{MAX_LANES, load_or_zero, splat, store};
+use crate::backend::cpu::vector::{MAX_LANES, load_or_zero, prefetch, splat, store};
 use crate::op::conv::Gemm;
 use crate::op::deform::Convolution;
 
@@ -71,40 +71,47 @@ fn windows<S: Simd>(simd: S, gemm: &Gemm, image: &[f32], block: Block, room: &mu
     for run in steps.start / length..steps.end.div_ceil(length) {
         let (first, end) = (steps.start.saturating_sub(run * length), (steps.end - run * length).min(length));
         let (down, across) = (run * span / x.kernel * y.dilation, run * span % x.kernel * x.dilation);
-        let (mut n, mut row, mut column) =
-            (pixels.start / x.out / y.out, pixels.start / x.out % y.out, pixels.start % x.out);
-        let place = run * length + first - steps.start;
-        for line in room.chunks_exact_mut(pitch).take(pixels.len()) {
-            let line = &mut line[place..];
-            let top = (row * y.stride + down).wrapping_add_signed(y.origin);
-            let left = (column * x.stride + across) as isize + x.origin;
-            let inside = |taps: isize| (taps.clamp(0, span as isize) as usize * group_channels).clamp(first, end);
-            let (low, high) = if top < y.size { (inside(-left), inside(x.size as isize - left)) } else { (end, end) };
-            let mut at = first;
-            while at < low {
-                store::<S>(zero, line, at - first);
-                at += lanes;
-            }
-            at = low;
-            while at < high {
-                let start = (n * y.size + top) * x.size * channels + group * group_channels + at;
-                let vector = load_or_zero(simd, image, start.wrapping_add_signed(left * channels as isize));
-                store::<S>(vector, line, at - first);
-                at += lanes;
-            }
-            at = high;
-            while at < end {
-                store::<S>(zero, line, at - first);
-                at += lanes;
-            }
-            column += 1;
-            if column == x.out {
-                (row, column) = (row + 1, 0);
-                if row == y.out {
-                    (n, row) = (n + 1, 0);
+        let (room, words) = (&mut room[run * length + first - steps.start..], end - first);
+        // A row of outputs at a time.
+        for line in pixels.start / x.out..pixels.end.div_ceil(x.out) {
+            let own = (line * x.out).max(pixels.start)..((line + 1) * x.out).min(pixels.end);
+            let top = (line % y.out * y.stride + down).wrapping_add_signed(y.origin);
+            let size = if top < y.size { x.size as isize } else { 0 };
+            let start = ((line / y.out * y.size).wrapping_add(top).wrapping_mul(x.size * channels))
+                .wrapping_add(group * group_channels + first);
+            let mut left = ((own.start - line * x.out) * x.stride + across) as isize + x.origin;
+            for pixel in own {
+                let to = &mut room[(pixel - pixels.start) * pitch..];
+                let from = start.wrapping_add_signed(left * channels as isize);
+                if left >= 0 && left + span as isize <= size {
+                    prefetch(image.as_ptr(), from + x.size * channels * y.stride);
+                    copy(simd, image, from, to, 0..words);
+                } else {
+                    let inside = |taps: isize| {
+                        (taps.clamp(0, span as isize) as usize * group_channels).clamp(first, end) - first
+                    };
+                    let (low, high) = (inside(-left), inside(size - left).max(inside(-left)));
+                    for at in (0..low).step_by(lanes) {
+ store::<S>(zero, to, at);
+ }
+                    copy(simd, image, from, to, low..high);
+                    for at in (high..words).step_by(lanes) {
+                        store::<S>(zero, to, at);
+                    }
                 }
+                left += x.stride as isize;
             }
         }
+    }
+}
+
+/// Copies these words, counted from `from`, in whole vectors.
+#[inline(always)]
+fn copy<S: Simd>(simd: S, image: &[f32], from: usize, to: &mut [f32], words: Range<usize>) {
+    let mut at = words.start;
+    while at < words.end {
+        store::<S>(load_or_zero(simd, image, from.wrapping_add(at)), to, at);
+        at += S::f32s::LEN;
     }
 }
 

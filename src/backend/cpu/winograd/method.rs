@@ -4,7 +4,7 @@
 //! out each panel as it needs it. That costs little if the task has most of the layer's tiles, as on small maps,
 //! which are also where the large weights are.
 
-use super::product::{VECTORS, height};
+use super::product::{VECTORS, unit};
 use crate::backend::cpu::kernel::Machine;
 use crate::op::packing::{Order, Packing};
 use crate::op::winograd::Winograd;
@@ -31,9 +31,9 @@ pub(in crate::backend::cpu) fn packing(
 /// The tiles of a task. A longer run reads the weights less often, and a shorter one keeps its slots in a nearer cache.
 pub(super) fn longest_run(form: &Winograd, lean: bool) -> usize {
     match form.depth().max(form.gemm.results()) {
-        _ if lean => 132,
-        ..=128 => 96,
-        _ => 48,
+        _ if lean => crate::backend::cpu::gemm::knob("LRUN", 132),
+        ..=128 => crate::backend::cpu::gemm::knob("RUN1", 96),
+        _ => crate::backend::cpu::gemm::knob("RUN2", 48),
     }
 }
 
@@ -49,7 +49,7 @@ pub(in crate::backend::cpu) fn ranked(form: &Winograd, Machine { lanes, .. }: Ma
     let channels = gemm.group_channels.next_multiple_of(lanes) as f64;
     let results = gemm.results().next_multiple_of(VECTORS * lanes) as f64;
     let depth = terms.iter().filter(|terms| !terms.is_empty()).count() as f64 * channels;
-    let tiles = (rows * columns).next_multiple_of(height(lanes)) as f64;
+    let tiles = (rows * columns).next_multiple_of(unit(lanes)) as f64;
     let either = tiles * (depth * results + TRANSFORM * (depth + form.points() as f64 * results));
 
     let blend = BLEND[usize::from(gemm.taps() * gemm.group_channels * gemm.results() > CACHED_WORDS)];
@@ -58,8 +58,8 @@ pub(in crate::backend::cpu) fn ranked(form: &Winograd, Machine { lanes, .. }: Ma
     let growth = if form.growth() > MOST_GROWTH { f64::INFINITY } else { form.growth() };
     let mut methods = [
         ("direct", gemm.products()),
-        ("winograd", either + WORD * growth / gemm.batch as f64),
-        ("winograd-lean", either + blend * blended as f64 * channels * results),
+        ("winograd", either + crate::backend::cpu::gemm::knob("WORD", 40) as f64 * growth / gemm.batch as f64),
+        ("winograd-lean", either + crate::backend::cpu::gemm::knob("BLEND", 100) as f64 / 100.0 * blend * blended as f64 * channels * results),
     ];
     methods.sort_by(|a, b| a.1.total_cmp(&b.1));
     methods.map(|(name, _)| name).into()

@@ -4,8 +4,9 @@
 //! cache. Planes are transposed on the way in and out, a vector of channels at a time; between those, the
 //! transforms need no shuffles, whatever the stride and the tile's size.
 //!
-//! Each point has a *slot* of scratch memory. Its sums go to the slot of the point before, whose inputs are spent.
+//! Each point has a *slot* of scratch memory. Its sums go to the slot of an earlier point, whose inputs are spent.
 
+mod lean;
 pub(super) mod method;
 mod pixels;
 mod product;
@@ -23,18 +24,22 @@ use super::vector::{LINE, MAX_LANES, load, odd_lines, prefetch_run, splat, store
 use crate::op::conv::Gemm;
 use crate::op::winograd::Winograd;
 use crate::op::winograd_line::POINTS;
-use product::{Product, VECTORS};
+use lean::Blend;
+use product::{Coming, Product, VECTORS};
 use transform::{Strided, evaluate, interpolate};
 
 struct Convolve {
     form: Winograd,
     has_channels_last: bool,
+    spent: [std::sync::atomic::AtomicU64; 6],
     /// The blocks of channels in one remainder.
     blocks: usize,
     /// For each point, the blocks of depth whose weights are not all zero.
     live: Vec<Vec<usize>>,
-    /// See [`Winograd::terms`], by point and remainder. There are none if the weights are stored at the points.
-    terms: Vec<Vec<(usize, f32)>>,
+    /// There are none if the weights are stored at the points.
+    blends: Vec<Blend>,
+    /// The points that a panel goes through together: a row of them if the weights are lean, and otherwise one.
+    together: usize,
     /// A group's panels of weights at one point, and the words of each.
     panels: usize,
     panel_words: usize,
@@ -50,31 +55,31 @@ struct Convolve {
 pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine: Machine) -> Step {
     let (gemm, lanes, [rows, columns]) = (form.gemm, machine.lanes, form.tiles());
     let (blocks, panels) = (gemm.group_channels.div_ceil(lanes), gemm.results().div_ceil(VECTORS * lanes));
-    let (depth, images, height) =
-        (form.remainders() * blocks, gemm.batch * gemm.op.groups, product::height(lanes));
+    let (depth, images, unit) = (form.remainders() * blocks, gemm.batch * gemm.op.groups, product::unit(lanes));
     let mut runs = (rows * columns).div_ceil(method::longest_run(&form, lean));
     if runs > machine.threads {
         runs = runs.next_multiple_of(machine.threads);
     }
-    let runs = runs.min((rows * columns).div_ceil(height));
-    let run = (rows * columns).div_ceil(height).div_ceil(runs) * height;
+    let runs = runs.min((rows * columns).div_ceil(product::height(lanes)));
+    let run = (rows * columns).div_ceil(unit).div_ceil(runs) * unit;
     // Each part transforms the inputs again.
     let parts = (machine.threads / (images * runs)).clamp(1, panels.div_ceil(2));
     let pitch = odd_lines(run * lanes);
     let slot = odd_lines(depth.max(VECTORS * panels.div_ceil(parts)) * pitch);
     let patch = form.y.reach(1) * form.x.reach(run.min(columns)).next_multiple_of(lanes) * lanes + MAX_LANES;
-    let mut terms = method::terms(&form);
+    let terms = method::terms(&form);
     let live = (terms.chunks(form.remainders()))
         .map(|terms| (0..depth).filter(|block| !terms[block / blocks].is_empty()).collect())
         .collect();
-    terms.retain(|_| lean);
     let grid = [gemm.batch, gemm.op.groups, runs, parts];
     machine.step(Convolve {
         form,
         has_channels_last,
+        spent: Default::default(),
         blocks,
         live,
-        terms,
+        blends: if lean { lean::blends(&form) } else { Vec::new() },
+        together: if lean { form.x.points() } else { 1 },
         panels,
         panel_words: depth * lanes * VECTORS * lanes,
         pitch,
@@ -84,6 +89,8 @@ pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine:
     })
 }
 
+fn tick() -> u64 { unsafe { std::arch::x86_64::_rdtsc() } }
+impl Drop for Convolve { fn drop(&mut self) { if std::env::var("LAPS").is_ok() { let s = self.spent.each_mut().map(|s| *s.get_mut() as f64); let all: f64 = s[..5].iter().sum(); let g = self.form.gemm; eprintln!("{}x{} c{} o{} s{} lean {} {:?} {:.0?}", g.y.out, g.x.out, g.group_channels, g.group_outputs, g.x.stride, self.together, self.grid, s.map(|s| 100.0 * s / all)); } } }
 /// The part of a task's run that lies in one row of tiles.
 struct Segment {
     n: usize,
@@ -102,16 +109,16 @@ unsafe impl Kernel for Convolve {
     }
 
     fn scratch(&self) -> usize {
-        2 * self.patch + self.panel_words + (self.form.points() + 1) * self.slot
+        2 * self.patch + self.together * (self.panel_words + LINE + self.slot) + self.form.points() * self.slot
     }
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, mut task: Task<'_>) {
         let (form, lanes, [rows, columns]) = (&self.form, S::f32s::LEN, self.form.tiles());
         let [n, group, run, part] = task.position(self.grid);
-        let height = product::height(lanes);
-        let share = part_of(run, self.grid[2], (rows * columns).div_ceil(height));
-        let tiles = share.start * height..(share.end * height).min(rows * columns);
+        let unit = product::unit(lanes);
+        let share = part_of(run, self.grid[2], (rows * columns).div_ceil(unit));
+        let tiles = share.start * unit..(share.end * unit).min(rows * columns);
         let panels = part_of(part, self.grid[3], self.panels);
         let segments = (tiles.start / columns..tiles.end.div_ceil(columns)).map(|row| {
             let (start, end) = (tiles.start.max(row * columns), tiles.end.min((row + 1) * columns));
@@ -125,9 +132,10 @@ unsafe impl Kernel for Convolve {
         });
         let (patch, rest) = std::mem::take(&mut task.scratch).split_at_mut(self.patch);
         let (planes, rest) = rest.split_at_mut(self.patch);
-        let (blended, slots) = rest.split_at_mut(self.panel_words);
+        let (blended, slots) = rest.split_at_mut(self.together * (self.panel_words + LINE));
         let has_channels_last = cfg!(feature = "onnx") && self.has_channels_last;
-        let filled = tiles.len().next_multiple_of(height);
+        let mut clock = tick();
+        let mut lap = |i: usize| { let now = tick(); self.spent[i].fetch_add(now - clock, std::sync::atomic::Ordering::Relaxed); clock = now; };
 
         for block in 0..self.blocks {
             for segment in segments.clone() {
@@ -135,64 +143,84 @@ unsafe impl Kernel for Convolve {
                     true => self.read_pixels(simd, task.inputs[0], &segment, block, patch),
                     false => self.read_patch(simd, task.inputs[0], &segment, block, patch),
                 }
-                self.transform_inputs(simd, patch, &segment, &mut slots[self.slot + block * self.pitch..]);
+                lap(0);
+                let slots = &mut slots[self.together * self.slot + block * self.pitch..];
+                self.transform_inputs(simd, patch, &segment, slots);
+                lap(1);
             }
         }
 
-        for (point, blocks) in self.live.iter().enumerate() {
-            let (sums, rest) = slots[point * self.slot..].split_at_mut(self.slot);
-            let (inputs, next) = rest.split_at_mut(self.slot);
-            // Their sums are dropped, but a stale subnormal would slow all the others down.
-            if filled > tiles.len() {
-                for block in blocks {
-                    inputs[block * self.pitch..][tiles.len() * lanes..filled * lanes].fill(0.0);
-                }
-            }
-            let next = &next[..next.len().min(self.slot)];
-            let mut product = Product { inputs, blocks, pitch: self.pitch, tiles: filled, next };
-            for (panel, sums) in panels.clone().zip(sums.chunks_exact_mut(VECTORS * self.pitch)) {
-                let (weights, coming) = self.weights(simd, task.inputs[1], [group, point, panel], blended);
-                product.multiply(simd, weights, coming, sums);
-            }
-        }
+        self.multiply(simd, task.inputs[1], (group, panels.clone(), tiles.len()), blended, slots);
+        lap(2);
 
         let results = panels.start * VECTORS * lanes..(panels.end * VECTORS * lanes).min(form.gemm.results());
         for (block, first) in results.clone().step_by(lanes).enumerate() {
             for segment in segments.clone() {
                 self.transform_sums(simd, &mut slots[block * self.pitch..], &segment, patch);
+                lap(3);
                 let results = first..(first + lanes).min(results.end);
                 match has_channels_last {
                     true => self.write_pixels(simd, &task, &segment, results, patch),
                     false => self.write_patch(simd, &task, &segment, results, patch, planes),
                 }
+                lap(4);
             }
         }
     }
 }
 
 impl Convolve {
-    /// A panel at a point, and where the weights for the next panel are.
+    /// From the inputs of so many tiles at all points to their sums.
     #[inline(always)]
-    fn weights<'a, S: Simd>(
+    fn multiply<S: Simd>(
         &self,
         simd: S,
-        stored: &'a [f32],
-        [group, point, panel]: [usize; 3],
-        blended: &'a mut [f32],
-    ) -> (&'a [f32], &'a [f32]) {
-        if self.terms.is_empty() {
-            let first = ((group * self.form.points() + point) * self.panels + panel) * self.panel_words;
-            return stored[first..].split_at(self.panel_words);
+        stored: &[f32],
+        (group, panels, tiles): (usize, Range<usize>, usize),
+        blended: &mut [f32],
+        slots: &mut [f32],
+    ) {
+        let (lanes, together, remainders) = (S::f32s::LEN, self.together, self.form.remainders());
+        let filled = tiles.next_multiple_of(product::unit(lanes));
+        let (words, pitch) = (self.panel_words / remainders, self.panel_words + LINE);
+        for (row, live) in self.live.chunks(together).enumerate() {
+            let (sums, rest) = slots[row * together * self.slot..].split_at_mut(together * self.slot);
+            // Their sums are dropped, but a stale subnormal would slow all the others down.
+            for (inputs, blocks) in rest.chunks_exact_mut(self.slot).zip(live).filter(|_| filled > tiles) {
+                for block in blocks {
+                    inputs[block * self.pitch..][tiles * lanes..filled * lanes].fill(0.0);
+                }
+            }
+            let mut next = Coming::new(&rest[together * self.slot..rest.len().min(2 * together * self.slot)]);
+            for (index, panel) in panels.clone().enumerate() {
+                let taps = || &stored[(group * self.form.gemm.taps() * self.panels + panel) * words..];
+                let blends = self.blends.get(row * remainders..(row + 1) * remainders).unwrap_or_default();
+                let t0 = tick();
+                for (remainder, blend) in blends.iter().enumerate() {
+                    let points = &mut blended[remainder * words..];
+                    blend.apply(simd, taps(), points, [self.panels * words, pitch], words);
+                }
+                self.spent[5].fetch_add(tick() - t0, std::sync::atomic::Ordering::Relaxed);
+                for (point, blocks) in live.iter().enumerate() {
+                    let (weights, coming) = if blends.is_empty() {
+                        let first = ((group * self.form.points() + row) * self.panels + panel) * self.panel_words;
+                        let skipped = if panel + 1 == panels.end { self.panels - panels.len() } else { 0 };
+                        let coming = stored.get(first + (1 + skipped) * self.panel_words..).unwrap_or_default();
+                        (&stored[first..], &coming[..coming.len().min(self.panel_words)])
+                    } else {
+                        let Blend { rows, columns, step, .. } = &blends[0];
+                        let tap = rows.get(point / columns).map(|(first, _)| first + point % columns * step);
+                        let coming = tap.and_then(|tap| taps().get((tap * self.panels + 1) * words..)?.get(..words));
+                        (&blended[point * pitch..], coming.unwrap_or_default())
+                    };
+                    let inputs = &rest[point * self.slot..];
+                    let mut product = Product { inputs, blocks, pitch: self.pitch, tiles: filled, next };
+                    let sums = &mut sums[point * self.slot + index * VECTORS * self.pitch..];
+                    product.multiply(simd, weights, Coming::new(coming), sums);
+                    next = product.next;
+                }
+            }
         }
-        let remainders = self.form.remainders();
-        let (words, terms) = (self.panel_words / remainders, &self.terms[point * remainders..][..remainders]);
-        let taps = &stored[(group * self.form.gemm.taps() * self.panels + panel) * words..];
-        for (terms, blended) in
-            terms.iter().zip(blended.chunks_exact_mut(words)).filter(|(terms, _)| !terms.is_empty())
-        {
-            product::blend(simd, taps, self.panels * words, terms, blended);
-        }
-        (blended, &taps[terms[0][0].0 * self.panels * words + words..])
     }
 
     /// The pixels in a row of a segment's patch. Each is a vector.

@@ -9,25 +9,34 @@ use crate::backend::cpu::vector::{LINE, load, prefetch, splat, store};
 pub(super) const VECTORS: usize = 2;
 
 pub(super) const fn height(lanes: usize) -> usize {
-    if has_32_registers(lanes) { 12 } else { 6 }
+    3 * unit(lanes)
 }
 
-/// Fills `panel` with a weighted sum of `taps`, which are `pitch` apart.
-#[inline(always)]
-pub(super) fn blend<S: Simd>(simd: S, taps: &[f32], pitch: usize, terms: &[(usize, f32)], panel: &mut [f32]) {
-    /// Vectors summed side by side. A block of weights has a multiple of them.
-    const RUN: usize = 8;
-    let lanes = S::f32s::LEN;
-    for (at, panel) in (0..).step_by(RUN * lanes).zip(panel.chunks_exact_mut(RUN * lanes)) {
-        let mut sums = [splat(simd, 0.0); RUN];
-        for &(tap, factor) in terms {
-            let values = &taps[tap * pitch + at..][..RUN * lanes];
-            for (index, sum) in sums.iter_mut().enumerate() {
-                *sum = load(simd, values, index * lanes).mul_add(splat(simd, factor), *sum);
+/// The last register tiles of a run may be only one or two of these high.
+pub(super) const fn unit(lanes: usize) -> usize {
+    if has_32_registers(lanes) { 4 } else { 2 }
+}
+
+/// Words that will soon be needed. They are fetched a few lines at a time, between the multiplications.
+#[derive(Clone, Copy)]
+pub(super) struct Coming {
+    start: *const f32,
+    words: usize,
+}
+
+impl Coming {
+    #[inline(always)]
+    pub fn new(words: &[f32]) -> Self {
+        Self { start: words.as_ptr(), words: words.len() }
+    }
+
+    #[inline(always)]
+    fn fetch(&mut self, lines: usize) {
+        for _ in 0..lines {
+            if self.words >= LINE {
+                prefetch(self.start, 0);
+                (self.start, self.words) = (self.start.wrapping_add(LINE), self.words - LINE);
             }
-        }
-        for (index, sum) in sums.into_iter().enumerate() {
-            store::<S>(sum, panel, index * lanes);
         }
     }
 }
@@ -39,33 +48,42 @@ pub(super) struct Product<'a> {
     pub blocks: &'a [usize],
     /// The words of one block.
     pub pitch: usize,
-    /// A multiple of [`height`].
+    /// A multiple of [`unit`].
     pub tiles: usize,
     /// The inputs that will be needed next.
-    pub next: &'a [f32],
+    pub next: Coming,
 }
 
 impl Product<'_> {
     /// Fills [`VECTORS`] blocks of `sums`. The `coming` weights will be needed next.
-    #[inline(always)]
-    pub fn multiply<S: Simd>(&mut self, simd: S, panel: &[f32], mut coming: &[f32], sums: &mut [f32]) {
+    #[inline(never)]
+    pub fn multiply<S: Simd>(&mut self, simd: S, panel: &[f32], mut coming: Coming, sums: &mut [f32]) {
         let (lanes, blocks) = (S::f32s::LEN, self.blocks.last().map_or(0, |last| last + 1));
         debug_assert!(self.blocks.is_sorted());
         assert!(self.tiles * lanes <= self.pitch && blocks * self.pitch <= self.inputs.len());
-        assert!(blocks * lanes * VECTORS * lanes <= panel.len() && self.tiles.is_multiple_of(height(lanes)));
-        coming = &coming[..coming.len().min(panel.len())];
-        for first in (0..self.tiles).step_by(height(lanes)) {
+        assert!(blocks * lanes * VECTORS * lanes <= panel.len() && self.tiles.is_multiple_of(unit(lanes)));
+        let steps = (self.tiles.div_ceil(height(lanes)) * self.blocks.len() * lanes / 4).max(1);
+        let (lines, mut first) = (coming.words.div_ceil(LINE * steps).min(crate::backend::cpu::gemm::LINES.load(std::sync::atomic::Ordering::Relaxed)), 0);
+        while first < self.tiles {
             let (inputs, sums) = (&self.inputs[first * lanes..], &mut sums[first * lanes..]);
-            let ahead = [coming.as_ptr(), self.next.as_ptr()];
-            // SAFETY: asserted above for the last tile and the last block, and `step` lists the blocks in ascending order.
-            unsafe {
-                match height(lanes) {
-                    6 => self.register_tile::<S, 6>(simd, inputs, panel, sums, ahead),
-                    _ => self.register_tile::<S, 12>(simd, inputs, panel, sums, ahead),
-                }
+            let rows = unit(lanes) * [0, 1, 2, 3, 2, 3][((self.tiles - first) / unit(lanes)).min(5)];
+            macro_rules! tile {
+                ($rows:literal) => {
+                    simd.vectorize(
+                        #[inline(always)]
+                        // SAFETY: asserted above for the last tile and the last block, and `step` lists the blocks in ascending order.
+                        || unsafe { self.register_tile::<S, $rows>(simd, inputs, panel, sums, (&mut coming, lines)) },
+                    )
+                };
             }
-            coming = &coming[coming.len().min(self.blocks.len() * lanes / 4 * LINE)..];
-            self.next = &self.next[self.next.len().min(self.blocks.len() * LINE)..];
+            match rows {
+                4 => tile!(4),
+                8 if const { has_32_registers(S::f32s::LEN) } => tile!(8),
+                _ if const { has_32_registers(S::f32s::LEN) } => tile!(12),
+                2 => tile!(2),
+                _ => tile!(6),
+            }
+            first += rows;
         }
     }
 
@@ -76,17 +94,18 @@ impl Product<'_> {
     /// For each of the blocks, `inputs` holds `HEIGHT` vectors and `panel` the weights.
     #[inline(always)]
     unsafe fn register_tile<S: Simd, const HEIGHT: usize>(
-        &self,
+        &mut self,
         simd: S,
         inputs: &[f32],
         panel: &[f32],
         sums: &mut [f32],
-        coming: [*const f32; 2],
+        (coming, lines): (&mut Coming, usize),
     ) {
         let lanes = S::f32s::LEN;
         let block_words = lanes * VECTORS * lanes;
         let mut tile = [[splat(simd, 0.0); VECTORS]; HEIGHT];
-        for (index, &block) in self.blocks.iter().enumerate() {
+        let (mut ahead, mut next) = (*coming, self.next);
+        for &block in self.blocks {
             // SAFETY: the caller vouches for both ranges.
             let (inputs, weights) = unsafe {
                 (
@@ -94,21 +113,22 @@ impl Product<'_> {
                     panel.get_unchecked(block * block_words..).get_unchecked(..block_words),
                 )
             };
-            prefetch(coming[1], index * LINE);
-            for lane in 0..lanes {
-                if lane % 4 == 0 {
-                    prefetch(coming[0], (index * lanes + lane) / 4 * LINE);
-                }
-                let at = lane * VECTORS * lanes;
-                let weights = [load(simd, weights, at), load(simd, weights, at + lanes)];
-                for (row, sums) in tile.iter_mut().enumerate() {
-                    let input = splat(simd, inputs[row * lanes + lane]);
-                    for (sum, weights) in sums.iter_mut().zip(weights) {
-                        *sum = weights.mul_add(input, *sum);
+            next.fetch(1);
+            for quad in 0..lanes / 4 {
+                ahead.fetch(lines);
+                for lane in [4 * quad, 4 * quad + 1, 4 * quad + 2, 4 * quad + 3] {
+                    let at = lane * VECTORS * lanes;
+                    let weights = [load(simd, weights, at), load(simd, weights, at + lanes)];
+                    for (row, sums) in tile.iter_mut().enumerate() {
+                        let input = splat(simd, inputs[row * lanes + lane]);
+                        for (sum, weights) in sums.iter_mut().zip(weights) {
+                            *sum = weights.mul_add(input, *sum);
+                        }
                     }
                 }
             }
         }
+        (*coming, self.next) = (ahead, next);
         for vector in 0..VECTORS {
             let sums = &mut sums[vector * self.pitch..][..HEIGHT * lanes];
             for (row, vectors) in tile.iter().enumerate() {
