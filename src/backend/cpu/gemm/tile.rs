@@ -186,7 +186,7 @@ unsafe fn read<S: Simd>(simd: S, start: *const f32, at: usize) -> S::f32s {
 ///
 /// Each of `a` has an element `k`, and `b` has `V` vectors.
 #[inline(always)]
-unsafe fn step<S: Simd, const H: usize, const V: usize>(
+pub(in crate::backend::cpu) unsafe fn step<S: Simd, const H: usize, const V: usize>(
     simd: S,
     sums: &mut [[S::f32s; V]; H],
     (a, k): (&[*const f32; H], usize),

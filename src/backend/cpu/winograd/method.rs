@@ -58,7 +58,7 @@ pub(in crate::backend::cpu) fn ranked(form: &Winograd, Machine { lanes, .. }: Ma
     let growth = if form.growth() > MOST_GROWTH { f64::INFINITY } else { form.growth() };
     let mut methods = [
         ("direct", gemm.products()),
-        ("winograd", either + crate::backend::cpu::gemm::knob("WORD", 40) as f64 * growth / gemm.batch as f64),
+        ("winograd", either + crate::backend::cpu::gemm::knob("WORD", WORD as usize) as f64 * growth / gemm.batch as f64),
         ("winograd-lean", either + crate::backend::cpu::gemm::knob("BLEND", 100) as f64 / 100.0 * blend * blended as f64 * channels * results),
     ];
     methods.sort_by(|a, b| a.1.total_cmp(&b.1));

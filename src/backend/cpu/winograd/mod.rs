@@ -191,7 +191,9 @@ impl Convolve {
                     inputs[block * self.pitch..][tiles * lanes..filled * lanes].fill(0.0);
                 }
             }
-            let mut next = Coming::new(&rest[together * self.slot..rest.len().min(2 * together * self.slot)]);
+            let quads = panels.len() * filled.div_ceil(product::height(lanes)) * lanes / 4;
+            let next = &rest[together * self.slot..rest.len().min(2 * together * self.slot)];
+            let mut next = Coming::new(next, quads * live.iter().map(Vec::len).sum::<usize>());
             for (index, panel) in panels.clone().enumerate() {
                 let taps = || &stored[(group * self.form.gemm.taps() * self.panels + panel) * words..];
                 let blends = self.blends.get(row * remainders..(row + 1) * remainders).unwrap_or_default();
@@ -216,7 +218,7 @@ impl Convolve {
                     let inputs = &rest[point * self.slot..];
                     let mut product = Product { inputs, blocks, pitch: self.pitch, tiles: filled, next };
                     let sums = &mut sums[point * self.slot + index * VECTORS * self.pitch..];
-                    product.multiply(simd, weights, Coming::new(coming), sums);
+                    product.multiply(simd, weights, coming, sums);
                     next = product.next;
                 }
             }
