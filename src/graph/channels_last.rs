@@ -3,7 +3,7 @@
 //! Each value that is computed so has a *twin*, its transposition. A convolution asks for the twins of its inputs, and the layers
 //! that follow work on twins if those are there. A copy gives the value itself to any other reader.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::fusion::walks;
 use super::{Graph, Node, Value};
@@ -35,6 +35,8 @@ struct Pass {
     twins: HashMap<Value, (Sides, Value)>,
     /// The same for the twins that are copies. They are no reason for another layer to follow.
     copies: HashMap<(Value, Sides), Value>,
+    /// The twins of joins, by their parts.
+    joins: HashMap<Vec<Value>, Value>,
     /// In multiply-adds.
     gain: f64,
 }
@@ -47,8 +49,8 @@ impl Graph {
             return;
         }
         let graph = Self { nodes: Vec::new(), ..self.clone() };
-        let (sources, twins, copies) = Default::default();
-        let mut pass = Pass { graph, sources, twins, copies, gain: 0.0 };
+        let (sources, twins, copies, joins) = Default::default();
+        let mut pass = Pass { graph, sources, twins, copies, joins, gain: 0.0 };
         for node in &self.nodes {
             pass.graph.naming = node.name.clone();
             pass.add(node);
@@ -65,10 +67,23 @@ impl Graph {
 
     /// The elements that its nodes only move.
     fn copied(&self) -> f64 {
-        let moves = |node: &&Node| {
-            matches!(node.op, Op::TensorOp(TensorOp::Strided(_)) | Op::ChannelsLast(ChannelsLast::Concat))
+        // A part can lie in the memory of only one whole, and only if it is one run there.
+        let mut placed = HashSet::new();
+        let moved = |node: &Node| match node.op {
+            Op::TensorOp(TensorOp::Strided(_)) | Op::ChannelsLast(ChannelsLast::Concat) => {
+                self.words(node.outputs[0])
+            }
+            Op::Concat(axis) => {
+                let is_one_run = self.shape(node.outputs[0])[..axis].iter().all(|&side| side == 1);
+                node.inputs
+                    .iter()
+                    .filter(|&&part| !(is_one_run && placed.insert(part)))
+                    .map(|&part| self.words(part))
+                    .sum()
+            }
+            _ => 0,
         };
-        self.nodes.iter().filter(moves).map(|node| self.words(node.outputs[0]) as f64).sum()
+        self.nodes.iter().map(moved).sum::<usize>() as f64
     }
 }
 
@@ -132,9 +147,7 @@ impl Pass {
     /// The twin of a node's output, if the node can and should give it.
     fn convert(&mut self, node: &Node) -> Option<(Sides, Value)> {
         let (inputs, output) = (self.graph.shapes(&node.inputs), self.graph.shape(node.outputs[0]));
-        let follows = |&input: &Value| {
-            matches!(self.graph.shape(input), shape @ [_, _, _, _] if self.sides(input) == Some(sides_of(shape)))
-        };
+        let follows = |&input: &Value| matches!(self.graph.shape(input), shape @ [_, _, _, _] if self.sides(input) == Some(sides_of(shape)));
         let moved = || (self.graph.words(node.inputs[0]) + self.graph.words(node.outputs[0])) as f64;
         let (op, gain) = match node.op {
             Op::Conv(op @ Conv { transposed: false, gate: None, .. }) => {
@@ -144,7 +157,9 @@ impl Pass {
                     _ if is_depthwise(&gemm) => 4.0 * products,
                     ..FEWEST_OUTPUTS => return None,
                     // A planar kernel's vectors lie along the pixels, or it transposes its operands.
-                    _ if gemm.taps() == 1 => products * 32.0 / (gemm.y.out * gemm.x.out).max(64) as f64 + 4.0 * moved(),
+                    _ if gemm.taps() == 1 => {
+                        products * 32.0 / (gemm.y.out * gemm.x.out).max(64) as f64 + 4.0 * moved()
+                    }
                     _ => 8.0 * moved(),
                 };
                 (ChannelsLast::Conv(op), gain)
@@ -154,7 +169,9 @@ impl Pass {
                 let fills_vectors = geometry.group_outputs >= FEWEST_OUTPUTS && geometry.segment() >= 16;
                 (fills_vectors.then_some(ChannelsLast::DeformConv(op, Function::Identity))?, COPY * moved())
             }
-            Op::Taps(op) if follows(&node.inputs[0]) && output[1] >= FEWEST_OUTPUTS => (ChannelsLast::Taps(op), 0.0),
+            Op::Taps(op) if follows(&node.inputs[0]) && output[1] >= FEWEST_OUTPUTS => {
+                (ChannelsLast::Taps(op), 0.0)
+            }
             Op::Concat(1) if node.inputs.iter().any(follows) => (ChannelsLast::Concat, 0.0),
             Op::Pointwise(op) => return self.pointwise(node, op),
             Op::View(_) | Op::TensorOp(TensorOp::Strided(_)) => return self.slice(node),
@@ -166,12 +183,23 @@ impl Pass {
             let [n, c, h, w] = *self.graph.shape(*input) else { return None };
             *input = self.twin(*input, [n, c, h * w], &[n, h, w, c]);
         }
+        // In a DenseNet, each join goes on from the last.
+        let earlier = |count: usize| Some((count, *self.joins.get(&node.inputs[..count])?));
+        if let Some((count, joined)) =
+            (2..inputs.len()).rev().find_map(earlier).filter(|_| op == ChannelsLast::Concat)
+        {
+            inputs.splice(..count, [joined]);
+        }
         while inputs.len() > MOST_PARTS {
             let joined = self.graph.apply(Op::ChannelsLast(op), &inputs[..MOST_PARTS]).ok()?;
             inputs.splice(..MOST_PARTS, [joined]);
         }
         self.gain += gain;
-        Some((sides, self.graph.apply(Op::ChannelsLast(op), &inputs).ok()?))
+        let twin = self.graph.apply(Op::ChannelsLast(op), &inputs).ok()?;
+        if op == ChannelsLast::Concat {
+            self.joins.insert(node.inputs.clone(), twin);
+        }
+        Some((sides, twin))
     }
 
     /// Each operand must be whole or repeated along each of the three sides.
@@ -181,7 +209,8 @@ impl Pass {
         let sides = node.inputs.iter().filter(is_whole).find_map(|&input| self.sides(input))?;
         let own_sides = |&input: &Value| {
             let walk = walks::merged(&walks::broadcast(self.graph.shape(input), &output));
-            let mut candidates = (0..8).map(|kept| [0, 1, 2].map(|a| if kept >> a & 1 == 1 { sides[a] } else { 1 }));
+            let mut candidates =
+                (0..8).map(|kept| [0, 1, 2].map(|a| if kept >> a & 1 == 1 { sides[a] } else { 1 }));
             candidates.find(|own| walks::merged(&walks::broadcast(own, &sides)) == walk)
         };
         let all: Vec<Sides> = node.inputs.iter().map(own_sides).collect::<Option<_>>()?;
@@ -192,10 +221,16 @@ impl Pass {
 
     /// A run of the channels.
     fn slice(&mut self, node: &Node) -> Option<(Sides, Value)> {
-        let (whole @ [n, all, pixels], count) = (self.sides(node.inputs[0])?, self.graph.words(node.outputs[0]));
+        let (whole @ [n, all, pixels], count) =
+            (self.sides(node.inputs[0])?, self.graph.words(node.outputs[0]));
         let ((start, walk), c) = (walks::of(node, count)?, count / (n * pixels));
         let expected = walks::merged(&[(n, (all * pixels) as isize), (c * pixels, 1)]);
-        if walk != expected || start % pixels != 0 || count != n * c * pixels || c < FEWEST_OUTPUTS || start / pixels + c > all {
+        if walk != expected
+            || start % pixels != 0
+            || count != n * c * pixels
+            || c < FEWEST_OUTPUTS
+            || start / pixels + c > all
+        {
             return None;
         }
         let twin = self.twin(node.inputs[0], whole, &[n, pixels, all]);
@@ -213,7 +248,8 @@ impl Pass {
             _ => return None,
         };
         let mut twin = self.twin(node.inputs[0], sides, &shape);
-        let mut reduce = |twin, run| self.graph.apply(Op::TensorOp(TensorOp::Reduce(reduction, run)), &[twin]).ok();
+        let mut reduce =
+            |twin, run| self.graph.apply(Op::TensorOp(TensorOp::Reduce(reduction, run)), &[twin]).ok();
         // Bands of a large map come first, so that threads can share it.
         let band = (BAND / shape[2]).max(16);
         if run < 2 * band {
@@ -233,6 +269,7 @@ impl Pass {
             _ => return None,
         };
         let is_whole = self.graph.words(node.inputs[0]) == n * c * pixels;
-        (is_whole && self.graph.dtype(node.inputs[0]) == Dtype::F32 && walk == swapping([n, pixels, c])).then_some(sides)
+        (is_whole && self.graph.dtype(node.inputs[0]) == Dtype::F32 && walk == swapping([n, pixels, c]))
+            .then_some(sides)
     }
 }

@@ -41,7 +41,8 @@ impl Graph {
         if let Some(name) = &node.name {
             return name.to_string();
         }
-        let weight = matches!(node.op, Op::Conv(_) | Op::ChannelsLast(ChannelsLast::Conv(_))).then(|| self.values[node.inputs[1].0].constant.as_ref());
+        let weight = matches!(node.op, Op::Conv(_) | Op::ChannelsLast(ChannelsLast::Conv(_)))
+            .then(|| self.values[node.inputs[1].0].constant.as_ref());
         let layer =
             weight.flatten().and_then(|weight| weight.name.trim_start_matches('(').split_once(".weight"));
         layer.map_or(node.op.name(), |(layer, _)| layer).to_owned()

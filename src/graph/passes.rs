@@ -19,7 +19,7 @@ impl Graph {
     /// The same for the CPU. The built-in flow networks keep their planes, which their joins and their own operators need.
     pub fn optimised_with_channels_last(&self) -> Self {
         self.optimised_by(|graph| {
-            if cfg!(feature = "onnx") && !graph.takes_levels && std::env::var("PLANAR").is_err() {
+            if cfg!(feature = "onnx") && !graph.takes_levels {
                 graph.move_channels_last();
             }
         })

@@ -24,7 +24,9 @@ pub enum ChannelsLast {
 
 /// Whether each channel has one kernel of its own, and there are enough to fill any vector.
 pub(crate) fn is_depthwise(gemm: &Gemm) -> bool {
-    (gemm.group_channels, gemm.group_outputs) == (1, 1) && gemm.op.groups >= 16 && gemm.taps() <= MOST_DEPTHWISE_TAPS
+    (gemm.group_channels, gemm.group_outputs) == (1, 1)
+        && gemm.op.groups >= 16
+        && gemm.taps() <= MOST_DEPTHWISE_TAPS
 }
 
 impl ChannelsLast {
@@ -56,7 +58,8 @@ impl ChannelsLast {
     }
 
     pub(super) fn output_shape(self, inputs: &[&[usize]]) -> Result<Vec<usize>> {
-        let [n, c, h, w] = check::image("output", &self.as_planar(inputs, |op, inputs| op.output_shapes(inputs))?[0])?;
+        let [n, c, h, w] =
+            check::image("output", &self.as_planar(inputs, |op, inputs| op.output_shapes(inputs))?[0])?;
         Ok(vec![n, h, w, c])
     }
 }

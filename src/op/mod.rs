@@ -226,7 +226,12 @@ impl Op {
         let shapes = self.unchecked_output_shapes(inputs).and_then(|shapes| {
             let takes_any_rank = matches!(
                 self,
-                Self::Pointwise(_) | Self::TensorOp(_) | Self::Fused(_) | Self::ChannelsLast(_) | Self::Concat(_) | Self::Spread(_)
+                Self::Pointwise(_)
+                    | Self::TensorOp(_)
+                    | Self::Fused(_)
+                    | Self::ChannelsLast(_)
+                    | Self::Concat(_)
+                    | Self::Spread(_)
             );
             shapes.iter().try_for_each(|shape| check::output(shape, !takes_any_rank))?;
             Ok(shapes)

@@ -25,7 +25,17 @@ impl Network<'_> {
     }
 
     fn activation(&mut self) -> Function {
-        self.pick(&[Identity, Identity, Leaky(0.0), Leaky(0.0), Leaky(0.2), Capped(0.7), Swish(1.0), Gelu, HardSwish])
+        self.pick(&[
+            Identity,
+            Identity,
+            Leaky(0.0),
+            Leaky(0.0),
+            Leaky(0.2),
+            Capped(0.7),
+            Swish(1.0),
+            Gelu,
+            HardSwish,
+        ])
     }
 
     fn activated(&mut self, x: &Term) -> Result<Term> {
@@ -40,7 +50,8 @@ impl Network<'_> {
         let kernel = [self.pick(&[side, side, other]), side];
         let reach = kernel.map(|side| (side - 1) * dilation);
         let (padding, overhang) = (reach.map(|reach| reach / 2), reach.map(|reach| reach as isize % 2));
-        let op = Conv { stride: [stride; 2], padding, overhang, dilation: [dilation; 2], groups, ..Conv::PLAIN };
+        let op =
+            Conv { stride: [stride; 2], padding, overhang, dilation: [dilation; 2], groups, ..Conv::PLAIN };
         let y = self.d.conv(x, op, outputs, kernel)?;
         self.activated(&y)
     }
@@ -76,16 +87,23 @@ impl Network<'_> {
             }
             7 => {
                 let table = |axis: usize, size: usize| {
-                    let mut window = |at: usize| (2 * at..size.min(2 * at + 3)).map(|tap| (tap, 1.0)).collect();
+                    let mut window =
+                        |at: usize| (2 * at..size.min(2 * at + 3)).map(|tap| (tap, 1.0)).collect();
                     Table::new(size.div_ceil(2), 3, &mut window).map(|table| (axis, table))
                 };
                 self.d.b.taps(x, vec![table(2, h)?, table(3, w)?], true, 0.0)
             }
             8 => {
                 let (groups, sets) = (self.pick(&[1, halves]), self.pick(&[1, halves]));
-                let (offset, mask) = (self.d.input([n, 18 * sets, h, w], 2.5), self.d.input([n, 9 * sets, h, w], 1.0));
-                let (weight, bias) = (self.d.weight(&[outputs, c / groups, 3, 3], 0.2), self.d.weight(&[outputs], 1.0));
-                let op = DeformConv { taps: Deform { padding: [1, 1], ..Deform::new() }, masked: true, biased: true };
+                let (offset, mask) =
+                    (self.d.input([n, 18 * sets, h, w], 2.5), self.d.input([n, 9 * sets, h, w], 1.0));
+                let (weight, bias) =
+                    (self.d.weight(&[outputs, c / groups, 3, 3], 0.2), self.d.weight(&[outputs], 1.0));
+                let op = DeformConv {
+                    taps: Deform { padding: [1, 1], ..Deform::new() },
+                    masked: true,
+                    biased: true,
+                };
                 let y = self.d.b.apply(Op::DeformConv(op), &[x, &offset, &mask, &weight, &bias])?;
                 self.activated(&y)
             }
@@ -124,7 +142,8 @@ fn networks_match_the_reference_with_their_channels_last() {
         }
         let outputs: Vec<_> = values.iter().rev().step_by(network.pick(&[2, 4, 4])).collect();
         let case = network.d.case("", &outputs).unwrap();
-        for node in cpu.layers(&case.graph).nodes.iter().filter(|node| matches!(node.op, Op::ChannelsLast(_))) {
+        for node in cpu.layers(&case.graph).nodes.iter().filter(|node| matches!(node.op, Op::ChannelsLast(_)))
+        {
             seen.insert(node.op.name());
         }
         for variant in cpu.variants(&case.graph) {

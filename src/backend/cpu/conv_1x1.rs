@@ -8,9 +8,9 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
+use super::activation::activate;
 use super::conv::register_tile;
 use super::kernel::{Kernel, Machine, Step, Task, has_32_registers, part_of, run_of};
-use super::activation::activate;
 use super::row::Row;
 use super::vector::{LINE, MAX_LANES, load, load_or_zero, prefetch, prefetch_run, splat, store};
 use crate::op::conv::Gemm;

@@ -57,7 +57,9 @@ impl Operand<'_> {
             1 => load_or_zero(simd, self.values, start),
             step => {
                 let mut vector = [0.0; MAX_LANES];
-                for (lane, value) in vector.iter_mut().take(self.sides[1] - column).take(S::f32s::LEN).enumerate() {
+                for (lane, value) in
+                    vector.iter_mut().take(self.sides[1] - column).take(S::f32s::LEN).enumerate()
+                {
                     *value = self.values[start + lane * step];
                 }
                 load(simd, &vector, 0)
@@ -93,7 +95,8 @@ impl Operand<'_> {
             for top in (0..rows).step_by(lanes) {
                 let mut square = [splat(simd, 0.0); MAX_LANES];
                 for (lane, vector) in square[..lanes].iter_mut().enumerate() {
-                    *vector = load_or_zero(simd, self.values, (left + lane).min(columns - 1) * self.column + top);
+                    *vector =
+                        load_or_zero(simd, self.values, (left + lane).min(columns - 1) * self.column + top);
                 }
                 for (row, &vector) in transpose(simd, square)[..lanes].iter().enumerate() {
                     store::<S>(vector, panel, (top + row) * width);
@@ -113,7 +116,8 @@ fn multiply<S: Simd>(
 ) {
     let words = depth.next_multiple_of(MAX_LANES) * width;
     for (left, values) in (0..columns).step_by(width).zip(panels.chunks_exact(words)) {
-        let (b, vectors) = (Matrix { values, pitch: width }, width.min(columns - left).div_ceil(S::f32s::LEN));
+        let (b, vectors) =
+            (Matrix { values, pitch: width }, width.min(columns - left).div_ceil(S::f32s::LEN));
         for (top, rows) in tiles(rows) {
             let tile = Tile { a: a.below(top), b, rows, depth, vectors, ahead: Tile::NOTHING_AHEAD };
             tile.sum(simd, Some(&ZEROS), &mut sums[top * pitch + left..], pitch);
@@ -125,7 +129,9 @@ impl Heads {
     /// The words of the keys' and the values' panels, and of a row of the queries, the scores and the results.
     fn rooms(&self) -> [usize; 5] {
         let ([keys, depth], value_depth) = (self.op.sides(1), self.op.sides(2)[1]);
-        let packed = |rows: usize, columns: usize, width| rows.next_multiple_of(MAX_LANES) * columns.next_multiple_of(width);
+        let packed = |rows: usize, columns: usize, width| {
+            rows.next_multiple_of(MAX_LANES) * columns.next_multiple_of(width)
+        };
         [
             packed(depth, keys, self.widths[0]),
             packed(keys, value_depth, self.widths[1]),

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use fearless_simd::prelude::*;
 
-use super::kernel::Task;
 use super::activation::activate;
+use super::kernel::Task;
 use super::vector::{load, load_or_zero, prefetch};
 use crate::op::conv::{Gate, Gemm};
 use crate::op::function::Function;

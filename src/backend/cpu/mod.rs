@@ -174,7 +174,7 @@ fn methods(graph: &Graph, node: &Node, machine: Machine) -> Vec<&'static str> {
         op if op.is_left_out() => Vec::new(),
         Op::ChannelsLast(op) => channels_last::methods(graph, node, op, machine),
         Op::Conv(op) => Winograd::of(op.geometry(inputs[0], inputs[1], graph.shape(node.outputs[0])))
-            .map_or_else(|| vec!["direct"], |form| winograd::method::ranked(&form, machine)),
+            .map_or_else(|| vec!["direct"], |form| winograd::method::ranked(&form, false, machine)),
         Op::WeightGradient(op) => match Form::of(op, &inputs) {
             Some(form) if form.pays(machine) => vec!["winograd", "direct"],
             Some(_) => vec!["direct", "winograd"],
@@ -281,7 +281,9 @@ fn step(graph: &Graph, node: &Node, machine: Machine) -> Step {
         },
         &Op::Fused(op) => match op {
             Fused::Linear(epilogue) => gemm::matmul(&inputs, Some(epilogue), is_packed(), machine),
-            Fused::LayerNorm(length, _) | Fused::Softmax(length, _) => rows::step(op, length, output, machine),
+            Fused::LayerNorm(length, _) | Fused::Softmax(length, _) => {
+                rows::step(op, length, output, machine)
+            }
             Fused::Attention(op) => dot_attention::step(op, machine),
         },
         Op::ChannelsLast(op) => channels_last::step(graph, node, *op, machine),

@@ -56,7 +56,8 @@ impl Runs {
         for (index, input) in all.iter_mut().enumerate() {
             let index = index.min(self.sizes.len() - 1);
             let [n, c, own] = self.sizes[index];
-            *input = (&inputs[index][(image.min(n - 1) * c + channel.min(c - 1)) * own..], own < self.output[2]);
+            *input =
+                (&inputs[index][(image.min(n - 1) * c + channel.min(c - 1)) * own..], own < self.output[2]);
         }
         all
     }
@@ -86,7 +87,8 @@ unsafe impl Kernel for Elements {
         let (planes, pixels, length) = self.runs.of(&task);
         let (start, count) = (planes.start * length + pixels.start, planes.len() * pixels.len());
         let share = (task.inputs, planes, pixels);
-        let (limits, scratch) = (bounds(self.op.activation), &mut task.scratch[..count.next_multiple_of(S::f32s::LEN)]);
+        let (limits, scratch) =
+            (bounds(self.op.activation), &mut task.scratch[..count.next_multiple_of(S::f32s::LEN)]);
         let to = match limits {
             Some(_) => task.outputs[0].part(start..start + count),
             // SAFETY: the scratch memory is this task's own, and is not touched again until `to` has been used.
@@ -95,7 +97,13 @@ unsafe impl Kernel for Elements {
         let to = (to, limits.filter(|_| self.op.activation != Function::Identity));
         macro_rules! each {
             ($arity:literal, $operands:pat => $value:expr) => {
-                self.compute::<S, $arity>(simd, share, to, #[inline(always)] |$operands| $value)
+                self.compute::<S, $arity>(
+                    simd,
+                    share,
+                    to,
+                    #[inline(always)]
+                    |$operands| $value,
+                )
             };
         }
         // The common functions get loops with no choices in them.

@@ -32,7 +32,11 @@ fn within<S: Simd>(simd: S, values: &[f32], at: usize, length: usize, filling: f
 /// Replaces logits, in whole vectors, by their softmax over the factor that it gives. Unless `EXACT`, what would be a subnormal
 /// number, and slow to multiply by, is zero.
 #[inline(always)]
-pub(super) fn exponentials<S: Simd, const EXACT: bool>(simd: S, row: &mut [f32], undefined: Undefined) -> f32 {
+pub(super) fn exponentials<S: Simd, const EXACT: bool>(
+    simd: S,
+    row: &mut [f32],
+    undefined: Undefined,
+) -> f32 {
     let lanes = S::f32s::LEN;
     // Two chains hide the latency. What `max` makes of NaN does not matter, since NaN reaches the sum.
     let (mut largest, mut pairs) = ([splat(simd, f32::NEG_INFINITY); 2], row.chunks_exact(2 * lanes));
@@ -92,7 +96,8 @@ unsafe impl Kernel for Rows {
                     for at in (0..length).step_by(lanes) {
                         let mut value = (load_or_zero(simd, values, at) - mean) * factor;
                         if let [_, scale, shift] = task.inputs {
-                            value = value.mul_add(load_or_zero(simd, scale, at), load_or_zero(simd, shift, at));
+                            value =
+                                value.mul_add(load_or_zero(simd, scale, at), load_or_zero(simd, shift, at));
                         }
                         output.store::<S>(start + at, value, length - at);
                     }

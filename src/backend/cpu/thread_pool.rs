@@ -49,8 +49,6 @@ impl ThreadPool {
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::invalid(format!("threads must be from 1 to {MAX_THREADS}, but is {threads}")));
         }
-        super::gemm::LINES.store(super::gemm::knob("LINES", 4), Relaxed);
-        super::gemm::AFF.store(super::gemm::knob("AFF", 1), Relaxed);
         Ok(Self { threads, pool: Arc::default() })
     }
 
@@ -74,7 +72,11 @@ impl ThreadPool {
         self.pool.grow(scratches.len());
         // SAFETY: only the lifetime changes, and `Run::work` says how long it is used.
         let work = unsafe { std::mem::transmute::<*const Work<'_>, *const Work<'static>>(&work) };
-        let run = Arc::new(Run::new(tasks, scratches.zip(1..).map(|(scratch, share)| Seat { scratch, share }).collect(), work));
+        let run = Arc::new(Run::new(
+            tasks,
+            scratches.zip(1..).map(|(scratch, share)| Seat { scratch, share }).collect(),
+            work,
+        ));
         self.pool.board.lock().runs.push(run.clone());
         // Nothing may unwind from here until the run is over, since helpers use what this call has borrowed.
         run.open(0, &self.pool);
@@ -277,7 +279,7 @@ impl Run {
         }
         let node = self.node.load(Relaxed);
         if !self.is_stopped.load(Relaxed) {
-            let task = if super::gemm::AFF.load(Relaxed) == 0 { self.tasks[node] - untaken.cast_unsigned() } else { self.choose(self.tasks[node], seat) };
+            let task = self.choose(self.tasks[node], seat);
             // SAFETY: this thread holds a task, so the caller's borrows last. No other thread has this seat.
             self.catching(|| unsafe { (*self.work)(node, task, &mut *seat.scratch, &|| self.should_stop()) });
         }

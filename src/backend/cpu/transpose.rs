@@ -113,7 +113,8 @@ impl Weave {
     #[inline(always)]
     fn weave<const PLANES: usize>(&self, input: &[f32], woven: &mut [f32]) {
         let pixels = woven.as_chunks_mut::<PLANES>().0;
-        let planes: [&[f32]; PLANES] = std::array::from_fn(|plane| &input[plane * self.step..][..pixels.len()]);
+        let planes: [&[f32]; PLANES] =
+            std::array::from_fn(|plane| &input[plane * self.step..][..pixels.len()]);
         for index in 0..pixels.len() {
             for plane in 0..PLANES {
                 pixels[index][plane] = planes[plane][index];
@@ -136,7 +137,8 @@ unsafe impl Kernel for Weave {
     fn run<S: Simd>(&self, _: S, task: Task<'_>) {
         let [image, run] = task.position(self.grid);
         let pixels = run_of(run, Self::RUN, self.pixels);
-        let input = &task.inputs[0][(self.start + pixels.start).wrapping_add_signed(image as isize * self.between)..];
+        let input =
+            &task.inputs[0][(self.start + pixels.start).wrapping_add_signed(image as isize * self.between)..];
         let woven = &mut task.scratch[..pixels.len() * self.planes];
         match self.planes {
             2 => self.weave::<2>(input, woven),

@@ -38,7 +38,9 @@ pub(super) unsafe fn store_first<S: Simd>(vector: S::f32s, to: *mut f32, count: 
     if S::f32s::LEN == 16 && vector.token().level().as_avx512().is_some() {
         use std::arch::x86_64::{_mm512_loadu_ps, _mm512_mask_storeu_ps};
         // SAFETY: the level has AVX-512, whose masked store does not touch the other lanes.
-        return unsafe { _mm512_mask_storeu_ps(to, (1 << count) - 1, _mm512_loadu_ps(vector.as_slice().as_ptr())) };
+        return unsafe {
+            _mm512_mask_storeu_ps(to, (1 << count) - 1, _mm512_loadu_ps(vector.as_slice().as_ptr()))
+        };
     }
     // A copy, so that only this rare path takes the vector's address.
     let spilled = vector;

@@ -79,7 +79,9 @@ fn evaluate(graph: &Graph, node: &Node, inputs: &[TensorView<'_>]) -> Result<Vec
         Op::Probe(op) => probe(*op, inputs[0]),
         Op::Gradient(op) => return Ok(gradient::evaluate(*op, inputs, &outputs)),
         Op::WeightGradient(op) => gradient::weights(*op, inputs[0], inputs[1], &outputs[0]),
-        Op::ChannelsLast(_) | Op::ConvPass(_) | Op::Spread(_) | Op::Widen => unreachable!("graphs are judged as they were built"),
+        Op::ChannelsLast(_) | Op::ConvPass(_) | Op::Spread(_) | Op::Widen => {
+            unreachable!("graphs are judged as they were built")
+        }
         // Layouts are a backend's affair; the values are the same.
         Op::Repack(_) => Tensor::new(shape.clone(), inputs[0].as_slice().to_vec())?,
     }])

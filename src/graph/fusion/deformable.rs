@@ -11,7 +11,8 @@ pub(super) fn find(m: &mut Matcher<'_>, node: &Node) -> Option<(Op, Vec<Value>)>
     let Op::Pointwise(Pointwise { function: Identity, activation }) = node.op else { return None };
     let layer = m.sole_producer(node.inputs[0])?.clone();
     let Op::ChannelsLast(ChannelsLast::DeformConv(op, Identity)) = layer.op else { return None };
-    let fused = m.graph.apply(Op::ChannelsLast(ChannelsLast::DeformConv(op, activation)), &layer.inputs).ok()?;
+    let fused =
+        m.graph.apply(Op::ChannelsLast(ChannelsLast::DeformConv(op, activation)), &layer.inputs).ok()?;
     m.graph.nodes.last_mut()?.name = layer.name;
     Some((Op::View(0), vec![fused]))
 }

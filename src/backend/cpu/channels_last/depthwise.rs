@@ -57,7 +57,11 @@ struct Operands<'a> {
 ///
 /// Each of the pixels is valid for `channels` words.
 #[inline(never)]
-unsafe fn convolve<S: Simd, const SPAN: usize, const STRIDE: usize>(simd: S, of: &Operands<'_>, sums: &mut [f32]) {
+unsafe fn convolve<S: Simd, const SPAN: usize, const STRIDE: usize>(
+    simd: S,
+    of: &Operands<'_>,
+    sums: &mut [f32],
+) {
     simd.vectorize(
         #[inline(always)]
         || {
@@ -122,8 +126,10 @@ unsafe impl Kernel for Depthwise {
         let lines = part_of(part, self.grid[2], all / LINE);
         let first = lines.start * LINE;
         let channels = if part + 1 == self.grid[2] { all - first } else { lines.len() * LINE };
-        let (finish, width) = (Finish::new(op.epilogue(), &task, all), channels.next_multiple_of(S::f32s::LEN));
-        let (image, zeros) = (&task.inputs[0][n * y.size * x.size * all + first..], ZEROS[..channels].as_ptr());
+        let (finish, width) =
+            (Finish::new(op.epilogue(), &task, all), channels.next_multiple_of(S::f32s::LEN));
+        let (image, zeros) =
+            (&task.inputs[0][n * y.size * x.size * all + first..], ZEROS[..channels].as_ptr());
         let (mut table, spans) = ([zeros; MOST_DEPTHWISE_TAPS * TILE], x.kernel / self.span);
         let table = &mut table[..y.kernel * spans * reach];
         // Stale subnormal numbers past the channels would slow the activation down.
@@ -146,7 +152,8 @@ unsafe impl Kernel for Depthwise {
                         }
                     }
                 }
-                let (outputs, at) = (TILE.min(x.out - left), ((n * y.out + row) * x.out + left) * all + first);
+                let (outputs, at) =
+                    (TILE.min(x.out - left), ((n * y.out + row) * x.out + left) * all + first);
                 let (weights, bias) = (&task.inputs[1][first..], &task.inputs[2][first..]);
                 let of = Operands { pixels: table, weights, pitch: all, bias, channels, ahead: x.size * all };
                 // SAFETY: each pixel of the table has just been cut to `channels` words.

@@ -35,7 +35,7 @@ fn form(gemm: Option<Gemm>) -> Option<Winograd> {
 pub(super) fn methods(graph: &Graph, node: &Node, op: ChannelsLast, machine: Machine) -> Vec<&'static str> {
     let gemm = planar(graph, node, op).1;
     let direct = || gemm.iter().map(|_| "direct").collect();
-    form(gemm).map_or_else(direct, |form| winograd::method::ranked(&form, machine))
+    form(gemm).map_or_else(direct, |form| winograd::method::ranked(&form, true, machine))
 }
 
 /// See [`super::layouts`].

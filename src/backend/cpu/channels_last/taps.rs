@@ -32,7 +32,8 @@ pub(super) fn step(op: Taps, inputs: &[&[usize]], machine: Machine) -> Step {
 impl Pixels {
     #[inline(always)]
     fn apply<S: Simd, const MAX: bool>(&self, simd: S, task: &Task<'_>) {
-        let ([batch, channels, height, width], [rows, columns], lanes) = (self.input, self.output, S::f32s::LEN);
+        let ([batch, channels, height, width], [rows, columns], lanes) =
+            (self.input, self.output, S::f32s::LEN);
         let counts = |taps: &[[f32; 2]]| taps.iter().any(|&[_, weight]| weight != 0.0);
         for index in run_of(task.index, self.rows, batch * rows) {
             let image = &task.inputs[0][index / rows * height * width * channels..];
@@ -46,11 +47,16 @@ impl Pixels {
                     for &[row, upper] in down.iter().filter(|[_, weight]| *weight != 0.0) {
                         let row = pixel(row, height) * width;
                         for &[column, weight] in across.iter().filter(|[_, weight]| *weight != 0.0) {
-                            let (at, weight) = ((row + pixel(column, width)) * channels + first, upper * weight);
+                            let (at, weight) =
+                                ((row + pixel(column, width)) * channels + first, upper * weight);
                             for (vector, all) in all.iter_mut().enumerate() {
                                 if vector * lanes < left {
                                     let value = load_or_zero(simd, image, at + vector * lanes);
-                                    *all = if MAX { greatest::<S>(*all, value) } else { value.mul_add(weight, *all) };
+                                    *all = if MAX {
+                                        greatest::<S>(*all, value)
+                                    } else {
+                                        value.mul_add(weight, *all)
+                                    };
                                 }
                             }
                         }

@@ -24,7 +24,13 @@ impl<'a> Finish<'a> {
     #[inline(always)]
     pub fn new(Epilogue { activation, residual }: Epilogue, task: &Task<'a>, pitch: usize) -> Self {
         let (first, last) = residual.map_or((Function::Identity, activation), |after| (activation, after));
-        Self { first, last, residual: residual.and(task.inputs.last().copied()), output: task.outputs[0], pitch }
+        Self {
+            first,
+            last,
+            residual: residual.and(task.inputs.last().copied()),
+            output: task.outputs[0],
+            pitch,
+        }
     }
 
     /// How a tile can do all this in its registers, if it can.

@@ -19,10 +19,6 @@ use finish::Finish;
 use source::Source;
 use tile::{HEIGHT, Matrix, Tile, most_vectors, tiles};
 
-pub(crate) static LINES: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(4);
-pub(crate) static AFF: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(4);
-pub(crate) fn knob(name: &str, default: usize) -> usize { std::env::var(name).map_or(default, |v| v.parse().unwrap()) }
-
 /// The most rows and columns of a task, whose operands and sums stay in the second cache.
 const ROWS: usize = 22 * HEIGHT;
 const COLUMNS: usize = 512;
@@ -54,11 +50,21 @@ pub(super) fn panel_width(columns: usize, lanes: usize) -> usize {
 
 /// For a weight `[1, depth, columns]`.
 pub(super) fn packing(columns: usize, machine: Machine) -> Packing {
-    Packing { groups: 1, tile: panel_width(columns, machine.lanes), phases: Some([1, 1]), order: Order::Plain }
+    Packing {
+        groups: 1,
+        tile: panel_width(columns, machine.lanes),
+        phases: Some([1, 1]),
+        order: Order::Plain,
+    }
 }
 
 /// A product of a graph, or with an epilogue a linear layer.
-pub(super) fn matmul(inputs: &[&[usize]], epilogue: Option<Epilogue>, is_packed: bool, machine: Machine) -> Step {
+pub(super) fn matmul(
+    inputs: &[&[usize]],
+    epilogue: Option<Epilogue>,
+    is_packed: bool,
+    machine: Machine,
+) -> Step {
     let (&[batch, rows, depth], &[weights, _, columns]) = (inputs[0], inputs[1]) else {
         unreachable!("the node was checked")
     };
@@ -90,7 +96,7 @@ impl Product {
     pub fn step(self, machine: Machine) -> Step {
         let width = panel_width(self.columns, machine.lanes);
         // A narrow panel's block fits in the first cache. A wide one's comes fast enough from the second.
-        let most = if machine.lanes == MAX_LANES { knob("KB", DEPTH) } else { DEPTH / 2 };
+        let most = if machine.lanes == MAX_LANES { DEPTH } else { DEPTH / 2 };
         let block = self.depth.div_ceil(self.depth.div_ceil(most)).next_multiple_of(LINE).min(self.depth);
         let [bands, parts] = self.cut(width, machine.threads);
         machine.step(Gemm { grid: [self.matrices, bands, parts], product: self, width, block })
@@ -99,18 +105,20 @@ impl Product {
     /// Into how many bands and parts. More of them keep the threads equally busy, but each fetches its operands again.
     fn cut(&self, width: usize, threads: usize) -> [usize; 2] {
         // In multiply-adds: fetching an element of either matrix, and starting a task.
-        let (row, column) = (self.source.cost(), if self.is_packed { knob("CC", 10) as f64 } else { 16.0 });
+        let (row, column) = (self.source.cost(), if self.is_packed { 10.0 } else { 16.0 });
         const TASK: f64 = 3e4;
         let panels = self.columns.div_ceil(width);
         let time = |&[bands, parts]: &[usize; 2]| {
             let (rows, columns) = (self.rows.div_ceil(bands) as f64, (panels.div_ceil(parts) * width) as f64);
             let task = self.depth as f64 * (rows * columns + row * rows + column * columns) + TASK;
             // Cores differ in speed, so the last task leaves the others waiting for a part of its time.
-            task * ((self.matrices * bands * parts).div_ceil(threads) as f64 + if threads > 1 { 0.25 } else { 0.0 })
+            task * ((self.matrices * bands * parts).div_ceil(threads) as f64
+                + if threads > 1 { 0.25 } else { 0.0 })
         };
-        let choices = |least: usize, most: usize| least..=(least + 2 * threads.min(32) + 2).min(most).max(least);
-        let cuts = choices(self.rows.div_ceil(knob("ROWS", ROWS)), self.rows / (3 * HEIGHT)).flat_map(|bands| {
-            choices(panels.div_ceil(knob("COLS", COLUMNS) / width), panels).map(move |parts| [bands, parts])
+        let choices =
+            |least: usize, most: usize| least..=(least + 2 * threads.min(32) + 2).min(most).max(least);
+        let cuts = choices(self.rows.div_ceil(ROWS), self.rows / (3 * HEIGHT)).flat_map(|bands| {
+            choices(panels.div_ceil(COLUMNS / width), panels).map(move |parts| [bands, parts])
         });
         cuts.min_by(|a, b| time(a).total_cmp(&time(b))).expect("there is always a choice")
     }
@@ -124,7 +132,8 @@ impl Gemm {
     /// The words of scratch memory for a block of the rows, for one of a panel, and for the sums.
     fn rooms(&self) -> [usize; 3] {
         let (product, rows) = (&self.product, self.product.rows.div_ceil(self.grid[1]));
-        let sums = if self.block < product.depth { rows * self.panels().div_ceil(self.grid[2]) } else { HEIGHT };
+        let sums =
+            if self.block < product.depth { rows * self.panels().div_ceil(self.grid[2]) } else { HEIGHT };
         [
             if matches!(product.source, Source::Rows) { 0 } else { rows * self.pitch() },
             if product.is_packed { 0 } else { self.block * self.width },
@@ -141,7 +150,8 @@ impl Gemm {
     /// Where a block of a packed panel starts.
     #[inline(always)]
     fn place(&self, matrix: usize, panel: usize, k: usize) -> usize {
-        ((matrix * self.panels() + panel) * self.product.depth.next_multiple_of(Packing::STEP) + k) * self.width
+        ((matrix * self.panels() + panel) * self.product.depth.next_multiple_of(Packing::STEP) + k)
+            * self.width
     }
 
     /// Copies a block of a panel from a row-major weight. Its rows would otherwise share a few sets of the cache.
@@ -169,7 +179,8 @@ unsafe impl Kernel for Gemm {
 
     #[inline(always)]
     fn run<S: Simd>(&self, simd: S, mut task: Task<'_>) {
-        let (product @ &Product { matrices, rows, depth, columns, .. }, lanes) = (&self.product, S::f32s::LEN);
+        let (product @ &Product { matrices, rows, depth, columns, .. }, lanes) =
+            (&self.product, S::f32s::LEN);
         let [matrix, band, part] = task.position(self.grid);
         let (band, panels) = (part_of(band, self.grid[1], rows), part_of(part, self.grid[2], self.panels()));
         let (corner, pitch) = match product.are_groups {
@@ -183,18 +194,30 @@ unsafe impl Kernel for Gemm {
 
         for block in 0..blocks {
             let steps = run_of(block, self.block, depth);
-            let a = product.block(simd, task.inputs, (matrix, band.clone(), steps.clone()), gathered, self.pitch());
-            let (lines, fetched) = Tile::share_of(self.block * self.width, band.len().div_ceil(HEIGHT), steps.len());
+            let a = product.block(
+                simd,
+                task.inputs,
+                (matrix, band.clone(), steps.clone()),
+                gathered,
+                self.pitch(),
+            );
+            let (lines, fetched) =
+                Tile::share_of(self.block * self.width, band.len().div_ceil(HEIGHT), steps.len());
             for panel in panels.clone() {
                 let (left, own) = (panel * self.width, run_of(panel, self.width, columns).len());
                 let (vectors, width) = (own.div_ceil(lanes), own.next_multiple_of(lanes));
                 let (values, mut ahead) = if product.is_packed {
-                    let next = match panel + 1 < panels.end || block + 1 == blocks {
-                        true => self.place(matrix, panel + 1, if block + 1 == blocks && panel + 1 == panels.end { 0 } else { steps.start }),
-                        false => self.place(matrix, panels.start, steps.end),
+                    // After the last block comes what the thread's next task may well need.
+                    let next = match (panel + 1 < panels.end, block + 1 < blocks) {
+                        (true, _) => self.place(matrix, panel + 1, steps.start),
+                        (false, true) => self.place(matrix, panels.start, steps.end),
+                        (false, false) => self.place(matrix, panel + 1, 0),
                     };
                     let lines = if next < weight.len() { lines } else { 0 };
-                    (&weight[self.place(matrix, panel, steps.start)..], (weight.as_ptr().wrapping_add(next), lines))
+                    (
+                        &weight[self.place(matrix, panel, steps.start)..],
+                        (weight.as_ptr().wrapping_add(next), lines),
+                    )
                 } else {
                     self.copy(simd, &weight[matrix * depth * columns..], steps.clone(), left, copied);
                     (&*copied, Tile::NOTHING_AHEAD)
@@ -210,7 +233,11 @@ unsafe impl Kernel for Gemm {
                 for (top, rows) in tiles(band.len()) {
                     let tile = Tile { a: a.below(top), b, rows, depth: steps.len(), vectors, ahead };
                     ahead.0 = ahead.0.wrapping_add(fetched);
-                    let held = if blocks > 1 { (panel - panels.start) * band.len() * self.width + top * width } else { 0 };
+                    let held = if blocks > 1 {
+                        (panel - panels.start) * band.len() * self.width + top * width
+                    } else {
+                        0
+                    };
                     let (sums, at) = (&mut sums[held..][..rows * width], corner + top * pitch + left);
                     if block + 1 < blocks {
                         tile.sum(simd, bias, sums, width);

@@ -8,7 +8,7 @@ use super::tile::Matrix;
 use super::{DEPTH, Product};
 use crate::backend::cpu::deform::{extent, place_tap};
 use crate::backend::cpu::stencil::{Bilinear, Stencil};
-use crate::backend::cpu::vector::{MAX_LANES, load_or_zero, prefetch, splat, store};
+use crate::backend::cpu::vector::{MAX_LANES, load, load_or_zero, prefetch, splat, store};
 use crate::op::conv::Gemm;
 use crate::op::deform::Convolution;
 
@@ -27,7 +27,7 @@ impl Source {
     /// The time of fetching an element, in multiply-adds.
     pub(super) fn cost(&self) -> f64 {
         match self {
-            Self::Rows => super::knob("RC", 10) as f64,
+            Self::Rows => 10.0,
             Self::Windows(_) => 14.0,
             Self::Samples(_) => 32.0,
         }
@@ -80,38 +80,59 @@ fn windows<S: Simd>(simd: S, gemm: &Gemm, image: &[f32], block: Block, room: &mu
             let start = ((line / y.out * y.size).wrapping_add(top).wrapping_mul(x.size * channels))
                 .wrapping_add(group * group_channels + first);
             let mut left = ((own.start - line * x.out) * x.stride + across) as isize + x.origin;
-            for pixel in own {
+            let (mut pixel, step) = (own.start, x.stride * channels);
+            while pixel < own.end {
                 let to = &mut room[(pixel - pixels.start) * pitch..];
                 let from = start.wrapping_add_signed(left * channels as isize);
-                if left >= 0 && left + span as isize <= size {
-                    prefetch(image.as_ptr(), from + x.size * channels * y.stride);
-                    copy(simd, image, from, to, 0..words);
+                let spare = size - left - span as isize;
+                let mut count = 1;
+                if left >= 0 && spare >= 0 && from + words + lanes <= image.len() {
+                    let readable = (image.len() - from - words - lanes) / step;
+                    count = (own.end - pixel).min(1 + readable.min(spare as usize / x.stride));
+                    let below = x.size * channels * y.stride;
+                    copy_rows(simd, (&image[from..], step), (to, pitch), [count, words], below);
                 } else {
                     let inside = |taps: isize| {
                         (taps.clamp(0, span as isize) as usize * group_channels).clamp(first, end) - first
                     };
                     let (low, high) = (inside(-left), inside(size - left).max(inside(-left)));
                     for at in (0..low).step_by(lanes) {
- store::<S>(zero, to, at);
- }
-                    copy(simd, image, from, to, low..high);
+                        store::<S>(zero, to, at);
+                    }
+                    for at in (low..high).step_by(lanes) {
+                        store::<S>(load_or_zero(simd, image, from.wrapping_add(at)), to, at);
+                    }
                     for at in (high..words).step_by(lanes) {
                         store::<S>(zero, to, at);
                     }
                 }
-                left += x.stride as isize;
+                (pixel, left) = (pixel + count, left + (count * x.stride) as isize);
             }
         }
     }
 }
 
-/// Copies these words, counted from `from`, in whole vectors.
+/// Copies rows in whole vectors, between matrices that come with their pitches. It fetches what lies `ahead` of each row.
 #[inline(always)]
-fn copy<S: Simd>(simd: S, image: &[f32], from: usize, to: &mut [f32], words: Range<usize>) {
-    let mut at = words.start;
-    while at < words.end {
-        store::<S>(load_or_zero(simd, image, from.wrapping_add(at)), to, at);
-        at += S::f32s::LEN;
+fn copy_rows<S: Simd>(
+    simd: S,
+    (from, step): (&[f32], usize),
+    (to, pitch): (&mut [f32], usize),
+    [rows, words]: [usize; 2],
+    ahead: usize,
+) {
+    let (lanes, width) = (S::f32s::LEN, words.next_multiple_of(S::f32s::LEN));
+    assert!((rows - 1) * step + width <= from.len() && (rows - 1) * pitch + width <= to.len());
+    for at in (0..width).step_by(lanes) {
+        for row in 0..rows {
+            let (source, place) = (row * step + at, row * pitch + at);
+            prefetch(from.as_ptr(), source + ahead);
+            // SAFETY: asserted above for the last vector of the last row.
+            unsafe {
+                let vector = load(simd, from.get_unchecked(source..source + lanes), 0);
+                store::<S>(vector, to.get_unchecked_mut(place..place + lanes), 0);
+            }
+        }
     }
 }
 
@@ -135,7 +156,13 @@ fn samples<S: Simd>(
         let (mut pixel, mut lines) = (pixels.start, room.chunks_exact_mut(pitch));
         while pixel < pixels.end {
             let (n, first, mut stencil) = (pixel / area, pixel % area, [Bilinear::empty(simd)]);
-            place_tap(simd, sampling, inputs, [n, channel / sampling.offset_group_channels(), tap, first], &mut stencil);
+            place_tap(
+                simd,
+                sampling,
+                inputs,
+                [n, channel / sampling.offset_group_channels(), tap, first],
+                &mut stencil,
+            );
             let image = &inputs[0][n * sampling.height * sampling.width * sampling.channels + channel..];
             let count = lanes.min(area - first).min(pixels.end - pixel);
             for (lane, line) in (0..count).zip(&mut lines) {
@@ -143,7 +170,8 @@ fn samples<S: Simd>(
                 for (index, step) in [0, right, down, down + right].into_iter().enumerate() {
                     let weight = stencil[0].weights[index][lane];
                     let values = &image[(stencil[0].offsets()[lane] as usize + step) * sampling.channels..];
-                    (corners[index], weights[index]) = (if weight == 0.0 { &ZEROS } else { values }, splat(simd, weight));
+                    (corners[index], weights[index]) =
+                        (if weight == 0.0 { &ZEROS } else { values }, splat(simd, weight));
                 }
                 for at in (0..own.len()).step_by(lanes) {
                     let mut sum = load_or_zero(simd, corners[0], at) * weights[0];

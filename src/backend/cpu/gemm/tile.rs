@@ -139,7 +139,9 @@ impl Tile<'_> {
         let &Self { rows, depth, vectors, ahead, .. } = self;
         let (a, b) = (self.a.checked(rows, depth), self.b.checked(depth, vectors * S::f32s::LEN));
         // SAFETY: `a` and `b` have just been checked, and the caller vouches for the rest.
-        unsafe { choose(simd, [rows, vectors], &Operands { a, b, start, end, residual, bounds, depth, ahead }) }
+        unsafe {
+            choose(simd, [rows, vectors], &Operands { a, b, start, end, residual, bounds, depth, ahead })
+        }
     }
 }
 

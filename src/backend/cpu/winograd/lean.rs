@@ -21,14 +21,17 @@ pub(super) struct Blend {
 /// By row of points and then remainder.
 pub(super) fn blends(Winograd { y, x, .. }: &Winograd) -> Vec<Blend> {
     let mut blends = Vec::new();
-    for (point, down) in (0..y.points()).flat_map(|point| (0..y.remainders()).map(move |down| (point, down))) {
+    for (point, down) in (0..y.points()).flat_map(|point| (0..y.remainders()).map(move |down| (point, down)))
+    {
         for across in 0..x.remainders() {
             let row = |tap: usize| ((tap * y.stride + down) * x.kernel + across, y.factor(point, tap));
             blends.push(Blend {
                 rows: (0..y.taps(down)).map(row).filter(|&(_, factor)| factor != 0.0).collect(),
                 columns: x.taps(across),
                 step: x.stride,
-                factors: (0..x.points()).map(|point| std::array::from_fn(|tap| x.factor(point, tap))).collect(),
+                factors: (0..x.points())
+                    .map(|point| std::array::from_fn(|tap| x.factor(point, tap)))
+                    .collect(),
             });
         }
     }
@@ -38,7 +41,14 @@ pub(super) fn blends(Winograd { y, x, .. }: &Winograd) -> Vec<Blend> {
 impl Blend {
     /// Writes `words` of each point. The `pitches` are those of `taps` and of `points`.
     #[inline(never)]
-    pub fn apply<S: Simd>(&self, simd: S, taps: &[f32], points: &mut [f32], pitches: [usize; 2], words: usize) {
+    pub fn apply<S: Simd>(
+        &self,
+        simd: S,
+        taps: &[f32],
+        points: &mut [f32],
+        pitches: [usize; 2],
+        words: usize,
+    ) {
         simd.vectorize(
             #[inline(always)]
             || match self.columns {

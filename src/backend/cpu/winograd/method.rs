@@ -9,8 +9,11 @@ use crate::backend::cpu::kernel::Machine;
 use crate::op::packing::{Order, Packing};
 use crate::op::winograd::Winograd;
 
-/// The time, in multiply-adds, of moving a value through a transform.
-const TRANSFORM: f64 = 14.0;
+/// The time, in multiply-adds, of moving a value through a transform: for planes, and with channels last, where the direct
+/// kernel multiplies faster.
+const TRANSFORM: [f64; 2] = [14.0, 28.0];
+/// That of gathering an element of a window for that kernel.
+const GATHER: f64 = 8.0;
 /// That of blending one word of lean weights: from the last cache, and from main memory for more words than that holds.
 const BLEND: [f64; 2] = [3.0, 8.0];
 const CACHED_WORDS: usize = 5 << 20;
@@ -31,9 +34,9 @@ pub(in crate::backend::cpu) fn packing(
 /// The tiles of a task. A longer run reads the weights less often, and a shorter one keeps its slots in a nearer cache.
 pub(super) fn longest_run(form: &Winograd, lean: bool) -> usize {
     match form.depth().max(form.gemm.results()) {
-        _ if lean => crate::backend::cpu::gemm::knob("LRUN", 132),
-        ..=128 => crate::backend::cpu::gemm::knob("RUN1", 96),
-        _ => crate::backend::cpu::gemm::knob("RUN2", 48),
+        _ if lean => 132,
+        ..=128 => 96,
+        _ => 48,
     }
 }
 
@@ -44,22 +47,32 @@ pub(super) fn terms(form: &Winograd) -> Vec<Vec<(usize, f32)>> {
 }
 
 /// The methods, with the one that should be best first. The number of threads has no say, so it changes no result.
-pub(in crate::backend::cpu) fn ranked(form: &Winograd, Machine { lanes, .. }: Machine) -> Vec<&'static str> {
+pub(in crate::backend::cpu) fn ranked(
+    form: &Winograd,
+    has_channels_last: bool,
+    Machine { lanes, .. }: Machine,
+) -> Vec<&'static str> {
     let (gemm, [rows, columns], terms) = (form.gemm, form.tiles(), terms(form));
     let channels = gemm.group_channels.next_multiple_of(lanes) as f64;
     let results = gemm.results().next_multiple_of(VECTORS * lanes) as f64;
     let depth = terms.iter().filter(|terms| !terms.is_empty()).count() as f64 * channels;
     let tiles = (rows * columns).next_multiple_of(unit(lanes)) as f64;
-    let either = tiles * (depth * results + TRANSFORM * (depth + form.points() as f64 * results));
+    let transform = TRANSFORM[usize::from(has_channels_last)];
+    let either = tiles * (depth * results + transform * (depth + form.points() as f64 * results));
 
     let blend = BLEND[usize::from(gemm.taps() * gemm.group_channels * gemm.results() > CACHED_WORDS)];
     let blended =
         terms.iter().map(Vec::len).sum::<usize>() * (rows * columns).div_ceil(longest_run(form, true));
     let growth = if form.growth() > MOST_GROWTH { f64::INFINITY } else { form.growth() };
+    let width = if has_channels_last {
+        gemm.results().next_multiple_of(lanes) as f64 + GATHER
+    } else {
+        gemm.results() as f64
+    };
     let mut methods = [
-        ("direct", gemm.products()),
-        ("winograd", either + crate::backend::cpu::gemm::knob("WORD", WORD as usize) as f64 * growth / gemm.batch as f64),
-        ("winograd-lean", either + crate::backend::cpu::gemm::knob("BLEND", 100) as f64 / 100.0 * blend * blended as f64 * channels * results),
+        ("direct", gemm.products() / gemm.results() as f64 * width),
+        ("winograd", either + WORD * growth / gemm.batch as f64),
+        ("winograd-lean", either + blend * blended as f64 * channels * results),
     ];
     methods.sort_by(|a, b| a.1.total_cmp(&b.1));
     methods.map(|(name, _)| name).into()

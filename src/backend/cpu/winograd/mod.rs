@@ -4,7 +4,6 @@
 //! cache. Planes are transposed on the way in and out, a vector of channels at a time; between those, the
 //! transforms need no shuffles, whatever the stride and the tile's size.
 //!
-//! Each point has a *slot* of scratch memory. Its sums go to the slot of an earlier point, whose inputs are spent.
 
 mod lean;
 pub(super) mod method;
@@ -31,7 +30,6 @@ use transform::{Strided, evaluate, interpolate};
 struct Convolve {
     form: Winograd,
     has_channels_last: bool,
-    spent: [std::sync::atomic::AtomicU64; 6],
     /// The blocks of channels in one remainder.
     blocks: usize,
     /// For each point, the blocks of depth whose weights are not all zero.
@@ -55,15 +53,18 @@ struct Convolve {
 pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine: Machine) -> Step {
     let (gemm, lanes, [rows, columns]) = (form.gemm, machine.lanes, form.tiles());
     let (blocks, panels) = (gemm.group_channels.div_ceil(lanes), gemm.results().div_ceil(VECTORS * lanes));
-    let (depth, images, unit) = (form.remainders() * blocks, gemm.batch * gemm.op.groups, product::unit(lanes));
+    let (depth, images, unit) =
+        (form.remainders() * blocks, gemm.batch * gemm.op.groups, product::unit(lanes));
     let mut runs = (rows * columns).div_ceil(method::longest_run(&form, lean));
     if runs > machine.threads {
         runs = runs.next_multiple_of(machine.threads);
     }
-    let runs = runs.min((rows * columns).div_ceil(product::height(lanes)));
+    // Each run reads the weights again, and each part transforms the inputs again. The one that costs less is shared out first.
+    let (shares, most_runs) = ((machine.threads / images).max(1), (rows * columns).div_ceil(2 * unit));
+    let most_parts = if rows * columns > gemm.results() { shares / most_runs } else { panels.div_ceil(2) };
+    let runs = runs.max(shares / most_parts.clamp(1, panels)).min(most_runs);
+    let parts = (shares / runs).clamp(1, panels);
     let run = (rows * columns).div_ceil(unit).div_ceil(runs) * unit;
-    // Each part transforms the inputs again.
-    let parts = (machine.threads / (images * runs)).clamp(1, panels.div_ceil(2));
     let pitch = odd_lines(run * lanes);
     let slot = odd_lines(depth.max(VECTORS * panels.div_ceil(parts)) * pitch);
     let patch = form.y.reach(1) * form.x.reach(run.min(columns)).next_multiple_of(lanes) * lanes + MAX_LANES;
@@ -75,7 +76,6 @@ pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine:
     machine.step(Convolve {
         form,
         has_channels_last,
-        spent: Default::default(),
         blocks,
         live,
         blends: if lean { lean::blends(&form) } else { Vec::new() },
@@ -89,8 +89,6 @@ pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine:
     })
 }
 
-fn tick() -> u64 { unsafe { std::arch::x86_64::_rdtsc() } }
-impl Drop for Convolve { fn drop(&mut self) { if std::env::var("LAPS").is_ok() { let s = self.spent.each_mut().map(|s| *s.get_mut() as f64); let all: f64 = s[..5].iter().sum(); let g = self.form.gemm; eprintln!("{}x{} c{} o{} s{} lean {} {:?} {:.0?}", g.y.out, g.x.out, g.group_channels, g.group_outputs, g.x.stride, self.together, self.grid, s.map(|s| 100.0 * s / all)); } } }
 /// The part of a task's run that lies in one row of tiles.
 struct Segment {
     n: usize,
@@ -109,7 +107,9 @@ unsafe impl Kernel for Convolve {
     }
 
     fn scratch(&self) -> usize {
-        2 * self.patch + self.together * (self.panel_words + LINE + self.slot) + self.form.points() * self.slot
+        2 * self.patch
+            + self.together * (self.panel_words + LINE + self.slot)
+            + self.form.points() * self.slot
     }
 
     #[inline(always)]
@@ -134,8 +134,6 @@ unsafe impl Kernel for Convolve {
         let (planes, rest) = rest.split_at_mut(self.patch);
         let (blended, slots) = rest.split_at_mut(self.together * (self.panel_words + LINE));
         let has_channels_last = cfg!(feature = "onnx") && self.has_channels_last;
-        let mut clock = tick();
-        let mut lap = |i: usize| { let now = tick(); self.spent[i].fetch_add(now - clock, std::sync::atomic::Ordering::Relaxed); clock = now; };
 
         for block in 0..self.blocks {
             for segment in segments.clone() {
@@ -143,27 +141,22 @@ unsafe impl Kernel for Convolve {
                     true => self.read_pixels(simd, task.inputs[0], &segment, block, patch),
                     false => self.read_patch(simd, task.inputs[0], &segment, block, patch),
                 }
-                lap(0);
                 let slots = &mut slots[self.together * self.slot + block * self.pitch..];
                 self.transform_inputs(simd, patch, &segment, slots);
-                lap(1);
             }
         }
 
         self.multiply(simd, task.inputs[1], (group, panels.clone(), tiles.len()), blended, slots);
-        lap(2);
 
         let results = panels.start * VECTORS * lanes..(panels.end * VECTORS * lanes).min(form.gemm.results());
         for (block, first) in results.clone().step_by(lanes).enumerate() {
             for segment in segments.clone() {
                 self.transform_sums(simd, &mut slots[block * self.pitch..], &segment, patch);
-                lap(3);
                 let results = first..(first + lanes).min(results.end);
                 match has_channels_last {
                     true => self.write_pixels(simd, &task, &segment, results, patch),
                     false => self.write_patch(simd, &task, &segment, results, patch, planes),
                 }
-                lap(4);
             }
         }
     }
@@ -197,22 +190,23 @@ impl Convolve {
             for (index, panel) in panels.clone().enumerate() {
                 let taps = || &stored[(group * self.form.gemm.taps() * self.panels + panel) * words..];
                 let blends = self.blends.get(row * remainders..(row + 1) * remainders).unwrap_or_default();
-                let t0 = tick();
                 for (remainder, blend) in blends.iter().enumerate() {
                     let points = &mut blended[remainder * words..];
                     blend.apply(simd, taps(), points, [self.panels * words, pitch], words);
                 }
-                self.spent[5].fetch_add(tick() - t0, std::sync::atomic::Ordering::Relaxed);
                 for (point, blocks) in live.iter().enumerate() {
                     let (weights, coming) = if blends.is_empty() {
-                        let first = ((group * self.form.points() + row) * self.panels + panel) * self.panel_words;
+                        let first =
+                            ((group * self.form.points() + row) * self.panels + panel) * self.panel_words;
                         let skipped = if panel + 1 == panels.end { self.panels - panels.len() } else { 0 };
-                        let coming = stored.get(first + (1 + skipped) * self.panel_words..).unwrap_or_default();
+                        let coming =
+                            stored.get(first + (1 + skipped) * self.panel_words..).unwrap_or_default();
                         (&stored[first..], &coming[..coming.len().min(self.panel_words)])
                     } else {
                         let Blend { rows, columns, step, .. } = &blends[0];
                         let tap = rows.get(point / columns).map(|(first, _)| first + point % columns * step);
-                        let coming = tap.and_then(|tap| taps().get((tap * self.panels + 1) * words..)?.get(..words));
+                        let coming =
+                            tap.and_then(|tap| taps().get((tap * self.panels + 1) * words..)?.get(..words));
                         (&blended[point * pitch..], coming.unwrap_or_default())
                     };
                     let inputs = &rest[point * self.slot..];

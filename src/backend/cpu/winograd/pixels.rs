@@ -13,7 +13,14 @@ use crate::op::winograd::Winograd;
 impl Convolve {
     /// As [`Convolve::read_patch`].
     #[inline(always)]
-    pub(super) fn read_pixels<S: Simd>(&self, simd: S, image: &[f32], segment: &Segment, block: usize, patch: &mut [f32]) {
+    pub(super) fn read_pixels<S: Simd>(
+        &self,
+        simd: S,
+        image: &[f32],
+        segment: &Segment,
+        block: usize,
+        patch: &mut [f32],
+    ) {
         let (Winograd { gemm, y, x }, lanes, zero) = (&self.form, S::f32s::LEN, splat(simd, 0.0));
         let (channels, reach) = (gemm.group_channels * gemm.op.groups, x.reach(segment.columns.len()));
         let is_channel = iota(simd).simd_lt((gemm.group_channels - block * lanes) as f32);
@@ -49,13 +56,18 @@ impl Convolve {
         patch: &mut [f32],
     ) {
         let (Winograd { gemm, y, x }, lanes) = (&self.form, S::f32s::LEN);
-        let (channels, first) = (gemm.group_outputs * gemm.op.groups, segment.group * gemm.group_outputs + results.start);
-        let (finish, bias) = (Finish::new(gemm.op.epilogue(), task, channels), load_or_zero(simd, task.inputs[2], first));
+        let (channels, first) =
+            (gemm.group_outputs * gemm.op.groups, segment.group * gemm.group_outputs + results.start);
+        let (finish, bias) =
+            (Finish::new(gemm.op.epilogue(), task, channels), load_or_zero(simd, task.inputs[2], first));
         let left = segment.columns.start * x.outputs();
         let columns = (segment.columns.end * x.outputs()).min(gemm.x.out) - left;
         let lines = patch.chunks_exact_mut(self.patch_width(segment, lanes) * lanes);
         for (row, line) in run_of(segment.row, y.outputs(), gemm.y.out).zip(lines) {
-            let (sums, at) = (&mut line[..columns * lanes], ((segment.n * gemm.y.out + row) * gemm.x.out + left) * channels + first);
+            let (sums, at) = (
+                &mut line[..columns * lanes],
+                ((segment.n * gemm.y.out + row) * gemm.x.out + left) * channels + first,
+            );
             for vector in sums.chunks_exact_mut(lanes) {
                 store::<S>(load(simd, vector, 0) + bias, vector, 0);
             }

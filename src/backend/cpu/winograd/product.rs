@@ -101,10 +101,13 @@ impl Product<'_> {
             #[inline(always)]
             || {
                 let (lanes, width) = (S::f32s::LEN, VECTORS * S::f32s::LEN);
-                let (mut tile, mut ahead, mut next) = ([[splat(simd, 0.0); VECTORS]; HEIGHT], *coming, self.next);
+                let (mut tile, mut ahead, mut next) =
+                    ([[splat(simd, 0.0); VECTORS]; HEIGHT], *coming, self.next);
                 for &block in self.blocks {
-                    let (mut a, mut b) =
-                        (inputs.as_ptr().wrapping_add(block * self.pitch), panel.as_ptr().wrapping_add(block * lanes * width));
+                    let (mut a, mut b) = (
+                        inputs.as_ptr().wrapping_add(block * self.pitch),
+                        panel.as_ptr().wrapping_add(block * lanes * width),
+                    );
                     for _ in 0..lanes / 4 {
                         let rows = std::array::from_fn(|row| a.wrapping_add(row * lanes));
                         next.fetch();
