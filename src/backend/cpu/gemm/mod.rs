@@ -95,8 +95,9 @@ struct Gemm {
 impl Product {
     pub fn step(self, machine: Machine) -> Step {
         let width = panel_width(self.columns, machine.lanes);
-        // A narrow panel's block fits in the first cache. A wide one's comes fast enough from the second.
-        let most = if machine.lanes == MAX_LANES { DEPTH } else { DEPTH / 2 };
+        // A panel's block stays in the first cache, which is larger where vectors are.
+        let words = if machine.lanes == MAX_LANES { 10 << 10 } else { 4 << 10 };
+        let most = (words / width / LINE * LINE).min(DEPTH);
         let block = self.depth.div_ceil(self.depth.div_ceil(most)).next_multiple_of(LINE).min(self.depth);
         let [bands, parts] = self.cut(width, machine.threads);
         machine.step(Gemm { grid: [self.matrices, bands, parts], product: self, width, block })

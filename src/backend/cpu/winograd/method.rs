@@ -32,10 +32,11 @@ pub(in crate::backend::cpu) fn packing(
 }
 
 /// The tiles of a task. A longer run reads the weights less often, and a shorter one keeps its slots in a nearer cache.
-pub(super) fn longest_run(form: &Winograd, lean: bool) -> usize {
+pub(super) fn longest_run(form: &Winograd, lean: bool, has_channels_last: bool) -> usize {
     match form.depth().max(form.gemm.results()) {
+        _ if lean && has_channels_last => 64,
         _ if lean => 132,
-        ..=128 => 96,
+        ..=128 if !has_channels_last => 96,
         _ => 48,
     }
 }
@@ -62,7 +63,7 @@ pub(in crate::backend::cpu) fn ranked(
 
     let blend = BLEND[usize::from(gemm.taps() * gemm.group_channels * gemm.results() > CACHED_WORDS)];
     let blended =
-        terms.iter().map(Vec::len).sum::<usize>() * (rows * columns).div_ceil(longest_run(form, true));
+        terms.iter().map(Vec::len).sum::<usize>() * (rows * columns).div_ceil(longest_run(form, true, has_channels_last));
     let growth = if form.growth() > MOST_GROWTH { f64::INFINITY } else { form.growth() };
     let width = if has_channels_last {
         gemm.results().next_multiple_of(lanes) as f64 + GATHER

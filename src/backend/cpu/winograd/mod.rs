@@ -55,13 +55,13 @@ pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine:
     let (blocks, panels) = (gemm.group_channels.div_ceil(lanes), gemm.results().div_ceil(VECTORS * lanes));
     let (depth, images, unit) =
         (form.remainders() * blocks, gemm.batch * gemm.op.groups, product::unit(lanes));
-    let mut runs = (rows * columns).div_ceil(method::longest_run(&form, lean));
+    let mut runs = (rows * columns).div_ceil(method::longest_run(&form, lean, has_channels_last));
     if runs > machine.threads {
         runs = runs.next_multiple_of(machine.threads);
     }
     // Each run reads the weights again, and each part transforms the inputs again. The one that costs less is shared out first.
     let (shares, most_runs) = ((machine.threads / images).max(1), (rows * columns).div_ceil(2 * unit));
-    let most_parts = if rows * columns > gemm.results() { shares / most_runs } else { panels.div_ceil(2) };
+    let most_parts = if 2 * rows * columns > gemm.results() { shares / most_runs } else { panels.div_ceil(2) };
     let runs = runs.max(shares / most_parts.clamp(1, panels)).min(most_runs);
     let parts = (shares / runs).clamp(1, panels);
     let run = (rows * columns).div_ceil(unit).div_ceil(runs) * unit;
