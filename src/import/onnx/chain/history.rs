@@ -44,10 +44,11 @@ impl History {
     }
 
     /// The rows to plan for: the fewest that have been planned for and are enough, or else the next power of two.
+    /// There is always a row to spare. Segments are cut by where padding is, so a count that left none would need other plans.
     pub(super) fn capacity(&self, node: &str, rows: usize) -> usize {
-        let snug = rows.next_power_of_two().max(FEWEST_ROWS);
+        let snug = rows.next_power_of_two().max(FEWEST_ROWS) + 1;
         self.with(node, |Record { capacities, oversized, .. }| {
-            let at = capacities.partition_point(|&capacity| capacity < rows);
+            let at = capacities.partition_point(|&capacity| capacity <= rows);
             *oversized =
                 if capacities.get(at).is_some_and(|&old| old > 2 * snug) { *oversized + 1 } else { 0 };
             if at == capacities.len() || *oversized > PATIENCE {
@@ -70,8 +71,8 @@ mod tests {
     fn a_plan_is_made_for_a_new_maximum_or_after_a_long_lull() {
         let history = History::default();
         let capacities = [20, 3, 100, 33, 32, 128].map(|rows| history.capacity("node", rows));
-        assert_eq!(capacities, [32, 32, 128, 128, 32, 128]);
-        assert!((0..PATIENCE).all(|_| history.capacity("node", 2) == 32));
-        assert_eq!(history.capacity("node", 2), 8);
+        assert_eq!(capacities, [33, 33, 129, 129, 33, 129]);
+        assert!((0..PATIENCE).all(|_| history.capacity("node", 2) == 33));
+        assert_eq!(history.capacity("node", 2), 9);
     }
 }
