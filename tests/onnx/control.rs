@@ -1,7 +1,7 @@
 //! `If`, `Loop` and sequences.
 
 use anywarp::internals::Session;
-use anywarp::{Array, Device, ErrorKind};
+use anywarp::{Array, Backend, Device, DeviceOptions, ErrorKind};
 
 use crate::forge::*;
 use crate::support::devices;
@@ -79,10 +79,17 @@ fn a_loop_gathers_tensors_of_different_lengths_in_a_sequence() {
 
 #[test]
 fn a_loop_that_does_not_end_is_stopped() {
-    let endless = node_around("y = Loop   x", &body(&["next = Neg carried"], "going next"));
-    let model = open(&Device::cpu().unwrap(), &model(&[input("x", FLOAT, "1"), endless, output("y")])).unwrap();
-    let error = model.run(&[("x", array(&[1], &[1.0]))]).unwrap_err();
-    let text = error.to_string();
-    assert!(error.kind() == ErrorKind::InvalidInput && text.contains("100000 turns"), "{text}");
-    assert!(text.contains("\"make y\" (Loop)"), "{text}");
+    let cpu = Device::open(&DeviceOptions::new().backend(Backend::Cpu).max_memory(64 << 20)).unwrap();
+    for (line, outputs, length, kind, words) in [
+        ("next = Identity carried", "going next", 1, ErrorKind::InvalidInput, "100000 turns"),
+        ("next = Concat carried x axis=0", "going next", 1, ErrorKind::InvalidInput, "10000 in which"),
+        // It collects 1 MiB in each turn.
+        ("next = Identity carried", "going next next", 1 << 18, ErrorKind::OutOfMemory, "budget"),
+    ] {
+        let endless = node_around("y = Loop   x", &body(&[line], outputs));
+        let parts = [input("x", FLOAT, "n"), endless, output("y")];
+        let error = open(&cpu, &model(&parts)).unwrap().run(&[("x", array(&[length], &vec![1.0; length]))]).unwrap_err();
+        let text = error.to_string();
+        assert!(error.kind() == kind && text.contains(words) && text.contains("\"make y\" (Loop)"), "{text}");
+    }
 }

@@ -12,6 +12,7 @@ use crate::api::device::Device;
 use crate::api::program::{Given, Kept, Made, Program};
 use crate::backend::{Compile, Engine};
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::base::memory;
 use crate::base::precision::Precision;
 use crate::graph::Graph;
 use crate::graph::choice::Choice;
@@ -210,6 +211,14 @@ impl Runner for Segmented<'_> {
                 }
             },
         }
+    }
+
+    fn afford(&self, words: usize) -> Result<()> {
+        let (needed, budget) = (self.beside + 4 * words as u64, self.device.host()?.1);
+        if needed > budget {
+            return Err(memory::over_budget(format_args!("at least {} MiB", needed.div_ceil(1 << 20)), budget));
+        }
+        Ok(())
     }
 
     fn visited(&mut self, node: &str) {

@@ -88,6 +88,14 @@ macro_rules! ready {
     };
 }
 
+/// The elements that one loop holds.
+#[derive(Default)]
+pub(super) struct Growth {
+    /// The most that a turn has passed to the next.
+    pub carried: usize,
+    pub scanned: usize,
+}
+
 /// What takes the other nodes. Wherever it gives `None`, so does [`Evaluator::control`].
 pub(super) trait Evaluator<'a> {
     type Tensor: Clone;
@@ -103,6 +111,11 @@ pub(super) trait Evaluator<'a> {
         scope: Scope<'a, Self::Tensor>,
         is_turn: bool,
     ) -> Result<Option<Vec<Item<Self::Tensor>>>>;
+
+    /// A loop has taken a turn. It gave the `carried` values, and has collected `scanned` besides.
+    fn turned(&mut self, _: &mut Growth, _carried: &[Item<Self::Tensor>], _scanned: &[Item<Self::Tensor>]) -> Result<()> {
+        Ok(())
+    }
 
     /// At least one tensor, along a new first axis.
     fn stack(&mut self, node: &Node, parts: Vec<Self::Tensor>) -> Result<Self::Tensor>;
@@ -176,6 +189,7 @@ pub(super) trait Evaluator<'a> {
             inputs[1..own].iter_mut().map(|input| present(input.take())).collect::<Result<Vec<_>>>()?;
         let (outside, mut scans) =
             (captured(node, inputs, own), vec![Vec::new(); body.outputs.len() + 1 - own]);
+        let mut growth = Growth::default();
         for turn in 0..turns {
             if ready!(self.number(node, carried[0].clone())) == 0 {
                 break;
@@ -185,7 +199,9 @@ pub(super) trait Evaluator<'a> {
             scope
                 .extend(body.inputs.iter().map(|input| &*input.name).zip([count].into_iter().chain(carried)));
             carried = ready!(self.graph(body, scope, true));
-            for (scan, item) in scans.iter_mut().zip(carried.split_off(own - 1)) {
+            let scanned = carried.split_off(own - 1);
+            self.turned(&mut growth, &carried, &scanned)?;
+            for (scan, item) in scans.iter_mut().zip(scanned) {
                 scan.push(item.tensor()?);
             }
         }

@@ -13,7 +13,7 @@ mod tensor;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::control::{Evaluator, Item, Scope};
+use super::control::{Evaluator, Growth, Item, Scope};
 use super::file::Network;
 use super::lower::{Lowered, Rest, unmade};
 use super::ops;
@@ -30,6 +30,8 @@ pub(crate) use tensor::{LARGE, Remote, Stored};
 
 /// The turns of all loops in one run.
 const MOST_TURNS: usize = 100_000;
+/// Those after which a loop carries more than before. Each is slower than the last, so the other limit could take hours.
+const MOST_GROWING_TURNS: usize = 10_000;
 
 /// What runs segments. Both places give every output but the [checks](Graph::judge), which they have judged.
 pub(crate) trait Runner {
@@ -38,6 +40,9 @@ pub(crate) trait Runner {
     fn on_host(&mut self, graph: &Graph, inputs: &[Stored]) -> Result<Vec<Stored>>;
 
     fn download(&mut self, stored: &Stored) -> Result<Arc<Vec<f32>>>;
+
+    /// Fails if the memory budget has no room for so many words.
+    fn afford(&self, words: usize) -> Result<()>;
 
     /// This node has read a value on the host.
     fn visited(&mut self, node: &str);
@@ -48,6 +53,7 @@ struct Chain<'a, 'r> {
     history: &'a History,
     runner: &'r mut dyn Runner,
     turns: usize,
+    growing_turns: usize,
 }
 
 impl Network {
@@ -75,7 +81,7 @@ impl Network {
         let scope = rest.values.iter().map(|(name, item)| Ok((name.as_str(), item.try_map(&mut tensor)?)));
         let scope = scope.collect::<Result<_>>()?;
         drop(results);
-        let mut chain = Chain { network: self, history: &rest.history, runner, turns: 0 };
+        let mut chain = Chain { network: self, history: &rest.history, runner, turns: 0, growing_turns: 0 };
         let nodes = rest.nodes.iter().map(|&index| &self.nodes[index]).collect();
         let items = chain.run(nodes, scope, self.outputs.iter().map(|port| &*port.name).collect())?;
         items.into_iter().map(|item| chain.array(item.tensor()?)).collect()
@@ -170,21 +176,31 @@ impl<'a> Evaluator<'a> for Chain<'a, '_> {
         &mut self,
         graph: &'a proto::Graph,
         scope: Scope<'a, Tensor>,
-        is_turn: bool,
+        _: bool,
     ) -> Result<Option<Vec<Item<Tensor>>>> {
-        self.turns += usize::from(is_turn);
-        if self.turns > MOST_TURNS {
-            return Err(Error::invalid(format!(
-                "the loop has not ended, and a run's loops may take {MOST_TURNS} turns in all"
-            ))
-            .with_help("check the inputs that its count and its condition depend on"));
-        }
         self.run(
             graph.nodes.iter().collect(),
             scope,
             graph.outputs.iter().map(|output| &*output.name).collect(),
         )
         .map(Some)
+    }
+
+    fn turned(&mut self, growth: &mut Growth, carried: &[Item<Tensor>], scanned: &[Item<Tensor>]) -> Result<()> {
+        // An empty tensor in a sequence takes room too.
+        let size = |items: &[Item<Tensor>]| items.iter().flat_map(Item::tensors).map(|one| one.count().max(1)).sum::<usize>();
+        let carried = size(carried);
+        self.turns += 1;
+        self.growing_turns += usize::from(growth.carried > 0 && carried > growth.carried);
+        *growth = Growth { carried: carried.max(growth.carried), scanned: growth.scanned + size(scanned) };
+        if self.turns > MOST_TURNS || self.growing_turns > MOST_GROWING_TURNS {
+            return Err(Error::invalid(format!(
+                "the loop has not ended: a run's loops may take {MOST_TURNS} turns in all, or {MOST_GROWING_TURNS} in \
+                 which their values grow"
+            ))
+            .with_help("check the inputs that its count and its condition depend on"));
+        }
+        self.runner.afford(carried + growth.scanned)
     }
 
     fn stack(&mut self, _: &Node, parts: Vec<Tensor>) -> Result<Tensor> {
