@@ -8,7 +8,9 @@ use crate::support::devices;
 use crate::{array, open};
 
 fn numbers() -> Vec<u8> {
-    [("zero", 0.0), ("two", 2.0), ("hundred", 100.0)].map(|(name, value)| floats(name, &[], &[value])).concat()
+    [("zero", 0.0), ("two", 2.0), ("hundred", 100.0)]
+        .map(|(name, value)| floats(name, &[], &[value]))
+        .concat()
 }
 
 /// A loop's body, which carries `carried`.
@@ -38,7 +40,8 @@ fn only_the_branch_that_the_data_choose_runs() {
 fn a_loop_ends_by_its_count_or_its_condition() {
     let lines = ["next = Mul carried two", "peak = ReduceMax next keepdims=0", "more = Less peak hundred"];
     let doubling = node_around("y peaks = Loop turns  x", &body(&lines, "more next peak"));
-    let parts = [input("x", FLOAT, "2"), input("turns", INT64, ""), numbers(), doubling, graph(&[], "y peaks")];
+    let parts =
+        [input("x", FLOAT, "2"), input("turns", INT64, ""), numbers(), doubling, graph(&[], "y peaks")];
     for device in devices() {
         let model = open(&device, &model(&parts)).unwrap();
         for (turns, peaks) in [(2, &[30.0, 60.0][..]), (50, &[30.0, 60.0, 120.0]), (0, &[])] {
@@ -55,7 +58,8 @@ fn a_loop_ends_by_its_count_or_its_condition() {
 fn a_loop_of_known_length_is_part_of_one_graph() {
     let doubling = node_around("y = Loop turns  x", &body(&["next = Mul carried two"], "going next"));
     let parts = [input("x", FLOAT, "1"), integers("turns", &[], &[5]), numbers(), doubling, output("y")];
-    let (model, inputs) = (open(&Device::cpu().unwrap(), &model(&parts)).unwrap(), [("x".into(), array(&[1], &[3.0]))]);
+    let (model, inputs) =
+        (open(&Device::cpu().unwrap(), &model(&parts)).unwrap(), [("x".into(), array(&[1], &[3.0]))]);
     assert_eq!(model.run(&inputs).unwrap()["y"].as_f32().unwrap(), [96.0]);
     assert!(Session(&model, &inputs).profile().unwrap().layers.iter().all(|layer| layer.op != "host"));
 }
@@ -69,11 +73,21 @@ fn a_loop_gathers_tensors_of_different_lengths_in_a_sequence() {
         "longer = SequenceInsert carried above",
     ];
     let gathering = node_around("all = Loop turns  none", &body(&lines, "going longer"));
-    let around = ["none = SequenceEmpty", "turns = Size x", "y = ConcatFromSequence all axis=0", "n = SequenceLength all"];
+    let around = [
+        "none = SequenceEmpty",
+        "turns = Size x",
+        "y = ConcatFromSequence all axis=0",
+        "n = SequenceLength all",
+    ];
     for device in devices() {
-        let model = open(&device, &model(&[input("x", FLOAT, "n"), graph(&around, "y n"), gathering.clone()])).unwrap();
+        let model =
+            open(&device, &model(&[input("x", FLOAT, "n"), graph(&around, "y n"), gathering.clone()]))
+                .unwrap();
         let got = model.run(&[("x", array(&[3], &[1.0, 5.0, 2.0]))]).unwrap();
-        assert_eq!((got["y"].as_f32().unwrap(), got["n"].as_i64().unwrap()), (&[5.0, 2.0, 5.0][..], &[3][..]));
+        assert_eq!(
+            (got["y"].as_f32().unwrap(), got["n"].as_i64().unwrap()),
+            (&[5.0, 2.0, 5.0][..], &[3][..])
+        );
     }
 }
 
@@ -88,7 +102,10 @@ fn a_loop_that_does_not_end_is_stopped() {
     ] {
         let endless = node_around("y = Loop   x", &body(&[line], outputs));
         let parts = [input("x", FLOAT, "n"), endless, output("y")];
-        let error = open(&cpu, &model(&parts)).unwrap().run(&[("x", array(&[length], &vec![1.0; length]))]).unwrap_err();
+        let error = open(&cpu, &model(&parts))
+            .unwrap()
+            .run(&[("x", array(&[length], &vec![1.0; length]))])
+            .unwrap_err();
         let text = error.to_string();
         assert!(error.kind() == kind && text.contains(words) && text.contains("\"make y\" (Loop)"), "{text}");
     }

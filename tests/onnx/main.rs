@@ -11,9 +11,9 @@ mod numbers;
 mod refusals;
 mod segments;
 mod structure;
-mod suppression;
 #[path = "../support/mod.rs"]
 mod support;
+mod suppression;
 
 use anywarp::internals::{
     Inputs, Kind, Operator, Parameter, Random, Role, SCHEMAS, Schema, Session, operator_table,

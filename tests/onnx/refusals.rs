@@ -44,7 +44,8 @@ fn a_missing_operator_is_listed_once_with_its_count_in_all_graphs() {
     let arms = |inner: Vec<u8>| [("then_branch", inner), ("else_branch", graph(&["q = LSTM a"], "q"))];
     let deepest = graph(&["m = Det a", "n = LSTM m"], "n");
     let inner = [node_around("p = If c", &arms(deepest)), output("p")].concat();
-    let parts = [around(&["a = LSTM x"]).concat(), input("c", BOOL, ""), node_around("y = If c", &arms(inner))];
+    let parts =
+        [around(&["a = LSTM x"]).concat(), input("c", BOOL, ""), node_around("y = If c", &arms(inner))];
     let text = open(&Device::cpu().unwrap(), &model(&parts)).unwrap_err().to_string();
     assert!(text.contains("LSTM (4 nodes") && text.contains("Det (1 node"), "{text}");
     assert_eq!([text.matches("LSTM").count(), text.matches("Det").count()], [1, 1], "{text}");

@@ -69,7 +69,8 @@ fn detector(suppresses: bool) -> Vec<u8> {
         "total = ReduceSum logits first",
     ];
     let source = match suppresses {
-        true => [input("boxes", FLOAT, "1 n 4"), input("scores", FLOAT, "1 1 n"), graph(&choice, "chosen")].concat(),
+        true => [input("boxes", FLOAT, "1 n 4"), input("scores", FLOAT, "1 1 n"), graph(&choice, "chosen")]
+            .concat(),
         false => input("regions", FLOAT, "n 4"),
     };
     model(&[
@@ -132,7 +133,8 @@ fn large_tensors_stay_on_the_device_and_the_profile_shows_the_visit() {
         let place = |name: &str| layers.iter().position(|layer| layer.name.contains(name));
         let places = ["make features", "host, for make triples", "make pooled", "make logits"].map(place);
         assert!(places[0].is_some() && places.is_sorted(), "{layers:?}");
-        let downloaded: usize = layers.iter().filter(|layer| layer.op == "host").map(|visit| visit.shape[1]).sum();
+        let downloaded: usize =
+            layers.iter().filter(|layer| layer.op == "host").map(|visit| visit.shape[1]).sum();
         assert!(downloaded < FEATURES / 10, "{layers:?}");
         assert_eq!(downloaded > 0, device.info().backend != Backend::Cpu);
         assert!(Session(&model, &inputs).verify().unwrap().agrees);
@@ -146,7 +148,9 @@ fn threads_with_different_counts_share_a_model() {
         let total = |count| model.run(&scene(count)).unwrap().remove("total").unwrap();
         let counts = [5, 40, 18];
         let together = std::thread::scope(|scope| {
-            counts.map(|count| scope.spawn(move || [(); 3].map(|()| total(count)))).map(|one| one.join().unwrap())
+            counts
+                .map(|count| scope.spawn(move || [(); 3].map(|()| total(count))))
+                .map(|one| one.join().unwrap())
         });
         for (count, runs) in counts.into_iter().zip(together) {
             let want = total(count);
@@ -185,10 +189,19 @@ fn the_command_profiles_and_times_all_segments() {
     assert!(flops >= 6.0 * FEATURES as f64, "{report}");
 
     // Here all the work follows the host's.
-    let lines = ["is_kept = Less x two", "kept = Compress x is_kept", "row = Unsqueeze kept first", "y = MatMul row w"];
-    let constants = [floats("two", &[], &[2.0]), integers("first", &[1], &[0]), floats("w", &[100, 900], &[1.0; 90_000])];
+    let lines = [
+        "is_kept = Less x two",
+        "kept = Compress x is_kept",
+        "row = Unsqueeze kept first",
+        "y = MatMul row w",
+    ];
+    let constants =
+        [floats("two", &[], &[2.0]), integers("first", &[1], &[0]), floats("w", &[100, 900], &[1.0; 90_000])];
     scratch.write("late.onnx", model(&[input("x", FLOAT, "100"), constants.concat(), graph(&lines, "y")]));
-    let report: serde_json::Value = serde_json::from_str(&scratch.printed("bench late.onnx --seconds 0 --json")).unwrap();
+    let report: serde_json::Value =
+        serde_json::from_str(&scratch.printed("bench late.onnx --seconds 0 --json")).unwrap();
     let times = &report["devices"][0]["results"][0]["times"];
-    assert!(1e6 * times["gflops"].as_f64().unwrap() * times["total"]["median_ms"].as_f64().unwrap() > 179_000.0);
+    assert!(
+        1e6 * times["gflops"].as_f64().unwrap() * times["total"]["median_ms"].as_f64().unwrap() > 179_000.0
+    );
 }

@@ -20,7 +20,10 @@ fn run(line: &str, boxes: Array<'_>, scores: Array<'_>) -> HashMap<String, Array
         floats("half", &[1], &[0.5]),
         graph(&[line], line.split_once(" = ").unwrap().0),
     ];
-    open(&Device::cpu().unwrap(), &model(&parts)).unwrap().run(&[("boxes", boxes), ("scores", scores)]).unwrap()
+    open(&Device::cpu().unwrap(), &model(&parts))
+        .unwrap()
+        .run(&[("boxes", boxes), ("scores", scores)])
+        .unwrap()
 }
 
 fn listed(line: &str, count: usize) -> HashMap<String, Array<'static>> {
@@ -73,14 +76,22 @@ fn mmdeploys_batched_nms_fills_a_fixed_number_of_rows() {
 #[test]
 fn mmdeploys_rotated_nms_clips_the_boxes() {
     // A square overlaps itself turned by 45 degrees by 0.707, and a cross's arms overlap by 4 / 36.
-    let boxes = [[0., 0., 4., 4., 0.], [0., 0., 4., 4., FRAC_PI_4], [30., 0., 10., 2., 0.], [30., 0., 10., 2., FRAC_PI_2]];
-    for (threshold, want) in [(0.71, &[1, 0, 3, 2][..]), (0.7, &[1, 3, 2]), (0.115, &[1, 3, 2]), (0.11, &[1, 3])] {
+    let boxes = [
+        [0., 0., 4., 4., 0.],
+        [0., 0., 4., 4., FRAC_PI_4],
+        [30., 0., 10., 2., 0.],
+        [30., 0., 10., 2., FRAC_PI_2],
+    ];
+    for (threshold, want) in
+        [(0.71, &[1, 0, 3, 2][..]), (0.7, &[1, 3, 2]), (0.115, &[1, 3, 2]), (0.11, &[1, 3])]
+    {
         let attributes = format!("iou_threshold={threshold} score_threshold=0.1");
         let line = format!("y = mmdeploy::NMSRotated boxes scores {attributes}");
         let got = run(&line, array(&[1, 4, 5], boxes.as_flattened()), array(&[1, 1, 4], &SCORES));
         assert_eq!(got["y"].as_i64().unwrap(), want.iter().flat_map(|&at| [0, 0, at]).collect::<Vec<_>>());
 
-        let line = format!("found labels y = mmdeploy::TRTBatchedRotatedNMS boxes scores keep_topk=4 {attributes}");
+        let line =
+            format!("found labels y = mmdeploy::TRTBatchedRotatedNMS boxes scores keep_topk=4 {attributes}");
         let got = run(&line, array(&[1, 4, 1, 5], boxes.as_flattened()), array(&[1, 4, 1], &SCORES));
         assert_eq!(got["y"].as_i64().unwrap(), [want, &[-1; 4][want.len()..]].concat());
     }

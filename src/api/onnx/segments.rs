@@ -216,7 +216,10 @@ impl Runner for Segmented<'_> {
     fn afford(&self, words: usize) -> Result<()> {
         let (needed, budget) = (self.beside + 4 * words as u64, self.device.host()?.1);
         if needed > budget {
-            return Err(memory::over_budget(format_args!("at least {} MiB", needed.div_ceil(1 << 20)), budget));
+            return Err(memory::over_budget(
+                format_args!("at least {} MiB", needed.div_ceil(1 << 20)),
+                budget,
+            ));
         }
         Ok(())
     }

@@ -113,7 +113,12 @@ pub(super) trait Evaluator<'a> {
     ) -> Result<Option<Vec<Item<Self::Tensor>>>>;
 
     /// A loop has taken a turn. It gave the `carried` values, and has collected `scanned` besides.
-    fn turned(&mut self, _: &mut Growth, _carried: &[Item<Self::Tensor>], _scanned: &[Item<Self::Tensor>]) -> Result<()> {
+    fn turned(
+        &mut self,
+        _: &mut Growth,
+        _carried: &[Item<Self::Tensor>],
+        _scanned: &[Item<Self::Tensor>],
+    ) -> Result<()> {
         Ok(())
     }
 

@@ -186,9 +186,16 @@ impl<'a> Evaluator<'a> for Chain<'a, '_> {
         .map(Some)
     }
 
-    fn turned(&mut self, growth: &mut Growth, carried: &[Item<Tensor>], scanned: &[Item<Tensor>]) -> Result<()> {
+    fn turned(
+        &mut self,
+        growth: &mut Growth,
+        carried: &[Item<Tensor>],
+        scanned: &[Item<Tensor>],
+    ) -> Result<()> {
         // An empty tensor in a sequence takes room too.
-        let size = |items: &[Item<Tensor>]| items.iter().flat_map(Item::tensors).map(|one| one.count().max(1)).sum::<usize>();
+        let size = |items: &[Item<Tensor>]| {
+            items.iter().flat_map(Item::tensors).map(|one| one.count().max(1)).sum::<usize>()
+        };
         let carried = size(carried);
         self.turns += 1;
         self.growing_turns += usize::from(growth.carried > 0 && carried > growth.carried);

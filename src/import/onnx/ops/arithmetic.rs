@@ -42,7 +42,8 @@ pub(super) const ALL: &[Op] = &[
     Op::new("Log1p", ONE, "", |b, call| match call.input(0)? {
         // Near -1, the digits that an f32 lacks are all that decide the result.
         x if x.dtype == Dtype::F64 && !x.is_constant() => {
-            Err(Error::unsupported("it needs all the digits of a float64").with_help("export the model in float32"))
+            Err(Error::unsupported("it needs all the digits of a float64")
+                .with_help("export the model in float32"))
         }
         _ => plain(b, call, Log1p),
     })

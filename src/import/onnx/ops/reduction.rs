@@ -197,7 +197,8 @@ fn standardise(b: &mut Builder, call: &Call<'_>) -> Result<Term> {
     let given = call.ints("axes").unwrap_or(vec![0, 2, 3]);
     let axes = if given.is_empty() { (0..x.rank()).collect() } else { axes(x, &given)? };
     let centred = mean(b, x, &axes).and_then(|mean| b.map(Function::Subtract, &[x, &mean]))?;
-    let deviation = root_mean_square(b, &centred, &axes, 0.0).and_then(|root| b.affine(&root, 1.0, call.float("epsilon", 1e-9)))?;
+    let deviation = root_mean_square(b, &centred, &axes, 0.0)
+        .and_then(|root| b.affine(&root, 1.0, call.float("epsilon", 1e-9)))?;
     b.map(Function::Divide, &[&centred, &deviation])
 }
 
