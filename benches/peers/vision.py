@@ -261,7 +261,7 @@ MODELS = {
     "mobilenet_v2": Model(partial(from_torchvision, "mobilenet_v2")),
     "regnet_y": Model(partial(from_torchvision, "regnet_y_800mf")),
     "deit_tiny": Model(partial(from_timm, "deit_tiny_patch16_224")),
-    "detr": Model(detr, (384, 1248), (64, 192), QUERIES),
+    "detr": Model(detr, (384, 1248), (80, 256), QUERIES),
     "rt_detr": Model(rt_detr, (640, 640), (96, 96), QUERIES),
     # On a level of one row, TorchScript's exporter turns `linspace` into NaN.
     "deformable_detr": Model(deformable_detr, (320, 416), (96, 128), QUERIES),
