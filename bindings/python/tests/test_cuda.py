@@ -226,9 +226,9 @@ def assert_same_outputs(got, want):
 
 @pytest.mark.parametrize("least", [0.0, 9.0])
 def test_a_model_whose_sizes_depend_on_its_data_leaves_its_outputs_on_the_card(tmp_path, least):
-    text = "(float[n] x, float least) => (float y, int64 at) { big = Greater(x, least)  y = Compress(x, big)  at = NonZero(big) }"
+    text = "(float[n] x, float[1] least) => (float y, int64 at) { big = Greater(x, least)  y = Compress(x, big)  at = NonZero(big) }"
     x = numbers(20)
-    got = model(tmp_path, text).run({"x": Array(x), "least": numpy.array(least, "f4")})
+    got = model(tmp_path, text).run({"x": Array(x), "least": numpy.array([least], "f4")})
     want = {"y": x[x > least], "at": numpy.array(numpy.nonzero(x > least))}
     assert_same_outputs({name: read(value) for name, value in got.items()}, want)
 
