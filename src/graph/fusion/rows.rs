@@ -96,7 +96,8 @@ fn normalised(m: &Matcher<'_>, node: &Node) -> Found {
     let Op::Moments(epsilon) = moments.op else { return None };
     let fits = m.is_same(moments.inputs[0], node.inputs[0])
         && moments.outputs == [mean, inverse].map(|value| m.source(value))
-        && m.graph.shape(moments.inputs[0]).len() == 3;
+        // An image's planes are left to the passes for images.
+        && matches!(m.graph.shape(moments.inputs[0]), [_, _, _] | [_, _, 1, _]);
     (fits && length <= LONGEST_ROW).then(|| (Fused::LayerNorm(length, epsilon), vec![node.inputs[0]]))
 }
 

@@ -163,7 +163,7 @@ pub(super) fn linear_layers(random: &mut Random) -> Result<Vec<Case>> {
 
 pub(super) fn rows(random: &mut Random) -> Result<Vec<Case>> {
     let mut cases = Vec::new();
-    for (name, shape) in [("ragged", [2, 19, 197]), ("short-rows", [1, 150, 3]), ("long-rows", [1, 2, 5003])]
+    for (name, shape) in [("ragged", [2, 19, 197]), ("short-rows", [1, 150, 3]), ("long-rows", [1, 2, 1499])]
     {
         cases.push(case(random, ["layer_norm", name], |d| {
             let x = d.input(shape, 3.0);
@@ -227,6 +227,11 @@ pub(super) fn attention(random: &mut Random) -> Result<Vec<Case>> {
         let packed = d.input([9, 37, 3 * 3 * 7], 2.0);
         self_attention(&mut d.b, &packed, 3, &[])
     })?);
+    cases.push(case(random, ["attention", "tokens-before-images"], |d| {
+        let packed = d.input([25, 19, 3 * 2 * 8], 2.0);
+        let by_image = d.b.transpose(&packed, &[1, 0, 2])?;
+        self_attention(&mut d.b, &by_image, 2, &[])
+    })?);
     cases.push(case(random, ["attention", "channels-first"], |d| {
         let planes = [(); 3].map(|()| d.input([2, 2, 11, 41], 2.0));
         let mut tokens = |index: usize| d.b.transpose(&planes[index], &[0, 1, 3, 2]);
@@ -273,6 +278,7 @@ mod tests {
     use crate::backend::gpu::planner::record;
     use crate::backend::gpu::recording::Recording;
     use crate::backend::gpu::target::Target;
+    use crate::graph::Graph;
     use crate::graph::choice::Choice;
 
     #[test]
@@ -284,24 +290,29 @@ mod tests {
         }
     }
 
-    /// With ViT-S's width and heads, on a GPU with WebGPU's default limits.
-    fn planned_block(tokens: usize) -> Recording {
+    /// With ViT-S's width and heads.
+    fn vit_block(tokens: usize) -> Graph {
         let random = &mut Random::new(1);
         let mut d = RandomGraph::new(random);
         let x = d.b.input(&[1, tokens, 384]);
         let y = block(&mut d, &x, 6, &[]).unwrap();
-        record(&d.b.finish(&[&y]).unwrap(), &Target::WEBGPU, Choice::Defaults).unwrap()
+        d.b.finish(&[&y]).unwrap()
     }
 
-    /// Without the fusions it takes 29.
+    fn planned(graph: &Graph) -> Recording {
+        record(graph, &Target::WEBGPU, Choice::Defaults).unwrap()
+    }
+
     #[test]
-    fn a_transformer_block_takes_seven_dispatches() {
-        assert_eq!(planned_block(257).steps.len(), 7);
+    fn a_transformer_block_takes_under_half_the_dispatches_of_its_parts() {
+        let graph = vit_block(257);
+        let parts = graph.nodes.iter().filter(|node| !matches!(node.op, Op::View(_))).count();
+        assert_eq!([parts, planned(&graph).steps.len()], [28, 7]);
     }
 
     #[test]
     fn a_blocks_memory_grows_with_its_tokens_and_its_shaders_stay() {
-        let [small, large] = [1000, 8000].map(planned_block);
+        let [small, large] = [1000, 8000].map(|tokens| planned(&vit_block(tokens)));
         assert!(large.buffer_words() <= 8 * small.buffer_words());
         assert!(large.dispatches().all(|one| small.dispatches().any(|other| one.program == other.program)));
     }

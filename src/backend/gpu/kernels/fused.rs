@@ -22,8 +22,19 @@ pub(super) fn kernels(op: Fused, inputs: &[&[usize]], target: &Target) -> Vec<Bo
             let program = Program::new(source!("softmax", "rows", "softmax"), THREADS);
             by_rows(&program, length, &counts, &zeros(undefined), target)
         }
+        // The planner copies those first.
+        Fused::Attention(op) if spread_inputs(&op, target).contains(&true) => Vec::new(),
         Fused::Attention(op) => vec![Box::new(Attend { op, counts })],
     }
+}
+
+/// The inputs of which even the smallest piece, one query with all keys, spans more than a binding.
+pub(crate) fn spread_inputs(op: &Attention, target: &Target) -> [bool; 5] {
+    std::array::from_fn(|input| {
+        let (Steps { row, column, .. }, [rows, columns]) = (op.inputs[input], op.sides(input));
+        let rows = if matches!(input, 1 | 2) { rows } else { 1 };
+        (rows - 1) * row as usize + (columns - 1) * column as usize >= target.binding_words
+    })
 }
 
 /// The scalars of `shared/softmax.wgsl`.

@@ -8,7 +8,7 @@ mod correlation;
 mod deform;
 mod detection;
 mod filters;
-mod fused;
+pub(super) mod fused;
 mod gemm;
 mod gradient;
 pub(super) mod kernel;

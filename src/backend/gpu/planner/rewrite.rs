@@ -1,8 +1,10 @@
 //! Variants that take several dispatches. Those of a convolution have a GEMM in the middle, with its default tile.
 
+use crate::backend::gpu::kernels::fused::spread_inputs;
 use crate::backend::gpu::target::Target;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
+use crate::graph::fusion::walks;
 use crate::graph::{Graph, Node, Value};
 use crate::op::Op;
 use crate::op::bins::{self, Bins};
@@ -10,6 +12,7 @@ use crate::op::conv::{Conv, Gemm};
 use crate::op::conv_pass::ConvPass;
 use crate::op::deform::Convolution;
 use crate::op::function::Function;
+use crate::op::fused::{Attention, Fused, Steps};
 use crate::op::gradient::{Gradient, Sampler};
 use crate::op::samples::Samples;
 use crate::op::spread::{Pass, Spread};
@@ -35,6 +38,8 @@ pub(super) enum Rewrite {
     Summed(Bins),
     /// The best of each row, by a merge sort.
     Merged(TopK),
+    /// Attention on copies of these inputs, in which one matrix is spread over more than a binding.
+    Gathered(Attention, [bool; 5]),
 }
 
 impl Rewrite {
@@ -61,6 +66,10 @@ impl Rewrite {
         }
         if let Op::TensorOp(TensorOp::TopK(op)) = node.op {
             return vec![Self::Merged(op)];
+        }
+        if let Op::Fused(Fused::Attention(op)) = node.op {
+            let is_spread = spread_inputs(&op, target);
+            return is_spread.contains(&true).then_some(Self::Gathered(op, is_spread)).into_iter().collect();
         }
         let Op::Conv(op @ Conv { groups: 1, .. }) = node.op else { return Vec::new() };
         let gemm = op.geometry(inputs[0], inputs[1], graph.shape(output));
@@ -98,6 +107,7 @@ impl Rewrite {
             Self::Sorted(_) => "sorted",
             Self::Summed(_) => "summed",
             Self::Merged(_) => "merged",
+            Self::Gathered(..) => "gathered",
         }
     }
 
@@ -125,7 +135,7 @@ impl Rewrite {
             }
             // A software driver gathers lane by lane.
             Self::Columns(geometry) => target.software && geometry.group_outputs >= TILE,
-            Self::Sorted(_) | Self::Summed(_) | Self::Merged(_) => true,
+            Self::Sorted(_) | Self::Summed(_) | Self::Merged(_) | Self::Gathered(..) => true,
         }
     }
 
@@ -185,6 +195,13 @@ impl Rewrite {
                 }
                 (Op::TensorOp(TensorOp::Merge(pass)), vec![runs])
             }
+            Self::Gathered(mut op, is_spread) => {
+                let mut inputs = node.inputs.clone();
+                for (index, input) in inputs.iter_mut().enumerate().filter(|(index, _)| is_spread[*index]) {
+                    (*input, op.inputs[index]) = gathered(graph, *input, &op, index)?;
+                }
+                (Op::Fused(Fused::Attention(op)), inputs)
+            }
             Self::Sorted(samples) => {
                 let (part, given) =
                     (|pass| Op::Spread(Spread { samples, pass }), node.inputs[node.inputs.len() - 1]);
@@ -208,6 +225,21 @@ impl Rewrite {
 
 fn workgroups(gemm: &Gemm) -> usize {
     gemm.batch * gemm.results().div_ceil(TILE) * (gemm.y.grid * gemm.x.grid).div_ceil(TILE)
+}
+
+/// One of attention's inputs with each matrix in one run. What it repeats is copied once.
+fn gathered(graph: &mut Graph, input: Value, op: &Attention, index: usize) -> Result<(Value, Steps)> {
+    let (Steps { start, batch, row, column }, [rows, columns]) = (op.inputs[index], op.sides(index));
+    let lengths = op.batch.map(|side| side as usize).into_iter().chain([rows, columns]);
+    let axis = |(length, step): (usize, u32)| (if step == 0 { 1 } else { length }, step as isize);
+    let axes: Vec<_> = lengths.zip(batch.into_iter().chain([row, column])).map(axis).collect();
+    let walk = Strided::new(start as usize, &walks::merged(&axes)).expect("five axes fit");
+    let copy = graph.apply(Op::TensorOp(TensorOp::Strided(walk)), &[input])?;
+    graph.values[copy.0].is_precise = graph.values[input.0].is_precise;
+    let shape: Vec<_> = axes.iter().map(|&(length, _)| length).collect();
+    let dense = walks::broadcast(&shape, &shape);
+    let [outer, middle, inner, row, column] = std::array::from_fn(|axis| dense[axis].1 as u32);
+    Ok((copy, Steps { start: 0, batch: [outer, middle, inner], row, column }))
 }
 
 /// From `[output][slice][rest]` to `[slice][output][rest]`.
