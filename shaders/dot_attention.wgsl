@@ -36,6 +36,7 @@ struct Params {
     in_dst: Steps,
     middle: u32,
     scale: f32,
+    fills: u32,
     zero_if_masked: u32,
     zero_if_spoiled: u32,
 }
@@ -93,13 +94,18 @@ fn products(lane: u32, top: u32, first_key: u32) -> mat4x4<f32> {
     return sums;
 }
 
+fn masked(scores: vec4<f32>, mask: vec4<f32>, is_last: bool) -> vec4<f32> {
+    let is_filled = vec4(size_of(mask.x), size_of(mask.y), size_of(mask.z), size_of(mask.w)) != vec4(0u);
+    return select(scores + mask, select(scores, mask, is_filled), is_last & (p.fills != 0u));
+}
+
 // A key beyond the last is masked.
 fn scores_of(product: vec4<f32>, rows: vec4<u32>, key: u32) -> vec4<f32> {
     var scores = product * p.scale;
     let i = places(p.first_mask, p.in_first_mask, rows, vec4(key)); // if FIRST_MASK
-    scores += vec4(first_mask[i.x], first_mask[i.y], first_mask[i.z], first_mask[i.w]); // if FIRST_MASK
+    scores = masked(scores, vec4(first_mask[i.x], first_mask[i.y], first_mask[i.z], first_mask[i.w]), !SECOND_MASK); // if FIRST_MASK
     let j = places(p.second_mask, p.in_second_mask, rows, vec4(key)); // if SECOND_MASK
-    scores += vec4(second_mask[j.x], second_mask[j.y], second_mask[j.z], second_mask[j.w]); // if SECOND_MASK
+    scores = masked(scores, vec4(second_mask[j.x], second_mask[j.y], second_mask[j.z], second_mask[j.w]), true); // if SECOND_MASK
     return select(vec4(from_bits(SIGN_BIT | INFINITE_BITS)), scores, key < p.in_keys.rows);
 }
 

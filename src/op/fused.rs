@@ -52,6 +52,8 @@ pub struct Attention {
     pub(crate) value_depth: u32,
     pub(crate) scale: f32,
     pub(crate) undefined: Undefined,
+    /// Whether the last mask replaces the scores where it is not zero, as `masked_fill` does, rather than being added.
+    pub(crate) fills: bool,
     /// The rows of the first three are tokens, and their columns channels. A mask's are queries and keys.
     pub(crate) inputs: [Steps; 5],
     /// Its channels are neighbours.

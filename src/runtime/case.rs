@@ -14,7 +14,7 @@ use crate::op::Op;
 use crate::op::grid_sample::Interpolation;
 
 /// Allows for another order of `f32` summation.
-const TOLERANCE: f64 = 2e-5;
+pub(crate) const TOLERANCE: f64 = 2e-5;
 /// Near 1000, an `f32` position has steps of 6e-5, so the originals themselves disagree by more than
 /// [`TOLERANCE`] on large images.
 const TOLERANCE_OF_LARGE_SAMPLING: f64 = 2e-4;

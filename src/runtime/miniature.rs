@@ -261,6 +261,16 @@ mod tests {
         }
     }
 
+    #[test]
+    #[cfg(feature = "onnx")]
+    fn the_fused_layers_have_miniatures() {
+        let graph = crate::tools::parity::fused::blocks(&mut Random::new(1)).unwrap()[0].graph.optimised();
+        assert!(graph.nodes.iter().any(|node| node.op.name() == "attention"));
+        for node in &graph.nodes {
+            assert_eq!(miniature(&graph, node).map(|case| case.op), Some(node.op.name()));
+        }
+    }
+
     /// Some stages choose among candidates, and a near tie would fail a sound driver.
     #[test]
     fn every_layer_of_a_flow_model_has_a_miniature_that_rounding_cannot_fail() {

@@ -177,9 +177,15 @@ impl Heads {
             let mut factors = [0.0; QUERIES];
             let width = keys.next_multiple_of(lanes);
             for (row, line) in rows.clone().zip(scores.chunks_exact_mut(score_pitch)) {
-                for mask in masks.iter().flatten() {
+                for (mask, input) in masks.iter().flatten().zip(3..) {
+                    let fills = op.fills && input + 1 == inputs.len();
                     for at in (0..keys).step_by(lanes) {
-                        store::<S>(load(simd, line, at) + mask.load(simd, row, at), line, at);
+                        let (score, mask) = (load(simd, line, at), mask.load(simd, row, at));
+                        store::<S>(
+                            if fills { mask.simd_eq(0.0).select(score, mask) } else { score + mask },
+                            line,
+                            at,
+                        );
                     }
                 }
                 line[keys..width].fill(f32::NEG_INFINITY);

@@ -88,13 +88,17 @@ unsafe impl Kernel for Rows {
                         sums += within(simd, values, at, length, 0.0);
                     }
                     let mean = sums.reduce_sum() / length as f32;
+                    // The second pass also sums what the first one's rounding left.
+                    sums = splat(simd, 0.0);
                     for at in (0..length).step_by(lanes) {
                         let deviation = within(simd, values, at, length, mean) - mean;
-                        squares = deviation.mul_add(deviation, squares);
+                        (sums, squares) = (sums + deviation, deviation.mul_add(deviation, squares));
                     }
-                    let factor = (squares.reduce_sum() / length as f32 + epsilon).sqrt().recip();
+                    let [rest, square] =
+                        [sums.reduce_sum(), squares.reduce_sum()].map(|sum| sum / length as f32);
+                    let factor = (square - square.min(rest * rest) + epsilon).sqrt().recip();
                     for at in (0..length).step_by(lanes) {
-                        let mut value = (load_or_zero(simd, values, at) - mean) * factor;
+                        let mut value = (load_or_zero(simd, values, at) - mean - rest) * factor;
                         if let [_, scale, shift] = task.inputs {
                             value =
                                 value.mul_add(load_or_zero(simd, scale, at), load_or_zero(simd, shift, at));

@@ -58,7 +58,10 @@ fn attention(op: &Attention, inputs: &[TensorView<'_>]) -> Vec<f64> {
         };
         let score = |key| {
             let product: f64 = (0..depth).map(|c| read(0, query, c) * read(1, key, c)).sum();
-            (3..inputs.len()).fold(product * f64::from(op.scale), |sum, mask| sum + read(mask, query, key))
+            (3..inputs.len()).fold(product * f64::from(op.scale), |sum, mask| match read(mask, query, key) {
+                fill if op.fills && mask + 1 == inputs.len() && fill != 0.0 => fill,
+                term => sum + term,
+            })
         };
         let weights = softmax((0..keys).map(score).collect(), op.undefined);
         let row = &mut output[op.start(op.output, matrix) + query * op.output.row as usize..][..value_depth];

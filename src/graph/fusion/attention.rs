@@ -7,6 +7,7 @@ use crate::graph::{Node, Value};
 use crate::op::Op;
 use crate::op::function::Function;
 use crate::op::fused::{Attention, Fused, Steps};
+use crate::op::pointwise::Pointwise;
 use crate::op::tensor_ops::TensorOp;
 
 /// The most channels of a query or a value. Kernels keep a few rows of them in their fastest memory.
@@ -121,12 +122,23 @@ pub(super) fn find(m: &mut Matcher<'_>, node: &Node) -> Option<(Op, Vec<Value>)>
     let mut made =
         if matches!(weights.op, Op::Fused(_)) { m.sole_producer(scores) } else { m.producer(scores) }?;
     let (mut cuts, mut masks, mut scale) = (Cuts::of(matrices), Vec::new(), 1.0);
+    let mut factors = Vec::new();
+    let filling = filled(m, made).map(|kept| (kept, made.inputs[3 - kept]));
     while made.op != MATMUL {
         if let Some((earlier, factor, 0.0)) = m.affine(made) {
             (scores, scale) = (earlier, scale * factor);
-        } else if computes(made, Function::Add) && scale == 1.0 && masks.len() < 2 {
-            let [earlier, mask] = either_way(made)
-                .find(|&[earlier, _]| m.count(earlier) == m.count(scores) && is_scores(m, earlier))?;
+        } else if masks.len() < 2 {
+            let is_earlier =
+                |&[earlier, _]: &[Value; 2]| m.count(earlier) == m.count(scores) && is_scores(m, earlier);
+            let ([earlier, mask], sign) = match filling {
+                Some((kept, _)) if masks.is_empty() => ([made.inputs[kept], made.inputs[0]], 1.0),
+                _ if computes(made, Function::Add) => (either_way(made).find(is_earlier)?, 1.0),
+                _ if computes(made, Function::Subtract) => {
+                    (either_way(made).next().filter(is_earlier)?, -1.0)
+                }
+                _ => return None,
+            };
+            factors.insert(0, sign * scale);
             let mask = Operand::whole(scores, &all, matrices).through(
                 mask,
                 (0, &m.broadcast(made, mask)),
@@ -159,25 +171,42 @@ pub(super) fn find(m: &mut Matcher<'_>, node: &Node) -> Option<(Op, Vec<Value>)>
         value_depth: value_depth as u32,
         scale,
         undefined,
+        fills: filling.is_some(),
         inputs: std::array::from_fn(|index| {
             operands.get(index).map_or(Steps::default(), |operand| operand.steps(&cuts))
         }),
         output: Operand::whole(node.outputs[0], &[matrices, queries, value_depth], matrices).steps(&cuts),
     };
-    scale
-        .is_normal()
-        .then(|| (Op::Fused(Fused::Attention(op)), operands.iter().map(|operand| operand.value).collect()))
+    let mut inputs: Vec<_> = operands.iter().map(|operand| operand.value).collect();
+    for (mask, factor) in inputs[3..].iter_mut().zip(factors).filter(|&(_, factor)| factor != 1.0) {
+        *mask = m.graph.apply(Op::Pointwise(Pointwise::of(Function::Affine(factor, 0.0))), &[*mask]).ok()?;
+    }
+    if let Some((kept, fill)) = filling {
+        let mut choice = [inputs.pop()?, fill, fill];
+        choice[kept] = m.graph.zeros(1);
+        inputs.push(m.graph.apply(Op::TensorOp(TensorOp::Typed(Function::Select)), &choice).ok()?);
+    }
+    scale.is_normal().then_some((Op::Fused(Fused::Attention(op)), inputs))
+}
+
+/// Which of a node's operands it keeps, if it replaces some elements of that by a constant other than zero.
+fn filled(m: &Matcher<'_>, node: &Node) -> Option<usize> {
+    [1, 2].into_iter().filter(|_| computes(node, Function::Select)).find(|&kept| {
+        m.count(node.inputs[kept]) == m.count(node.outputs[0])
+            && m.scalar(node.inputs[3 - kept]).is_some_and(|fill| fill.abs() >= f32::MIN_POSITIVE)
+    })
 }
 
 /// Whether a value is a matrix product, with nothing but a few sums and factors after that.
 fn is_scores(m: &Matcher<'_>, value: Value) -> bool {
+    let is_sum = |node: &Node| computes(node, Function::Add) || computes(node, Function::Subtract);
     let mut values = vec![value];
     (0..4).any(|_| {
         let nodes: Vec<_> = values.drain(..).filter_map(|value| m.sole_producer(value)).collect();
         values.extend(
             nodes
                 .iter()
-                .filter(|node| computes(node, Function::Add) || m.affine(node).is_some())
+                .filter(|node| is_sum(node) || m.affine(node).is_some())
                 .flat_map(|node| &node.inputs),
         );
         nodes.iter().any(|node| node.op == MATMUL)

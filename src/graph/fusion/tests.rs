@@ -10,7 +10,7 @@ use crate::op::Op;
 use crate::op::function::Function;
 use crate::op::pointwise::Pointwise;
 use crate::op::tensor_ops::{Reduction, TensorOp};
-use crate::runtime::case::Case;
+use crate::runtime::case::{Case, TOLERANCE};
 use crate::runtime::random_graph::RandomGraph;
 
 /// From steps such as `x = input 2,3; y = Add x 0.5`. A step's name may be left out, and `_` is the last result. The outputs
@@ -68,7 +68,7 @@ fn layers(text: &str) -> String {
         assert_eq!(shapes[0].iter().product::<usize>(), graph.words(node.outputs[0]), "{text}");
     }
     let outputs = reference::run(&graph, &case.inputs).unwrap().into_iter().map(|output| output.into_vec());
-    let failure = Case { tolerance: 2e-5, ..case }.judge(&outputs.collect::<Vec<_>>()).failure;
+    let failure = Case { tolerance: TOLERANCE, ..case }.judge(&outputs.collect::<Vec<_>>()).failure;
     assert_eq!(failure, None, "{text}");
     let name = |op: Op| match op {
         Op::View(_) => None,
@@ -207,12 +207,24 @@ fn attention() {
             ),
             ("matmul q t; softmax _ 3; matmul _ v; transpose _ 0,1,3,2", "attention strided"),
             ("matmul q t; softmax _ 3; out = matmul _ v; transpose _ 0,2,1,3", "attention strided"),
+            (
+                "matmul q t; Divide _ 2; Select padded -1e9 _; softmax _ 3; matmul _ v",
+                "less select attention",
+            ),
+            ("matmul q t; Add _ bias; Select rows _ -inf; softmax _ 3; matmul _ v", "less select attention"),
+            ("matmul q t; Select padded 0 _; softmax _ 3; matmul _ v", "!attention"),
+            ("matmul q t; Select padded bias _; softmax _ 3; matmul _ v", "!attention"),
+            ("matmul q t; Select padded -1 _; Add _ bias; softmax _ 3; matmul _ v", "!attention"),
+            ("matmul q t; Select padded -1 _; Divide _ 2; softmax _ 3; matmul _ v", "!attention"),
+            ("matmul q t; Select padded -1 _; Select rows -2 _; softmax _ 3; matmul _ v", "!attention"),
             ("matmul q t; out = softmax _ 3; matmul _ v", "!attention"),
             ("out = matmul q t; softmax _ 3; matmul _ v", "!attention"),
             ("matmul q t; softmax _ 2; matmul _ v", "!attention"),
             ("matmul q t; softmax _ 2,3; matmul _ v", "!attention"),
             ("matmul q t; transpose _ 0,1,3,2; softmax _ 3; matmul _ v", "!attention"),
-            ("matmul q t; Add _ bias; Multiply _ 0.5; softmax _ 3; matmul _ v", "!attention"),
+            ("matmul q t; Add _ bias; Multiply _ 0.5; softmax _ 3; matmul _ v", "affine attention"),
+            ("matmul q t; Subtract _ bias; softmax _ 3; matmul _ v", "affine attention"),
+            ("matmul q t; Subtract bias _; softmax _ 3; matmul _ v", "!attention"),
             ("matmul q t; Multiply _ bias; softmax _ 3; matmul _ v", "!attention"),
             ("matmul q t; Multiply _ 0; softmax _ 3; matmul _ v", "!attention"),
             ("matmul q t; softmax _ 3; Multiply _ 2; matmul _ v", "!attention"),

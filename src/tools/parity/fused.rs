@@ -1,6 +1,7 @@
 //! The built-in cases of transformers' layers. Each is built from its parts, as an importer builds it, so the reference judges
 //! the fusion too.
 
+use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::precision::Precision;
 use crate::base::random::Random;
@@ -9,7 +10,7 @@ use crate::op::Op;
 use crate::op::conv::Conv;
 use crate::op::function::Function::{self, *};
 use crate::op::fused::{Fused, Undefined};
-use crate::runtime::case::Case;
+use crate::runtime::case::{Case, TOLERANCE};
 use crate::runtime::random_graph::RandomGraph;
 
 const NAN: f32 = f32::NAN;
@@ -24,7 +25,7 @@ fn case(
 ) -> Result<Case> {
     let mut d = RandomGraph::new(random);
     let output = build(&mut d)?;
-    Ok(Case { op, ..d.case(name, &[&output])?.forward_only() })
+    Ok(Case { op, tolerance: TOLERANCE, ..d.case(name, &[&output])?.forward_only() })
 }
 
 /// An input whose first rows of `length` have: NaN first and last, either infinity, and nothing but the negative one, the lowest
@@ -72,7 +73,8 @@ fn softmax(b: &mut Builder, x: &Term, undefined: Undefined) -> Result<Term> {
     }
 }
 
-/// The operands have four axes, of which the last two are tokens and channels.
+/// The operands have four axes, of which the last two are tokens and channels. A mask of booleans replaces scores by a
+/// number that still counts.
 fn attend(
     b: &mut Builder,
     [queries, keys, values]: [&Term; 3],
@@ -81,7 +83,10 @@ fn attend(
 ) -> Result<Term> {
     let products = b.transpose(keys, &[0, 1, 3, 2]).and_then(|keys| b.matmul(queries, &keys))?;
     let scores = b.scale(&products, (queries.shape[3] as f32).sqrt().recip())?;
-    let masked = masks.iter().try_fold(scores, |scores, mask| b.map(Add, &[&scores, mask]))?;
+    let masked = masks.iter().try_fold(scores, |scores, mask| match mask.dtype {
+        Dtype::Bool => b.map(Select, &[mask, &Term::scalar(-3.0), &scores]),
+        _ => b.map(Add, &[&scores, mask]),
+    })?;
     softmax(b, &masked, undefined).and_then(|weights| b.matmul(&weights, values))
 }
 
@@ -244,6 +249,16 @@ pub(super) fn attention(random: &mut Random) -> Result<Vec<Case>> {
         d.inputs[1].as_mut_slice().iter_mut().for_each(|one| *one = if *one < 0.0 { -INFINITY } else { 0.0 });
         self_attention(&mut d.b, &packed, 3, &[&bias, &mask])
     })?);
+    for (name, biases) in [("masked-fill", 0), ("bias-and-masked-fill", 1)] {
+        cases.push(case(random, ["attention", name], |d| {
+            let operands = [9, 45, 45].map(|tokens| d.input([2, 2, tokens, 5], 2.0));
+            let (mask, bias) = (d.input([2, 1, 1, 45], 1.0), d.weight(&[9, 45], 1.0));
+            // The first key is NaN, and is masked.
+            (d.inputs[1].as_mut_slice()[0], d.inputs[3].as_mut_slice()[0]) = (NAN, -1.0);
+            let mask = d.b.map(Less, &[&mask, &Term::scalar(0.0)])?;
+            attend(&mut d.b, operands.each_ref(), &[&bias, &mask][1 - biases..], Undefined::Nan)
+        })?);
+    }
     for (name, undefined) in UNDEFINED {
         cases.push(case(random, ["attention", name], |d| {
             let operands = [9, 45, 45].map(|tokens| d.input([1, 4, tokens, 5], 2.0));
@@ -258,7 +273,7 @@ pub(super) fn attention(random: &mut Random) -> Result<Vec<Case>> {
     Ok(cases)
 }
 
-pub(super) fn blocks(random: &mut Random) -> Result<Vec<Case>> {
+pub(crate) fn blocks(random: &mut Random) -> Result<Vec<Case>> {
     // The outer layers keep the block's values from being inputs and outputs, which are in f32.
     let build = |d: &mut RandomGraph<'_>| {
         let (x, mask) = (d.input([1, 35, 5], 1.0), d.input([35], 1.0));
@@ -285,7 +300,9 @@ mod tests {
     fn each_case_is_one_layer_of_its_kind() {
         let tables = [activations, linear_layers, rows, attention];
         for case in tables.into_iter().flat_map(|table| table(&mut Random::new(1)).unwrap()) {
-            let layers: Vec<_> = case.graph.optimised().nodes.iter().map(|node| node.op.name()).collect();
+            let mut layers: Vec<_> = case.graph.optimised().nodes.iter().map(|node| node.op.name()).collect();
+            // These make a mask.
+            layers.retain(|&name| name != "typed_pointwise");
             assert_eq!(layers, [if case.op == "fusion" { "conv" } else { case.op }], "{}", case.name);
         }
     }

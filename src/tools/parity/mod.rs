@@ -3,7 +3,7 @@
 pub(crate) mod deform;
 mod extensions;
 mod extremes;
-mod fused;
+pub(crate) mod fused;
 pub(crate) mod gradient;
 mod half;
 mod networks;

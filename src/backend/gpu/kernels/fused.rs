@@ -156,7 +156,8 @@ impl Kernel for Attend {
         let op = &self.op;
         let ([queries, depth], [keys, value_depth]) = (op.sides(0), op.sides(2));
         let mut scalars =
-            [[("middle", op.batch[1]), ("scale", op.scale.to_bits())], zeros(op.undefined)].concat();
+            vec![("middle", op.batch[1]), ("scale", op.scale.to_bits()), ("fills", op.fills.into())];
+        scalars.extend(zeros(op.undefined));
         let mut operand =
             |(name, members): (_, [_; 8]), port, count, steps: Steps, rows: Range<usize>, columns| {
                 let Steps { start, batch: [outer, middle, inner], row, column } = steps;
