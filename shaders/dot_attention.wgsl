@@ -78,15 +78,16 @@ fn products(lane: u32, top: u32, first_key: u32) -> mat4x4<f32> {
     var sums: mat4x4<f32>;
     for (var stage = 0u; stage < p.in_keys.columns; stage += 16u) {
         let k = stage + lane % 16u;
-        let is_inside = k < p.in_keys.columns;
-        for (var r = 0u; r < 2u; r++) { // unroll
-            let i = places(p.queries, p.in_queries, four_queries(top, lane / 16u + 8u * r), vec4(k));
-            wide_tile[r * THREADS + lane] = select(vec4(0.0), vec4(queries[i.x], queries[i.y], queries[i.z], queries[i.w]), is_inside);
+        // Written out, this would keep eight addresses in registers.
+        for (var item = lane; item < 256u; item += THREADS) {
+            let i = places(p.queries, p.in_queries, four_queries(top, item / 16u), vec4(k));
+            wide_tile[item] = vec4(queries[i.x], queries[i.y], queries[i.z], queries[i.w]);
         }
         let i = places(p.keys, p.in_keys, first_key + lane / 16u + EIGHTHS, vec4(k));
-        narrow_tile[lane / 16u * KEY_PITCH + lane % 16u] = select(vec4(0.0), vec4(keys[i.x], keys[i.y], keys[i.z], keys[i.w]), is_inside);
+        narrow_tile[lane / 16u * KEY_PITCH + lane % 16u] = vec4(keys[i.x], keys[i.y], keys[i.z], keys[i.w]);
         workgroupBarrier();
-        for (var step = 0u; step < 16u; step++) {
+        let steps = min(p.in_keys.columns - stage, 16u);
+        for (var step = 0u; step < steps; step++) {
             sums = add_outer(sums, narrow_tile[lane % 8u * KEY_PITCH + step], wide_tile[lane / 8u * 16u + step]);
         }
         workgroupBarrier();
@@ -117,24 +118,25 @@ fn weights_of(s: vec4<f32>, largest: vec4<f32>) -> vec4<f32> {
 fn across(lane: u32, own: vec4<f32>, takes_largest: bool) -> vec4<f32> {
     narrow_tile[lane] = own;
     workgroupBarrier();
-    var result = own;
-    for (var i = 0u; i < 7u; i++) { // unroll
-        let other = narrow_tile[lane ^ (i + 1u)];
+    // Written out, this loop would load all eight into registers at once.
+    var result = narrow_tile[lane & ~7u];
+    for (var i = (lane & ~7u) + 1u; i < (lane | 7u) + 1u; i++) {
+        let other = narrow_tile[i];
         result = select(result + other, max(result, other), takes_largest);
     }
     return result;
 }
 
-// Adds 32 keys' values to four of this invocation's channels, each for its four queries.
+// Adds up to 32 keys' values to four of this invocation's channels, each for its four queries.
 fn add_values(before: mat4x4<f32>, lane: u32, first_key: u32, first_channel: u32) -> mat4x4<f32> {
-    for (var r = 0u; r < 2u; r++) { // unroll
-        let key = first_key + lane / 8u + 16u * r;
-        let i = places(p.values, p.in_values, vec4(key), first_channel + lane % 8u + EIGHTHS);
-        wide_tile[r * THREADS + lane] = select(vec4(0.0), vec4(values[i.x], values[i.y], values[i.z], values[i.w]), key < p.in_values.rows);
+    for (var item = lane; item < 256u; item += THREADS) {
+        let i = places(p.values, p.in_values, vec4(first_key + item / 8u), first_channel + item % 8u + EIGHTHS);
+        wide_tile[item] = vec4(values[i.x], values[i.y], values[i.z], values[i.w]);
     }
     workgroupBarrier();
     var sums = before;
-    for (var key = 0u; key < 32u; key++) {
+    let count = min(p.in_values.rows - first_key, 32u);
+    for (var key = 0u; key < count; key++) {
         sums = add_outer(sums, wide_tile[key * 8u + lane % 8u], weight_tile[lane / 8u * 32u + key]);
     }
     workgroupBarrier();

@@ -111,9 +111,9 @@ impl Attend {
         with_steps!("second_mask"),
     ];
 
-    /// The workgroups that divide a value's channels, and each compute the scores. More than 96 would take too many registers.
+    /// The workgroups that divide a value's channels, and each compute the scores. More than 64 would take too many registers.
     fn strips(&self) -> usize {
-        (self.op.value_depth as usize).div_ceil(96)
+        (self.op.value_depth as usize).div_ceil(64)
     }
 
     /// The quads of channels that an invocation sums.
@@ -188,7 +188,7 @@ impl Kernel for Attend {
             operands,
             scalars,
             workgroups: piece.batch.len() * piece.channels.len() * tiles,
-            loops: keys.div_ceil(Self::KEYS) * (18 * depth.div_ceil(16) + 33 * self.quads() + 2) + 1,
+            loops: keys.div_ceil(Self::KEYS) * (21 * depth.div_ceil(16) + 36 * self.quads() + 10) + 9,
         }
     }
 }
