@@ -50,12 +50,15 @@ fn main(id: Invocation) {
     for (var run = s.y * WAYS; run < (s.y + 1u) * WAYS; run++) {
         var low = 0u;
         var high = select(elements_in(run), 0u, run == own);
-        while low < high {
+        // Each turn at least halves what is left.
+        for (var left = high; left > 0u; left /= 2u) {
             let middle = (low + high) / 2u;
-            let other = rank_at(c, run, middle);
-            let is_before = (other < rank) | ((other == rank) & (run < own));
-            low = select(low, middle + 1u, is_before);
-            high = select(middle, high, is_before);
+            if low < high {
+                let other = rank_at(c, run, middle);
+                let is_before = (other < rank) | ((other == rank) & (run < own));
+                low = select(low, middle + 1u, is_before);
+                high = select(middle, high, is_before);
+            }
         }
         place += low;
     }

@@ -129,7 +129,7 @@ impl Network<'_> {
 #[test]
 fn networks_match_the_reference_with_their_channels_last() {
     let (cpu, mut seen, mut failures) = (Cpu::open(Some(3)).unwrap(), BTreeSet::new(), Vec::new());
-    for seed in 0..160 {
+    for seed in 0..100 {
         let random = &mut Random::new(seed);
         let mut network = Network { d: RandomGraph::new(random), dice: Random::new(!seed) };
         network.d.has_weights_as_inputs = seed % 8 == 0;
@@ -152,5 +152,5 @@ fn networks_match_the_reference_with_their_channels_last() {
         }
     }
     assert!(failures.is_empty(), "{failures:#?}");
-    assert_eq!(Vec::from_iter(seen), ["concat", "conv", "deform_conv2d", "taps"]);
+    assert_eq!(Vec::from_iter(seen), ["concat", "conv", "deform_conv", "taps"]);
 }

@@ -9,7 +9,7 @@ use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::memory;
 use crate::base::tensor::element_count;
-use crate::import::onnx::{Given, Lowered};
+use crate::import::onnx::{Given, output_array};
 
 /// One run of a model on a card, whichever device the model was opened on.
 pub struct ModelCall<'a> {
@@ -66,7 +66,7 @@ impl<'a> ModelCall<'a> {
         check_outputs(outputs, self.outputs().map(|(shape, _)| shape))?;
         for (term, &output) in lowered.outputs.iter().zip(outputs) {
             if term.is_constant() {
-                let array = Lowered::array(term, None)?;
+                let array = output_array(term, None)?;
                 let (bytes, mut words) =
                     (array.values.bytes(), memory::zeroed::<u32>(array.values.bytes().len().div_ceil(4))?);
                 bytemuck::cast_slice_mut(&mut words)[..bytes.len()].copy_from_slice(bytes);

@@ -4,6 +4,7 @@
 mod activation;
 mod attention;
 mod convolution;
+mod copies;
 mod deformable;
 mod linear;
 mod matcher;
@@ -18,7 +19,8 @@ impl Graph {
     pub(super) fn fuse(&mut self) {
         // No flow network has these.
         if cfg!(feature = "onnx") {
-            for rule in [activation::find, rows::find, walks::merge, attention::find, attention::transposed] {
+            for rule in [activation::find, rows::find, copies::merge, attention::find, attention::transposed]
+            {
                 self.rewrite(rule);
             }
         }
@@ -30,7 +32,7 @@ impl Graph {
 
     /// What a change of layout has made possible.
     pub(super) fn fuse_again(&mut self) {
-        for rule in [walks::merge, rows::find, linear::find, deformable::find] {
+        for rule in [copies::merge, rows::find, linear::find, deformable::find] {
             self.rewrite(rule);
         }
     }

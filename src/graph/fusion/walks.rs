@@ -1,9 +1,8 @@
 //! Chains of transposes, slices and repetitions as one walk.
 
-use super::matcher::Matcher;
-use crate::graph::{Node, Value};
+use crate::graph::Node;
 use crate::op::Op;
-use crate::op::tensor_ops::{Strided, TensorOp};
+use crate::op::tensor_ops::TensorOp;
 
 /// The length and the step of each axis, slowest first.
 pub(crate) type Axes = Vec<(usize, isize)>;
@@ -75,21 +74,6 @@ pub(crate) fn of(node: &Node, count: usize) -> Option<(usize, Axes)> {
         Op::View(start) => Some((start, vec![(count, 1)])),
         _ => None,
     }
-}
-
-/// A copy of a copy reads what that reads. If the two cancel, it is a view.
-pub(super) fn merge(m: &mut Matcher<'_>, node: &Node) -> Option<(Op, Vec<Value>)> {
-    let Op::TensorOp(TensorOp::Strided(Strided { start, axes })) = node.op else { return None };
-    let earlier = m.producer(node.inputs[0])?;
-    let (first, inner) = of(earlier, m.count(node.inputs[0]))?;
-    let (start, axes) = compose((first, &inner), start, &axes)?;
-    let op = match merged(&axes.concat())[..] {
-        [] | [(_, 1)] => Op::View(start),
-        ref axes => Op::TensorOp(TensorOp::Strided(Strided::new(start, axes)?)),
-    };
-    // Otherwise the earlier copy stays, and may be quicker to read.
-    let gains = matches!(op, Op::View(_)) || m.sole_producer(node.inputs[0]).is_some();
-    gains.then(|| (op, earlier.inputs.clone()))
 }
 
 #[cfg(test)]

@@ -3,10 +3,11 @@
 use std::collections::HashSet;
 
 use super::call::Call;
-use super::chain::History;
 use super::chain::segment::{self, Source};
+use super::chain::{History, Rest};
 use super::control::{Evaluator, Item, Scope, operands, results};
 use super::file::Network;
+use super::output::{output_array, unmade};
 use super::port::{Given, Port};
 use super::proto::Node;
 use super::{ops, proto};
@@ -14,10 +15,8 @@ use crate::base::array::Array;
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::base::interrupt;
-use crate::base::values::{Number, Values};
 use crate::graph::Graph;
 use crate::graph::builder::{Builder, Term};
-use crate::op::function::Function;
 
 /// What a run needs besides its graph.
 pub(crate) struct Lowered {
@@ -27,16 +26,6 @@ pub(crate) struct Lowered {
     pub outputs: Vec<Term>,
     /// If sizes depend on the data. The graph is then only the first segment, and there are no `outputs`.
     pub rest: Option<Rest>,
-}
-
-/// The nodes that wait for a value to be read on the host, or follow one that does.
-pub(crate) struct Rest {
-    pub(super) nodes: Vec<usize>,
-    /// What they and the model's outputs need from the graph.
-    pub(super) values: Vec<(String, Item<Term>)>,
-    /// One for each of those terms that is no constant. An input's number is the model's.
-    pub(super) sources: Vec<Source>,
-    pub(super) history: History,
 }
 
 /// Adds nodes to the graph, and with them each branch and each turn that is known to be taken.
@@ -170,10 +159,6 @@ impl Network {
     }
 }
 
-pub(super) fn unmade() -> Error {
-    Error::invalid("a node does not make all the outputs that it names")
-}
-
 impl<'a> Inliner<'a, '_> {
     /// Whether the node could be added.
     fn add(&mut self, node: &'a Node, scope: &mut Scope<'a, Term>) -> Result<bool> {
@@ -249,28 +234,7 @@ impl Lowered {
     /// The model's outputs, from the words of the graph's.
     pub fn arrays(&self, results: Vec<Vec<f32>>) -> Result<Vec<Array<'static>>> {
         let mut results = results.into_iter();
-        let array = |term: &Term| Self::array(term, if term.is_constant() { None } else { results.next() });
+        let array = |term: &Term| output_array(term, if term.is_constant() { None } else { results.next() });
         self.outputs.iter().map(array).collect()
-    }
-
-    /// One of the model's outputs. A constant needs no `words`.
-    pub fn array(term: &Term, words: Option<Vec<f32>>) -> Result<Array<'static>> {
-        let mut values = match words {
-            None => {
-                let (values, dtype) =
-                    (term.values()?, if term.dtype.is_float() { Dtype::F32 } else { term.dtype });
-                Values::computed(dtype, values.len(), &|index| Ok(values.get(index)))?
-            }
-            Some(words) => Values::of_words(term.dtype.computed(), words)?,
-        };
-        if let (Values::Real(values), Dtype::F16 | Dtype::Bf16) = (&mut values, term.dtype) {
-            let round = |value: f32| {
-                Function::Cast(term.dtype)
-                    .apply([Number::Real(value.into()); 3])
-                    .map_or(value, |rounded| rounded.real() as f32)
-            };
-            values.to_mut().iter_mut().for_each(|value| *value = round(*value));
-        }
-        Array::new(term.shape.clone(), values)
     }
 }

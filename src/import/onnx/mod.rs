@@ -8,13 +8,17 @@ mod file;
 mod lower;
 mod ops;
 mod order;
+mod output;
 mod port;
 mod proto;
 mod scope;
 mod weights;
 
+pub(crate) use chain::Rest;
 pub(crate) use file::Network;
-pub(crate) use lower::{Lowered, Rest};
+pub(crate) use lower::Lowered;
 pub use ops::operator_table;
+#[cfg(feature = "cuda")]
+pub(crate) use output::output_array;
 pub(crate) use port::Given;
 pub use port::{Port, Side};

@@ -85,12 +85,14 @@ impl Blend {
                 }
             }
             for (point, factors) in self.factors.iter().enumerate() {
-                let place = &mut points[point * pitches[1] + at..][..RUN * lanes];
-                for index in 0..RUN {
-                    let mut sum = columns[0][index] * factors[0];
-                    for column in 1..COLUMNS {
-                        sum = columns[column][index].mul_add(splat(simd, factors[column]), sum);
+                let mut sums = [splat(simd, 0.0); RUN];
+                for (column, &factor) in columns.iter().zip(factors) {
+                    for (sum, value) in sums.iter_mut().zip(column) {
+                        *sum = value.mul_add(splat(simd, factor), *sum);
                     }
+                }
+                let place = &mut points[point * pitches[1] + at..][..RUN * lanes];
+                for (index, sum) in sums.into_iter().enumerate() {
                     store::<S>(sum, place, index * lanes);
                 }
             }

@@ -62,8 +62,8 @@ pub(in crate::backend::cpu) fn ranked(
     let either = tiles * (depth * results + transform * (depth + form.points() as f64 * results));
 
     let blend = BLEND[usize::from(gemm.taps() * gemm.group_channels * gemm.results() > CACHED_WORDS)];
-    let blended =
-        terms.iter().map(Vec::len).sum::<usize>() * (rows * columns).div_ceil(longest_run(form, true, has_channels_last));
+    let blended = terms.iter().map(Vec::len).sum::<usize>()
+        * (rows * columns).div_ceil(longest_run(form, true, has_channels_last));
     let growth = if form.growth() > MOST_GROWTH { f64::INFINITY } else { form.growth() };
     let width = if has_channels_last {
         gemm.results().next_multiple_of(lanes) as f64 + GATHER

@@ -61,7 +61,8 @@ pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine:
     }
     // Each run reads the weights again, and each part transforms the inputs again. The one that costs less is shared out first.
     let (shares, most_runs) = ((machine.threads / images).max(1), (rows * columns).div_ceil(2 * unit));
-    let most_parts = if 2 * rows * columns > gemm.results() { shares / most_runs } else { panels.div_ceil(2) };
+    let most_parts =
+        if 2 * rows * columns > gemm.results() { shares / most_runs } else { panels.div_ceil(2) };
     let runs = runs.max(shares / most_parts.clamp(1, panels)).min(most_runs);
     let parts = (shares / runs).clamp(1, panels);
     let run = (rows * columns).div_ceil(unit).div_ceil(runs) * unit;

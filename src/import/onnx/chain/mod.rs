@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use super::control::{Evaluator, Growth, Item, Scope};
 use super::file::Network;
-use super::lower::{Lowered, Rest, unmade};
 use super::ops;
+use super::output::{output_array, unmade};
 use super::proto::{self, Node};
 use crate::base::array::Array;
 use crate::base::error::{Error, Result};
@@ -32,6 +32,16 @@ pub(crate) use tensor::{LARGE, Remote, Stored};
 const MOST_TURNS: usize = 100_000;
 /// Those after which a loop carries more than before. Each is slower than the last, so the other limit could take hours.
 const MOST_GROWING_TURNS: usize = 10_000;
+
+/// The nodes that wait for a value to be read on the host, or follow one that does.
+pub(crate) struct Rest {
+    pub(super) nodes: Vec<usize>,
+    /// What they and the model's outputs need from the graph.
+    pub(super) values: Vec<(String, Item<Term>)>,
+    /// One for each of those terms that is no constant. An input's number is the model's.
+    pub(super) sources: Vec<Source>,
+    pub(super) history: History,
+}
 
 /// What runs segments. Both places give every output but the [checks](Graph::judge), which they have judged.
 pub(crate) trait Runner {
@@ -148,13 +158,13 @@ impl<'a> Chain<'a, '_> {
 
     fn array(&mut self, tensor: Tensor) -> Result<Array<'static>> {
         let Data::Stored(stored) = &tensor.data else {
-            return Lowered::array(&self.read(&tensor)?.ok_or_else(unmade)?, None);
+            return output_array(&self.read(&tensor)?.ok_or_else(unmade)?, None);
         };
         let (words, outline) = (self.runner.download(stored)?, tensor.outline());
         drop(tensor);
         let mut words = Arc::try_unwrap(words).or_else(|shared| memory::copy(&shared[..outline.count()]))?;
         words.truncate(outline.count());
-        Lowered::array(&outline, Some(words))
+        output_array(&outline, Some(words))
     }
 }
 
