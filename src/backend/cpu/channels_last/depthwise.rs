@@ -168,7 +168,7 @@ unsafe impl Kernel for Depthwise {
                         _ => convolve::<S, 1, 1>(simd, &of, task.scratch),
                     }
                 }
-                finish.write(simd, &mut task.scratch[..outputs * width], channels, at);
+                finish.write(simd, task.scratch, [outputs, channels], at);
             }
         }
     }

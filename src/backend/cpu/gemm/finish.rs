@@ -2,10 +2,10 @@
 
 use fearless_simd::prelude::*;
 
-use super::tile::Store;
+use super::tile::{Store, read};
 use crate::backend::cpu::activation::{activate_all, bounds, clamp};
 use crate::backend::cpu::kernel::{Output, Task};
-use crate::backend::cpu::vector::{LINE, load, load_or_zero, prefetch, store};
+use crate::backend::cpu::vector::{LINE, load, load_or_zero, prefetch, store, store_first};
 use crate::op::function::Function;
 use crate::op::fused::Epilogue;
 
@@ -56,9 +56,10 @@ impl<'a> Finish<'a> {
 
     /// Stores `sums`, which have their bias, from `at` on. Each of their rows is `columns` filled up to whole vectors.
     #[inline(always)]
-    pub fn write<S: Simd>(&self, simd: S, sums: &mut [f32], columns: usize, at: usize) {
+    pub fn write<S: Simd>(&self, simd: S, sums: &mut [f32], [rows, columns]: [usize; 2], at: usize) {
         let (lanes, mut residual) = (S::f32s::LEN, self.residual);
         let width = columns.next_multiple_of(lanes);
+        let sums = &mut sums[..rows * width];
         if self.first != Function::Identity {
             activate_all(simd, self.first, sums);
         }
@@ -75,16 +76,34 @@ impl<'a> Finish<'a> {
             activate_all(simd, self.last, sums);
         }
         let limits = limits.unwrap_or([f32::NEG_INFINITY, f32::INFINITY]);
-        let (mut sums, mut start) = (&*sums, at);
-        while let Some((row, rest)) = sums.split_at_checked(width) {
-            for (index, vector) in row.chunks_exact(lanes).enumerate() {
-                let (mut value, column) = (load(simd, vector, 0), index * lanes);
-                if let Some(residual) = residual {
-                    value += load_or_zero(simd, residual, start + column);
+        let words = at..at + (rows - 1) * self.pitch + columns;
+        let (mut to, whole) = (self.output.pointer(words.clone()), columns - columns % lanes);
+        assert!(residual.is_none_or(|all| words.end <= all.len()));
+        let residual = residual.map(|all| &all[at..]);
+        for row in 0..rows {
+            // SAFETY: there are `rows` rows of `width` sums, and the output and the residual have been checked for `columns` words in
+            // each. Only the task's own part of the output is written, as by `Output::write`.
+            unsafe {
+                let sums = sums.as_ptr().add(row * width);
+                let mut column = 0;
+                while column < whole {
+                    let mut value = read(simd, sums, column);
+                    if let Some(residual) = residual {
+                        value += read(simd, residual.as_ptr(), row * self.pitch + column);
+                    }
+                    to.add(column)
+                        .copy_from_nonoverlapping(clamp(simd, value, limits).as_slice().as_ptr(), lanes);
+                    column += lanes;
                 }
-                self.output.store::<S>(start + column, clamp(simd, value, limits), columns - column);
+                if whole < columns {
+                    let mut value = read(simd, sums, whole);
+                    if let Some(residual) = residual {
+                        value += load_or_zero(simd, residual, row * self.pitch + whole);
+                    }
+                    store_first::<S>(clamp(simd, value, limits), to.add(whole), columns - whole);
+                }
             }
-            (sums, start) = (rest, start + self.pitch);
+            to = to.wrapping_add(self.pitch);
         }
     }
 }

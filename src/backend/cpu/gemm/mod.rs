@@ -250,7 +250,7 @@ unsafe impl Kernel for Gemm {
                         tile.store(simd, bias.map_or(earlier, |values| Matrix { values, pitch: 0 }), store);
                     } else {
                         tile.sum(simd, bias, sums, width);
-                        finish.write(simd, sums, own, at);
+                        finish.write(simd, sums, [rows, own], at);
                     }
                 }
             }

@@ -177,7 +177,7 @@ unsafe fn choose<S: Simd>(simd: S, [rows, vectors]: [usize; 2], operands: &Opera
 ///
 /// A vector can be read there.
 #[inline(always)]
-unsafe fn read<S: Simd>(simd: S, start: *const f32, at: usize) -> S::f32s {
+pub(super) unsafe fn read<S: Simd>(simd: S, start: *const f32, at: usize) -> S::f32s {
     // SAFETY: the caller vouches for it.
     S::f32s::from_slice(simd, unsafe { std::slice::from_raw_parts(start.add(at), S::f32s::LEN) })
 }

@@ -17,8 +17,11 @@ const GATHER: f64 = 8.0;
 /// That of blending one word of lean weights: from the last cache, and from main memory for more words than that holds.
 const BLEND: [f64; 2] = [3.0, 8.0];
 const CACHED_WORDS: usize = 5 << 20;
-/// What a further word of weights must save in each run, to be worth its memory and loading.
-const WORD: f64 = 40.0;
+/// What a further word of weights must save in each run, to be worth its memory and loading. The networks that keep their
+/// planes have far more such layers.
+const WORD: [f64; 2] = [40.0, 20.0];
+/// How much longer all this takes beside the kernel for channels last if there are strides, whose patches are several times as large.
+const STRIDED: f64 = 1.6;
 /// The most further words in a layer. Without a limit, large frames would add a gigabyte to FlowNet2 for little gain.
 const MOST_GROWTH: f64 = 4e6;
 
@@ -58,8 +61,9 @@ pub(in crate::backend::cpu) fn ranked(
     let results = gemm.results().next_multiple_of(VECTORS * lanes) as f64;
     let depth = terms.iter().filter(|terms| !terms.is_empty()).count() as f64 * channels;
     let tiles = (rows * columns).next_multiple_of(unit(lanes)) as f64;
-    let transform = TRANSFORM[usize::from(has_channels_last)];
-    let either = tiles * (depth * results + transform * (depth + form.points() as f64 * results));
+    let [transform, word] = [TRANSFORM, WORD].map(|costs| costs[usize::from(has_channels_last)]);
+    let slowness = if has_channels_last && form.remainders() > 1 { STRIDED } else { 1.0 };
+    let either = slowness * tiles * (depth * results + transform * (depth + form.points() as f64 * results));
 
     let blend = BLEND[usize::from(gemm.taps() * gemm.group_channels * gemm.results() > CACHED_WORDS)];
     let blended = terms.iter().map(Vec::len).sum::<usize>()
@@ -72,7 +76,7 @@ pub(in crate::backend::cpu) fn ranked(
     };
     let mut methods = [
         ("direct", gemm.products() / gemm.results() as f64 * width),
-        ("winograd", either + WORD * growth / gemm.batch as f64),
+        ("winograd", either + word * growth / gemm.batch as f64),
         ("winograd-lean", either + blend * blended as f64 * channels * results),
     ];
     methods.sort_by(|a, b| a.1.total_cmp(&b.1));

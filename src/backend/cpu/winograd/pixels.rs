@@ -72,7 +72,7 @@ impl Convolve {
                 store::<S>(load(simd, vector, 0) + bias, vector, 0);
             }
             finish.prefetch(at + LINE, columns, 1);
-            finish.write(simd, sums, results.len(), at);
+            finish.write(simd, sums, [columns, results.len()], at);
         }
     }
 }
