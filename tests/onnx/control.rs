@@ -55,6 +55,20 @@ fn a_loop_ends_by_its_count_or_its_condition() {
 }
 
 #[test]
+fn a_loop_stacks_what_each_turn_gives() {
+    let adding =
+        node_around("y all = Loop turns  x", &body(&["next = Add carried two"], "going next carried"));
+    let parts = [input("x", FLOAT, "100"), input("turns", INT64, ""), numbers(), adding, graph(&[], "y all")];
+    let x: Vec<f32> = (0..100_u8).map(f32::from).collect();
+    let want: Vec<f32> = (0..5_u8).flat_map(|turn| x.iter().map(move |x| x + f32::from(2 * turn))).collect();
+    for device in devices() {
+        let inputs = [("x", array(&[100], &x)), ("turns", Array::integers([], vec![5]).unwrap())];
+        let got = open(&device, &model(&parts)).unwrap().run(&inputs).unwrap();
+        assert_eq!((got["all"].shape(), got["all"].as_f32().unwrap()), (&[5, 100][..], &want[..]));
+    }
+}
+
+#[test]
 fn a_loop_of_known_length_is_part_of_one_graph() {
     let doubling = node_around("y = Loop turns  x", &body(&["next = Mul carried two"], "going next"));
     let parts = [input("x", FLOAT, "1"), integers("turns", &[], &[5]), numbers(), doubling, output("y")];

@@ -221,6 +221,9 @@ impl<'a> Evaluator<'a> for Chain<'a, '_> {
     }
 
     fn stack(&mut self, _: &Node, parts: Vec<Tensor>) -> Result<Tensor> {
+        if let Some(stacked) = Tensor::stacked_on_host(&parts, segment::TINY)? {
+            return Ok(stacked);
+        }
         let place = if parts.iter().all(Tensor::is_on_host) { Place::Host } else { Place::Device };
         let mut segment = Segment::new(&self.network.store, place);
         let terms = parts.iter().map(|part| match part.at_hand() {

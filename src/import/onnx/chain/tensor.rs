@@ -100,6 +100,32 @@ impl Tensor {
         })
     }
 
+    /// Equal parts of more than `least` elements along a new first axis, if their words are at hand. A graph with an input for
+    /// each of thousands would take far longer to plan than to run.
+    pub fn stacked_on_host(parts: &[Self], least: usize) -> Result<Option<Self>> {
+        let Some(first) = parts.first().filter(|first| first.count() > least) else { return Ok(None) };
+        let fits = |part: &Self| {
+            let is_at_hand =
+                matches!(part.data, Data::Fixed(_) | Data::Known(_) | Data::Stored(Stored::Host(_)));
+            is_at_hand && part.shape == first.shape && part.dtype == first.dtype
+        };
+        if !parts.iter().all(fits) {
+            return Ok(None);
+        }
+        let (count, shape) = (first.count(), [&[parts.len()], &first.shape[..]].concat());
+        let mut words = memory::with_capacity(parts.len().saturating_mul(count))?;
+        for part in parts {
+            match &part.data {
+                Data::Fixed(term) | Data::Known(term) => {
+                    words.extend_from_slice(&term.values()?.words()?[..count])
+                }
+                Data::Stored(Stored::Host(own)) => words.extend_from_slice(&own[..count]),
+                _ => unreachable!("it is at hand"),
+            }
+        }
+        Ok(Some(Self { shape, dtype: first.dtype, data: Data::Stored(Stored::Host(Arc::new(words))) }))
+    }
+
     /// A constant of its shape and type.
     pub fn holding(&self, words: &[f32]) -> Result<Term> {
         let values = Values::of_words(self.dtype.computed(), memory::copy(&words[..self.count()])?)?;
