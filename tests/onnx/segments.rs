@@ -126,6 +126,32 @@ fn a_changing_number_of_boxes_soon_plans_nothing_more() {
 }
 
 #[test]
+fn boxes_behind_an_axis_of_one_soon_plan_nothing_more() {
+    let weight: Vec<f32> = (0..256 * 256).map(|at| (at % 13) as f32 / 64.0 - 0.09).collect();
+    let layers = ["a = MatMul kept weight", "b = Add a kept", "c = Softmax b", "y = MatMul c weight"];
+    let weight = floats("weight", &[256, 256], &weight);
+    let choosing = [input("x", FLOAT, "1 64 256"), input("scores", FLOAT, "64"), floats("zero", &[], &[0.0])];
+    let choice = ["keep = Greater scores zero", "kept = Compress x keep axis=1"].map(node).concat();
+    let whole = model(&[choosing.concat(), weight.clone(), choice, graph(&layers, "y")]);
+    let plain = model(&[input("kept", FLOAT, "1 n 256"), weight, graph(&layers, "y")]);
+    let plain = open(&Device::cpu().unwrap(), &plain).unwrap();
+    let x: Vec<f32> = (0..64 * 256).map(|at| (at % 29) as f32 / 29.0).collect();
+    for device in devices() {
+        let (model, mut planned) = (open(&device, &whole).unwrap(), Vec::new());
+        for count in [40, 50, 33, 64, 1, 41, 20] {
+            let scores: Vec<f32> = (0..64).map(|at| f32::from(at < count)).collect();
+            let inputs = [("x".into(), array(&[1, 64, 256], &x)), ("scores".into(), array(&[64], &scores))];
+            let got = model.run(&inputs).unwrap();
+            planned.push(Session(&model, &inputs).segments_planned());
+            let want = plain.run(&[("kept", array(&[1, count, 256], &x[..256 * count]))]).unwrap();
+            assert_eq!(got["y"].shape(), [1, count, 256]);
+            assert!(error_of(got["y"].as_f32().unwrap(), want["y"].as_f32().unwrap()) < 2e-5);
+        }
+        assert_eq!(planned[1], planned[6], "{}: {planned:?}", device.info());
+    }
+}
+
+#[test]
 fn large_tensors_stay_on_the_device_and_the_profile_shows_the_visit() {
     for device in devices() {
         let (model, inputs) = (open(&device, &detector(true)).unwrap(), scene(20));

@@ -20,6 +20,9 @@ pub(crate) struct History(Mutex<HashMap<String, Record>>);
 struct Record {
     sizes: Option<(u64, Option<usize>)>,
     changes: Changes,
+    /// The last shape that has the rows, and the axis along which it has changed.
+    shape: Vec<usize>,
+    axis: usize,
     /// In rising order.
     capacities: Vec<usize>,
     oversized: usize,
@@ -40,6 +43,16 @@ impl History {
                 record.changes.rows |= old_rows != rows;
             }
             record.changes
+        })
+    }
+
+    /// The axis along which a node's shape last changed, if only axes of length 1 come before it, and otherwise the first.
+    pub(super) fn changing_axis(&self, node: &str, shape: &[usize]) -> usize {
+        self.with(node, |record| {
+            let old = std::mem::replace(&mut record.shape, shape.to_vec());
+            record.axis = old.iter().zip(shape).position(|(old, new)| old != new).unwrap_or(record.axis);
+            let is_first = record.axis < shape.len() && shape[..record.axis].iter().all(|&side| side == 1);
+            if is_first { record.axis } else { 0 }
         })
     }
 

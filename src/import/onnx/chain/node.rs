@@ -2,6 +2,7 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use super::rows::Rows;
 use super::segment::{Place, Segment, TINY};
 use super::tensor::{Data, LARGE, Tensor};
 use super::{Chain, rows};
@@ -74,29 +75,35 @@ impl<'a> Chain<'a, '_> {
         if replaced.as_ref().is_some_and(Vec::is_empty) {
             return Ok(Some(tensors.iter().flatten().take(1).cloned().collect()));
         }
-        let mut by_row = if replaced.is_some() { vec![0] } else { rows::operands(op, &call, tensors)? };
+        let name = &call.node.outputs[0];
+        let mut by_row = match replaced {
+            Some(_) => Rows::of_first_operand(),
+            None => rows::find(op, &call, tensors, |shape| self.history.changing_axis(name, shape))?,
+        };
         let tensor = |index: usize| tensors[index].as_ref().expect("only operands that are there have rows");
-        let (name, count) = (&call.node.outputs[0], by_row.first().map(|&index| tensor(index).shape[0]));
+        let count = by_row.operands.first().map(|&(index, axis)| tensor(index).shape[axis]);
         let mut changes = self.history.observe(name, sizes(op, &call)?, count);
         changes.any |= data().any(|(_, tensor)| tensor.is_padded());
         // All rows on the device must have the same padding.
-        let capacity_of =
-            |tensor: &Tensor| tensor.held_words().map(|words| (words * tensor.shape[0], tensor.count()));
-        let mut held: Vec<_> = by_row
-            .iter()
-            .filter_map(|&index| capacity_of(tensor(index)))
+        let capacity_of = |tensor: &Tensor, axis: usize| {
+            tensor.held_words().map(|words| (words * tensor.shape[axis], tensor.count()))
+        };
+        let mut held: Vec<_> = (by_row.operands.iter())
+            .filter_map(|&(index, axis)| capacity_of(tensor(index), axis))
             .map(|(all, one)| (all / one, all % one))
             .collect();
         held.dedup();
-        if !matches!(held[..], [] | [(_, 0)]) || by_row.iter().any(|&index| tensor(index).count() == 0) {
-            by_row.clear();
+        if !matches!(held[..], [] | [(_, 0)])
+            || by_row.operands.iter().any(|&(index, _)| tensor(index).count() == 0)
+        {
+            by_row.operands.clear();
         }
 
         let is_here = |tensor: &Tensor| tensor.is_pending() && segment.place == Place::Device;
         let is_large =
             |tensor: &Tensor| (is_here(tensor) || !tensor.is_pending()) && tensor.held_words() >= Some(LARGE);
         let follows = data().any(|(index, tensor)| {
-            is_here(tensor) && (!changes.any || (by_row.contains(&index) && tensor.is_padded()))
+            is_here(tensor) && (!changes.any || (by_row.axis_of(index).is_some() && tensor.is_padded()))
         });
         let is_heavy = op.is_heavy() && data().any(|(_, tensor)| tensor.count() > HEAVY);
         let place = if follows || is_heavy || data().any(|(_, tensor)| is_large(tensor)) {
@@ -105,9 +112,9 @@ impl<'a> Chain<'a, '_> {
             Place::Host
         };
         let pads = place == Place::Device
-            && !by_row.is_empty()
+            && !by_row.operands.is_empty()
             && (changes.rows
-                || by_row.iter().any(|&index| tensor(index).is_padded())
+                || by_row.operands.iter().any(|&(index, _)| tensor(index).is_padded())
                 || (replaced.is_some() && changes.any));
         let starts_rows =
             segment.is_padded && !data().any(|(_, tensor)| is_here(tensor) && tensor.is_padded());
@@ -120,7 +127,7 @@ impl<'a> Chain<'a, '_> {
             count.map(|count| held.first().map_or_else(|| self.history.capacity(name, count), |held| held.0));
         segment.is_padded |= pads;
         let as_held = |tensor: &Tensor| {
-            capacity_of(tensor).filter(|(all, one)| all % one == 0).map(|(all, one)| all / one)
+            capacity_of(tensor, 0).filter(|(all, one)| all % one == 0).map(|(all, one)| all / one)
         };
         let made = if let Some(replaced) = replaced {
             let (data, updates) = (tensor(0), tensor(2));
@@ -134,23 +141,21 @@ impl<'a> Chain<'a, '_> {
         } else {
             let takes_padding = rows::picks_valid_rows(&call, tensors)?;
             for (index, tensor) in data() {
-                let rows = if index == 0 && takes_padding {
-                    as_held(tensor)
-                } else {
-                    capacity.filter(|_| by_row.contains(&index))
-                };
-                call.inputs[index] = Some(segment.term(tensor, rows)?);
+                call.inputs[index] = Some(match by_row.axis_of(index).zip(capacity) {
+                    _ if index == 0 && takes_padding => segment.term(tensor, as_held(tensor))?,
+                    Some((axis, rows)) => segment.padded(tensor, axis, rows)?,
+                    None => segment.term(tensor, None)?,
+                });
             }
             op.lower(&mut segment.builder, &call)?
         };
         let is_fixed = tensors.iter().flatten().all(Tensor::is_fixed);
         let tensor = |term: Term| {
             let mut shape = term.shape.clone();
-            shape.iter_mut().zip(count).for_each(|(first, count)| *first = count);
-            let term = if term.is_constant() && count.is_some() {
-                segment.builder.narrow(&term, 0, 0, shape[0])?
-            } else {
-                term
+            shape.iter_mut().skip(by_row.axis).zip(count).for_each(|(rows, count)| *rows = count);
+            let term = match count {
+                Some(count) if term.is_constant() => segment.builder.narrow(&term, by_row.axis, 0, count)?,
+                _ => term,
             };
             Ok(Tensor { shape, ..Tensor::of(term, is_fixed) })
         };

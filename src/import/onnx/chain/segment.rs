@@ -84,6 +84,13 @@ impl Segment {
         self.builder.narrow(&flat, 0, 0, count)?.reshaped(shape)
     }
 
+    /// The same with so many rows along an axis, before which all have length 1.
+    pub fn padded(&mut self, tensor: &Tensor, axis: usize, rows: usize) -> Result<Term> {
+        let (ones, shape) = tensor.shape.split_at(axis);
+        let term = self.term(&Tensor { shape: shape.to_vec(), ..tensor.clone() }, Some(rows))?;
+        term.reshaped([ones, &term.shape].concat())
+    }
+
     /// One that is on the host, as an input. Further rows repeat its last.
     fn upload(&mut self, tensor: &Tensor, rows: Option<usize>) -> Result<Term> {
         let (mut shape, count) = (tensor.shape.clone(), tensor.count());
