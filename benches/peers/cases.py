@@ -52,7 +52,6 @@ ROWS = {
             for name in NETWORKS
             for peer, formulations in [("PyTorch", with_torch.network), ("ONNX Runtime", with_onnx.network)]
         ),
-        *(Row(name, "ONNX Runtime", with_onnx.file, NETWORK, 1.3) for name in MODELS),
         Row("builtin", "OpenCV", with_opencv.dis, None, 1),
     ],
     "vulkan": [
@@ -69,8 +68,7 @@ ROWS = {
 }
 # Those from `grid-sample-3` on run through the Python package.
 CASES = [
-    *dict.fromkeys(row.case for rows in ROWS.values() for row in rows),
-    *ordinary.TARGETS,
+    *dict.fromkeys([*(row.case for rows in ROWS.values() for row in rows), *ordinary.TARGETS]),
     "grid-sample-3",
     "pix2pixhd",
     *extensions.CASES,

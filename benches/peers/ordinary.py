@@ -10,9 +10,11 @@ import sys
 from functools import partial
 from pathlib import Path
 
+import numpy
 import onnxruntime
 from safetensors.numpy import load_file, save_file
 
+import deformable
 import timing
 import vision
 from ours import Anywarp
@@ -23,7 +25,7 @@ from report import Table
 TARGETS: dict[str, float | None] = {
     **dict.fromkeys(["resnet18", "vit_s14", "swin_t", "convnext_t"], 1.1),
     **dict.fromkeys(["efficientnet_b0", "mobilenet_v3"], 1.0),
-    **dict.fromkeys(["detr", "rt_detr"], 1.3),
+    **dict.fromkeys(["detr", "rt_detr", *deformable.MODELS], 1.3),
     **dict.fromkeys(["resnet50", "mobilenet_v2", "regnet_y", "deit_tiny", "faster_rcnn"]),
 }
 TOLERANCE = 1e-3
@@ -63,12 +65,20 @@ def their_fastest(model: Path, feed: dict[str, Array], ours: dict[str, Array], t
     return min(sides.items(), key=lambda named: min(timing.turn(named[1]) for _ in range(2)))
 
 
+def model_and_feed(case: str, exports: Path) -> tuple[Path, dict[str, Array]]:
+    if case not in deformable.MODELS:
+        return vision.export(case, exports), {"image": vision.picture(vision.size_of(case), 1)}
+    exports.mkdir(parents=True, exist_ok=True)
+    frames = numpy.random.default_rng(1).random(deformable.MODELS[case][1], numpy.float32)
+    return deformable.export(case, exports), {"input": frames}
+
+
 def times(anywarp: Anywarp, cases: list[str], rounds: int, exports: Path) -> Table:
     columns = ["anywarp, ms", "Peer", "Peer, ms", "Peer / anywarp", "Range"]
     table = Table("Classifiers and detectors", columns, "On the CPU, one picture at a time.")
     given, got = anywarp.folder / "in.safetensors", anywarp.folder / "out.safetensors"
     for case in filter(TARGETS.__contains__, cases):
-        model, feed = vision.export(case, exports), {"image": vision.picture(vision.size_of(case), 1)}
+        model, feed = model_and_feed(case, exports)
         save_file(feed, given)
         call(anywarp, "run", model, "-i", given, "-o", got)
         name, side = their_fastest(model, feed, load_file(got), anywarp.threads)

@@ -76,10 +76,6 @@ def stored(problem: Problem) -> tuple[bytes, dict[str, Array]]:
     return problem.weights.read_bytes(), {"input": problem.inputs[0].reshape(MODELS[problem.case][1])}
 
 
-def file(problem: Problem) -> Formulations:
-    yield "all graph optimisations", runner(*stored(problem), problem)
-
-
 def webgpu_file(problem: Problem) -> Formulations:
     """The provider has no DeformConv. Its native kernel on the CPU is far faster than any shader on lavapipe."""
     for layout in ("NCHW", "NHWC"):

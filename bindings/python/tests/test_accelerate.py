@@ -98,19 +98,27 @@ def test_it_says_what_stopped_it(function, kind, words):
         anywarp.torch.accelerate(Calling(function), torch.randn(3, 3))
 
 
-@pytest.mark.parametrize(
-    ("function", "words"),
-    [(lambda x: x.topk(2).values, "TopK"), (torch.linalg.eigvalsh, "eig"), (lambda x: x[x > 0], "NonZero")],
-)
-def test_what_anywarp_lacks_stays_in_torch_but_cannot_be_exported(function, words, tmp_path):
+@pytest.mark.parametrize("function", [lambda x: x.topk(2).values, torch.linalg.eigvalsh, lambda x: x[x > 0]])
+def test_what_the_compiler_lacks_stays_in_torch(function):
     module, x = nn.Sequential(nn.Linear(3, 3), Calling(function)), torch.randn(3, 3)
     with pytest.importorskip("anywarp.torch._compile.usage").watched() as used:
         outer = nn.Sequential(anywarp.torch.accelerate(module, torch.randn(3, 3)))
         torch.testing.assert_close(outer(x), module(x))
     assert used.pieces == 2
-    with pytest.raises(NotImplementedError, match=words):
-        anywarp.torch.export(module, x, tmp_path / "model.onnx")
+
+
+def test_what_anywarp_lacks_cannot_be_exported(tmp_path):
+    with pytest.raises(NotImplementedError, match="eig"):
+        anywarp.torch.export(Calling(torch.linalg.eigvalsh), torch.randn(3, 3), tmp_path / "model.onnx")
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("function", [lambda x: x.topk(2).values, lambda x: x[x > 0]])
+def test_a_choice_by_the_data_is_exported(function, tmp_path):
+    anywarp.torch.export(Calling(function), torch.randn(3, 3), tmp_path / "model.onnx")
+    model = anywarp.Model(tmp_path / "model.onnx")
+    for x in [torch.randn(3, 3), torch.rand(3, 3), -torch.rand(3, 3)]:
+        assert model.run({"x": x.numpy()})["output"].tolist() == function(x).tolist()
 
 
 def test_a_branch_on_the_data_is_checked_in_every_run():
