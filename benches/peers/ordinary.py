@@ -21,7 +21,7 @@ from ours import Anywarp
 from problem import Array, BenchmarkError
 from report import Table
 
-# The least that ONNX Runtime's time over ours may be. The kernels were not tuned on the models that have no target.
+# The least that ONNX Runtime's time over ours may be.
 TARGETS: dict[str, float | None] = {
     **dict.fromkeys(["resnet18", "vit_s14", "swin_t", "convnext_t"], 1.1),
     **dict.fromkeys(["efficientnet_b0", "mobilenet_v3"], 1.0),
@@ -77,7 +77,7 @@ def times(anywarp: Anywarp, cases: list[str], rounds: int, exports: Path) -> Tab
     columns = ["anywarp, ms", "Peer", "Peer, ms", "Peer / anywarp", "Range"]
     table = Table("Classifiers and detectors", columns, "On the CPU, one picture at a time.")
     given, got = anywarp.folder / "in.safetensors", anywarp.folder / "out.safetensors"
-    for case in filter(TARGETS.__contains__, cases):
+    for case in filter(cases.__contains__, TARGETS):
         model, feed = model_and_feed(case, exports)
         save_file(feed, given)
         call(anywarp, "run", model, "-i", given, "-o", got)

@@ -303,7 +303,7 @@ def difference(got: dict[str, Array], expected: dict[str, Array]) -> float:
     forms = [{name: (array.dtype.name, array.shape) for name, array in side.items()} for side in (got, expected)]
     if forms[0] != forms[1]:
         raise BenchmarkError(f"anywarp gives {forms[0]}, and ONNX Runtime {forms[1]}")
-    count = len(expected["boxes" if "boxes" in expected else "logits"])
+    count = len(expected.get("boxes", next(iter(expected.values()))))
     if count == 0:
         return 0.0
     scales = {name: numpy.abs(array).max() if array.dtype.kind == "f" else 1 for name, array in expected.items()}
