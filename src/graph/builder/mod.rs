@@ -13,7 +13,6 @@ mod images;
 mod movement;
 mod reduce;
 mod roi_pool;
-#[cfg(feature = "onnx")]
 mod softmax;
 mod softsplat;
 mod taps;
