@@ -12,7 +12,7 @@ pub use crate::api::flow::{fingerprint, profile, verify};
 #[cfg(feature = "onnx")]
 pub use crate::api::onnx::files::{Destination, Encoding, Feed, Inputs, Levels, Wanted};
 #[cfg(feature = "onnx")]
-pub use crate::api::onnx::inspect::{Inspection, inspect, is_onnx};
+pub use crate::api::onnx::inspect::{Inspection, inspect, is_onnx_flow};
 #[cfg(feature = "onnx")]
 pub use crate::api::onnx::{Session, model_files};
 pub use crate::backend::gpu::hosted::{Launch, Runner};
@@ -21,7 +21,7 @@ pub use crate::base::interrupt::interruptible;
 pub use crate::base::random::Random;
 pub use crate::import::flow::{networks, plausible_range};
 #[cfg(feature = "onnx")]
-pub use crate::import::onnx::{Port, Side, operator_table};
+pub use crate::import::onnx::{Port, Side, is_onnx, operator_table};
 pub use crate::io::Checkpoint;
 pub use crate::io::folder::{frames as frames_in, is_frame_name};
 pub use crate::io::temporary::abandon_files;

@@ -60,6 +60,7 @@ pub use base::tensor::{Tensor, TensorView};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
 pub use cli::command;
+pub use import::flow::onnx::OnnxFlow;
 pub use media::{FlowField, FlowScore, Frame, Mask, PixelFormat};
 pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};
 pub use op::dcn::Dcnv3;

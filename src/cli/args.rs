@@ -12,7 +12,8 @@ use clap::{Args, Parser, Subcommand};
 
 pub use self::flow::*;
 use super::estimator::{Model, PrecisionFlag};
-use crate::internals::{Encoding, Ends, FitMode, Inputs, Levels};
+use super::levels::LevelFlags;
+use crate::internals::{Encoding, Ends, FitMode, Inputs};
 
 /// Optical flow and ONNX models on any GPU or CPU.
 #[derive(Parser)]
@@ -97,6 +98,8 @@ pub struct Run {
     pub precision: PrecisionFlag,
     #[command(flatten)]
     pub inputs: InputFlags,
+    #[command(flatten)]
+    pub levels: LevelFlags,
     /// Bring pictures to the size of their input, and pictures and flow back: resize, pad (at the right and bottom, after shrinking a
     /// picture that is too large), or letterbox (in proportion, between grey bars) [alone: resize]
     #[arg(long, value_name = "HOW", num_args = 0..=1, default_missing_value = "resize", value_parser = fit)]
@@ -151,12 +154,12 @@ pub struct Parity {
 
 #[derive(Args)]
 #[command(args_conflicts_with_subcommands = true, disable_help_subcommand = true)]
-#[command(mut_arg("weights", |flag| flag.help("A checkpoint to time, alone or with the cases that are named")))]
+#[command(mut_arg("weights", |flag| flag.help("A flow model to time, alone or with the cases that are named")))]
 pub struct Bench {
     #[command(subcommand)]
     pub command: Option<BenchCommand>,
     /// An ONNX model. Inputs that are not given are generated
-    #[arg(value_name = "MODEL.onnx", conflicts_with_all = ["weights", "scale"])]
+    #[arg(value_name = "MODEL.onnx", conflicts_with_all = ["weights", "scale", "flow_output", "flow_unit"])]
     pub onnx: Option<PathBuf>,
     /// A case to run. May be repeated [default: all, or only the model that is named]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true, value_parser = case_names())]
@@ -195,7 +198,7 @@ pub enum BenchCommand {
 #[command(mut_arg("no_cache", |flag| flag.hide(true)))]
 pub struct Tune {
     /// An ONNX model. Inputs that are not given are generated
-    #[arg(value_name = "MODEL.onnx", conflicts_with_all = ["weights", "scale"])]
+    #[arg(value_name = "MODEL.onnx", conflicts_with_all = ["weights", "scale", "flow_output", "flow_unit"])]
     pub onnx: Option<PathBuf>,
     /// The size of the frames, such as 1920x1080
     #[arg(long, value_name = "WxH", value_parser = size, required_unless_present_any = ["onnx", "weights"])]
@@ -350,42 +353,16 @@ pub struct InputFlags {
     /// out if only one input is meant
     #[arg(short, long = "input", value_name = "NAME=FILE")]
     inputs: Vec<PathBuf>,
-    /// What a picture's white becomes, before --mean and --std, such as 255
-    #[arg(long, value_name = "N", default_value = "1", value_parser = positive)]
-    range: f64,
-    /// Subtracted from a picture: one number, or one for each channel
-    #[arg(long, value_name = "R,G,B", default_value = "0", value_parser = channels, allow_hyphen_values = true)]
-    mean: [f32; 3],
-    /// What a picture is then divided by
-    #[arg(long, value_name = "R,G,B", default_value = "1", value_parser = divisors)]
-    std: [f32; 3],
-    /// Give a picture's channels as blue, green, red. --mean and --std are then in that order too
-    #[arg(long)]
-    bgr: bool,
 }
 
 impl InputFlags {
-    pub fn inputs(&self) -> Inputs {
-        let levels = Levels { range: self.range as f32, mean: self.mean, std: self.std, bgr: self.bgr };
-        Inputs { files: self.inputs.clone(), levels, ..Inputs::default() }
+    pub fn inputs(&self, levels: &LevelFlags) -> Inputs {
+        Inputs { files: self.inputs.clone(), levels: levels.levels(), ..Inputs::default() }
     }
-}
 
-/// Also as Python prints a list or a tuple.
-fn channels(text: &str) -> Result<[f32; 3], &'static str> {
-    let parts =
-        text.trim().trim_matches(['[', ']', '(', ')']).split([',', ' ']).filter(|part| !part.is_empty());
-    match parts.map(|part| part.parse().ok().filter(|number: &f32| number.is_finite())).collect::<Vec<_>>()[..]
-    {
-        [Some(all)] => Ok([all; 3]),
-        [Some(r), Some(g), Some(b)] => Ok([r, g, b]),
-        _ => Err("give one number or three, such as 0.485,0.456,0.406"),
+    pub fn is_empty(&self) -> bool {
+        self.inputs.is_empty()
     }
-}
-
-fn divisors(text: &str) -> Result<[f32; 3], &'static str> {
-    channels(text)
-        .and_then(|all| all.iter().all(|&one| one > 0.0).then_some(all).ok_or("give numbers above 0"))
 }
 
 #[cfg(test)]

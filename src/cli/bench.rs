@@ -66,9 +66,9 @@ pub fn run(args: &args::Bench, json: bool) -> Outcome {
 }
 
 fn page(name: &Path, args: &args::Bench) -> crate::Result<Page> {
-    let read = match args.model.onnx(&args.onnx) {
-        Some(model) => args.inputs.inputs().files_with(model)?,
-        None => args.model.weights.iter().cloned().collect(),
+    let read = match args.model.onnx(&args.onnx, args.inputs.is_empty()) {
+        Some(model) => args.inputs.inputs(&args.model.levels).files_with(model)?,
+        None => args.model.files(),
     };
     Page::check(name, &read.iter().map(PathBuf::as_path).collect::<Vec<_>>())
 }
@@ -76,9 +76,9 @@ fn page(name: &Path, args: &args::Bench) -> crate::Result<Page> {
 /// Each with whether it was asked for by its own name.
 fn workloads(args: &args::Bench) -> crate::Result<Vec<(Workload, bool)>> {
     let has = |name: &str| args.case.iter().any(|case| case.eq_ignore_ascii_case(name));
-    let own = match args.model.onnx(&args.onnx) {
+    let own = match args.model.onnx(&args.onnx, args.inputs.is_empty()) {
         Some(path) => Some(
-            Workload::onnx(path, &args.inputs.inputs(), args.size)
+            Workload::onnx(path, &args.inputs.inputs(&args.model.levels), args.size)
                 .map(|own| own.in_precision(args.model.precision.get())),
         ),
         None => args.model.weights.as_ref().map(|_| args.model.workload(args.size.unwrap_or(SIZE))),

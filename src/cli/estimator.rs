@@ -2,15 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::internals::{Method, Workload, is_onnx};
-use crate::{Device, FlowEstimator, FlowModel, FlowOptions, Precision, Result};
+use super::levels::{LevelFlags, above_zero};
+use crate::internals::{Inputs, Method, Workload, is_onnx, is_onnx_flow};
+use crate::{Device, FlowEstimator, FlowModel, FlowOptions, OnnxFlow, Precision, Result};
 use clap::Args;
 
 /// The flags that choose an estimator.
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct Model {
-    /// A checkpoint of FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), PWC-Net or RAFT [default: the built-in estimator]
+    /// A checkpoint of NeuFlow v2, SEA-RAFT, RAFT, PWC-Net or FlowNet2, or any flow network as an .onnx file [default: the built-in estimator]
     #[arg(long, value_name = "FILE")]
     pub weights: Option<PathBuf>,
 
@@ -22,8 +23,19 @@ pub struct Model {
     #[arg(long, value_name = "FACTOR", value_parser = scale)]
     scale: Option<f64>,
 
+    /// The output of an ONNX model that is the flow, where several could be. NAME:0 is the first field of a stack
+    #[arg(long, value_name = "NAME", requires = "weights")]
+    flow_output: Option<String>,
+
+    /// The motion that an ONNX model means by 1, such as 20. Flow at a lower resolution needs it [default: 1]
+    #[arg(long, value_name = "PIXELS", requires = "weights", value_parser = above_zero)]
+    flow_unit: Option<f32>,
+
     #[command(flatten)]
     pub precision: PrecisionFlag,
+
+    #[command(flatten)]
+    pub levels: LevelFlags,
 }
 
 #[derive(Args)]
@@ -56,8 +68,24 @@ impl Model {
         self.iterations.map_or(self.scaled(), |iterations| self.scaled().iterations(iterations.into()))
     }
 
+    fn onnx_flow(&self) -> OnnxFlow {
+        let onnx = self.flow_output.iter().fold(self.levels.onnx_flow(), OnnxFlow::output);
+        self.flow_unit.into_iter().fold(onnx, OnnxFlow::unit)
+    }
+
     fn open(&self) -> Result<(FlowModel, FlowOptions)> {
-        Ok((self.weights.as_ref().map_or(Ok(FlowModel::builtin()), FlowModel::open)?, self.options()))
+        let model = match &self.weights {
+            Some(path) => FlowModel::open_with(path, &self.onnx_flow()),
+            None => FlowModel::builtin().without(&self.onnx_flow()),
+        };
+        Ok((model?, self.options()))
+    }
+
+    /// All that the model is read from, which no output may replace. Opening it reports what is wrong with them.
+    pub fn files(&self) -> Vec<PathBuf> {
+        let onnx = self.weights.iter().filter(|path| is_onnx(path));
+        let beside = onnx.flat_map(|path| Inputs::default().files_with(path).unwrap_or_default());
+        self.weights.iter().cloned().chain(beside).collect()
     }
 
     /// The model, and what a results folder records of it.
@@ -76,9 +104,10 @@ impl Model {
         Ok(Loaded { device: device()?, model, options })
     }
 
-    /// The ONNX model that is named either way.
-    pub fn onnx<'a>(&'a self, named: &'a Option<PathBuf>) -> Option<&'a Path> {
-        named.as_deref().or(self.weights.as_deref().filter(|path| is_onnx(path)))
+    /// The ONNX model to run as it is, rather than as an estimator: the one that is `named`, or weights that are no flow network's.
+    pub fn onnx<'a>(&'a self, named: &'a Option<PathBuf>, has_no_inputs: bool) -> Option<&'a Path> {
+        let is_flow = |path| has_no_inputs && (self.onnx_flow() != OnnxFlow::new() || is_onnx_flow(path));
+        named.as_deref().or(self.weights.as_deref().filter(|path| is_onnx(path) && !is_flow(path)))
     }
 
     /// The estimator on generated frames of this width and height.
@@ -95,6 +124,11 @@ impl Model {
 }
 
 impl Loaded {
+    /// Its estimators will compute the two directions in one run.
+    pub fn both(self, both: bool) -> Self {
+        Self { options: self.options.both(both), ..self }
+    }
+
     pub fn estimator(&self, width: usize, height: usize) -> Result<FlowEstimator> {
         FlowEstimator::new(&self.device, &self.model, width, height, &self.options)
     }

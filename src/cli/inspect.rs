@@ -52,5 +52,10 @@ pub fn run(file: &Path, json: bool) -> Outcome {
         }
         (true, ..) => "`anywarp flow --weights` can run it".into(),
     });
+    parts.extend(
+        (found.flow && found.runnable && *format == "onnx").then(|| {
+            "It looks like a flow network, which `anywarp flow --weights` takes with --range".into()
+        }),
+    );
     print(parts.join("\n\n"))
 }

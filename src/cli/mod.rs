@@ -11,6 +11,7 @@ mod findings;
 mod flow;
 mod inspect;
 mod interrupt;
+mod levels;
 mod memory;
 mod parity;
 mod run;

@@ -12,8 +12,10 @@ use super::findings::{Findings, timed};
 use super::terminal::progress;
 
 pub fn run(args: &Run, json: bool) -> Outcome {
-    let (options, inputs) =
-        (args.compute.options(), Inputs { fit: args.fit, size: args.size, ..args.inputs.inputs() });
+    let (options, inputs) = (
+        args.compute.options(),
+        Inputs { fit: args.fit, size: args.size, ..args.inputs.inputs(&args.levels) },
+    );
     let wanted = Wanted {
         out: args.out.clone(),
         chosen: args.output.clone(),

@@ -9,10 +9,9 @@ use super::args::Tune;
 use super::terminal::{note, print, progress, table};
 
 pub fn run(args: &Tune, json: bool) -> Outcome {
-    let workload = match (args.model.onnx(&args.onnx), args.size) {
-        (Some(path), size) => {
-            Workload::onnx(path, &args.inputs.inputs(), size)?.in_precision(args.model.precision.get())
-        }
+    let workload = match (args.model.onnx(&args.onnx, args.inputs.is_empty()), args.size) {
+        (Some(path), size) => Workload::onnx(path, &args.inputs.inputs(&args.model.levels), size)?
+            .in_precision(args.model.precision.get()),
         (None, Some(size)) => args.model.workload(size)?,
         (None, None) => super::missing("tune", "give the size of the frames, as in --size 1920x1080"),
     };

@@ -14,6 +14,9 @@ const HEAD_BYTES: u64 = 512;
 /// Twice the largest picture in the widest samples (four `f64` a pixel), uncompressed.
 const MAX_FILE_BYTES: u64 = 1 << 32;
 
+/// What messages say in place of the name of a model's file, where there is none.
+pub(crate) const IN_MEMORY: &str = "the model in memory";
+
 /// A format, as told by a file's content.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Content {

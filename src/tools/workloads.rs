@@ -67,7 +67,8 @@ impl Workload {
     /// The same, but a model has these options, and frames of `size` if there is one. An operator takes only their precision.
     pub fn named_with(name: &str, size: Option<[usize; 2]>, options: &FlowOptions) -> Result<Self> {
         if let Some(&(_, network, own_size)) = MODELS.iter().find(|(known, ..)| *known == name) {
-            let model = FlowModel(network.and_then(Estimator::generated).unwrap_or_else(Estimator::builtin));
+            let model =
+                FlowModel::of(network.and_then(Estimator::generated).unwrap_or_else(Estimator::builtin));
             options.warn_of_precision(&model);
             let mut workload = Self::flow(&model, size.unwrap_or(own_size), options)?;
             workload.name = name.into();

@@ -4,6 +4,7 @@
 mod command;
 mod control;
 mod conversions;
+mod flow;
 mod forge;
 mod frames;
 mod integers;

@@ -20,6 +20,7 @@ use crate::runtime::workload::Workload;
 #[derive(Clone, Debug)]
 pub struct FlowOptions {
     pub(crate) settings: Settings,
+    both: bool,
     tune: bool,
     pairs: usize,
 }
@@ -29,6 +30,7 @@ impl FlowOptions {
     pub fn new() -> Self {
         Self {
             settings: Settings { iterations: None, scale: 1.0, precision: Precision::F32 },
+            both: false,
             tune: false,
             pairs: 1,
         }
@@ -52,6 +54,13 @@ impl FlowOptions {
     #[must_use]
     pub fn precision(self, precision: Precision) -> Self {
         Self { settings: Settings { precision, ..self.settings }, ..self }
+    }
+
+    /// Makes each run compute the two directions, from features that are computed once. Choose it for an estimator that serves
+    /// [`estimate_both`](FlowEstimator::estimate_both). An ONNX model runs twice either way.
+    #[must_use]
+    pub fn both(self, both: bool) -> Self {
+        Self { both, ..self }
     }
 
     pub(crate) fn warn_of_precision(&self, model: &FlowModel) {
@@ -186,6 +195,26 @@ impl FlowEstimator {
         Ok(self.run(first, second)?.0)
     }
 
+    /// The flow from `first` to `second`, and that from `second` to `first`. It takes one run if the estimator was made for
+    /// [both](FlowOptions::both), and otherwise two.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`estimate`](Self::estimate).
+    pub fn estimate_both(&self, first: &Frame, second: &Frame) -> Result<[FlowField; 2]> {
+        let (forward, others) = self.run(first, second)?;
+        let backward = match self.results() {
+            1 => self.estimate(second, first)?,
+            _ => FlowField::interleave(self.size, &others[0])?,
+        };
+        Ok([forward, backward])
+    }
+
+    /// How many of the graph's outputs are not for its checks.
+    fn results(&self) -> usize {
+        self.job.graph.outputs.len() - usize::from(!self.job.graph.checks.is_empty())
+    }
+
     /// The flow, and the graph's other outputs.
     pub(super) fn run(&self, first: &Frame, second: &Frame) -> Result<(FlowField, Vec<Vec<f32>>)> {
         for (name, frame) in [("first", first), ("second", second)] {
@@ -200,8 +229,14 @@ impl FlowEstimator {
         let pair = Pair::new([first, second])?;
         self.job.afford(pair.bytes())?;
         let [first, second] = pair.levels()?;
-        let mut outputs =
-            self.device.run(&self.job, &[&first, &second], |outputs| check_motions(&outputs[0]))?;
+        let graph = &self.job.graph;
+        // A failed check is no fault of the device's, and may spoil the flow.
+        let accept = |outputs: &[Vec<f32>]| match graph.judge(outputs) {
+            Ok(()) => outputs[..self.results()].iter().try_for_each(|result| check_motions(result)),
+            Err(_) => Ok(()),
+        };
+        let mut outputs = self.device.run(&self.job, &[&first, &second], accept)?;
+        graph.judge(&outputs)?;
         let flow = outputs.remove(0);
         Ok((FlowField::interleave(self.size, &flow)?, outputs))
     }

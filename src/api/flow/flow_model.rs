@@ -3,8 +3,15 @@
 use std::fmt;
 use std::path::Path;
 
-use crate::base::error::Result;
+use super::source::Source;
+use crate::base::error::{Error, Result};
 use crate::import::flow::Estimator;
+#[cfg(feature = "onnx")]
+use crate::import::flow::onnx::Exported;
+use crate::import::flow::onnx::OnnxFlow;
+#[cfg(feature = "onnx")]
+use crate::import::onnx::{is_onnx, starts_as_onnx};
+use crate::io::Checkpoint;
 
 /// A network with its weights, or the built-in estimator. Give it to a [`FlowEstimator`](crate::FlowEstimator).
 ///
@@ -20,15 +27,19 @@ use crate::import::flow::Estimator;
 /// # Ok::<(), anywarp::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct FlowModel(pub(crate) Estimator);
+pub struct FlowModel(pub(crate) Source);
 
 impl FlowModel {
     /// The estimator that needs no weights. Its exact numbers may improve between releases.
     pub fn builtin() -> Self {
-        Self(Estimator::builtin())
+        Self::of(Estimator::builtin())
     }
 
-    /// Opens a PyTorch or safetensors checkpoint of FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), PWC-Net or RAFT, and
+    pub(crate) fn of(estimator: Estimator) -> Self {
+        Self(Source::Known(estimator))
+    }
+
+    /// Opens a PyTorch or safetensors checkpoint of one of the networks in `docs/models.md`, and
     /// recognises the network from its keys and shapes. Nothing in the file is executed. One that ptlflow wrote
     /// runs as it does there. The file stays open, and if its weights are overwritten, reading them fails.
     ///
@@ -37,10 +48,49 @@ impl FlowModel {
     /// [`Io`](crate::ErrorKind::Io) if the file cannot be read. [`Format`](crate::ErrorKind::Format) if it
     /// is damaged, does not hold exactly one of those networks whole, or stores a setting that cannot be honoured.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Estimator::open(path.as_ref()).map(Self)
+        Self::open_with(path, &OnnxFlow::new())
     }
 
-    /// What it is, such as `FlowNet2C` or `RAFT small`.
+    /// The same, or any flow network as an ONNX file, which `onnx` says how to feed. Frames are padded or shrunk to a size that
+    /// it takes, and its flow is brought back to theirs.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open). [`InvalidInput`](crate::ErrorKind::InvalidInput) if an ONNX model does not take two
+    /// frames or is given no [range](OnnxFlow::range), or if a checkpoint is given any setting.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), with a list of the ONNX nodes that cannot be run.
+    pub fn open_with(path: impl AsRef<Path>, onnx: &OnnxFlow) -> Result<Self> {
+        #[cfg(feature = "onnx")]
+        if is_onnx(path.as_ref()) {
+            return Ok(Self(Source::Onnx(Exported::open(path.as_ref(), onnx)?.into())));
+        }
+        Self::of(Estimator::open(path.as_ref())?).without(onnx)
+    }
+
+    /// The same from a file's bytes, which it keeps. An ONNX model must have no external data.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open_with`](Self::open_with).
+    pub fn from_bytes(bytes: Vec<u8>, onnx: &OnnxFlow) -> Result<Self> {
+        #[cfg(feature = "onnx")]
+        if starts_as_onnx(&bytes) {
+            return Ok(Self(Source::Onnx(Exported::from_bytes(bytes, onnx)?.into())));
+        }
+        Self::of(Estimator::of(Checkpoint::all_in(bytes)?)?).without(onnx)
+    }
+
+    /// Fails if there is any setting, which would have no effect.
+    pub(crate) fn without(self, onnx: &OnnxFlow) -> Result<Self> {
+        if *onnx == OnnxFlow::new() {
+            return Ok(self);
+        }
+        let cause = format!("only an ONNX model is told how to take its frames, and this is {}", self.name());
+        Err(Error::invalid(cause)
+            .with_help("leave out --range, --mean, --std, --bgr, --flow-output and --flow-unit"))
+    }
+
+    /// What it is, such as `FlowNet2C` or `RAFT small`, or the name of an ONNX model's file.
     pub fn name(&self) -> String {
         self.0.name()
     }

@@ -2,6 +2,7 @@
 
 mod estimator;
 mod flow_model;
+mod source;
 mod vid2vid;
 
 pub(crate) use estimator::check_motions;

@@ -1,8 +1,6 @@
 //! What is in an ONNX model or a checkpoint, and whether it can be run. `docs/onnx.md` has the fields.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use serde::Serialize;
@@ -13,7 +11,8 @@ use crate::api::flow::FlowOptions;
 use crate::base::dtype::Dtype;
 use crate::base::error::{ErrorKind, Result};
 use crate::graph::Graph;
-use crate::import::onnx::{Network, Port, Side};
+use crate::import::flow::onnx::looks_like_flow;
+use crate::import::onnx::{Network, Port, Side, is_onnx};
 use crate::io::{Checkpoint, source::unreadable};
 
 /// These are the fields of `anywarp inspect --json`.
@@ -31,14 +30,12 @@ pub struct Inspection {
     pub gflop: Option<f64>,
     pub runnable: bool,
     pub problems: Vec<String>,
+    pub flow: bool,
 }
 
-/// Whether a file is an ONNX model rather than a checkpoint, by its name or else by its first field.
-pub fn is_onnx(path: &Path) -> bool {
-    let mut head = [0; 9];
-    let is_read = path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok();
-    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx"))
-        || (is_read && head[0] == 8 && head[8] != b'{')
+/// Whether a file is an ONNX model with the inputs and outputs of a flow network.
+pub fn is_onnx_flow(path: &Path) -> bool {
+    is_onnx(path) && Network::open(path).is_ok_and(|network| looks_like_flow(&network))
 }
 
 /// Fails only if the file cannot be read.
@@ -66,6 +63,7 @@ fn model(path: &Path) -> Result<Inspection> {
     }
     Ok(Inspection {
         format: "onnx",
+        flow: looks_like_flow(&network),
         operators: network.operators(),
         parameters: network.parameters(),
         about: network.producer,
@@ -102,7 +100,8 @@ fn checkpoint(path: &Path) -> Result<Inspection> {
     graph.optimised().nodes.iter().for_each(|node| *operators.entry(node.op.name().into()).or_default() += 1);
     Ok(Inspection {
         about: model.name(),
-        parameters: model.0.parameters()?,
+        flow: true,
+        parameters: model.0.known().map_or(Ok(0), |known| known.parameters())?,
         inputs: vec![Port::image("first", 3), Port::image("second", 3)],
         outputs: vec![Port::image("flow", 2)],
         operators,

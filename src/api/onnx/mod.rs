@@ -78,11 +78,24 @@ impl Model {
     /// [`Io`](crate::ErrorKind::Io) or [`Format`](crate::ErrorKind::Format) if it or its external data cannot be read or
     /// is damaged. [`Unsupported`](crate::ErrorKind::Unsupported), with a list of all the nodes that cannot be run.
     pub fn open(device: &Device, path: impl AsRef<Path>) -> Result<Self> {
-        let network = Network::open(path.as_ref())?.runnable()?;
-        let file_bytes = path.as_ref().metadata().map_or(0, |file| file.len());
+        let network = Network::open(path.as_ref())?;
+        Self::of(device, network, path.as_ref().metadata().map_or(0, |file| file.len()))
+    }
+
+    /// The same from a file's bytes, which it keeps.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`open`](Self::open), and [`InvalidInput`](crate::ErrorKind::InvalidInput) if it has external data.
+    pub fn from_bytes(device: &Device, bytes: Vec<u8>) -> Result<Self> {
+        let length = bytes.len() as u64;
+        Self::of(device, Network::from_bytes(bytes)?, length)
+    }
+
+    fn of(device: &Device, network: Network, file_bytes: u64) -> Result<Self> {
         Ok(Self {
             device: device.clone(),
-            network,
+            network: network.runnable()?,
             file_bytes,
             precision: Precision::F32,
             plans: Mutex::default(),

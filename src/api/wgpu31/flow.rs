@@ -50,7 +50,7 @@ impl Flow {
         height: usize,
         options: &FlowOptions,
     ) -> Result<Self> {
-        let estimator = FlowEstimator::new(&gpu.device, model, width, height, options)?;
+        let estimator = FlowEstimator::new(&gpu.device, model, width, height, &options.clone().both(false))?;
         Ok(Self { gpu: gpu.clone(), estimator: Arc::new(estimator) })
     }
 
@@ -90,7 +90,12 @@ impl Flow {
             ports: outputs.iter().map(port).collect::<Result<_>>()?,
             flow: Some(size),
         };
-        let accept = |largest: &[Vec<u32>]| check_motions(bytemuck::cast_slice(&largest[0]));
-        Run::start(&self.gpu, self.estimator.job.clone(), &frames, vec![flow], accept)
+        let job = self.estimator.job.clone();
+        let mut outputs = vec![flow];
+        outputs.resize(job.graph.outputs.len(), backend::Output::Host);
+        let accept = move |results: &[Vec<u32>]| {
+            job.graph.judge(results).and_then(|()| check_motions(bytemuck::cast_slice(&results[0])))
+        };
+        Run::start(&self.gpu, self.estimator.job.clone(), &frames, outputs, accept)
     }
 }

@@ -7,6 +7,7 @@ mod conventions;
 mod flownet;
 mod metadata;
 mod net;
+pub(crate) mod onnx;
 mod pwcnet;
 mod raft;
 mod recognise;
@@ -63,8 +64,11 @@ impl Estimator {
     }
 
     pub fn open(path: &Path) -> Result<Self> {
-        let Found { network, conventions, mut checkpoint, prefix, keys } =
-            recognise::recognise(Checkpoint::all(path)?)?;
+        Self::of(Checkpoint::all(path)?)
+    }
+
+    pub fn of(sets: Vec<Checkpoint>) -> Result<Self> {
+        let Found { network, conventions, mut checkpoint, prefix, keys } = recognise::recognise(sets)?;
         let mut checksums = crc32fast::Hasher::new();
         for key in keys {
             crate::base::interrupt::check()?;

@@ -21,9 +21,10 @@ use crate::io::source::{malformed, unreadable};
 const MOST_OPEN: usize = 16;
 
 /// A model's folder, with the files in it that have been opened.
+#[derive(Default)]
 pub(super) struct Folder {
-    /// With all links followed.
-    path: PathBuf,
+    /// With all links followed. A model in memory has none.
+    path: Option<PathBuf>,
     files: HashMap<PathBuf, Arc<DataFile>>,
 }
 
@@ -53,7 +54,7 @@ impl proto::Tensor {
 impl Folder {
     pub fn of(model: &Path) -> Result<Self> {
         let folder = model.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        Ok(Self { path: folder.canonicalize().map_err(unreadable)?, files: HashMap::new() })
+        Ok(Self { path: Some(folder.canonicalize().map_err(unreadable)?), files: HashMap::new() })
     }
 
     /// The file that an external tensor names, if it is there.
@@ -69,8 +70,12 @@ impl Folder {
         if !location.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(outside());
         }
-        let path = self.path.join(location).canonicalize().map_err(|error| missing(location, error))?;
-        if path.starts_with(&self.path) { Ok(path) } else { Err(outside()) }
+        let Some(folder) = &self.path else {
+            return Err(Error::invalid(format!("its data is in another file, {location:?}"))
+                .with_help("open the model by its path, or save it without external data"));
+        };
+        let path = folder.join(location).canonicalize().map_err(|error| missing(location, error))?;
+        if path.starts_with(folder) || is_blob_of(folder, &path) { Ok(path) } else { Err(outside()) }
     }
 
     /// Checks that an external tensor has `length` bytes, and notes what they are.
@@ -100,6 +105,17 @@ impl Folder {
         file.visit(offset, length, |bytes| hasher.update(bytes)).map_err(failed)?;
         Ok(Extent { file, offset, length, checksum: hasher.finalize() })
     }
+}
+
+/// In Hugging Face's cache, a snapshot's files are links to its repository's blobs, or to those that all repositories share.
+fn is_blob_of(folder: &Path, file: &Path) -> bool {
+    let repositories =
+        folder.ancestors().filter(|folder| folder.ends_with("snapshots")).filter_map(Path::parent);
+    let is_repository = |folder: &&Path| {
+        folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with("models--"))
+    };
+    let mut owners = repositories.filter(is_repository).flat_map(|repository| repository.ancestors().take(2));
+    owners.any(|owner| file.starts_with(owner.join("blobs")))
 }
 
 fn missing(location: &Path, error: io::Error) -> Error {

@@ -1,7 +1,8 @@
 //! Reads a model, and finds all that stands against running it before any shape is known.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
@@ -13,9 +14,9 @@ use super::port::Port;
 use super::{proto, scope, weights};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory;
-use crate::graph::builder::Term;
+use crate::graph::builder::{Builder, Term};
 use crate::graph::constant::Store;
-use crate::io::source::{malformed, refuse_failed_download, unreadable};
+use crate::io::source::{IN_MEMORY, malformed, refuse_failed_download, unreadable};
 
 /// Protocol Buffers' own limit. Larger models keep their weights in other files.
 const MAX_BYTES: u64 = 1 << 31;
@@ -61,7 +62,32 @@ impl proto::Node {
 
 impl Network {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::read(path).map_err(|error| error.within(path.display()))
+        let read = || Self::read(decode(load(path)?)?, Some(path));
+        read().map_err(|error| error.within(path.display()))
+    }
+
+    /// A model that has no external data.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
+        decode(bytes).and_then(|model| Self::read(model, None)).map_err(|error| error.within(IN_MEMORY))
+    }
+
+    /// One whose graph shares the constants of all this model's plans.
+    pub fn builder(&self) -> Builder {
+        Builder::new(&self.store)
+    }
+
+    /// For each output, the most layers with weights that lie on one path to it.
+    pub fn depths(&self) -> Vec<usize> {
+        let mut depths: HashMap<&str, usize> = HashMap::new();
+        for node in &self.nodes {
+            let before = node.inputs.iter().filter_map(|name| depths.get(name.as_str())).max();
+            let is_layer = ["Conv", "Gemm", "MatMul", "Loop"].iter().any(|kind| node.op_type.contains(kind));
+            let depth = before.copied().unwrap_or(0) + usize::from(is_layer);
+            depths.extend(
+                node.outputs.iter().filter(|name| !name.is_empty()).map(|name| (name.as_str(), depth)),
+            );
+        }
+        self.outputs.iter().map(|port| depths.get(port.name.as_str()).copied().unwrap_or(0)).collect()
     }
 
     /// Fails with all of its problems, if it has any.
@@ -95,8 +121,7 @@ impl Network {
             .sum()
     }
 
-    fn read(path: &Path) -> Result<Self> {
-        let model = decode(path)?;
+    fn read(model: proto::Model, path: Option<&Path>) -> Result<Self> {
         let mut graph = model
             .graph
             .filter(|graph| !graph.outputs.is_empty())
@@ -112,14 +137,15 @@ impl Network {
             .collect();
         let outputs: Vec<Port> = graph.outputs.iter().map(Port::of).collect();
 
-        let folder = Folder::of(path)?;
+        let own_file = path.map(Path::canonicalize).transpose().map_err(unreadable)?;
+        let folder = path.map_or(Ok(Folder::default()), Folder::of)?;
         let attributes = scope::nested(&graph.nodes).into_iter().flat_map(|node| &node.attributes);
         let tensors = graph.initializers.iter().chain(attributes.flat_map(|one| one.tensor.as_deref()));
         let beside: Vec<_> = tensors.filter_map(|tensor| folder.file_of(tensor)).collect();
         let needed = scope::prune(&mut graph);
         let mut network = Self {
-            path: path.to_owned(),
-            files: beside.into_iter().chain([path.canonicalize().map_err(unreadable)?]).collect(),
+            path: path.unwrap_or(Path::new(IN_MEMORY)).to_owned(),
+            files: beside.into_iter().chain(own_file).collect(),
             producer: format!("{} {}", model.producer, model.producer_version).trim().into(),
             opsets: model.opsets.into_iter().map(|opset| (own(opset.domain), opset.version)).collect(),
             inputs,
@@ -226,13 +252,29 @@ impl Network {
     }
 }
 
-fn decode(path: &Path) -> Result<proto::Model> {
+/// Whether a file is an ONNX model rather than a checkpoint, by its name or else by its first field.
+pub fn is_onnx(path: &Path) -> bool {
+    let mut head = [0; 9];
+    let is_read = path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok();
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx"))
+        || (is_read && starts_as_onnx(&head))
+}
+
+/// A safetensors file may have the same first byte.
+pub(crate) fn starts_as_onnx(bytes: &[u8]) -> bool {
+    bytes.len() > 8 && bytes[0] == 8 && bytes[8] != b'{'
+}
+
+fn load(path: &Path) -> Result<Vec<u8>> {
     let metadata = fs::metadata(path).map_err(unreadable)?;
     if !metadata.is_file() || metadata.len() > MAX_BYTES {
         return Err(not_onnx("it is not a file of at most 2 GiB"));
     }
     memory::probe(metadata.len() as usize)?;
-    let bytes = fs::read(path).map_err(unreadable)?;
+    fs::read(path).map_err(unreadable)
+}
+
+fn decode(bytes: Vec<u8>) -> Result<proto::Model> {
     refuse_failed_download(&bytes[..bytes.len().min(512)])?;
     proto::Model::decode(Bytes::from(bytes)).map_err(|error| {
         // It names every field on the way to the fault, and graphs may nest a hundred deep.

@@ -28,6 +28,13 @@ pub(crate) struct Lowered {
     pub rest: Option<Rest>,
 }
 
+/// A whole model inside a larger graph.
+pub(crate) struct Inlined {
+    pub outputs: Vec<Term>,
+    /// The first node that divides by a constant 0 with these shapes.
+    pub division_by_zero: Option<String>,
+}
+
 /// Adds nodes to the graph, and with them each branch and each turn that is known to be taken.
 struct Inliner<'a, 'b> {
     network: &'a Network,
@@ -71,7 +78,7 @@ impl Network {
     /// For inputs that have been [arranged](Self::arrange). It has no problems. The graph gives an output in the type that `stored`
     /// makes of its own: [`Dtype::computed`] for [`Lowered::arrays`].
     pub fn lower(&self, given: &[Given<'_>], stored: fn(Dtype) -> Dtype) -> Result<(Graph, Lowered)> {
-        let (mut builder, mut inputs) = (Builder::new(&self.store), Vec::new());
+        let (mut builder, mut inputs) = (self.builder(), Vec::new());
         let mut terms = Scope::new();
         for (index, (port, &given)) in self.inputs.iter().zip(given).enumerate() {
             let (name, dtype) = (&port.name, port.dtype.clone()?);
@@ -103,6 +110,35 @@ impl Network {
         };
         let results = self.outputs.iter().zip(&outputs).map(store).collect::<Result<Vec<_>>>()?;
         Ok((builder.finish(&results.iter().collect::<Vec<_>>())?, Lowered { inputs, outputs, rest: None }))
+    }
+
+    /// Adds all of the model to a graph from its own [`builder`](Self::builder). There is a term for each input, of its shape and type.
+    pub fn inline(&self, builder: &mut Builder, inputs: Vec<Term>) -> Result<Inlined> {
+        let names = self.inputs.iter().map(|port| port.name.as_str());
+        let mut terms: Scope<'_, Term> = names.zip(inputs.into_iter().map(Item::Tensor)).collect();
+        let (mut inliner, mut division_by_zero) =
+            (Inliner { network: self, builder, room: Inliner::ROOM }, None);
+        for node in &self.nodes {
+            if !inliner.add(node, &mut terms)? {
+                let cause = format!(
+                    "{} depends on the data for a size or a branch, or is a very long loop",
+                    node.place()
+                );
+                return Err(Error::unsupported(cause).with_help(
+                    "export the model by tracing, with a fixed number of iterations; or use `anywarp run`",
+                ));
+            }
+            if let ("Div", [_, divisor], None) = (node.op_type.as_str(), &node.inputs[..], &division_by_zero)
+                && let Some(Item::Tensor(divisor)) = terms.get(divisor.as_str())
+                && divisor.is_constant()
+                && divisor.count() <= 2
+                && divisor.values()?.iter().any(|number| number.real() == 0.0)
+            {
+                division_by_zero = Some(node.place());
+            }
+        }
+        let output = |port: &Port| self.find(&port.name, &terms, Term::clone).ok_or_else(unmade)?.tensor();
+        Ok(Inlined { outputs: self.outputs.iter().map(output).collect::<Result<_>>()?, division_by_zero })
     }
 
     /// Ends the graph before the nodes that come `later`.

@@ -5,6 +5,7 @@ pub(crate) mod chain;
 mod control;
 mod external;
 mod file;
+pub(crate) mod layout;
 mod lower;
 mod ops;
 mod order;
@@ -15,7 +16,8 @@ mod scope;
 mod weights;
 
 pub(crate) use chain::Rest;
-pub(crate) use file::Network;
+pub use file::is_onnx;
+pub(crate) use file::{Network, starts_as_onnx};
 pub(crate) use lower::Lowered;
 pub use ops::operator_table;
 #[cfg(feature = "cuda")]

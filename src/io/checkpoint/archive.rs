@@ -1,12 +1,12 @@
 //! PyTorch's zip format: a folder with `data.pkl`, and a file in `data/` for each storage.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::BufReader;
 
 use zip::{CompressionMethod, ZipArchive};
 
 use super::container::UNPACK;
+use super::data::Data;
 use super::extent::Extent;
 use super::object::too_complex;
 use super::{Contents, SAVE_STATE_DICT, pickle, shortened, torch};
@@ -22,7 +22,7 @@ const PICKLE: &str = "data.pkl";
 /// Each file's name and bytes, or `None` if they are encrypted or compressed in some other way.
 type Entries = BTreeMap<String, Option<Extent>>;
 
-pub(super) fn tensors(file: &File, length: u64) -> Result<Contents> {
+pub(super) fn tensors(file: &Data, length: u64) -> Result<Contents> {
     let entries = entries(file, length)?;
     let folder = folder(&entries)?;
     let entry = |name: &str| entries.get(&format!("{folder}{name}")).copied().flatten();
@@ -45,14 +45,14 @@ pub(super) fn tensors(file: &File, length: u64) -> Result<Contents> {
     torch::tensors(&objects, |key| entry(&format!("data/{key}")))
 }
 
-fn entries(file: &File, length: u64) -> Result<Entries> {
+fn entries(file: &Data, length: u64) -> Result<Entries> {
     // Without this, the zip reader searches all of a truncated file, and may find an archive stored in it.
     let tail: Vec<u8> = Extent::plain(0, length).read(file, length.saturating_sub(END_BYTES)..length)?;
     if !tail.windows(4).rev().any(|window| window == b"PK\x05\x06") {
         return Err(truncated("the zip directory at its end is missing"));
     }
     let broken = |error| damaged("zip", error);
-    let mut archive = ZipArchive::new(BufReader::new(file)).map_err(broken)?;
+    let mut archive = ZipArchive::new(BufReader::new(file.at(0))).map_err(broken)?;
     let mut entries = Entries::new();
     for index in 0..archive.len() {
         let entry = archive.by_index_raw(index).map_err(broken)?;

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::Path;
 
-use super::extent::failed;
+use super::data::Data;
 use super::{SAVE_STATE_DICT, legacy};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::source::{self, Content, malformed, truncated};
@@ -21,8 +21,8 @@ pub(super) enum Container {
     Safetensors,
 }
 
-/// The file, its length and its format. Every error names the file.
-pub(super) fn open(path: &Path) -> Result<(File, u64, Container)> {
+/// The file and its format. Every error names the file.
+pub(super) fn open(path: &Path) -> Result<(Data, Container)> {
     let named = |error: Error| error.within(path.display());
     // Checked before opening, which would block on a pipe that nothing writes to.
     if path.metadata().is_ok_and(|about| !about.is_file() && !about.is_dir()) {
@@ -31,8 +31,16 @@ pub(super) fn open(path: &Path) -> Result<(File, u64, Container)> {
     }
     let Ok((file, head)) = peek(path) else { return Err(diagnose(path)) };
     let container = recognise(&head).ok_or_else(|| diagnose(path))?.map_err(named)?;
-    let length = file.metadata().map_err(failed).map_err(named)?.len();
-    Ok((file, length, container))
+    Ok((Data::File(file), container))
+}
+
+/// The same for a file's bytes. Errors name nothing.
+pub(super) fn of_bytes(bytes: Vec<u8>) -> Result<(Data, Container)> {
+    let head = &bytes[..bytes.len().min(HEAD_BYTES as usize)];
+    source::refuse_failed_download(head)?;
+    let container =
+        recognise(head).ok_or_else(|| malformed("this is not a checkpoint").with_help(WANTED))??;
+    Ok((Data::Memory(bytes), container))
 }
 
 fn peek(path: &Path) -> io::Result<(File, Vec<u8>)> {

@@ -1,12 +1,12 @@
-//! A run of bytes in the file, read by position so that threads share no cursor.
+//! A run of bytes in the file.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
 
 use bytemuck::Pod;
 use flate2::read::DeflateDecoder;
 
+use super::data::Data;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory;
 use crate::io::source::{damaged, truncated};
@@ -44,7 +44,7 @@ impl Extent {
     }
 
     /// The bytes in `range`, which must lie in the extent and hold a whole number of `T`.
-    pub fn read<T: Pod>(&self, file: &File, range: Range<u64>) -> Result<Vec<T>> {
+    pub fn read<T: Pod>(&self, file: &Data, range: Range<u64>) -> Result<Vec<T>> {
         let length = range.end - range.start;
         let mut values = memory::zeroed(usize::try_from(length).unwrap_or(usize::MAX) / size_of::<T>())?;
         let bytes = bytemuck::cast_slice_mut(&mut values);
@@ -61,7 +61,7 @@ impl Extent {
     }
 
     /// The checksum of what `range` holds now.
-    pub fn checksum(&self, file: &File, range: &Range<u64>) -> Result<u32> {
+    pub fn checksum(&self, file: &Data, range: &Range<u64>) -> Result<u32> {
         let (mut reader, mut hasher) =
             (self.reader(file, range.start).map_err(failed)?, crc32fast::Hasher::new());
         let mut buffer = vec![0; PIECE_BYTES];
@@ -73,29 +73,13 @@ impl Extent {
         Ok(hasher.finalize())
     }
 
-    fn reader<'a>(&self, file: &'a File, offset: u64) -> io::Result<Box<dyn Read + 'a>> {
+    fn reader<'a>(&self, file: &'a Data, offset: u64) -> io::Result<Box<dyn Read + 'a>> {
         let Some(stored) = self.deflated else {
-            return Ok(Box::new(At { file, position: self.start + offset }));
+            return Ok(Box::new(file.at(self.start + offset)));
         };
-        let mut inflated = DeflateDecoder::new(At { file, position: self.start }.take(stored));
+        let mut inflated = DeflateDecoder::new(file.at(self.start).take(stored));
         io::copy(&mut inflated.by_ref().take(offset), &mut io::sink())?;
         Ok(Box::new(inflated))
-    }
-}
-
-struct At<'a> {
-    file: &'a File,
-    position: u64,
-}
-
-impl Read for At<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        #[cfg(unix)]
-        let count = std::os::unix::fs::FileExt::read_at(self.file, buffer, self.position)?;
-        #[cfg(windows)]
-        let count = std::os::windows::fs::FileExt::seek_read(self.file, buffer, self.position)?;
-        self.position += count as u64;
-        Ok(count)
     }
 }
 

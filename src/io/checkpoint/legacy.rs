@@ -1,10 +1,10 @@
 //! PyTorch's format before version 1.6: five pickles, then each storage as a count and its elements.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{BufReader, Seek};
 
 use super::Contents;
+use super::data::Data;
 use super::extent::{Extent, failed};
 use super::object::Budget;
 use super::pickle::{self, bad};
@@ -15,8 +15,8 @@ use crate::base::error::Result;
 pub(super) const MAGIC: &[u8] = b"\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
 const VERSION: usize = 1001;
 
-pub(super) fn tensors(file: &File, length: u64) -> Result<Contents> {
-    let mut input = BufReader::new(file);
+pub(super) fn tensors(file: &Data, length: u64) -> Result<Contents> {
+    let mut input = BufReader::new(file.at(0));
     pickle::read(&mut input)?;
     if pickle::read(&mut input).map(|version| version.size(version.root))? != Some(VERSION) {
         return Err(bad("its format version is unknown"));

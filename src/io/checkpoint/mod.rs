@@ -4,6 +4,7 @@
 
 mod archive;
 mod container;
+mod data;
 mod extent;
 mod legacy;
 mod notes;
@@ -16,15 +17,15 @@ mod view;
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use self::container::Container;
+use self::data::Data;
 pub(crate) use self::notes::{Note, Notes};
 use self::view::View;
-use super::source::malformed;
+use super::source::{IN_MEMORY, malformed};
 use crate::base::error::{Error, ErrorKind, Result};
 
 /// What a container's parser finds.
@@ -46,7 +47,7 @@ struct Set<T> {
 #[derive(Debug)]
 struct Source {
     path: PathBuf,
-    file: File,
+    file: Data,
     stamp: Option<(u64, SystemTime)>,
     notes: Notes,
 }
@@ -72,8 +73,20 @@ impl Checkpoint {
     /// Every set, of which there is at least one: those under a usual key first, then by their number of tensors, and
     /// then those nearest to the top.
     pub(crate) fn all(path: &Path) -> Result<Vec<Self>> {
-        let (file, length, container) = container::open(path)?;
-        let (stamp, named) = (stamp(&file), |error: Error| error.within(path.display()));
+        Self::parse(path, container::open(path)?)
+    }
+
+    /// The same from a file's bytes, which stay in memory.
+    pub(crate) fn all_in(bytes: Vec<u8>) -> Result<Vec<Self>> {
+        Self::parse(
+            Path::new(IN_MEMORY),
+            container::of_bytes(bytes).map_err(|error| error.within(IN_MEMORY))?,
+        )
+    }
+
+    fn parse(path: &Path, (file, container): (Data, Container)) -> Result<Vec<Self>> {
+        let (stamp, named) = (file.stamp(), |error: Error| error.within(path.display()));
+        let length = file.length().map_err(extent::failed).map_err(named)?;
         let Contents { mut sets, notes } = match container {
             Container::Legacy => legacy::tensors(&file, length),
             Container::Zip => archive::tensors(&file, length),
@@ -154,14 +167,10 @@ impl Checkpoint {
     }
 
     fn blame(&self, key: &str, error: Error) -> Error {
-        let is_rewritten = error.kind() == ErrorKind::Format && stamp(&self.source.file) != self.source.stamp;
+        let is_rewritten = error.kind() == ErrorKind::Format && self.source.file.stamp() != self.source.stamp;
         let error = if is_rewritten { changed() } else { error };
         error.within(format_args!("tensor {:?}", shortened(key))).within(self.path().display())
     }
-}
-
-fn stamp(file: &File) -> Option<(u64, SystemTime)> {
-    file.metadata().and_then(|about| Ok((about.len(), about.modified()?))).ok()
 }
 
 fn changed() -> Error {

@@ -1,9 +1,8 @@
 //! safetensors: a length, a JSON header, then dense tensors back to back.
 
-use std::fs::File;
-
 use safetensors::tensor::{Metadata, TensorInfo};
 
+use super::data::Data;
 use super::extent::Extent;
 use super::unsupported;
 use super::view::View;
@@ -15,7 +14,7 @@ use crate::io::source::{damaged, field};
 /// Room for over 100,000 tensors. Parsed, a header can take twenty times its length.
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
-pub(super) fn tensors(file: &File, length: u64) -> Result<Contents> {
+pub(super) fn tensors(file: &Data, length: u64) -> Result<Contents> {
     let claimed = u64::from_le_bytes(field(&Extent::plain(0, 8).read(file, 0..8)?, 0)?);
     if claimed > MAX_HEADER_BYTES {
         return Err(damaged("safetensors", format!("its header claims {claimed} bytes")));

@@ -1,10 +1,10 @@
 //! A tensor as a strided view of stored elements.
 
-use std::fs::File;
 use std::ops::Range;
 
 use bytemuck::Pod;
 
+use super::data::Data;
 use super::extent::Extent;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
@@ -78,14 +78,14 @@ impl View {
     }
 
     /// From now on, reading gives the values that the file has now, or fails. It returns their checksum.
-    pub fn pin(&mut self, file: &File) -> Result<u32> {
+    pub fn pin(&mut self, file: &Data) -> Result<u32> {
         match self.storage.stored_checksum(&self.span).or(self.pinned) {
             Some(checksum) => Ok(checksum),
             None => Ok(*self.pinned.insert(self.storage.checksum(file, &self.span)?)),
         }
     }
 
-    fn stored<T: Pod>(&self, file: &File) -> Result<Vec<T>> {
+    fn stored<T: Pod>(&self, file: &Data) -> Result<Vec<T>> {
         let stored = self.storage.read(file, self.span.clone())?;
         if self.pinned.is_some_and(|pinned| pinned != crc32fast::hash(bytemuck::cast_slice(&stored))) {
             return Err(super::changed());
@@ -93,7 +93,7 @@ impl View {
         Ok(stored)
     }
 
-    pub fn read(&self, file: &File) -> Result<Vec<f32>> {
+    pub fn read(&self, file: &Data) -> Result<Vec<f32>> {
         let contiguous = self.is_contiguous();
         if contiguous && self.dtype == Dtype::F32 && cfg!(target_endian = "little") {
             return self.stored(file);

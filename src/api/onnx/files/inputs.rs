@@ -4,12 +4,12 @@ use std::borrow::Borrow;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use super::layout::{Layout, is_alike};
 use super::levels::Levels;
 use super::numbers::Numbers;
 use crate::api::onnx::Model;
 use crate::base::array::Array;
 use crate::base::error::{Error, ErrorKind, Result};
+use crate::import::onnx::layout::{Layout, is_alike};
 use crate::import::onnx::{Network, Port, Side};
 use crate::io::arrays::{Named, read_npy, read_safetensors};
 use crate::io::folder::has_extension;

@@ -1,11 +1,11 @@
 //! Between the levels of pictures and a model's numbers.
 
-use super::layout::Layout;
 use crate::base::array::Array;
 use crate::base::dtype::Dtype;
 use crate::base::error::Result;
 use crate::base::memory::{collect, zeroed};
 use crate::base::values::Values;
+use crate::import::onnx::layout::Layout;
 use crate::media::Frame;
 
 /// Between a picture and floats: a value is `(level / 255 * range - mean) / std`.

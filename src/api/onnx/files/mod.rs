@@ -3,7 +3,6 @@
 pub(crate) mod destination;
 pub(crate) mod encoding;
 pub(crate) mod inputs;
-pub(crate) mod layout;
 pub(crate) mod levels;
 pub(crate) mod numbers;
 pub(crate) mod results;

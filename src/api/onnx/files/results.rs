@@ -7,12 +7,12 @@ use std::ops::Range;
 use serde::Serialize;
 
 use super::encoding::{Encoding, Wanted};
-use super::layout::is_channels_last;
 use super::levels::Levels;
 use crate::base::array::Array;
 use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::base::values::Values;
+use crate::import::onnx::layout::is_channels_last;
 use crate::io::arrays::{Named, write_npy, write_safetensors};
 use crate::io::json::Described;
 use crate::io::target::Target;

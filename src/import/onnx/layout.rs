@@ -1,14 +1,14 @@
 //! Where an input's declared shape puts frames, channels, rows and columns.
 
+use super::port::{Port, Side};
 use crate::base::error::{Error, Result};
-use crate::import::onnx::{Port, Side};
 use crate::media::Size;
 
 /// The most frames that are looked for along the channels, where a height could be taken for them.
 const MAX_JOINED: usize = 7;
 
 /// Whether these last three sides are height, width and channels.
-pub(super) fn is_channels_last([first, _, last]: [Option<usize>; 3]) -> bool {
+pub(crate) fn is_channels_last([first, _, last]: [Option<usize>; 3]) -> bool {
     matches!(last, Some(1 | 3)) && !matches!(first, Some(1 | 3))
 }
 
@@ -58,6 +58,10 @@ impl<'a> Layout<'a> {
     /// Whether it has the axes of a picture.
     pub fn is_picture(&self) -> bool {
         self.sides.len() >= 3
+    }
+
+    pub fn is_interleaved(&self) -> bool {
+        self.interleaved
     }
 
     pub fn is_grey(&self) -> bool {
