@@ -55,6 +55,7 @@ pub use backend::info::{Backend, DeviceInfo, DeviceKind};
 #[cfg(feature = "onnx")]
 pub use base::array::Array;
 pub use base::error::{Error, ErrorKind, Result};
+pub use base::interrupt::CancelToken;
 pub use base::precision::Precision;
 pub use base::tensor::{Tensor, TensorView};
 #[cfg(feature = "cli")]

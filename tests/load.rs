@@ -10,8 +10,8 @@ use std::cell::Cell;
 
 use anywarp::internals::{Operator, Random, Session, auto_with, interruptible};
 use anywarp::{
-    Backend, Correlation, Device, DeviceOptions, ErrorKind, FlowEstimator, FlowModel, FlowOptions, Model,
-    Result, Tensor,
+    Backend, CancelToken, Correlation, Device, DeviceOptions, ErrorKind, FlowEstimator, FlowModel,
+    FlowOptions, Model, Result, Tensor,
 };
 use forge::{FLOAT, floats, input, model, node, output};
 use support::adapters;
@@ -75,6 +75,20 @@ fn a_call_stops_when_it_is_interrupted_and_can_be_made_again() {
         let options = FlowOptions::new().iterations(1);
         FlowEstimator::new(device, &FlowModel::open(file.path())?, 64, 48, &options).map(drop)
     });
+}
+
+#[test]
+fn a_token_stops_only_the_calls_that_watch_it() {
+    let (device, still) = (Device::open(&cpu(2)).unwrap(), frame([40, 30], 0.0));
+    let estimator = FlowEstimator::builtin(&device, 40, 30).unwrap();
+    let failure = || estimator.estimate(&still, &still).err().map(|error| error.kind());
+    let (cancelled, other) = (CancelToken::new(), CancelToken::new());
+    cancelled.clone().cancel();
+    assert_eq!(cancelled.watch(failure), Some(ErrorKind::Cancelled));
+    assert_eq!(cancelled.watch(|| other.watch(failure)), Some(ErrorKind::Cancelled));
+    assert_eq!(other.watch(|| [cancelled.watch(failure), failure()]), [Some(ErrorKind::Cancelled), None]);
+    assert_eq!(cancelled.watch(|| std::thread::scope(|scope| scope.spawn(failure).join().unwrap())), None);
+    assert_eq!(failure(), None);
 }
 
 #[test]

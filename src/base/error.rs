@@ -22,7 +22,7 @@ pub enum ErrorKind {
     Unsupported,
     /// A device is missing, was lost, or misbehaved.
     Device,
-    /// The caller [cancelled](crate::api::wgpu31::Run::cancel) the work.
+    /// The caller cancelled the work, with a [token](crate::CancelToken) or a [run](crate::api::wgpu31::Run::cancel).
     Cancelled,
 }
 

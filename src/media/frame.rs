@@ -3,6 +3,7 @@
 use std::fmt;
 
 use super::PixelFormat;
+use super::pixels::Sample;
 use super::size::Size;
 use super::unit::{Scale, Unit};
 use crate::base::error::{Error, Result};
@@ -56,7 +57,7 @@ impl Frame {
     /// # Errors
     ///
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the size is zero or over the limit, the stride is
-    /// shorter than a row, or there are too few bytes.
+    /// shorter than a row, there are too few bytes, or a float is NaN or infinite.
     pub fn from_pixels(
         width: usize,
         height: usize,
@@ -65,16 +66,12 @@ impl Frame {
         pixels: &[u8],
     ) -> Result<Self> {
         let size = Size::new(width, height)?;
-        let pixels = &pixels[..format.span(size, stride, pixels.len())?];
-        let mut planes = memory::with_capacity(3 * size.pixels())?;
-        for place in format.places() {
-            for row in pixels.chunks(stride) {
-                planes.extend(
-                    row.chunks_exact(format.bytes()).take(width).map(|pixel| f32::from(pixel[place])),
-                );
-            }
+        let planes = format.planes(size, stride, pixels)?;
+        match format.sample() {
+            Sample::U8 => Ok(Self::from_planes(size, planes)),
+            Sample::U16 => Ok(Self::in_unit(size, planes, Unit::of_integers(u16::MAX))),
+            Sample::F16 | Sample::F32 => Self::of_float_planes(size, planes),
         }
-        Ok(Self::from_planes(size, planes))
     }
 
     /// The width in pixels.

@@ -24,11 +24,16 @@ fn hues() -> Vec<[f64; 3]> {
     hues
 }
 
+/// Never quite 0, so that it can be divided by.
+fn largest(motions: &[[f32; 2]]) -> f64 {
+    let known = motions.iter().copied().filter(|&motion| is_known(motion));
+    known.map(magnitude).fold(f64::MIN_POSITIVE, f64::max)
+}
+
 /// RGB bytes for each motion. One of `max_flow`, or else the largest known one, is fully saturated.
 pub(crate) fn paint(motions: &[[f32; 2]], max_flow: Option<f64>) -> Vec<u8> {
     let hues = hues();
-    let known = motions.iter().copied().filter(|&motion| is_known(motion));
-    let largest = max_flow.unwrap_or_else(|| known.map(magnitude).fold(f64::MIN_POSITIVE, f64::max));
+    let largest = max_flow.unwrap_or_else(|| largest(motions));
     let colour = |&motion: &[f32; 2]| {
         if !is_known(motion) {
             return [0; 3];
@@ -52,5 +57,23 @@ impl FlowField {
     /// field. Still pixels are white and unknown ones black.
     pub fn to_rgb8(&self) -> Vec<u8> {
         paint(self.motions(), None)
+    }
+
+    /// The same picture, in which a motion of `max_flow` pixels has full colour, and a larger one is dimmed. One scale
+    /// for all of a video keeps it from flickering.
+    ///
+    /// ```
+    /// let flow = anywarp::FlowField::new(3, 1, vec![0.0, 0.0, 2.0, 0.0, 4.0, 0.0])?;
+    /// assert_eq!(flow.largest_motion(), 4.0);
+    /// assert_eq!(flow.to_rgb8_with(2.0), [255, 255, 255, 255, 0, 0, 191, 0, 0]);
+    /// # Ok::<(), anywarp::Error>(())
+    /// ```
+    pub fn to_rgb8_with(&self, max_flow: f32) -> Vec<u8> {
+        paint(self.motions(), Some(f64::from(max_flow).max(f64::MIN_POSITIVE)))
+    }
+
+    /// The length in pixels of the largest known motion, or 0 if none is known.
+    pub fn largest_motion(&self) -> f32 {
+        largest(self.motions()) as f32
     }
 }

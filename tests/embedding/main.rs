@@ -122,6 +122,45 @@ fn frames_are_read_in_every_format() {
     }
 }
 
+#[test]
+fn wide_pixels_are_read_on_the_host() {
+    use PixelFormat::*;
+    type Encode = fn(u8) -> Vec<u8>;
+    let orders: [&[usize]; 5] = [&[0, 1, 2], &[2, 1, 0], &[0, 1, 2, 3], &[2, 1, 0, 3], &[1]];
+    let depths: [([PixelFormat; 5], Encode); 3] = [
+        // The two bytes differ, so that their order shows.
+        ([Rgb16, Bgr16, Rgba16, Bgra16, Grey16], |level| {
+            ((257 * u16::from(level)) ^ 0x55).to_ne_bytes().into()
+        }),
+        ([Rgb16F, Bgr16F, Rgba16F, Bgra16F, Grey16F], |level| {
+            f16::from_f32(f32::from(level) / 255.0).to_ne_bytes().into()
+        }),
+        ([Rgb32F, Bgr32F, Rgba32F, Bgra32F, Grey32F], |level| {
+            (f32::from(level) / 255.0).to_ne_bytes().into()
+        }),
+    ];
+    let levels: Vec<u8> = (0..3 * 16 * 8).map(|index: usize| (index * 37) as u8).collect();
+    let colour = Frame::from_rgb8(16, 8, &levels).unwrap();
+    for (formats, encode) in depths {
+        for (format, order) in formats.into_iter().zip(orders) {
+            let samples: Vec<_> = arranged(&colour, order).into_iter().flat_map(encode).collect();
+            // The padding is NaN as a float, and leaves the rows misaligned.
+            let (row, want) = (samples.len() / 8, if order.len() == 1 { &grey(&colour) } else { &colour });
+            let bytes = samples.chunks(row).collect::<Vec<_>>().join(&[0xff; 7][..]);
+            let read = |bytes| Frame::from_pixels(16, 8, format, row + 7, bytes);
+            assert_eq!(read(&bytes).unwrap().to_rgb8(), want.to_rgb8(), "{format:?}");
+            assert_refused(read(&bytes[1..]), ErrorKind::InvalidInput, "but there are");
+        }
+    }
+    assert_refused(Frame::from_pixels(1, 1, Grey32F, 4, &[0xff; 4]), ErrorKind::InvalidInput, "NaN");
+
+    for app in apps("formats") {
+        let wide = Resource::pixels(&app.buffer(&[0; 2 * 16 * 8]), Grey16, 32);
+        let refused = builtin(&app.gpu(), [16, 8]).submit(wide.clone(), wide, &[]);
+        assert_refused(refused, ErrorKind::InvalidInput, "must be bytes");
+    }
+}
+
 /// With bindings so short that every conversion takes several, as well as with the defaults.
 #[test]
 fn flow_and_its_picture_are_written_in_every_format() {
@@ -171,8 +210,10 @@ fn flow_and_its_picture_are_written_in_every_format() {
             Output::picture(Resource::pixels(&rgb, PixelFormat::Rgb8, stride), None),
         ];
         let flow = Flow::new(&gpu, &model, width, height, &options).unwrap();
-        flow.submit(&app.frame(&frames[0]), &app.frame(&frames[1]), &outputs).unwrap().wait().unwrap();
+        let done =
+            flow.submit(&app.frame(&frames[0]), &app.frame(&frames[1]), &outputs).unwrap().wait().unwrap();
 
+        assert!((done.largest_motion.unwrap() / want.largest_motion() - 1.0).abs() < 1e-5);
         assert_eq!(farthest(&floats(&app.read(&two)), want.as_slice()), 0.0);
         let padded: Vec<_> =
             want.as_slice().chunks(2).flat_map(|motion| [motion[0], motion[1], 0.0, 1.0]).collect();

@@ -5,6 +5,7 @@ use wgpu::{BufferUsages, TextureFormat, TextureUsages};
 use crate::backend::gpu::kernels::pixels::{Pixels, Planes};
 use crate::backend::gpu::wgpu::port::{Handle, Picture, Port};
 use crate::base::error::{Error, Result};
+use crate::media::pixels::Sample;
 use crate::media::{PixelFormat, Size};
 
 /// A texture or a buffer of the app's. One that is read needs `COPY_SRC`, and one that is written `COPY_DST`.
@@ -28,7 +29,7 @@ pub(super) enum Access {
 }
 
 impl Resource {
-    /// Rows of pixels from the buffer's start, `stride` bytes apart.
+    /// Rows of 8-bit pixels from the buffer's start, `stride` bytes apart.
     ///
     /// Copies move whole words. The buffer must therefore reach to the end of the word that holds the last pixel, and
     /// to be written, it needs a stride that is a multiple of 4. The padding between its rows is then set to zero.
@@ -72,19 +73,20 @@ impl Resource {
         let pixels = match (&self.handle, self.format) {
             (Handle::Texture(texture), _) => texels(texture, size)?,
             (Handle::Buffer(buffer), Some((format, stride))) => {
+                if format.sample() != Sample::U8 {
+                    return Err(Error::invalid(format!(
+                        "a buffer's pixels must be bytes, but are {format:?}"
+                    ))
+                    .with_help("give floats as a texture"));
+                }
                 format.span(size, stride, usize::try_from(buffer.size()).unwrap_or(usize::MAX))?;
                 if access == Access::Write && !stride.is_multiple_of(4) {
                     return Err(Error::invalid(format!(
                         "its stride must be a multiple of 4, but is {stride}"
                     )));
                 }
-                Pixels {
-                    size,
-                    sample_bytes: 1,
-                    channels: format.bytes(),
-                    is_bgr: format.places()[0] == 2,
-                    stride,
-                }
+                let (channels, places) = format.channels();
+                Pixels { size, sample_bytes: 1, channels, is_bgr: places[0] == 2, stride }
             }
             (Handle::Buffer(_), None) if count == 2 => {
                 Pixels { size, sample_bytes: 4, channels: 2, is_bgr: false, stride: 8 * size.width }

@@ -45,10 +45,12 @@ pub struct Run {
 pub struct Done {
     /// From when its turn came until its outputs were written, with whatever the app had the GPU do meanwhile.
     pub time: Duration,
+    /// For flow, the length of the largest motion in pixels: what has full colour in a picture with no `max_flow`.
+    pub largest_motion: Option<f32>,
 }
 
-/// It is given the question whether it may still submit.
-type Task = Box<dyn FnOnce(&dyn Fn() -> Result<()>) -> Result<()> + Send>;
+/// It is given the question whether it may still submit, and gives the largest motion.
+type Task = Box<dyn FnOnce(&dyn Fn() -> Result<()>) -> Result<Option<f32>> + Send>;
 
 struct Shared {
     state: Mutex<State>,
@@ -81,8 +83,10 @@ impl Run {
         let task = move |permit: &dyn Fn() -> Result<()>| {
             let _until_it_ends = place;
             let accept = &|results: &[Vec<u32>]| snapshot.confirm().and_then(|()| accept(results));
-            job.run(&backend::Run { accept, permit, ..backend::Run::new(&snapshot.inputs(), &outputs) })
-                .map(drop)
+            let results =
+                job.run(&backend::Run { accept, permit, ..backend::Run::new(&snapshot.inputs(), &outputs) })?;
+            let is_flow = matches!(outputs.first(), Some(Output::Wgpu { flow: Some(_), .. }));
+            Ok(is_flow.then(|| f32::from_bits(results[0][0])))
         };
         let state = Mutex::new(State { task: Some(Box::new(task)), result: None, waker: None });
         let shared = Arc::new(Shared { state, is_cancelled: AtomicBool::new(false) });
@@ -179,7 +183,8 @@ impl Worker {
                     let start = Instant::now();
                     let permit =
                         || if run.is_cancelled.load(Ordering::SeqCst) { Err(cancelled()) } else { Ok(()) };
-                    let result = without_panic(|| task(&permit)).map(|()| Done { time: start.elapsed() });
+                    let result = without_panic(|| task(&permit))
+                        .map(|largest_motion| Done { time: start.elapsed(), largest_motion });
                     // A waker that panics must not strand the runs behind it.
                     drop(without_panic(|| {
                         run.end(result);
