@@ -10,6 +10,7 @@ mod half;
 pub(crate) mod hosted;
 pub(crate) mod kernels;
 pub(crate) mod pace;
+mod pipelines;
 pub(crate) mod planner;
 pub(crate) mod program;
 pub(crate) mod recording;

@@ -62,6 +62,8 @@ pub(crate) fn search(
     // Alone, a layer finds its weights in the cache. So the winners must also win together.
     let together =
         (!variants.is_empty()).then(|| time_whole(engine, workload, Choice::Tuned(&variants), limits));
+    // An interrupt is no verdict on a variant, and must not reach the cache as one.
+    crate::base::interrupt::check()?;
     let warn =
         |error: &Error| log::warn!("the winners fail together on {}: {}", engine.info(), error.cause());
     let tuned = together.and_then(|timed| timed.inspect_err(warn).ok());

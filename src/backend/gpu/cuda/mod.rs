@@ -9,12 +9,10 @@ pub(crate) mod ptx;
 mod replay;
 mod stream;
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::Resident;
+use super::pipelines::Pipelines;
 use super::program::{Interface, Program};
 use super::recording::Recording;
 use super::target::Target;
@@ -34,7 +32,7 @@ pub use stream::{Event, StreamHandle};
 struct Cuda {
     residence: Residence,
     context: Arc<Context>,
-    pipelines: Mutex<HashMap<Program, Arc<Pipeline>>>,
+    pipelines: Pipelines<Pipeline>,
     /// Whether it works for another library, so that operands are mostly on the card already.
     is_shared: bool,
     architecture: u32,
@@ -48,7 +46,13 @@ struct Pipeline {
 
 impl Cuda {
     fn new(context: Arc<Context>, architecture: u32, is_shared: bool) -> Self {
-        Self { residence: Residence::new(), context, pipelines: Mutex::default(), is_shared, architecture }
+        Self {
+            residence: Residence::new(),
+            context,
+            pipelines: Pipelines::new(true),
+            is_shared,
+            architecture,
+        }
     }
 
     /// A constant's memory, which is made once for this device and shared by all plans.
@@ -60,19 +64,17 @@ impl Cuda {
         })
     }
 
-    fn pipeline(&self, program: &Program) -> Result<Arc<Pipeline>> {
+    /// That of each dispatch.
+    fn pipelines(&self, recording: &Recording) -> Result<Vec<Arc<Pipeline>>> {
         // PTX is the same whether or not inputs are declared writable.
-        let mut program = program.clone();
-        program.all_writable = false;
-        let mut known = self.pipelines.lock();
-        if let Some(pipeline) = known.get(&program) {
-            return Ok(pipeline.clone());
-        }
-        crate::base::interrupt::check()?;
-        let (kernel, interface) = translate(&program, self.architecture)?;
-        let pipeline = Arc::new(Pipeline { function: self.context.compile(kernel)?, interface });
-        known.insert(program, pipeline.clone());
-        Ok(pipeline)
+        let mut programs: Vec<_> = recording.dispatches().map(|dispatch| dispatch.program.clone()).collect();
+        programs.iter_mut().for_each(|program| program.all_writable = false);
+        let build = |program: &Program| {
+            let (kernel, interface) = translate(program, self.architecture)?;
+            Ok(Pipeline { function: self.context.compile(kernel)?, interface })
+        };
+        self.pipelines.prepare(&programs, build)?;
+        programs.iter().map(|program| self.pipelines.get(program, build)).collect()
     }
 }
 

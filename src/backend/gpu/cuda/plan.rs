@@ -101,6 +101,7 @@ impl CudaPlan {
     pub fn new(cuda: &Cuda, recording: &Recording, target: &Target, poison: bool) -> Result<Self> {
         let (stream, constants) = (Stream::new(&cuda.context)?, recording.constants.len());
         let mut is_written = vec![false; constants + recording.buffers.len()];
+        let mut pipelines = cuda.pipelines(recording)?.into_iter();
         let mut command = |step: &Step| -> Result<Command> {
             let dispatch = match step {
                 Step::Dispatch(dispatch) => dispatch,
@@ -109,8 +110,8 @@ impl CudaPlan {
                     return Ok(Command::Copy { from: from.clone(), to: to.clone() });
                 }
             };
-            let (pipeline, slice) =
-                (cuda.pipeline(&dispatch.program)?, |name: &str| named(&dispatch.bindings, name));
+            let pipeline = pipelines.next().expect("each dispatch has one");
+            let slice = |name: &str| named(&dispatch.bindings, name);
             let Pipeline { function, interface } = &*pipeline;
             for storage in &interface.storage {
                 is_written[slice(&storage.name)?.buffer] |= storage.writable;

@@ -55,7 +55,7 @@ fn dispatch(
     uniform_buffer: &wgpu::Buffer,
     uniforms: &mut Vec<u32>,
 ) -> Result<Command> {
-    let pipeline = gpu.pipelines.get(&gpu.link.device, &dispatch.program)?;
+    let pipeline = gpu.pipeline(&dispatch.program)?;
     let entry = |binding, buffer, start, words| wgpu::BindGroupEntry {
         binding,
         resource: wgpu::BindingResource::Buffer(wgpu::BufferBinding {

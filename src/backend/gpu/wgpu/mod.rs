@@ -32,6 +32,8 @@ mod vulkan {
 use std::sync::Arc;
 
 use super::Resident;
+use super::pipelines::Pipelines;
+use super::program::Program;
 use super::recording::Recording;
 use super::target::{Features, Target};
 use super::{Driver, gpu_out_of_memory, values_of};
@@ -45,14 +47,14 @@ pub(crate) use features::STORAGE_BUFFERS;
 use guard::guarded;
 pub(crate) use guard::without_panic;
 use link::{Link, STORAGE, bytes};
-use pipeline::Pipelines;
+use pipeline::Pipeline;
 use plan::GpuPlan;
 use turns::Held;
 
 struct Wgpu {
     residence: Residence,
     link: Held<Link>,
-    pipelines: Held<Pipelines>,
+    pipelines: Held<Pipelines<Pipeline>>,
     /// `None` for an app's device, whose memory is the app's to watch.
     adapter: Option<Held<wgpu::Adapter>>,
 }
@@ -94,9 +96,17 @@ impl Wgpu {
         Arc::new(Self {
             residence: Residence::new(),
             link: turns.hold(link),
-            pipelines: turns.hold(Pipelines::default()),
+            pipelines: turns.hold(Pipelines::new(!turns.0)),
             adapter: adapter.map(|adapter| turns.hold(adapter)),
         })
+    }
+
+    fn pipeline(&self, program: &Program) -> Result<Arc<Pipeline>> {
+        self.pipelines.get(program, |program| Pipeline::new(&self.link.device, program))
+    }
+
+    fn compile<'a>(&self, programs: impl IntoIterator<Item = &'a Program>) -> Result<()> {
+        self.pipelines.prepare(programs, |program| Pipeline::new(&self.link.device, program))
     }
 
     /// A buffer in video memory, with these usages besides a kernel's.

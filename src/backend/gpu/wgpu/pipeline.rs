@@ -1,10 +1,6 @@
-//! Compiled shaders, kept for as long as their device.
+//! Compiles a shader with wgpu.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
 
 use super::guard::guarded;
 use crate::backend::gpu::program::{Interface, Program};
@@ -16,20 +12,10 @@ pub(super) struct Pipeline {
     pub interface: Interface,
 }
 
-#[derive(Default)]
-pub(super) struct Pipelines(Mutex<HashMap<Program, Arc<Pipeline>>>);
-
-impl Pipelines {
-    pub fn get(&self, device: &wgpu::Device, program: &Program) -> Result<Arc<Pipeline>> {
-        let mut known = self.0.lock();
-        if let Some(pipeline) = known.get(program) {
-            return Ok(pipeline.clone());
-        }
-        crate::base::interrupt::check()?;
-        // Under its own guard, so that an invalid pipeline is never kept.
-        let pipeline = Arc::new(guarded(device, || build(device, program))?);
-        known.insert(program.clone(), pipeline.clone());
-        Ok(pipeline)
+impl Pipeline {
+    /// Under its own guard, so that an invalid pipeline is never kept.
+    pub fn new(device: &wgpu::Device, program: &Program) -> Result<Self> {
+        guarded(device, || build(device, program))
     }
 }
 

@@ -87,6 +87,7 @@ impl GpuPlan {
             buffers.push(buffer);
         }
 
+        gpu.compile(recording.dispatches().map(|dispatch| &dispatch.program))?;
         let mut proof = Proof::new(gpu, constants.len().max(recording.outputs.len()))?;
         proof.start()?;
         let commands = bind::bind(gpu, &mut proof, &buffers, recording.steps.iter().map(|(_, step)| step))?;

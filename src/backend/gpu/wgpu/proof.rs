@@ -46,7 +46,7 @@ pub(super) struct Mapping(Receiver<std::result::Result<(), wgpu::BufferAsyncErro
 impl Proof {
     /// With room for `words` to come back.
     pub fn new(gpu: &Wgpu, words: usize) -> Result<Self> {
-        let (link, pipeline) = (Link::clone(&gpu.link), gpu.pipelines.get(&gpu.link.device, &relay())?);
+        let (link, pipeline) = (Link::clone(&gpu.link), gpu.pipeline(&relay())?);
         let holders = [(); 2].map(|()| link.buffer(1, STORAGE));
         let relays = [0, 1].map(|from| {
             let entry = |binding, holder: usize| wgpu::BindGroupEntry {

@@ -49,10 +49,7 @@ impl SharedDevice {
 
     /// Compiles what the usual formats need, so that the first run does not have to.
     pub fn warm_up(&self) -> Result<()> {
-        let Wgpu { link, pipelines, .. } = &*self.gpu;
-        link.step(|| {
-            pixels::usual().iter().try_for_each(|program| pipelines.get(&link.device, program).map(drop))
-        })
+        self.gpu.link.step(|| self.gpu.compile(&pixels::usual()))
     }
 
     pub fn check_size(&self, port: &Port) -> Result<()> {
