@@ -1,7 +1,6 @@
 //! Writes every shader in one language: `cargo run --example emit -- spirv|hlsl|msl|glsl|wgsl|ptx|ptx-75 DIR`.
 //!
 //! `DIR/index.json` lists the files, with each one's bindings and constants, and whether real GPUs run it by default.
-//! If `ONLY_DEFAULTS` is set, it leaves the others out.
 
 #[path = "../tests/compilers/writers.rs"]
 mod writers;
@@ -33,8 +32,7 @@ const LANGUAGES: [(&str, &str, Features, Writer); 7] = [
 fn emit(ending: &str, features: Features, write: Writer, folder: &Path) -> Outcome<usize> {
     fs::create_dir_all(folder).map_err(|error| format!("{}: {error}", folder.display()))?;
     let mut index = Vec::new();
-    let wants_all = std::env::var_os("ONLY_DEFAULTS").is_none();
-    let is_wanted = |shader: &Shader| (shader.default || wants_all) && (shader.has_ptx || ending != "ptx");
+    let is_wanted = |shader: &Shader| shader.has_ptx || ending != "ptx";
     for shader in shaders_with(features)?.into_iter().filter(is_wanted) {
         let file = format!("{}.{ending}", shader.name);
         let translate = || -> Outcome<_> {
