@@ -18,7 +18,10 @@ fn serve(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     let workload = match (MODELS.iter().find(|(name, ..)| name == case), weights) {
         (_, [model]) if is_onnx(model.as_ref()) => Workload::onnx(model.as_ref(), &Inputs::default(), None)?,
         (Some(&(.., size)), [weights]) => {
-            Workload::flow(&FlowModel::open(weights)?, size, &FlowOptions::new())?
+            // Its file is M's.
+            let options =
+                if case == "sea-raft-l" { FlowOptions::new().iterations(12) } else { FlowOptions::new() };
+            Workload::flow(&FlowModel::open(weights)?, size, &options)?
         }
         _ => Workload::named(case)?,
     };

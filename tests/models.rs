@@ -44,7 +44,7 @@ fn cpu_with(bytes: u64) -> Device {
 #[test]
 fn every_network_is_recognised_even_inside_a_wrapper() {
     let names: Vec<String> = networks().unwrap().into_iter().map(|(name, _)| name).collect();
-    assert_eq!(names.len(), 17);
+    assert_eq!(names.len(), 23);
     for (name, wrapper) in names.iter().zip(["", "module.", "trainer.flow_net."].into_iter().cycle()) {
         let wrap = |entry: Entry| Entry { key: format!("{wrapper}{}", entry.key), ..entry };
         let file = hollow_checkpoint(&entries(name).into_iter().map(wrap).collect::<Vec<_>>());
@@ -104,6 +104,8 @@ fn any_size_gives_finite_flow_and_backends_agree() {
     for (network, options) in [
         ("RAFT small", &twice),
         ("RAFT large", &twice),
+        ("NeuFlow v2", &twice),
+        ("SEA-RAFT S", &FlowOptions::new().iterations(1)),
         ("PWC-Net", &FlowOptions::new()),
         ("FlowNet2C", &FlowOptions::new()),
     ] {
@@ -278,9 +280,11 @@ fn full_size_pairs_give_trained_raft_its_known_errors() {
 #[test]
 fn reusing_a_frames_features_changes_no_flow() {
     let ([a, b], c) = (noise(64, 64), Frame::from_rgb8(64, 64, &[[9, 90, 200]; 64 * 64].concat()).unwrap());
-    for (network, options) in
-        [("RAFT small", FlowOptions::new().iterations(1)), ("PWC-Net", FlowOptions::new())]
-    {
+    for (network, options) in [
+        ("RAFT small", FlowOptions::new().iterations(1)),
+        ("NeuFlow v2", FlowOptions::new().iterations(1)),
+        ("PWC-Net", FlowOptions::new()),
+    ] {
         let file = checkpoint(&entries(network));
         let model = FlowModel::open(file.path()).unwrap();
         for device in devices() {

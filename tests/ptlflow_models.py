@@ -22,6 +22,11 @@ SAMPLE = Path(__file__).parent.parent / "examples/sample"
 LIMIT = 2e-3
 # The module, the class, and its arguments.
 CASES = [
+    ("neuflow2.neuflow2", "neuflow2", {}),
+    ("neuflow2.neuflow2", "neuflow2", {"iters_s16": 3, "iters_s8": 2}),
+    ("sea_raft.sea_raft", "sea_raft_s", {}),
+    ("sea_raft.sea_raft", "sea_raft_m", {}),
+    ("sea_raft.sea_raft", "sea_raft_l", {}),
     ("raft.raft", "raft_small", {}),
     ("raft.raft", "raft_small", {"iters": 3}),
     ("raft.raft", "raft", {"iters": 5}),
@@ -61,6 +66,9 @@ def seeded(module, name, arguments):
     for key, tensor in network.state_dict().items():
         if tensor.dim() == 1:
             tensor.copy_(0.02 * torch.randn_like(tensor) + key.endswith(("weight", "var")))
+        # Or else SEA-RAFT's sums would grow with each block.
+        if key.endswith("bn2.weight"):
+            tensor *= 0.2
     return network
 
 

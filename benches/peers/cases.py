@@ -48,7 +48,7 @@ ROWS = {
         Row("roi-align", "PyTorch", with_torch.roi_align, SUMS),
         Row("deform-attention", "PyTorch", with_torch.attention, SUMS),
         *(
-            Row(name, peer, formulations, NETWORK, 3.5 if name == "raft-small" else 1.4)
+            Row(name, peer, formulations, NETWORK, {"flownet2": 1.4, "flownet2c": 1.4, "raft-small": 3.5}.get(name, 2))
             for name in NETWORKS
             for peer, formulations in [("PyTorch", with_torch.network), ("ONNX Runtime", with_onnx.network)]
         ),

@@ -71,6 +71,8 @@ pub(crate) struct Graph {
     pub inputs: Vec<Value>,
     /// Whether the inputs are frames, whose values are usually whole numbers from 0 to 255.
     pub takes_levels: bool,
+    /// Whether the CPU leaves its images planar, because its joins and its own operators would need too many copies otherwise.
+    pub keeps_planes: bool,
     /// Distinct values, each made by a node. If there are checks, the last has a word for each.
     pub outputs: Vec<Value>,
     /// What must hold for a run's results to count. See [`Graph::judge`].

@@ -1,6 +1,6 @@
 //! Rewrites that leave a graph's results unchanged.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::{Graph, Node, Value};
 use crate::base::dtype::Dtype;
@@ -16,10 +16,10 @@ impl Graph {
         self.optimised_by(|_| ())
     }
 
-    /// The same for the CPU. The built-in flow networks keep their planes, which their joins and their own operators need.
+    /// The same for the CPU.
     pub fn optimised_with_channels_last(&self) -> Self {
         self.optimised_by(|graph| {
-            if cfg!(feature = "onnx") && !graph.takes_levels {
+            if cfg!(feature = "onnx") && !graph.keeps_planes {
                 graph.move_channels_last();
             }
         })
@@ -56,6 +56,31 @@ impl Graph {
             keep
         });
         self.nodes.reverse();
+    }
+
+    /// Drops each node that repeats an earlier one. A flow network that is built for both directions then encodes each frame once.
+    pub fn merge_repeats(&mut self) {
+        let (mut earlier, mut readers) = (HashMap::new(), HashMap::<Vec<Value>, Vec<usize>>::new());
+        for mut node in std::mem::take(&mut self.nodes) {
+            node.inputs.iter_mut().for_each(|input| *input = *earlier.get(input).unwrap_or(input));
+            let mut operands = node.inputs.clone();
+            if node.op == Op::Pointwise(Pointwise::of(Function::Add)) {
+                operands.sort_unstable_by_key(|value| value.0);
+            }
+            let others = readers.entry(operands).or_default();
+            let is_same = |other: &&Node| {
+                other.op == node.op && self.shapes(&other.outputs) == self.shapes(&node.outputs)
+            };
+            match others.iter().map(|&index| &self.nodes[index]).find(is_same) {
+                Some(other) if !node.outputs.iter().any(|output| self.outputs.contains(output)) => {
+                    earlier.extend(node.outputs.into_iter().zip(other.outputs.clone()))
+                }
+                _ => {
+                    others.push(self.nodes.len());
+                    self.nodes.push(node);
+                }
+            }
+        }
     }
 
     /// Also drops the inputs that no output depends on, and gives the former numbers of the others.

@@ -128,8 +128,8 @@ fn sums_of(layer: &Node) -> Conv {
 /// What the iterations share.
 #[derive(Default)]
 struct Made {
-    /// The context's share of all three layers, by their [parameters](Cell::parameters) and their window.
-    biases: Vec<((Vec<Value>, Conv), Value)>,
+    /// The context's share of all three layers, by their [parameters](Cell::parameters) and their window, and the context.
+    biases: Vec<((Vec<Value>, Conv, Value), Value)>,
     /// A cell's [rest](Cell::rest) as one value.
     joins: HashMap<Vec<Value>, Value>,
 }
@@ -142,14 +142,19 @@ impl Graph {
             producers: self.nodes.iter().map(|node| (node.outputs[0], node)).collect(),
         };
         let cells: Vec<_> = self.nodes.iter().map(|node| finder.cell(node.outputs[0])).collect();
-        let mut contexts = HashMap::new();
-        for cell in cells.iter().flatten() {
-            let context = contexts.entry(cell.parameters()).or_insert(Some(cell.context));
-            *context = context.filter(|&context| context == cell.context);
-        }
+        let mut contexts: HashMap<_, Vec<Value>> = HashMap::new();
+        cells
+            .iter()
+            .flatten()
+            .for_each(|cell| contexts.entry(cell.parameters()).or_default().push(cell.context));
+        // Each direction of the flow has its own. One that changes with every iteration is no context.
+        let has_context = |cell: &Cell| {
+            let all = &contexts[&cell.parameters()];
+            all.iter().filter(|&&context| context == cell.context).count() >= all.len().min(2)
+        };
         let mut made = Made::default();
         for (node, cell) in std::mem::take(&mut self.nodes).into_iter().zip(cells) {
-            match cell.filter(|cell| contexts[&cell.parameters()].is_some()) {
+            match cell.filter(has_context) {
                 Some(cell) => self.add_cell(&cell, node.outputs[0], &mut made),
                 None => self.nodes.push(node),
             }
@@ -167,7 +172,7 @@ impl Graph {
         let bias = recipe(reset, 2).followed_by(&recipe(update, 2)).followed_by(&recipe(proposal, 2));
 
         let (op, pixels) = (sums_of(reset), height * width);
-        let key = (cell.parameters(), op);
+        let key = (cell.parameters(), op, cell.context);
         let known = made.biases.iter().find(|(other, _)| *other == key).map(|&(_, biases)| biases);
         let biases = known.unwrap_or_else(|| {
             let weight = self.some_channels(

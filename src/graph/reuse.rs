@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Graph, Value};
 use crate::op::Op;
+use crate::op::channels_last::ChannelsLast;
 use crate::op::function::Function;
 use crate::op::pointwise::Pointwise;
 
@@ -19,7 +20,8 @@ impl Graph {
         let (mut skipped, mut kept) = (HashSet::new(), Vec::new());
         for node in self.nodes.iter().rev() {
             let output = node.outputs[0];
-            let is_feature = matches!(node.op, Op::Conv(_)) && !self.outputs.contains(&output);
+            let is_feature = matches!(node.op, Op::Conv(_) | Op::ChannelsLast(ChannelsLast::Conv(_)))
+                && !self.outputs.contains(&output);
             match twins.get(&output).filter(|_| is_feature) {
                 _ if !node.outputs.iter().any(|output| needed.contains(output)) => {}
                 Some(&twin) => kept.push([twin, output]),

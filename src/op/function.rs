@@ -108,7 +108,7 @@ impl Function {
         matches!(self, Identity | Leaky(_) | Sigmoid | Tanh | AtLeast(_)) || self.is_extended_activation()
     }
 
-    /// Whether it is one of those that no flow network has.
+    /// Whether it is one of those that FlowNet2, PWC-Net and RAFT do without.
     pub(crate) fn is_extended_activation(self) -> bool {
         matches!(self, Gelu | Swish(_) | Capped(_) | HardSigmoid | HardSwish)
     }

@@ -1,4 +1,4 @@
-//! The layers of transformers, each in one kernel. No importer makes them: `graph::fusion` finds them in a graph.
+//! The layers of transformers, each in one kernel. `graph::fusion` finds them in a graph, and flow networks ask for them.
 //!
 //! Their sizes follow from their parameters and from the inputs that have a shape here. Any other operand, and the output, may
 //! have any shape with the right number of elements.

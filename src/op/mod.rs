@@ -152,7 +152,7 @@ impl Cost {
 }
 
 impl Op {
-    /// No flow network uses these, so an app without the `onnx` feature need not carry their kernels.
+    /// FlowNet2, PWC-Net and RAFT use none of these, so an app without the `onnx` feature need not carry their kernels.
     #[inline(always)]
     pub(crate) fn is_left_out(&self) -> bool {
         !cfg!(feature = "onnx")

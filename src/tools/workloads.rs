@@ -44,13 +44,17 @@ pub const OPERATORS: [&str; 18] = [
 ];
 
 /// The cases of a whole estimator, with their networks and the width and height of their frames.
-pub const MODELS: [(&str, Option<&str>, [usize; 2]); 6] = [
+pub const MODELS: [(&str, Option<&str>, [usize; 2]); 10] = [
     ("builtin", None, [1024, 436]),
     ("flownet2", Some("FlowNet2"), [1024, 384]),
     ("flownet2c", Some("FlowNet2C"), [1024, 384]),
     ("pwcnet", Some("PWC-Net"), [1024, 448]),
     ("raft-small", Some("RAFT small (torchvision)"), [1024, 440]),
     ("raft-large", Some("RAFT large (torchvision)"), [1024, 440]),
+    ("neuflow2", Some("NeuFlow v2"), [1024, 448]),
+    ("sea-raft-s", Some("SEA-RAFT S"), [1024, 440]),
+    ("sea-raft-m", Some("SEA-RAFT M"), [1024, 440]),
+    ("sea-raft-l", Some("SEA-RAFT L"), [1024, 440]),
 ];
 
 impl Workload {

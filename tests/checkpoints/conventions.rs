@@ -1,4 +1,4 @@
-//! Files that ptlflow wrote give its flow. `tests/ptlflow_models.py` compares with its code itself.
+//! Files that ptlflow or mmflow wrote give its flow. `tests/ptlflow_models.py` compares with ptlflow's code itself.
 
 use std::io::Write;
 
@@ -79,7 +79,7 @@ fn namespace(version: &str, stride: i64, arguments: Fields) -> Fields {
     lightning(version, &vec![("args", namespace), ("output_stride", int(stride))])
 }
 
-fn flow(
+pub fn flow(
     file: &NamedTempFile,
     [width, height]: [usize; 2],
     options: &FlowOptions,
@@ -194,6 +194,9 @@ fn a_setting_that_cannot_be_honoured_is_named() {
         ("RAFT large", "corr_levels", int(3)),
         ("RAFT small", "iters", int(0)),
         ("RAFT small", "iters", int(999)),
+        ("SEA-RAFT S", "corr_radius", int(3)),
+        ("NeuFlow v2", "iters_s8", int(999)),
+        ("NeuFlow v2", "iters_s16", int(0)),
         ("PWC-Net", "md", int(3)),
         ("PWC-Net", "div_flow", text("auto")),
         ("PWC-Net", "output_stride", int(32)),
@@ -201,5 +204,80 @@ fn a_setting_that_cannot_be_honoured_is_named() {
         let file = save(network, &ptlflow(vec![(name, value)]), ".ckpt", |_, _| None);
         let error = flow(&file, [16; 2], &FlowOptions::new()).unwrap_err().to_string();
         assert!(error.contains(&format!("setting `{name}` is")), "{error}");
+    }
+}
+
+/// Longer than other texts that are kept, as a real one is.
+fn mmflow(config: &str) -> Fields {
+    let config = format!("work_dir = '{}'\n{config}\n", "x".repeat(2000));
+    vec![("meta", dict(&[("config", text(&config))]))]
+}
+
+#[test]
+fn the_newer_networks_run_the_iterations_that_their_files_ask_for() {
+    let step = |key: &str, shape: &[usize]| {
+        let heads = ["flow_head.2.bias", "flow_pred.predict_layer.bias", "refine_s8.conv3.bias"];
+        let first = |value| [vec![value], vec![0.0; shape[0] - 1]].concat();
+        (heads.iter().any(|head| key.ends_with(head)).then(|| first(0.125)))
+            .or((key == "refine_s16.conv3.bias").then(|| first(100.0 / 16.0)))
+    };
+    let decoder = "model = dict(decoder=dict(\n type='RAFTDecoder', max_iters=9, iters=3),";
+    // SEA-RAFT takes a step before its first iteration. A coarse one of NeuFlow's adds 100 pixels.
+    for (network, fields, name, title, expected) in [
+        ("SEA-RAFT S", vec![], ".pth", "SEA-RAFT S", 5.0),
+        ("SEA-RAFT M", ptlflow(vec![]), ".ckpt", "SEA-RAFT M", 5.0),
+        ("SEA-RAFT M", ptlflow(vec![("iters", int(12))]), ".ckpt", "SEA-RAFT L", 13.0),
+        ("NeuFlow v2", vec![], ".pth", "", 108.0),
+        ("NeuFlow v2", ptlflow(vec![("iters_s16", int(2)), ("iters_s8", int(3))]), ".ckpt", "", 203.0),
+        ("RAFT large (mmflow)", vec![], ".pth", "", 32.0),
+        ("RAFT large (mmflow)", vec![], "raft_8x2_100k_flyingchairs.pth", "", 12.0),
+        ("RAFT large (mmflow)", mmflow(&format!("{decoder} test_cfg=dict())")), ".pth", "", 3.0),
+        ("RAFT large (mmflow)", mmflow(&format!("{decoder} test_cfg=dict(iters=5))")), ".pth", "", 5.0),
+    ] {
+        let file = save(network, &fields, name, step);
+        assert!(FlowModel::open(file.path()).unwrap().name().starts_with(title));
+        let [x, _] = flow(&file, [48; 2], &FlowOptions::new()).unwrap().get(24, 24).unwrap();
+        assert!((x - expected).abs() < 1e-3, "{network}: {x} instead of {expected}");
+    }
+}
+
+#[test]
+fn the_file_decides_the_order_of_red_and_blue() {
+    let rgb = mmflow("dict(type='Normalize', mean=[0.0, 0.0, 0.0], std=[255.0, 255.0, 255.0], to_rgb=True)");
+    for (network, fields, name) in [
+        ("NeuFlow v2", ptlflow(vec![]), ".ckpt"),
+        ("NeuFlow v2", vec![], "neuflow2-mixed-acac1a70.ckpt"),
+        ("PWC-Net (mmflow)", rgb, ".pth"),
+    ] {
+        // The layers that read the frames, with their channels reversed.
+        let reversed = |key: &str, shape: &[usize]| {
+            let values = seeded(key, shape)?;
+            let [_, 3, height, width] = *shape else { return Some(values) };
+            let filters = values.chunks(3 * height * width);
+            Some(filters.flat_map(|filter| filter.chunks(height * width).rev()).flatten().copied().collect())
+        };
+        let [own, same, other] = [
+            save(network, &fields, name, seeded),
+            save(network, &vec![], ".pth", reversed),
+            save(network, &vec![], ".pth", seeded),
+        ]
+        .map(|file| flow(&file, [64; 2], &FlowOptions::new()).unwrap().into_vec());
+        let [same, other] =
+            [same, other].map(|flow| flow.iter().zip(&own).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max));
+        assert!(same < 2e-3 && other > 20.0 * same, "{network}: {same} and {other}");
+    }
+}
+
+#[test]
+fn a_setting_of_mmflow_that_cannot_be_honoured_is_named() {
+    for (network, config, name) in [
+        ("PWC-Net (mmflow)", "dict(type='PWCNetDecoder', flow_div=20.0, scaled=True)", "scaled"),
+        ("PWC-Net (mmflow)", "dict(type='PWCNetDecoder', flow_div=10.0)", "flow_div"),
+        ("PWC-Net (mmflow)", "dict(type='Warp', align_corners=False)", "align_corners"),
+        ("RAFT large (mmflow)", "dict(type='Normalize', mean=[127.5, 127.5, 0.0])", "mean"),
+        ("RAFT large (mmflow)", "test_cfg=dict(iters=0)", "iters"),
+    ] {
+        let error = FlowModel::open(save(network, &mmflow(config), ".pth", |_, _| None).path()).unwrap_err();
+        assert!(error.to_string().contains(&format!("setting `{name}` is")), "{error}");
     }
 }

@@ -5,6 +5,7 @@ mod forge;
 mod fuzz;
 mod layouts;
 mod networks;
+mod published;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;

@@ -17,6 +17,7 @@ mod softmax;
 mod softsplat;
 mod taps;
 pub(crate) mod term;
+mod tokens;
 #[cfg(feature = "onnx")]
 mod top_k;
 
@@ -75,7 +76,7 @@ impl Builder {
 
     /// The graph's only inputs: two RGB frames of this height and width, in levels from 0 to 255.
     pub fn frames(&mut self, [height, width]: [usize; 2]) -> [Term; 2] {
-        self.graph.takes_levels = true;
+        (self.graph.takes_levels, self.graph.keeps_planes) = (true, true);
         [(); 2].map(|()| self.input(&[1, 3, height, width]))
     }
 

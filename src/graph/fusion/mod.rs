@@ -17,7 +17,7 @@ use super::Graph;
 
 impl Graph {
     pub(super) fn fuse(&mut self) {
-        // No flow network has these.
+        // The flow networks that need no `onnx` feature have none of these.
         if cfg!(feature = "onnx") {
             for rule in [activation::find, rows::find, copies::merge, attention::find, attention::transposed]
             {

@@ -25,11 +25,13 @@ const RELAXATIONS: usize = 2;
 const LEAST_CONTRAST: f32 = 16.0;
 const MAX_GAIN: f32 = 257.0;
 
-pub(super) fn flow(b: &mut Builder, frames: &[Term; 2]) -> Result<Term> {
+/// The forward flow and, with two `directions`, the backward one.
+pub(super) fn flows(b: &mut Builder, frames: &[Term; 2], directions: usize) -> Result<Vec<Term>> {
     let gain = gain(b, &frames[0])?;
     let frames = both(|i| b.map(Function::Multiply, &[&frames[i], &gain]))?;
     let frames = b.concat(&frames.each_ref(), 0)?;
-    Ok(level(b, &frames, 0, 1)?.flow)
+    let flows = level(b, &frames, 0, directions)?.flow;
+    (0..directions).map(|direction| image(b, &flows, direction)).collect()
 }
 
 /// `LEAST_CONTRAST / deviation`, limited to `1..=MAX_GAIN`.
@@ -58,9 +60,9 @@ fn level(b: &mut Builder, frames: &Term, depth: usize, directions: usize) -> Res
     let mut coarser = None;
     if height.max(width) > TOP_SIDE {
         let halved = stage(b, BuiltinStage::Halve, &[frames])?;
-        coarser = Some(level(b, &halved, depth + 1, 1 + usize::from(is_matched))?);
+        coarser = Some(level(b, &halved, depth + 1, if is_matched { 2 } else { directions })?);
     }
-    let mut level = Level { features: features(b, frames, is_matched)?, size, depth };
+    let mut level = Level { features: features(b, frames, is_matched || directions == 2)?, size, depth };
     let mut estimate = match coarser {
         Some(small) => {
             let mut double = |value| stage(b, BuiltinStage::Double(size), &[value]);

@@ -5,7 +5,7 @@ pub(super) const FLOW_UNIT: f32 = 20.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Library {
-    /// The code that the network was published with, or torchvision.
+    /// The code that the network was published with, or the project whose keys the file has.
     Original,
     /// ptlflow from version 0.3 on.
     Ptlflow,
@@ -18,10 +18,20 @@ pub(super) struct Conventions {
     pub library: Library,
     /// What the network's flow is multiplied by.
     pub flow_unit: f32,
-    /// RAFT's updates, if the file decides them. There may be too many.
+    /// The updates, if the file decides them. There may be too many.
     pub iterations: Option<usize>,
+    /// NeuFlow's updates at its coarse level.
+    pub coarse_iterations: usize,
+    /// Whether the file asks for the other order of red and blue than its library's.
+    pub swaps_channels: bool,
 }
 
 impl Conventions {
-    pub const ORIGINAL: Self = Self { library: Library::Original, flow_unit: FLOW_UNIT, iterations: None };
+    pub const ORIGINAL: Self = Self {
+        library: Library::Original,
+        flow_unit: FLOW_UNIT,
+        iterations: None,
+        coarse_iterations: 1,
+        swaps_channels: false,
+    };
 }

@@ -1,9 +1,10 @@
 //! The FlowNet2 family (Ilg et al. 2017), with the keys of NVIDIA's flownet2-pytorch.
 
 use super::conventions::{Conventions, Library};
+use super::frames::{padded, stretched};
 use super::net::{LEAKY, MULTIPLE};
 use super::net::{Layer, Net};
-use super::{padded, pwcnet, stretched};
+use super::pwcnet::PwcNet;
 use crate::base::error::Result;
 use crate::graph::builder::{Builder, ResizeMode, Term};
 use crate::op::correlation::Correlation;
@@ -53,7 +54,7 @@ impl FlowNet {
         let frames = &[b.scale(&centred[0], rgb_max.recip())?, b.scale(&centred[1], rgb_max.recip())?];
         let stacked = |net: &mut Net, frames: &[Term; 2]| self.stacked(net, frames, conventions);
         match library {
-            Library::Ptlflow => stretched(net, frames, MULTIPLE, stacked),
+            Library::Ptlflow => stretched(net, frames, MULTIPLE, ResizeMode::Corners, stacked),
             _ => padded(net, frames, MULTIPLE, MULTIPLE, library, stacked),
         }
     }
@@ -68,7 +69,8 @@ impl FlowNet {
         // ptlflow enlarges bilinearly everywhere, and its warp is PWC-Net's.
         let last_mode = if is_original { ResizeMode::Nearest } else { ResizeMode::Edges };
         let residual = |b: &mut Builder, flow: &Term| {
-            let warped = if is_original { b.warp(second, flow) } else { pwcnet::warp(b, second, flow) }?;
+            let warped =
+                if is_original { b.warp(second, flow) } else { PwcNet::Nvlabs.warp(b, second, flow) }?;
             distance(b, first, &warped).map(|error| [warped, error])
         };
         let subnet = |prefix| Subnet { prefix, batch_norm: self.batch_norm };

@@ -1,7 +1,8 @@
 //! Reads a checkpoint's [`Conventions`] from what is stored beside its weights.
 
 use super::conventions::{Conventions, FLOW_UNIT, Library};
-use super::{MAX_ITERATIONS, Network};
+use super::raft::{self, Raft};
+use super::{MAX_ITERATIONS, Network, mmflow, neuflow};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::{Checkpoint, Note, Notes};
 
@@ -11,7 +12,8 @@ const PTLFLOW_ITERATIONS: usize = 32;
 const LIGHTNING_OF_PTLFLOW_0_3: [u32; 2] = [1, 9];
 
 /// The files that ptlflow publishes are the authors' weights, and need store no settings. Their names end in these digests.
-const PTLFLOW_DOWNLOADS: [&str; 13] = [
+/// It runs SEA-RAFT as the authors do, so those files are not listed.
+const PTLFLOW_DOWNLOADS: [&str; 16] = [
     "things-d63b53a7",
     "things-cc8ac7fd",
     "things-4bdecffa",
@@ -25,11 +27,17 @@ const PTLFLOW_DOWNLOADS: [&str; 13] = [
     "sintel-fb44381e",
     "kitti-3a831a4b",
     "things-b7d9f997",
+    "mixed-acac1a70",
+    "sintel-15c625f8",
+    "things-6ed47437",
 ];
 
 impl Conventions {
     /// `is_whole` is whether the network is the module that was saved, so that the stored arguments are its own.
     pub fn of(checkpoint: &Checkpoint, network: Network, is_whole: bool) -> Result<Self> {
+        if network.is_from_mmflow() {
+            return mmflow::conventions(checkpoint, network);
+        }
         let (notes, library) = (checkpoint.notes(), library(checkpoint));
         let is_ptlflow = library != Library::Original;
         let number = |name: &str, expected: &str, is_valid: &dyn Fn(f64) -> bool| match notes.get(name) {
@@ -41,30 +49,44 @@ impl Conventions {
                     network.name()
                 );
                 Err(Error::file(ErrorKind::Format, checkpoint.path(), cause)
-                    .with_help("export the network to ONNX, and use `anywarp run`"))
+                    .with_help("export the network to ONNX, and give that file as the weights"))
             }
             _ => Ok(None),
         };
         let fixed = |name: &str, only: usize| number(name, &only.to_string(), &|value| value == only as f64);
 
+        let count = |name: &str, most: f64| {
+            let is_valid = |count: f64| (1.0..=most).contains(&count) && count.fract() == 0.0;
+            Ok::<_, Error>(number(name, "a whole number above 0", &is_valid)?.map(|count| count as usize))
+        };
+        // If ptlflow's file asks for too many, the user may still choose fewer.
+        let most = if is_ptlflow { f64::MAX } else { MAX_ITERATIONS as f64 };
+
         let mut conventions = Self { library, ..Self::ORIGINAL };
-        if let Network::Raft(raft) = network {
-            fixed("output_stride", super::raft::STRIDE)?;
+        let lookup = match network {
+            Network::Raft(raft) => Some(raft),
+            Network::SeaRaft(_) => Some(Raft::LARGE),
+            _ => None,
+        };
+        if let Some(raft) = lookup {
+            fixed("output_stride", raft::STRIDE)?;
             // Up to version 0.3, the small network has its own whatever the arguments say.
             if raft.large || notes.get("args").is_none() {
-                fixed("corr_levels", super::raft::LEVELS)?;
+                fixed("corr_levels", raft::LEVELS)?;
                 fixed("corr_radius", raft.radius())?;
             }
-            let most = if is_ptlflow { f64::MAX } else { MAX_ITERATIONS as f64 };
-            let stored = number("iters", "a whole number above 0", &|count| {
-                (1.0..=most).contains(&count) && count.fract() == 0.0
-            })?;
-            conventions.iterations =
-                stored.map(|count| count as usize).or(is_ptlflow.then_some(PTLFLOW_ITERATIONS));
+            let is_its_raft = is_ptlflow && matches!(network, Network::Raft(_));
+            conventions.iterations = count("iters", most)?.or(is_its_raft.then_some(PTLFLOW_ITERATIONS));
+            return Ok(conventions);
+        }
+        if network == Network::NeuFlow {
+            fixed("output_stride", neuflow::STRIDE)?;
+            conventions.iterations = count("iters_s8", most)?;
+            conventions.coarse_iterations = count("iters_s16", MAX_ITERATIONS as f64)?.unwrap_or(1);
             return Ok(conventions);
         }
         fixed("output_stride", super::net::MULTIPLE)?;
-        if network == Network::PwcNet {
+        if matches!(network, Network::PwcNet(_)) {
             fixed("md", super::pwcnet::REACH)?;
         }
         // Other programs store the inverse under this name.

@@ -5,12 +5,17 @@
 mod builtin;
 mod conventions;
 mod flownet;
+mod frames;
+mod keys;
 mod metadata;
+mod mmflow;
 mod net;
+mod neuflow;
 pub(crate) mod onnx;
 mod pwcnet;
 mod raft;
 mod recognise;
+mod sea_raft;
 pub(crate) mod vid2vid;
 mod weights;
 
@@ -19,14 +24,17 @@ use std::path::Path;
 use crate::base::error::{Error, Result};
 use crate::base::precision::Precision;
 use crate::graph::Graph;
-use crate::graph::builder::{Builder, ResizeMode, Term};
+use crate::graph::builder::{Builder, Term};
 use crate::io::Checkpoint;
 use conventions::{Conventions, FLOW_UNIT, Library};
 use flownet::{FlowNet, Stack};
+use frames::{resize_flow, shrink};
 use net::Net;
-use raft::Raft;
+use pwcnet::PwcNet;
+use raft::{Origin, Raft};
 use recognise::Found;
 pub use recognise::networks;
+use sea_raft::SeaRaft;
 use weights::Weights;
 pub use weights::plausible_range;
 
@@ -47,8 +55,10 @@ pub(crate) struct Estimator {
 enum Network {
     Builtin,
     FlowNet(FlowNet),
-    PwcNet,
+    PwcNet(PwcNet),
     Raft(Raft),
+    SeaRaft(SeaRaft),
+    NeuFlow,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,8 +100,9 @@ impl Estimator {
 
     /// The network that [`Estimator::name`] calls `name`, with generated weights.
     pub fn generated(name: &str) -> Option<Self> {
-        let network = Network::all().into_iter().find(|network| network.name() == name)?;
-        Some(Self::without_file(network))
+        let mut large = Self::without_file(Network::SeaRaft(SeaRaft::Medium));
+        large.conventions.iterations = Some(sea_raft::ITERATIONS_OF_L);
+        Network::all().into_iter().map(Self::without_file).chain([large]).find(|known| known.name() == name)
     }
 
     fn without_file(network: Network) -> Self {
@@ -101,7 +112,7 @@ impl Estimator {
     /// What tells it from a model that gives other flow, wherever the two files are. Results folders store it,
     /// so its form must stay.
     pub fn fingerprint(&self) -> String {
-        let Conventions { library, flow_unit, .. } = self.conventions;
+        let Conventions { library, flow_unit, coarse_iterations, swaps_channels, .. } = self.conventions;
         let library = match library {
             _ if self.is_builtin() => return self.name(),
             Library::Original => "",
@@ -109,13 +120,19 @@ impl Estimator {
             Library::EarlyPtlflow => " of ptlflow 0.2",
         };
         let unit = if flow_unit == FLOW_UNIT { String::new() } else { format!(" and div_flow {flow_unit}") };
-        format!("{}{library} with weights {:08x}{unit}", self.name(), self.checksum)
+        let coarse = if coarse_iterations == 1 {
+            String::new()
+        } else {
+            format!(" and iters_s16 {coarse_iterations}")
+        };
+        let swapped = if swaps_channels { " and to_rgb" } else { "" };
+        format!("{}{library} with weights {:08x}{unit}{coarse}{swapped}", self.name(), self.checksum)
     }
 
-    /// The updates that RAFT runs with these settings. Other models have none.
+    /// The updates that it runs with these settings, if it has any.
     pub fn iterations(&self, settings: &Settings) -> Option<usize> {
-        let Network::Raft(raft) = self.network else { return None };
-        Some(settings.iterations.or(self.conventions.iterations).unwrap_or(raft.default_iterations()))
+        let usual = self.network.default_iterations()?;
+        Some(settings.iterations.or(self.conventions.iterations).unwrap_or(usual))
     }
 
     /// The built-in estimator has no weights, and chooses among candidates by small differences.
@@ -128,7 +145,10 @@ impl Estimator {
     }
 
     pub fn name(&self) -> String {
-        self.network.name()
+        match (self.network, self.conventions.iterations) {
+            (Network::SeaRaft(SeaRaft::Medium), Some(sea_raft::ITERATIONS_OF_L)) => "SEA-RAFT L".into(),
+            _ => self.network.name(),
+        }
     }
 
     /// The settings that change the work, to follow a size.
@@ -151,37 +171,53 @@ impl Estimator {
         if let (None, Some(stored)) = (settings.iterations, self.conventions.iterations)
             && stored > MAX_ITERATIONS
         {
+            let name = if self.network == Network::NeuFlow { "iters_s8" } else { "iters" };
             let cause =
-                format!("the checkpoint's setting `iters` is {stored}, but the most is {MAX_ITERATIONS}");
+                format!("the checkpoint's setting `{name}` is {stored}, but the most is {MAX_ITERATIONS}");
             return Err(Error::invalid(cause).with_help("set the iterations (--iterations)"));
         }
-        match (settings.iterations, self.network) {
-            (None, _) | (Some(1..=MAX_ITERATIONS), Network::Raft(_)) => Ok(()),
-            (Some(count), Network::Raft(_)) => {
+        match (settings.iterations, self.network.default_iterations()) {
+            (None, _) | (Some(1..=MAX_ITERATIONS), Some(_)) => Ok(()),
+            (Some(count), Some(_)) => {
                 Err(Error::invalid(format!("iterations must be from 1 to {MAX_ITERATIONS}, but is {count}")))
             }
-            _ => Err(Error::invalid(format!("only RAFT has iterations, and this is {}", self.name()))
-                .with_help("leave the iterations out, or give a RAFT checkpoint")),
+            _ => Err(Error::invalid(format!(
+                "only RAFT, SEA-RAFT and NeuFlow have iterations, and this is {}",
+                self.name()
+            ))
+            .with_help("leave the iterations out, or give a checkpoint of one of those")),
         }
     }
 
     pub fn graph(&self, size: [usize; 2], settings: &Settings) -> Result<Graph> {
+        self.graph_of(1, size, settings)
+    }
+
+    /// Its outputs are the forward and the backward flow. What the two have in common is computed once.
+    pub fn both_graph(&self, size: [usize; 2], settings: &Settings) -> Result<Graph> {
+        let mut graph = self.graph_of(2, size, settings)?;
+        graph.merge_repeats();
+        Ok(graph)
+    }
+
+    fn graph_of(&self, directions: usize, size: [usize; 2], settings: &Settings) -> Result<Graph> {
         self.check(settings)?;
         let (mut net, frames) = self.start(size);
         let small = size.map(|side| ((side as f64 * settings.scale).round() as usize).max(1));
         let frames = [shrink(&mut net.b, &frames[0], small)?, shrink(&mut net.b, &frames[1], small)?];
-        let mut flow =
-            self.network.flow(&mut net, &frames, self.conventions, self.iterations(settings).unwrap_or(0))?;
-        if small != size {
-            flow = resize_flow(
+        let iterations = self.iterations(settings).unwrap_or(0);
+        let mut flows = self.network.flows(&mut net, frames, self.conventions, iterations, directions)?;
+        for flow in flows.iter_mut().filter(|_| small != size) {
+            *flow = resize_flow(
                 &mut net.b,
-                &flow,
+                flow,
                 size,
                 [0, 1].map(|axis| size[axis] as f32 / small[axis] as f32),
             )?;
         }
-        let mut graph = net.b.finish(&[&flow])?;
+        let mut graph = net.b.finish(&flows.iter().collect::<Vec<_>>())?;
         graph.precision = self.precision(settings);
+        graph.keeps_planes = !matches!(self.network, Network::SeaRaft(_) | Network::NeuFlow);
         Ok(graph)
     }
 
@@ -196,108 +232,83 @@ impl Estimator {
 pub(crate) fn builtin_graph(size: [usize; 2]) -> Result<Graph> {
     let mut b = Builder::default();
     let frames = b.frames(size);
-    let flow = builtin::flow(&mut b, &frames)?;
-    b.finish(&[&flow])
+    let flows = builtin::flows(&mut b, &frames, 1)?;
+    b.finish(&[&flows[0]])
 }
 
 impl Network {
     fn name(self) -> String {
         match self {
             Self::Builtin => "the built-in estimator".into(),
-            Self::PwcNet => "PWC-Net".into(),
+            Self::PwcNet(PwcNet::Nvlabs) => "PWC-Net".into(),
+            Self::PwcNet(PwcNet::Sniklaus) => "PWC-Net (sniklaus)".into(),
+            Self::PwcNet(PwcNet::Mmflow) => "PWC-Net (mmflow)".into(),
+            Self::SeaRaft(SeaRaft::Small) => "SEA-RAFT S".into(),
+            Self::SeaRaft(SeaRaft::Medium) => "SEA-RAFT M".into(),
+            Self::NeuFlow => "NeuFlow v2".into(),
             Self::FlowNet(FlowNet { stack, batch_norm }) => {
                 let letters =
                     if stack == Stack::Full { String::new() } else { format!("{stack:?}").to_uppercase() };
                 format!("FlowNet2{letters}{}", if batch_norm { " with batch norm" } else { "" })
             }
-            Self::Raft(Raft { large, torchvision }) => {
-                format!(
-                    "RAFT {}{}",
-                    if large { "large" } else { "small" },
-                    if torchvision { " (torchvision)" } else { "" }
-                )
+            Self::Raft(Raft { large, origin }) => {
+                let origin = match origin {
+                    Origin::Authors => "",
+                    Origin::Torchvision => " (torchvision)",
+                    Origin::Mmflow => " (mmflow)",
+                };
+                format!("RAFT {}{origin}", if large { "large" } else { "small" })
             }
         }
     }
 
-    fn flow(
-        self,
-        net: &mut Net,
-        frames: &[Term; 2],
-        conventions: Conventions,
-        iterations: usize,
-    ) -> Result<Term> {
-        let is_bgr = match conventions.library {
-            Library::Original => self == Self::PwcNet,
-            Library::Ptlflow => false,
-            Library::EarlyPtlflow => true,
-        };
-        let frames = if is_bgr { &[net.b.reverse(&frames[0])?, net.b.reverse(&frames[1])?] } else { frames };
+    fn default_iterations(self) -> Option<usize> {
         match self {
-            Self::Builtin => builtin::flow(&mut net.b, frames),
-            Self::FlowNet(flownet) => flownet.flow(net, frames, conventions, 255.0),
-            Self::PwcNet => pwcnet::flow(net, frames, conventions),
-            Self::Raft(raft) => raft.flow(net, frames, conventions.library, iterations),
+            Self::Raft(raft) => Some(raft.default_iterations()),
+            Self::SeaRaft(_) => Some(sea_raft::ITERATIONS),
+            Self::NeuFlow => Some(neuflow::ITERATIONS),
+            Self::Builtin | Self::FlowNet(_) | Self::PwcNet(_) => None,
         }
     }
-}
 
-/// Bilinear resizing alone would skip pixels below half the size, so it stops at a multiple, and blocks
-/// are averaged from there.
-fn shrink(b: &mut Builder, frame: &Term, size: [usize; 2]) -> Result<Term> {
-    let block = (0..2).map(|axis| frame.size()[axis] / size[axis]).min().unwrap_or(1);
-    let multiple = b.resize(frame, size.map(|side| side * block), ResizeMode::Edges)?;
-    b.mean_pool(&multiple, block)
-}
-
-/// Resizes flow, and multiplies its vertical and horizontal components by `factors`.
-fn resize_flow(b: &mut Builder, flow: &Term, size: [usize; 2], factors: [f32; 2]) -> Result<Term> {
-    let scaled = scale_flow(b, flow, factors)?;
-    b.resize(&scaled, size, ResizeMode::Edges)
-}
-
-fn scale_flow(b: &mut Builder, flow: &Term, factors: [f32; 2]) -> Result<Term> {
-    let (x, y) = (b.slice(flow, 0..1)?, b.slice(flow, 1..2)?);
-    let (x, y) = (b.scale(&x, factors[1])?, b.scale(&y, factors[0])?);
-    b.join(&[&x, &y])
-}
-
-/// Runs `network` on frames that are stretched until each side is a multiple of `multiple`, with the centres of
-/// their corner pixels aligned, and shrinks its flow back to their size.
-fn stretched(
-    net: &mut Net,
-    frames: &[Term; 2],
-    multiple: usize,
-    network: impl FnOnce(&mut Net, &[Term; 2]) -> Result<Term>,
-) -> Result<Term> {
-    let size = frames[0].size();
-    let large = size.map(|side| side.next_multiple_of(multiple));
-    let mut stretch = |frame| net.b.resize(frame, large, ResizeMode::Corners);
-    let frames = [stretch(&frames[0])?, stretch(&frames[1])?];
-    let flow = network(net, &frames)?;
-    let flow = scale_flow(&mut net.b, &flow, [0, 1].map(|axis| size[axis] as f32 / large[axis] as f32))?;
-    net.b.resize(&flow, size, ResizeMode::Corners)
-}
-
-/// Runs `network` on frames whose borders are replicated, evenly, until each side is a multiple of
-/// `multiple` and at least `least`, and cuts its flow back to their size.
-fn padded(
-    net: &mut Net,
-    frames: &[Term; 2],
-    multiple: usize,
-    least: usize,
-    library: Library,
-    network: impl FnOnce(&mut Net, &[Term; 2]) -> Result<Term>,
-) -> Result<Term> {
-    let size = frames[0].size();
-    let large = size.map(|side| side.next_multiple_of(multiple).max(least));
-    let mut margin = [0, 1].map(|axis| (large[axis] - size[axis]) as isize / 2);
-    if library == Library::EarlyPtlflow {
-        // It adds rows only at the bottom.
-        margin[0] = 0;
+    fn is_from_mmflow(self) -> bool {
+        matches!(self, Self::PwcNet(PwcNet::Mmflow) | Self::Raft(Raft { origin: Origin::Mmflow, .. }))
     }
-    let mut pad = |frame| net.b.resize(frame, large, ResizeMode::Window(margin.map(|margin| -margin)));
-    let frames = [pad(&frames[0])?, pad(&frames[1])?];
-    let flow = network(net, &frames)?;
-    net.b.resize(&flow, size, ResizeMode::Window(margin))
+
+    /// NeuFlow's authors train and evaluate on RGB, although their demo passes OpenCV's BGR, as ptlflow does.
+    fn takes_bgr(self, conventions: Conventions) -> bool {
+        let usual = match conventions.library {
+            Library::Original => matches!(self, Self::PwcNet(_)) || self.is_from_mmflow(),
+            Library::Ptlflow => self == Self::NeuFlow,
+            Library::EarlyPtlflow => true,
+        };
+        usual != conventions.swaps_channels
+    }
+
+    /// The forward flow and, with two `directions`, the backward one.
+    fn flows(
+        self,
+        net: &mut Net,
+        mut frames: [Term; 2],
+        conventions: Conventions,
+        iterations: usize,
+        directions: usize,
+    ) -> Result<Vec<Term>> {
+        if self.takes_bgr(conventions) {
+            frames = [net.b.reverse(&frames[0])?, net.b.reverse(&frames[1])?];
+        }
+        let mut flows = Vec::new();
+        for _ in 0..directions {
+            flows.push(match self {
+                Self::Builtin => return builtin::flows(&mut net.b, &frames, directions),
+                Self::FlowNet(flownet) => flownet.flow(net, &frames, conventions, 255.0),
+                Self::PwcNet(pwcnet) => pwcnet.flow(net, &frames, conventions),
+                Self::Raft(raft) => raft.flow(net, &frames, conventions.library, iterations),
+                Self::SeaRaft(sea_raft) => sea_raft.flow(net, &frames, iterations),
+                Self::NeuFlow => neuflow::flow(net, &frames, conventions, iterations),
+            }?);
+            frames.reverse();
+        }
+        Ok(flows)
+    }
 }

@@ -1,23 +1,33 @@
-//! RAFT (Teed and Deng 2020), with the authors' keys. torchvision's is the same network under other keys.
+//! RAFT (Teed and Deng 2020), with the authors' keys. torchvision's and mmflow's are the same network under other keys.
 
 use super::conventions::Library;
-use super::net::{Layer, Net};
-use super::padded;
+use super::frames::padded;
+use super::net::{Layer, Net, RELU};
+use super::{keys, mmflow};
 use crate::base::error::Result;
-use crate::graph::builder::{ResizeMode, Term};
+use crate::graph::builder::{Builder, ResizeMode, Term};
 use crate::op::Op;
 use crate::op::function::Function;
 use crate::op::raft::Lookup;
 
-const RELU: Function = Function::Leaky(0.0);
 /// The encoders shrink the frames by this.
 pub(super) const STRIDE: usize = 8;
 pub(super) const LEVELS: usize = 4;
+/// The pyramid's last level needs a pixel.
+pub(super) const LEAST_SIDE: usize = STRIDE << (LEVELS - 1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Raft {
     pub large: bool,
-    pub torchvision: bool,
+    pub origin: Origin,
+}
+
+/// Whose keys it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Origin {
+    Authors,
+    Torchvision,
+    Mmflow,
 }
 
 #[derive(Clone, Copy)]
@@ -28,9 +38,15 @@ enum Norm {
 }
 
 impl Raft {
-    /// What the authors' demo runs, and torchvision's default.
+    pub const LARGE: Self = Self { large: true, origin: Origin::Authors };
+
+    /// What the authors' demo runs, and the others' default.
     pub fn default_iterations(self) -> usize {
-        if self.torchvision { 12 } else { 20 }
+        match self.origin {
+            Origin::Authors => 20,
+            Origin::Torchvision => 12,
+            Origin::Mmflow => mmflow::ITERATIONS,
+        }
     }
 
     /// How far a lookup reaches, in pixels of each level.
@@ -45,15 +61,13 @@ impl Raft {
         library: Library,
         iterations: usize,
     ) -> Result<Term> {
-        if self.torchvision {
-            net.rename = torchvision_key;
+        match self.origin {
+            Origin::Authors => {}
+            Origin::Torchvision => net.rename = keys::torchvision_raft,
+            Origin::Mmflow => net.rename = keys::mmflow_raft,
         }
-        let mut normalise = |frame| net.b.map(Function::Affine(2.0 / 255.0, -1.0), &[frame]);
-        let frames = &[normalise(&frames[0])?, normalise(&frames[1])?];
-        // The pyramid's last level needs a pixel.
-        padded(net, frames, STRIDE, STRIDE << (LEVELS - 1), library, |net, frames| {
-            self.iterate(net, frames, iterations)
-        })
+        let frames = &normalised(&mut net.b, frames)?;
+        padded(net, frames, STRIDE, LEAST_SIDE, library, |net, frames| self.iterate(net, frames, iterations))
     }
 
     fn by_size<T>(self, small: T, large: T) -> T {
@@ -88,10 +102,7 @@ impl Raft {
         if !self.large {
             return net.b.resize_times(&flow, frames[0].size(), ResizeMode::Corners, STRIDE as f64);
         }
-        let x = rectified(net, "mask.0", &state, Layer::square(256, 3))?;
-        let logits = net.conv("update_block.mask.2", &x, Layer::square(9 * STRIDE * STRIDE, 1))?;
-        let logits = net.b.scale(&logits, 0.25)?;
-        net.b.apply(Op::ConvexUpsample(STRIDE), &[&flow, &logits])
+        upsample(net, "update_block.mask", &state, &flow)
     }
 
     fn encode(self, net: &mut Net, name: &str, frame: &Term, norm: Norm, outputs: usize) -> Result<Term> {
@@ -142,7 +153,7 @@ impl Raft {
         net.b.activate(&sum, RELU)
     }
 
-    fn encode_motion(self, net: &mut Net, windows: &Term, flow: &Term) -> Result<Term> {
+    pub fn encode_motion(self, net: &mut Net, windows: &Term, flow: &Term) -> Result<Term> {
         let mut matches = rectified(net, "encoder.convc1", windows, Layer::square(self.by_size(96, 256), 1))?;
         if self.large {
             matches = rectified(net, "encoder.convc2", &matches, Layer::square(192, 3))?;
@@ -152,6 +163,23 @@ impl Raft {
         let joined = net.b.join(&[&matches, &motion])?;
         rectified(net, "encoder.conv", &joined, Layer::square(self.by_size(80, 126), 3))
     }
+}
+
+/// From -1 to 1.
+pub(super) fn normalised(b: &mut Builder, frames: &[Term; 2]) -> Result<[Term; 2]> {
+    let mut normalise = |frame| b.map(Function::Affine(2.0 / 255.0, -1.0), &[frame]);
+    Ok([normalise(&frames[0])?, normalise(&frames[1])?])
+}
+
+/// Blends each new pixel's flow from nine old ones, with weights from the layers `name`.
+pub(super) fn upsample(net: &mut Net, name: &str, state: &Term, flow: &Term) -> Result<Term> {
+    let x = net.conv(&format!("{name}.0"), state, Layer::square(256, 3))?;
+    let x = net.b.activate(&x, RELU)?;
+    let logits = net.conv(&format!("{name}.2"), &x, Layer::square(9 * STRIDE * STRIDE, 1))?;
+    // With a factor for each channel, it is folded into the weights.
+    let logits =
+        net.b.map(Function::Multiply, &[&logits, &Term::filled(&[1, logits.channels(), 1, 1], 0.25)])?;
+    net.b.apply(Op::ConvexUpsample(STRIDE), &[flow, &logits])
 }
 
 fn normed(net: &mut Net, name: &str, keys: [&str; 2], x: &Term, layer: Layer, norm: Norm) -> Result<Term> {
@@ -187,34 +215,4 @@ fn gru(net: &mut Net, suffix: &str, kernel: [usize; 2], state: &Term, input: &Te
     let (old, new) =
         (b.map(Function::Multiply, &[&rest, state])?, b.map(Function::Multiply, &[&update, &proposal])?);
     b.map(Function::Add, &[&old, &new])
-}
-
-fn torchvision_key(key: &str) -> String {
-    let parts: Vec<&str> = key.split('.').collect();
-    let encoder = |name: &str| if name == "fnet" { "feature_encoder" } else { "context_encoder" };
-    // A convolution and its norm are items 0 and 1 of a sequence.
-    let item = |name: &str| usize::from(name.starts_with("norm"));
-    match parts[..] {
-        [name @ ("fnet" | "cnet"), "conv2", last] => format!("{}.conv.{last}", encoder(name)),
-        [name @ ("fnet" | "cnet"), stem, last] => {
-            format!("{}.convnormrelu.{}.{last}", encoder(name), item(stem))
-        }
-        [name @ ("fnet" | "cnet"), layer, block, part, last] => {
-            format!("{}.{layer}.{block}.convnormrelu{}.{}.{last}", encoder(name), &part[4..], item(part))
-        }
-        [name @ ("fnet" | "cnet"), ..] => key.replacen(name, encoder(name), 1),
-        [_, "encoder", conv, last] => {
-            format!(
-                "update_block.motion_encoder.{}.0.{last}",
-                conv.replace("convc", "convcorr").replace("convf", "convflow")
-            )
-        }
-        [_, "gru", conv, last] => {
-            let (gate, number) = conv.split_at(5);
-            format!("update_block.recurrent_block.convgru{}.{gate}.{last}", if number == "2" { 2 } else { 1 })
-        }
-        [_, "mask", "0", last] => format!("mask_predictor.convrelu.0.{last}"),
-        [_, "mask", _, last] => format!("mask_predictor.conv.{last}"),
-        _ => key.to_owned(),
-    }
 }

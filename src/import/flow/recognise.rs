@@ -3,12 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::Network;
 use super::conventions::Conventions;
 use super::flownet::{FlowNet, Stack};
 use super::net::Net;
-use super::raft::Raft;
+use super::pwcnet::PwcNet;
+use super::raft::{Origin, Raft};
+use super::sea_raft::SeaRaft;
 use super::weights::Weights;
+use super::{Network, keys};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::{Checkpoint, shortened};
 
@@ -26,17 +28,23 @@ impl Network {
         let flownets = [false, true]
             .into_iter()
             .flat_map(|batch_norm| stacks.map(|stack| FlowNet { stack, batch_norm }));
-        let rafts = [false, true]
+        let rafts = [Origin::Authors, Origin::Torchvision]
             .into_iter()
-            .flat_map(|torchvision| [false, true].map(|large| Raft { large, torchvision }));
-        flownets.map(Self::FlowNet).chain([Self::PwcNet]).chain(rafts.map(Self::Raft)).collect()
+            .flat_map(|origin| [false, true].map(|large| Raft { large, origin }))
+            .chain([Raft { large: true, origin: Origin::Mmflow }]);
+        let newer = [Self::NeuFlow, Self::SeaRaft(SeaRaft::Small), Self::SeaRaft(SeaRaft::Medium)];
+        (flownets.map(Self::FlowNet))
+            .chain([PwcNet::Nvlabs, PwcNet::Sniklaus, PwcNet::Mmflow].map(Self::PwcNet))
+            .chain(rafts.map(Self::Raft))
+            .chain(newer.into_iter().filter(|_| cfg!(feature = "onnx")))
+            .collect()
     }
 
     /// The keys that it reads, with their shapes, in the order of its layers.
     pub(super) fn tensors(self) -> Result<Tensors> {
         let mut net = Net::new(Weights::default());
         let frames = net.b.frames([64, 64]);
-        self.flow(&mut net, &frames, Conventions::ORIGINAL, 1)?;
+        self.flows(&mut net, frames, Conventions::ORIGINAL, 1, 1)?;
         let mut seen = HashSet::new();
         net.needed.retain(|(key, _)| seen.insert(key.clone()));
         Ok(net.needed)
@@ -45,12 +53,7 @@ impl Network {
     /// Whether the original has this tensor too, and computes the same without it.
     fn ignores(self, key: &str) -> bool {
         key.ends_with(".num_batches_tracked")
-            || match self {
-                // The same tensors as `downsample.1`.
-                Self::Raft(raft) => raft.large && key.starts_with("cnet.layer") && key.contains(".0.norm3."),
-                Self::PwcNet => key.starts_with("deconv2."),
-                Self::FlowNet(_) | Self::Builtin => false,
-            }
+            || (self == Self::PwcNet(PwcNet::Nvlabs) && key.starts_with("deconv2."))
     }
 }
 
@@ -72,6 +75,7 @@ pub(super) struct Found {
 
 /// The network in the first of a file's sets of tensors that has one.
 pub(super) fn recognise(mut sets: Vec<Checkpoint>) -> Result<Found> {
+    sets.iter_mut().for_each(|set| set.respell(keys::usual));
     let known: Vec<_> =
         Network::all().into_iter().map(|network| Ok((network, network.tensors()?))).collect::<Result<_>>()?;
     let mut by_key: HashMap<&str, Vec<_>> = HashMap::new();
@@ -244,6 +248,12 @@ fn unknown(likeliest: &Checkpoint, nearest: Option<Sighting<'_>>) -> Error {
 }
 
 fn refusal(checkpoint: &Checkpoint, cause: String) -> Error {
-    Error::file(ErrorKind::Format, checkpoint.path(), cause)
-        .with_help("give a whole checkpoint of FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), PWC-Net or RAFT")
+    let help = if cfg!(feature = "onnx") {
+        "give a whole checkpoint of NeuFlow v2, SEA-RAFT, RAFT, PWC-Net or FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS), or export \
+         the network to ONNX"
+    } else {
+        "give a whole checkpoint of RAFT, PWC-Net or FlowNet2 (or 2C, 2S, 2SD, 2CS, 2CSS); NeuFlow v2 and SEA-RAFT need \
+         the `onnx` feature"
+    };
+    Error::file(ErrorKind::Format, checkpoint.path(), cause).with_help(help)
 }

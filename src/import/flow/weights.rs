@@ -45,6 +45,7 @@ impl Weights {
 pub fn plausible_range(key: &str, shape: &[usize]) -> (f64, f64) {
     match shape {
         [first, second, height, width] => (0.0, (2.0 / (first.max(second) * height * width) as f64).sqrt()),
+        [outputs, inputs] => (0.0, (2.0 / *outputs.max(inputs) as f64).sqrt()),
         _ if key.ends_with("weight") || key.ends_with("var") => (1.0, 0.3),
         _ => (0.0, 0.1),
     }

@@ -159,6 +159,16 @@ impl Checkpoint {
         self.view(key)?.read(&self.source.file).map_err(|error| self.blame(key, error))
     }
 
+    /// Moves each tensor to the key that `usual` gives for its own, if any. One that is already there stays.
+    pub(crate) fn respell(&mut self, usual: fn(&str) -> Option<String>) {
+        let moves: Vec<_> = self.tensors.keys().filter_map(|key| Some((key.clone(), usual(key)?))).collect();
+        for (own, usual) in moves {
+            if let Some(view) = self.tensors.remove(&own) {
+                self.tensors.entry(usual).or_insert(view);
+            }
+        }
+    }
+
     fn view(&self, key: &str) -> Result<&View> {
         let Some(view) = self.tensors.get(key) else {
             return Err(Error::file(ErrorKind::Format, self.path(), format!("there is no tensor {key:?}")));

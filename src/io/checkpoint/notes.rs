@@ -1,4 +1,5 @@
-//! What PyTorch Lightning stores beside the weights: its version, and the arguments that made the network.
+//! What is stored beside the weights: PyTorch Lightning's version and the arguments that made the network, or OpenMMLab's
+//! configuration.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -25,6 +26,8 @@ pub(crate) struct Notes {
     /// Lightning's major and minor version.
     pub lightning: Option<[u32; 2]>,
     arguments: BTreeMap<String, Note>,
+    /// OpenMMLab's, as Python source.
+    pub config: String,
 }
 
 impl Notes {
@@ -46,6 +49,7 @@ impl Notes {
         for group in GROUPS {
             arguments.extend(find(&arguments, group).map_or(Ok(Vec::new()), &mut fields)?);
         }
+        let meta = find(&top, "meta").map_or(Ok(Vec::new()), &mut fields)?;
         let note = |id: Id| match &objects.all[id] {
             Object::Int(value) => Note::Number(*value as f64),
             Object::Float(value) => Note::Number(*value),
@@ -59,6 +63,10 @@ impl Notes {
         Ok(Self {
             lightning: find(&top, "pytorch-lightning_version").and_then(|id| version(objects.text(id)?)),
             arguments: arguments.into_iter().map(|(key, id)| (shortened(key), note(id))).collect(),
+            config: match find(&meta, "config").map(|id| &objects.all[id]) {
+                Some(Object::Text(text) | Object::Config(text)) => text.to_string(),
+                _ => String::new(),
+            },
         })
     }
 

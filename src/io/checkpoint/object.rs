@@ -17,6 +17,8 @@ pub(super) enum Object {
     Int(i64),
     Float(f64),
     Text(Box<str>),
+    /// A long text under the key `config`, where OpenMMLab keeps its configuration.
+    Config(Box<str>),
     /// The name of a class or function, as `module.name`.
     Global(Box<str>),
     /// A tuple, list or set.

@@ -10,6 +10,8 @@ use crate::io::source::damaged;
 
 /// Keys and class names are far shorter. Longer texts are NumPy data or source code, and are skipped.
 pub(super) const MAX_TEXT: usize = 1024;
+/// Far more than a configuration needs.
+const MAX_CONFIG: usize = 1 << 21;
 /// About the most memory that one opcode takes, apart from text.
 const OPCODE_BYTES: usize = 48;
 
@@ -138,12 +140,15 @@ impl<R: BufRead> Machine<R> {
     /// A text that follows its length, which takes `prefix` bytes.
     fn text(&mut self, prefix: usize) -> Result<Object> {
         let length = self.unsigned(prefix)?;
-        if length > MAX_TEXT as u64 {
+        let is_config = |&key: &Id| matches!(&self.objects[key], Object::Text(key) if &**key == "config");
+        let most = if self.stack.last().is_some_and(is_config) { MAX_CONFIG } else { MAX_TEXT };
+        if length > most as u64 {
             return self.skip(length);
         }
         let mut bytes = vec![0; length as usize];
         self.input.read_exact(&mut bytes).map_err(failed)?;
-        Ok(Object::Text(self.keep(&bytes)?.into()))
+        let text = self.keep(&bytes)?.into();
+        Ok(if bytes.len() > MAX_TEXT { Object::Config(text) } else { Object::Text(text) })
     }
 
     fn line(&mut self) -> Result<String> {
