@@ -21,7 +21,7 @@
 //! ```
 //!
 //! The library never prints or exits, and reads its own variables only in [`DeviceOptions::from_env`]. It reports
-//! through the `log` crate why it passed a device over.
+//! through the `log` crate why it passed a device over. Only the module `download` uses the network, and has variables of its own.
 //!
 //! # Stability
 //!
@@ -47,6 +47,8 @@ mod runtime;
 mod tools;
 
 pub use api::device::Device;
+#[cfg(feature = "download")]
+pub use api::download;
 pub use api::flow::{FlowEstimator, FlowModel, FlowOptions, Vid2Vid};
 #[cfg(feature = "onnx")]
 pub use api::onnx::Model;
@@ -60,7 +62,7 @@ pub use base::precision::Precision;
 pub use base::tensor::{Tensor, TensorView};
 #[cfg(feature = "cli")]
 #[doc(hidden)]
-pub use cli::command;
+pub use cli::{command, fetch_model};
 pub use import::flow::onnx::OnnxFlow;
 pub use media::{FlowField, FlowScore, Frame, Mask, PixelFormat};
 pub use op::correlation::{Correlation, CorrelationWindow, SpatialCorrelation};

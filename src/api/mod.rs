@@ -3,6 +3,8 @@
 #[cfg(all(feature = "cuda", feature = "onnx"))]
 pub(crate) mod cuda;
 pub(crate) mod device;
+#[cfg(feature = "download")]
+pub mod download;
 pub(crate) mod flow;
 #[cfg(feature = "onnx")]
 pub(crate) mod onnx;

@@ -2,7 +2,7 @@
 
 mod flow;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::internals::{Workload, parse_architecture};
@@ -35,7 +35,7 @@ pub enum Command {
     Run(Run),
     /// Show what is in an ONNX model or a checkpoint, and whether it can be run
     Inspect {
-        /// An .onnx file, or a PyTorch or safetensors checkpoint
+        /// An .onnx file, a PyTorch or safetensors checkpoint, a model's name, or hf:OWNER/REPO/FILE
         file: PathBuf,
     },
     /// Move a picture back along a flow field
@@ -44,6 +44,8 @@ pub enum Command {
     Eval(Eval),
     /// Convert a flow file to another format, or to a picture
     Convert(Convert),
+    /// List the flow models that --weights takes by name, and say which are downloaded
+    Models(Models),
     /// List the devices, and say which one `auto` picks
     Devices(Compute),
     /// Explain what works on this machine and why, whether a compiled CUDA extension fits its card, or what a repository needs
@@ -63,7 +65,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct Run {
-    /// The .onnx file
+    /// The .onnx file, or hf:OWNER/REPO/FILE
     pub model: PathBuf,
     /// A folder, a .safetensors or .json file, or for one output a .npy, .png or flow file. For a sequence: a folder, a
     /// video such as out.mp4, or a .jsonl file
@@ -131,6 +133,13 @@ pub struct RunSequence {
     /// The frame rate of a video to write [default: that of the video read, or 25]
     #[arg(long, value_name = "RATE", value_parser = rate)]
     pub fps: Option<f64>,
+}
+
+#[derive(Args)]
+pub struct Models {
+    /// Where they are kept [default: anywarp in the user's cache folder] [env: ANYWARP_CACHE_DIR]
+    #[arg(long, value_name = "DIR")]
+    pub cache_dir: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -203,6 +212,9 @@ pub struct Tune {
     /// The size of the frames, such as 1920x1080
     #[arg(long, value_name = "WxH", value_parser = size, required_unless_present_any = ["onnx", "weights"])]
     pub size: Option<[usize; 2]>,
+    /// Tune the run that computes both directions, as `flow --both` does
+    #[arg(long, conflicts_with = "onnx")]
+    pub both: bool,
     #[command(flatten)]
     pub inputs: InputFlags,
     #[command(flatten)]
@@ -231,7 +243,7 @@ pub struct Compute {
     #[arg(long, value_name = "SIZE", value_parser = bytes)]
     max_memory: Option<u64>,
 
-    /// Where `tune` keeps its results [default: anywarp in the user's cache folder] [env: ANYWARP_CACHE_DIR]
+    /// Where tuning results and named models are kept [default: anywarp in the user's cache folder] [env: ANYWARP_CACHE_DIR]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
 
@@ -244,6 +256,10 @@ impl Compute {
     /// Whether neither a backend nor a device was named.
     pub fn is_automatic(&self) -> bool {
         self.backend.unwrap_or_default() == Backend::Auto && self.device().is_none()
+    }
+
+    pub fn cache_dir(&self) -> Option<&Path> {
+        self.cache_dir.as_deref()
     }
 
     fn device(&self) -> Option<&String> {

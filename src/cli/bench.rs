@@ -81,7 +81,7 @@ fn workloads(args: &args::Bench) -> crate::Result<Vec<(Workload, bool)>> {
             Workload::onnx(path, &args.inputs.inputs(&args.model.levels), args.size)
                 .map(|own| own.in_precision(args.model.precision.get())),
         ),
-        None => args.model.weights.as_ref().map(|_| args.model.workload(args.size.unwrap_or(SIZE))),
+        None => args.model.weights.as_ref().map(|_| args.model.workload(args.size.unwrap_or(SIZE), false)),
     };
     let all = args.case.is_empty() && own.is_none();
     let names = OPERATORS

@@ -11,11 +11,12 @@ use clap::Args;
 #[derive(Args)]
 #[command(next_help_heading = "Model")]
 pub struct Model {
-    /// A checkpoint of NeuFlow v2, SEA-RAFT, RAFT, PWC-Net or FlowNet2, or any flow network as an .onnx file [default: the built-in estimator]
-    #[arg(long, value_name = "FILE")]
+    /// neuflow2, sea-raft, raft-large or raft-small, which is downloaded once; a checkpoint of one of those, PWC-Net or FlowNet2;
+    /// any flow network as an .onnx file; or hf:OWNER/REPO/FILE [default: the built-in estimator]
+    #[arg(long, value_name = "NAME|FILE")]
     pub weights: Option<PathBuf>,
 
-    /// RAFT's updates [default: 20, or 12 for torchvision's checkpoints]
+    /// A recurrent network's updates [default: 8 for NeuFlow, 4 for SEA-RAFT, 20 for RAFT, or 12 for torchvision's]
     #[arg(long, value_name = "N", requires = "weights", value_parser = clap::value_parser!(u16).range(1..=256))]
     iterations: Option<u16>,
 
@@ -56,6 +57,10 @@ fn scale(text: &str) -> std::result::Result<f64, &'static str> {
     factor.ok_or("give a factor above 0 and at most 1, such as 0.5")
 }
 
+fn names() -> String {
+    crate::download::models().iter().map(|model| model.name).collect::<Vec<_>>().join(", ")
+}
+
 /// A model on its device: all the set-up that does not depend on the frames' size.
 pub struct Loaded {
     pub device: Device,
@@ -75,6 +80,8 @@ impl Model {
 
     fn open(&self) -> Result<(FlowModel, FlowOptions)> {
         let model = match &self.weights {
+            Some(path) if path.extension().is_none() && !path.exists() => FlowModel::open(path)
+                .map_err(|error| error.with_help(format!("check the path, or give one of {}", names()))),
             Some(path) => FlowModel::open_with(path, &self.onnx_flow()),
             None => FlowModel::builtin().without(&self.onnx_flow()),
         };
@@ -111,10 +118,10 @@ impl Model {
     }
 
     /// The estimator on generated frames of this width and height.
-    pub fn workload(&self, size: [usize; 2]) -> Result<Workload> {
+    pub fn workload(&self, size: [usize; 2], both: bool) -> Result<Workload> {
         let (model, options) = self.open()?;
         options.warn_of_precision(&model);
-        Workload::flow(&model, size, &options)
+        Workload::flow(&model, size, &options.both(both))
     }
 
     /// For a model with generated weights.

@@ -13,6 +13,7 @@ mod inspect;
 mod interrupt;
 mod levels;
 mod memory;
+mod models;
 mod parity;
 mod run;
 mod terminal;
@@ -25,6 +26,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
 use args::{BenchCommand, Cli, Command, Compute};
+pub use models::fetch_model;
 
 /// Why a command failed, as the user should read it.
 type Outcome = Result<(), Box<dyn std::error::Error>>;
@@ -32,12 +34,12 @@ type Outcome = Result<(), Box<dyn std::error::Error>>;
 /// Runs the command, and gives its exit status. It takes the process over: it logs, handles signals, and may exit.
 pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     crate::base::memory::on_exhaustion(memory::exhausted);
-    let cli = Cli::parse_from(arguments);
+    let mut cli = Cli::parse_from(arguments);
     terminal::show_warnings();
     if let Some(compute) = whole_job(&cli.command) {
         crate::base::memory::limit_process(compute.options().limits().budget);
     }
-    match run(&cli) {
+    match run(&mut cli) {
         Ok(()) => 0,
         Err(error) => {
             terminal::note(format_args!("error: {error}"));
@@ -46,8 +48,17 @@ pub fn command(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     }
 }
 
-fn run(cli: &Cli) -> Outcome {
+fn run(cli: &mut Cli) -> Outcome {
     interrupt::clean_up_first()?;
+    models::resolve(&mut cli.command)?;
+    dispatch(cli)?;
+    if !cli.json && matches!(&cli.command, Command::Flow(flow) if flow.model.weights.is_none()) {
+        models::point_to_networks();
+    }
+    Ok(())
+}
+
+fn dispatch(cli: &Cli) -> Outcome {
     match &cli.command {
         Command::Flow(flow) => match &flow.second {
             Some(second) => flow::pair(flow, second, cli.json),
@@ -68,6 +79,7 @@ fn run(cli: &Cli) -> Outcome {
             None => dataset::run(eval, cli.json),
         },
         Command::Convert(convert) => files::convert(convert, cli.json),
+        Command::Models(models) => models::list(models, cli.json),
         Command::Devices(compute) => devices::run(compute, cli.json),
         Command::Doctor(doctor) => doctor::run(doctor, cli.json),
         Command::Parity(parity) => parity::run(parity, cli.json),

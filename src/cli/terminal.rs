@@ -60,6 +60,18 @@ pub fn progress(message: &'static str, count: usize, units: &str) -> ProgressBar
     bar
 }
 
+/// The same for a download, whose length may be unknown.
+pub fn bytes_bar(length: Option<u64>) -> ProgressBar {
+    let (bar, template) = match length {
+        Some(length) => {
+            (ProgressBar::new(length), "{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left")
+        }
+        None => (ProgressBar::no_length(), "{decimal_bytes}"),
+    };
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar());
+    bar.with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
 /// Rows of cells as left-aligned columns.
 pub fn table<const COLUMNS: usize>(
     header: [&str; COLUMNS],

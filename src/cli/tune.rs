@@ -12,7 +12,7 @@ pub fn run(args: &Tune, json: bool) -> Outcome {
     let workload = match (args.model.onnx(&args.onnx, args.inputs.is_empty()), args.size) {
         (Some(path), size) => Workload::onnx(path, &args.inputs.inputs(&args.model.levels), size)?
             .in_precision(args.model.precision.get()),
-        (None, Some(size)) => args.model.workload(size)?,
+        (None, Some(size)) => args.model.workload(size, args.both)?,
         (None, None) => super::missing("tune", "give the size of the frames, as in --size 1920x1080"),
     };
     let options = args.compute.options();

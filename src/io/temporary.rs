@@ -21,7 +21,7 @@ const LETTERS: usize = 6;
 static NAMES: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
 
 /// Its fields are dropped in order, and Windows removes the name only once the file is closed.
-pub(super) struct Temporary {
+pub(crate) struct Temporary {
     file: File,
     path: TempPath,
     _listed: Listed,

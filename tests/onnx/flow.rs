@@ -129,6 +129,7 @@ fn every_form_of_export_gives_the_same_flow() {
         ("RAFT's two resolutions", TWO, &[JOIN, "flow_up = Conv x mix", coarse], "flow_low flow_up"),
         ("other outputs beside it", TWO, &[JOIN, MIXED, "shape = Shape x"], "x y shape"),
         ("a list of iterations", TWO, &list, "wrong 2 3"),
+        ("the last iteration twice", TWO, &[&list[..], &["final = Identity 3"]].concat(), "final wrong 2 3"),
         ("the last iteration first", TWO, &list, "3 2"),
         ("stacked iterations", TWO, &stack, "y"),
     ];
@@ -284,11 +285,11 @@ fn what_is_ambiguous_is_refused_with_the_fix() {
         (
             network(TWO, &directions, "flow_fw flow_bw"),
             levels(),
-            &["several outputs", "--flow-output flow_fw"],
+            &["several outputs", "flow_bw", "--flow-output"],
         ),
         (network(TWO, &stacked, "y"), levels(), &["two fields", "--flow-output y:0"]),
-        (network(TWO, &unsure, "flow sigma"), levels(), &["--flow-output flow"]),
-        (network(TWO, &coarse, "flow mask"), levels(), &["--flow-output flow"]),
+        (network(TWO, &unsure, "flow sigma"), levels(), &["--flow-output"]),
+        (network(TWO, &coarse, "flow mask"), levels(), &["--flow-output"]),
         (
             network(TWO, &coarse, "flow"),
             levels(),

@@ -4,6 +4,7 @@
 mod command;
 mod control;
 mod conversions;
+mod download;
 mod flow;
 mod forge;
 mod frames;
@@ -11,6 +12,7 @@ mod integers;
 mod numbers;
 mod refusals;
 mod segments;
+mod server;
 mod structure;
 #[path = "../support/mod.rs"]
 mod support;

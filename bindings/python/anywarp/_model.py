@@ -14,23 +14,27 @@ from . import _native
 from ._arrays import on_host, packed, place_of
 from ._devices import PerProcess, device
 from ._dlpack import Place
+from ._weights import located, relocated
 
 
 class Model(PerProcess[_native.Model]):
-    """An ONNX model. With a `precision` of "f16", a GPU stores it in half.
+    """An ONNX model, by its path or as "hf:OWNER/REPO/FILE". With a `precision` of "f16", a GPU stores it in half.
 
     Threads may share it. A pickle holds the file's path, and fails to run if the model there has changed.
     """
 
     _checksums: list[int] | None = None
     _precision = "f32"
+    _name: str | None = None
 
     def __init__(self, path: str | os.PathLike[str], backend: str = "auto", precision: str = "f32") -> None:
-        self._path, self._backend, self._precision = os.path.abspath(path), backend, precision
+        self._name, self._path = located(path, may_be_checkpoint=False)
+        self._backend, self._precision = backend, precision
         # A wrong file or backend shows now.
         _ = self._native
 
     def _make(self) -> _native.Model:
+        self._path = relocated(self._name, self._path)
         native = _native.Model(device(self._backend), self._path, self._precision)
         checksums = sorted(map(_checksum, native.files()))
         if self._checksums not in (None, checksums):
@@ -76,7 +80,7 @@ class Model(PerProcess[_native.Model]):
         return place.compute(self._backend, outputs, lambda card, to: native.run_on(card, operands, to, place.stream))
 
     def __repr__(self) -> str:
-        return f"Model({self._path!r}, backend={self._backend!r}, precision={self._precision!r})"
+        return f"Model({self._name or self._path!r}, backend={self._backend!r}, precision={self._precision!r})"
 
 
 def _checksum(path: os.PathLike[str]) -> int:

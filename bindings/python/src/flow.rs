@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anywarp::internals::{Samples, fingerprint, memory};
-use anywarp::{FlowEstimator, FlowField, FlowModel, FlowOptions, Frame};
+use anywarp::{FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, OnnxFlow};
 use lru::LruCache;
 use numpy::{PyReadonlyArrayDyn, PyUntypedArrayMethods};
 use parking_lot::Mutex;
@@ -17,6 +17,9 @@ use crate::convert::{Given, Made, array, detached, exception, reading, values, v
 
 /// The frame sizes whose estimators are kept: enough for upright and lying pictures.
 const SIZES: NonZeroUsize = NonZeroUsize::new(2).unwrap();
+
+/// The range, mean, std, whether it takes BGR, the flow's output, and its unit.
+type OnnxSettings = (Option<f32>, [f32; 3], [f32; 3], bool, Option<String>, Option<f32>);
 
 #[pyclass(frozen, module = "anywarp._native")]
 pub struct Flow {
@@ -65,9 +68,19 @@ impl Flow {
         weights: Option<PathBuf>,
         iterations: Option<usize>,
         precision: &str,
+        onnx: OnnxSettings,
     ) -> PyResult<Self> {
-        let model =
-            weights.map_or(Ok(FlowModel::builtin()), |path| reading(py, &path, || FlowModel::open(&path)))?;
+        let (range, mean, std, bgr, output, unit) = onnx;
+        let onnx = range.into_iter().fold(OnnxFlow::new().mean(mean).std(std).bgr(bgr), OnnxFlow::range);
+        let onnx = unit.into_iter().fold(output.into_iter().fold(onnx, OnnxFlow::output), OnnxFlow::unit);
+        let model = match weights {
+            Some(path) => reading(py, &path, || FlowModel::open_with(&path, &onnx))?,
+            None if onnx == OnnxFlow::new() => FlowModel::builtin(),
+            None => {
+                let cause = "range, mean, std, bgr, flow_output and flow_unit are for an ONNX model, but there are no weights";
+                return Err(PyValueError::new_err(cause));
+            }
+        };
         let options = iterations.into_iter().fold(
             FlowOptions::new().precision(precision.parse().map_err(exception)?),
             FlowOptions::iterations,

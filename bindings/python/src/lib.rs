@@ -112,6 +112,12 @@ mod native {
         })
     }
 
+    /// The file of a model that is named, which may be downloaded. A plain path comes back as it is.
+    #[pyfunction]
+    fn fetch(py: Python<'_>, name: std::path::PathBuf, may_be_checkpoint: bool) -> PyResult<OsString> {
+        detached(py, || anywarp::fetch_model(&name, may_be_checkpoint, None).map(Into::into))
+    }
+
     /// The `anywarp` command, which may end the process.
     #[pyfunction]
     fn command(py: Python<'_>, arguments: Vec<OsString>) -> PyResult<u8> {

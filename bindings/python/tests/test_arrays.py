@@ -1,8 +1,11 @@
 """All that needs only NumPy."""
 
+import hashlib
+import http.server
 import inspect
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 import threading
@@ -213,6 +216,73 @@ def test_a_pickled_model_does_not_take_other_weights(tmp_path, is_external):
         pickle.loads(pickled).run({"x": [1.0]})
     save(2)
     assert pickle.loads(pickled).run({"x": [1.0]})["y"] == 2
+
+
+def flow_network(onnx):
+    """Its flow is the first frame's first two channels, and their mean over blocks."""
+    text = """<ir_version: 8, opset_import: ["": 17]> g (float[1, 3, h, w] a, float[1, 3, h, w] b) => (float y, float low) {
+        zero = Constant<value_ints = [0]>()  one = Constant<value_ints = [1]>()  two = Constant<value_ints = [2]>()
+        y = Slice(a, zero, two, one)  low = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(y) }"""
+    return onnx.parser.parse_model(text).SerializeToString()
+
+
+def test_an_onnx_flow_network_takes_its_settings(tmp_path, backend):
+    path, frame = tmp_path / "flow.onnx", numpy.full((6, 8, 3), [255, 51, 0], numpy.uint8)
+    path.write_bytes(flow_network(pytest.importorskip("onnx")))
+    for settings, motion in [
+        ({"range": 255}, [255, 51]),
+        ({"range": 1, "mean": [1, 0, 0], "std": 0.5, "bgr": True}, [-2, 0.4]),
+        ({"range": 1, "flow_output": "low", "flow_unit": 20}, [20, 4]),
+    ]:
+        estimate = pickle.loads(pickle.dumps(anywarp.Flow(path, backend=backend, **settings)))
+        assert numpy.allclose(estimate(frame, frame), motion) and all(name in repr(estimate) for name in settings)
+    for weights, settings, words in [
+        (path, {}, "--range 255"),
+        (path, {"range": 1, "mean": [1, 2]}, "one number or three"),
+        (None, {"range": 1}, "no weights"),
+    ]:
+        with pytest.raises(ValueError, match=words):
+            anywarp.Flow(weights, **settings)
+
+
+def test_models_come_by_name_and_from_a_hub(tmp_path, monkeypatch):
+    body, asked = flow_network(pytest.importorskip("onnx")), []
+
+    class Hub(http.server.BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            asked.append(f"{self.command} {self.path}")
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", "0" * 40)
+            self.send_header("ETag", f'"{hashlib.sha256(body).hexdigest()}"')
+            self.send_header("Content-Length", len(body))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(body)
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        for name in ("HF_ENDPOINT", "ANYWARP_MODELS_MIRROR"):
+            monkeypatch.setenv(name, f"http://127.0.0.1:{server.server_port}")
+        own = {
+            "HF_HUB_CACHE": tmp_path / "hub",
+            "HF_HUB_OFFLINE": 0,
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": 1,
+            "no_proxy": "*",
+        }
+        for name, value in own.items():
+            monkeypatch.setenv(name, str(value))
+        name, frame = "hf:me/nets/flow.onnx", numpy.full((6, 8, 3), 7, numpy.uint8)
+        assert anywarp.Model(name, "cpu").inputs == ["a", "b"]
+        pickled = pickle.dumps(anywarp.Flow(name, backend="cpu", range=255))
+        assert asked.count("GET /me/nets/resolve/main/flow.onnx") == 1
+        # As on another machine.
+        shutil.rmtree(tmp_path / "hub")
+        assert (pickle.loads(pickled)(frame, frame) == 7).all()
+        with pytest.raises(OSError, match="should be 01064c6d"):
+            anywarp.Flow("raft-small")
+        server.shutdown()
 
 
 def test_threads_share_an_estimator_and_its_pickle_is_the_same(frames):

@@ -36,8 +36,8 @@ impl FlowOptions {
         }
     }
 
-    /// RAFT's updates, from 1 to 256; other models have none. The default is that of the checkpoint's origin:
-    /// 20 for the authors', 12 for torchvision's, and what one of ptlflow's stores.
+    /// The updates of RAFT, SEA-RAFT or NeuFlow, from 1 to 256; other models have none. The default is that of the
+    /// checkpoint's origin, which `docs/models.md` lists.
     #[must_use]
     pub fn iterations(self, iterations: usize) -> Self {
         Self { settings: Settings { iterations: Some(iterations), ..self.settings }, ..self }
@@ -61,6 +61,13 @@ impl FlowOptions {
     #[must_use]
     pub fn both(self, both: bool) -> Self {
         Self { both, ..self }
+    }
+
+    fn graph(&self, model: &FlowModel, size: [usize; 2]) -> Result<Graph> {
+        match model.0.known().filter(|_| self.both) {
+            Some(estimator) => estimator.both_graph(size, &self.settings),
+            None => model.0.graph(size, &self.settings),
+        }
     }
 
     pub(crate) fn warn_of_precision(&self, model: &FlowModel) {
@@ -129,7 +136,7 @@ impl FlowEstimator {
         options: &FlowOptions,
     ) -> Result<Self> {
         let estimator = Self::of(device, width, height, |size| {
-            let graph = model.0.graph(size, &options.settings)?;
+            let graph = options.graph(model, size)?;
             options.warn_of_precision(model);
             let workload = || Workload::flow(model, [width, height], options);
             if options.tune {
@@ -160,14 +167,15 @@ impl FlowEstimator {
         graph: impl FnOnce([usize; 2]) -> Result<Graph>,
     ) -> Result<Self> {
         let size = Size::new(width, height)?;
-        // The flow is copied once, to interleave it.
-        let job =
-            device.prepare_beside(graph([height, width])?, 8 * size.pixels() as u64).map_err(|error| {
-                match error.kind() {
-                    ErrorKind::Io | ErrorKind::Format => error,
-                    _ => error.within(format_args!("flow at {size}")),
-                }
-            })?;
+        let graph = graph([height, width])?;
+        // Each flow is copied once, to interleave it.
+        let flows =
+            graph.outputs.iter().take(results(&graph)).filter(|&&output| graph.words(output) > size.pixels());
+        let copies = 8 * (flows.count() * size.pixels()) as u64;
+        let job = device.prepare_beside(graph, copies).map_err(|error| match error.kind() {
+            ErrorKind::Io | ErrorKind::Format => error,
+            _ => error.within(format_args!("flow at {size}")),
+        })?;
         Ok(Self { device: device.clone(), job: Arc::new(job), size })
     }
 
@@ -183,7 +191,8 @@ impl FlowEstimator {
 
     /// Where each pixel of `first` has moved to in `second`.
     ///
-    /// If `first` was the last call's `second`, as in a video, RAFT and PWC-Net reuse its features. The result is the same.
+    /// If `first` was the last call's `second`, as in a video, a network that encodes each frame by itself reuses its features.
+    /// The result is the same.
     ///
     /// Frames of floats or of more than 8 bits may have any gain and offset that they share, and a few highlights.
     ///
@@ -203,16 +212,11 @@ impl FlowEstimator {
     /// Those of [`estimate`](Self::estimate).
     pub fn estimate_both(&self, first: &Frame, second: &Frame) -> Result<[FlowField; 2]> {
         let (forward, others) = self.run(first, second)?;
-        let backward = match self.results() {
+        let backward = match results(&self.job.graph) {
             1 => self.estimate(second, first)?,
             _ => FlowField::interleave(self.size, &others[0])?,
         };
         Ok([forward, backward])
-    }
-
-    /// How many of the graph's outputs are not for its checks.
-    fn results(&self) -> usize {
-        self.job.graph.outputs.len() - usize::from(!self.job.graph.checks.is_empty())
     }
 
     /// The flow, and the graph's other outputs.
@@ -232,7 +236,7 @@ impl FlowEstimator {
         let graph = &self.job.graph;
         // A failed check is no fault of the device's, and may spoil the flow.
         let accept = |outputs: &[Vec<f32>]| match graph.judge(outputs) {
-            Ok(()) => outputs[..self.results()].iter().try_for_each(|result| check_motions(result)),
+            Ok(()) => outputs[..results(graph)].iter().try_for_each(|result| check_motions(result)),
             Err(_) => Ok(()),
         };
         let mut outputs = self.device.run(&self.job, &[&first, &second], accept)?;
@@ -240,6 +244,11 @@ impl FlowEstimator {
         let flow = outputs.remove(0);
         Ok((FlowField::interleave(self.size, &flow)?, outputs))
     }
+}
+
+/// How many of a graph's outputs are not for its checks.
+fn results(graph: &Graph) -> usize {
+    graph.outputs.len() - usize::from(!graph.checks.is_empty())
 }
 
 /// A median of NaNs is finite but huge, so this draws the line where flow files do.
@@ -278,8 +287,9 @@ impl Workload {
     /// An estimator, on a generated texture that moves smoothly.
     pub fn flow(model: &FlowModel, [width, height]: [usize; 2], options: &FlowOptions) -> Result<Self> {
         let size = Size::new(width, height)?;
-        let graph = model.0.graph([height, width], &options.settings)?;
-        let work = format!("{size}{}", model.0.describe(&options.settings));
+        let graph = options.graph(model, [height, width])?;
+        let directions = if results(&graph) == 2 { ", both directions" } else { "" };
+        let work = format!("{size}{}{directions}", model.0.describe(&options.settings));
         // The built-in estimator chooses among candidates, so rounding can tip a pixel far.
         Ok(Self::estimator(model.name(), work, graph, if model.0.is_builtin() { 1e-2 } else { 1e-3 }))
     }

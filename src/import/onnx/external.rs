@@ -46,7 +46,7 @@ impl proto::Tensor {
         self.external.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
     }
 
-    fn location(&self) -> &Path {
+    pub(super) fn location(&self) -> &Path {
         Path::new(self.entry("location").unwrap_or_default())
     }
 }

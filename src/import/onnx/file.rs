@@ -139,9 +139,7 @@ impl Network {
 
         let own_file = path.map(Path::canonicalize).transpose().map_err(unreadable)?;
         let folder = path.map_or(Ok(Folder::default()), Folder::of)?;
-        let attributes = scope::nested(&graph.nodes).into_iter().flat_map(|node| &node.attributes);
-        let tensors = graph.initializers.iter().chain(attributes.flat_map(|one| one.tensor.as_deref()));
-        let beside: Vec<_> = tensors.filter_map(|tensor| folder.file_of(tensor)).collect();
+        let beside: Vec<_> = tensors(&graph).filter_map(|tensor| folder.file_of(tensor)).collect();
         let needed = scope::prune(&mut graph);
         let mut network = Self {
             path: path.unwrap_or(Path::new(IN_MEMORY)).to_owned(),
@@ -258,6 +256,21 @@ pub fn is_onnx(path: &Path) -> bool {
     let is_read = path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut head)).is_ok();
     path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx"))
         || (is_read && starts_as_onnx(&head))
+}
+
+/// The names of the files that hold a model's external data, relative to its folder. They need not exist.
+#[cfg(feature = "download")]
+pub(crate) fn external_files(path: &Path) -> Result<BTreeSet<String>> {
+    let mut graph = decode(load(path)?)?.graph.unwrap_or_default();
+    scope::resolve(&mut graph)?;
+    let external = tensors(&graph).filter(|tensor| tensor.is_external);
+    Ok(external.map(|tensor| tensor.location().to_string_lossy().into()).collect())
+}
+
+/// All that a resolved graph stores.
+fn tensors(graph: &proto::Graph) -> impl Iterator<Item = &proto::Tensor> {
+    let attributes = scope::nested(&graph.nodes).into_iter().flat_map(|node| &node.attributes);
+    graph.initializers.iter().chain(attributes.flat_map(|one| one.tensor.as_deref()))
 }
 
 /// A safetensors file may have the same first byte.

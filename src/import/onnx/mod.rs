@@ -16,6 +16,8 @@ mod scope;
 mod weights;
 
 pub(crate) use chain::Rest;
+#[cfg(feature = "download")]
+pub(crate) use file::external_files;
 pub use file::is_onnx;
 pub(crate) use file::{Network, starts_as_onnx};
 pub(crate) use lower::Lowered;

@@ -81,7 +81,7 @@ impl Exported {
     pub fn graph(&self, size: [usize; 2], settings: &Settings) -> Result<Graph> {
         let mut graph =
             self.fitted(size, settings.scale).map_err(|error| error.within(self.network.path.display()))?;
-        graph.precision = settings.precision;
+        (graph.precision, graph.keeps_planes) = (settings.precision, false);
         Ok(graph)
     }
 
@@ -186,8 +186,8 @@ pub(crate) fn looks_like_flow(network: &Network) -> bool {
 
 fn no_range() -> Error {
     Error::invalid("an ONNX file does not say which range of values it takes, and a wrong one gives wrong flow").with_help(
-        "give --range 255 if it takes 0 to 255, as the authors' RAFT, SEA-RAFT and GMFlow do; --range 1 if it takes 0 to 1, \
-         as ptlflow's models do; or --range 2 --mean 1 if it takes -1 to 1, as torchvision's RAFT does",
+        "give --range 255 if it takes 0 to 255, as the authors' RAFT and SEA-RAFT do; --range 1 if it takes 0 to 1, \
+         as ptlflow's models do (with --bgr); or --range 2 --mean 1 if it takes -1 to 1, as torchvision's RAFT does",
     )
 }
 

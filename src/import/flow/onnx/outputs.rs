@@ -1,5 +1,7 @@
 //! Which of a model's outputs is the flow, and how it lies over the input.
 
+use std::collections::HashSet;
+
 use crate::base::dtype::Dtype;
 use crate::base::error::{Error, Result};
 use crate::graph::builder::{Builder, Term};
@@ -40,6 +42,10 @@ impl<'a> Flow<'a> {
             return Self::named(outputs, input, name);
         }
         let mut flows: Vec<_> = outputs.iter().filter_map(|output| Self::of(output, input)).collect();
+        // SEA-RAFT gives its last iteration twice.
+        let mut seen = HashSet::new();
+        flows.reverse();
+        flows.retain(|flow| seen.insert((flow.output.term.value(), flow.size)));
         let pixels = |flow: &Self| flow.size[0] * flow.size[1];
         let Some(most) = flows.iter().map(pixels).max() else {
             return Err(Error::invalid(format!(
@@ -54,15 +60,15 @@ impl<'a> Flow<'a> {
         let smaller: Vec<_> = flows.extract_if(.., |flow| pixels(flow) < most).collect();
         let is_misnamed = smaller.iter().any(has_flows_name)
             && !flows.iter().any(|flow| has_flows_name(flow) || is_numbered(flow));
-        // Two directions are equally deep. Two outputs with names of their own may be flow and its uncertainty.
+        // Two directions are equally deep. Outputs with names of their own may be flow and its uncertainty, but one of a
+        // longer list often has the only name that was given.
         let depths: Vec<_> = flows.iter().map(|flow| flow.output.depth).collect();
         let is_list = (depths.is_sorted_by(|a, b| a < b) || depths.is_sorted_by(|a, b| a > b))
-            && (flows.len() != 2 || flows.iter().any(is_numbered));
-        let suggested = flows.iter().chain(&smaller).find(|flow| has_flows_name(flow)).unwrap_or(&flows[0]);
-        let help = format!("say which, as in --flow-output {:.200}", suggested.output.name);
+            && flows.iter().filter(|flow| !is_numbered(flow)).count() <= usize::from(flows.len() != 2);
         let deepest = flows.into_iter().max_by_key(|flow| flow.output.depth);
         deepest.filter(|_| is_list && !is_misnamed).ok_or_else(|| {
-            Error::invalid(format!("several outputs could be the flow: {}", listed(outputs))).with_help(help)
+            Error::invalid(format!("several outputs could be the flow: {}", listed(outputs)))
+                .with_help("say which, with --flow-output NAME")
         })
     }
 
