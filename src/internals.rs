@@ -24,12 +24,14 @@ pub use crate::import::flow::{networks, plausible_range};
 pub use crate::import::onnx::{Port, Side, is_onnx, operator_table};
 pub use crate::io::Checkpoint;
 pub use crate::io::folder::{frames as frames_in, is_frame_name};
+pub use crate::io::numbered::FrameRange;
 pub use crate::io::temporary::abandon_files;
-pub use crate::io::{Format, Outputs, PictureOutput};
-pub use crate::media::Product;
+pub use crate::io::{Format, Outputs, Vectors};
 pub use crate::media::Samples;
+pub use crate::media::cut::is_cut;
 #[cfg(feature = "onnx")]
 pub use crate::media::fit::{Fit, FitMode};
+pub use crate::media::{Direction, Product};
 pub use crate::op::Op;
 pub use crate::op::conv::Conv;
 pub use crate::op::named::SCHEMAS;
@@ -52,16 +54,19 @@ pub use crate::tools::doctor::{
     parse_architecture,
 };
 pub use crate::tools::emit::{Shader, shaders, shaders_of, shaders_with};
-pub use crate::tools::pair::{Request, open_pair};
+pub use crate::tools::pair::{Request, open_layers};
 pub use crate::tools::parity::deform::DeformLayer;
 pub use crate::tools::parity::gradient::seeded_backward;
 pub use crate::tools::parity::seeded::seeded;
 pub use crate::tools::parity::stored::{Stored, stored};
 pub use crate::tools::parity::{Outcome, Status, Subject};
-pub use crate::tools::sequence::{Ends, Method, Sequence, SequenceOptions, Summary};
+pub use crate::tools::sequence::{
+    Cut, Ends, Method, Sequence, SequenceOptions, Summary, WarpSequence, is_sequence,
+};
 #[cfg(feature = "onnx")]
 pub use crate::tools::sequence::{ModelOptions, ModelSequence, Started};
 pub use crate::tools::tune::{devices_to_tune, tune};
+pub use crate::tools::warp::Warp;
 pub use crate::tools::workloads::{MODELS, OPERATORS};
 
 /// Allocations that fail with an error, and the command's allocator.

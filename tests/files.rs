@@ -2,6 +2,8 @@
 
 #[path = "files/bad_input.rs"]
 mod bad_input;
+#[path = "files/footage.rs"]
+mod footage;
 #[path = "files/outputs.rs"]
 mod outputs;
 
@@ -99,7 +101,7 @@ fn unknown_pixels_survive_every_conversion() {
         flow.save(folder.path().join(name)).unwrap();
         FlowField::open(folder.path().join(name)).unwrap()
     };
-    let names = ["déjà vu.FLO", "a.Kitti.PNG", "a.pfm", "a.npy"];
+    let names = ["déjà vu.FLO", "a.Kitti.PNG", "a.pfm", "a.npy", "a.EXR"];
     let mut report = Report::default();
     for (first, second) in names.into_iter().flat_map(|first| names.map(|second| (first, second))) {
         let found = convert(&convert(&flow, first), second);

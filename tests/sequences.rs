@@ -1,6 +1,8 @@
 //! `anywarp flow` on a folder of frames.
 #![cfg(feature = "cli")]
 
+#[path = "sequences/footage.rs"]
+mod footage;
 mod support;
 
 use std::fs;

@@ -1,6 +1,8 @@
 //! Warping, occlusion and confidence, in the library and the command.
 #![cfg(feature = "cli")]
 
+#[path = "warping/footage.rs"]
+mod footage;
 mod support;
 
 use anywarp::{Device, FlowEstimator, FlowField, Frame};

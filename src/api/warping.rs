@@ -5,6 +5,7 @@ use crate::base::error::{Error, Result};
 use crate::base::memory;
 use crate::base::tensor::TensorView;
 use crate::import::flow::vid2vid;
+use crate::io::raster::Raster;
 use crate::media::field::{UNKNOWN, is_known, magnitude};
 use crate::media::{FlowField, Frame, Mask, Pair, Size};
 use crate::op::resample::Resample2d;
@@ -39,6 +40,43 @@ impl FlowField {
             *value = if is_known(motion) { *value } else { 0.0 };
         }
         Ok(Frame::from_planes(self.size(), planes))
+    }
+
+    /// [`warp`](Self::warp) for every channel, with nothing clipped. Pixels of unknown motion are 0 in all.
+    pub(crate) fn warp_raster(&self, device: &Device, raster: &Raster) -> Result<Raster> {
+        self.fits("picture", raster.size)?;
+        let (Size { width, height }, pixels) = (self.size(), self.size().pixels());
+        let nearest = |pixel: usize| {
+            let moved = |at: usize, by: f32, side: usize| ((at as f32 + by + 0.5) as usize).min(side - 1);
+            let [dx, dy] = self.motions()[pixel];
+            moved(pixel / width, dy, height) * width + moved(pixel % width, dx, width)
+        };
+        let mut planes = self.sample(device, &raster.planes)?;
+        if let Some(alpha) = raster.straight_alpha() {
+            // The colour of a transparent pixel must not bleed into its neighbours.
+            let (colours, opacity) = planes.split_at_mut(raster.planes.len() - pixels);
+            for (warped, plane) in colours.chunks_mut(pixels).zip(raster.planes.chunks(pixels)) {
+                let weighted =
+                    memory::collect(plane.iter().zip(alpha).map(|(colour, alpha)| colour * alpha))?;
+                for ((colour, weighted), &alpha) in
+                    warped.iter_mut().zip(self.sample(device, &weighted)?).zip(&*opacity)
+                {
+                    *colour = if alpha > 0.0 { weighted / alpha } else { *colour };
+                }
+            }
+        }
+        let sources = raster.planes.chunks(pixels).zip(&raster.holds_ids);
+        for (warped, (plane, &holds_ids)) in planes.chunks_mut(pixels).zip(sources) {
+            for (pixel, (value, &motion)) in warped.iter_mut().zip(self.motions()).enumerate() {
+                // Blending would spread the infinite depth of a sky, and make NaN of it.
+                if !is_known(motion) {
+                    *value = 0.0;
+                } else if holds_ids || !value.is_finite() {
+                    *value = plane[nearest(pixel)];
+                }
+            }
+        }
+        Ok(raster.with_planes(planes))
     }
 
     /// The forward-backward check: 1 where a pixel cannot be seen in the other frame, and 0 elsewhere.

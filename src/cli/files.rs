@@ -2,17 +2,19 @@
 
 use std::path::Path;
 
-use crate::internals::{Outputs, PictureOutput};
-use crate::{Device, FlowField, Frame};
+use crate::Device;
+use crate::internals::{Direction, Outputs, Summary, Vectors, WarpSequence, is_sequence};
 use serde_json::json;
 
 use super::Outcome;
-use super::args::{Convert, Warp};
-use super::terminal::print;
+use super::args::{Convert, Eval, Warp};
+use super::terminal::{print, progress};
 
-pub fn eval(estimate: &Path, truth: &Path, json: bool) -> Outcome {
-    let error = (FlowField::open(estimate)?.evaluate(&FlowField::open(truth)?))
-        .map_err(|error| format!("{} against {}: {error}", estimate.display(), truth.display()))?;
+pub fn eval(args: &Eval, truth: &Path, json: bool) -> Outcome {
+    let direction = args.backward.then_some(Direction::Backward);
+    let (estimate, direction) = Vectors { direction, channels: None }.open(&args.estimate)?;
+    let error = (estimate.evaluate(&Vectors { direction, channels: None }.open(truth)?.0))
+        .map_err(|error| format!("{} against {}: {error}", args.estimate.display(), truth.display()))?;
     if json {
         return print(json!({ "epe": error.epe, "outliers": error.outliers, "pixels": error.pixels }));
     }
@@ -21,17 +23,39 @@ pub fn eval(estimate: &Path, truth: &Path, json: bool) -> Outcome {
 
 pub fn convert(args: &Convert, json: bool) -> Outcome {
     let outputs = Outputs::check(std::slice::from_ref(&args.output), &[&args.input])?;
-    let flow = FlowField::open(&args.input)?;
-    outputs.write(&flow)?;
+    let wanted =
+        Vectors { direction: args.backward.then_some(Direction::Backward), channels: args.channels.clone() };
+    let (flow, direction) = wanted.open(&args.input)?;
+    outputs.write_directed(&flow, direction.unwrap_or_default())?;
     if json { print(json!({ "width": flow.width(), "height": flow.height() })) } else { Ok(()) }
 }
 
 pub fn warp(args: &Warp, json: bool) -> Outcome {
     let options = args.compute.options();
-    let output = PictureOutput::check(&args.output, &[&args.image, &args.flow])?;
-    let (image, flow) = (Frame::open(&args.image)?, FlowField::open(&args.flow)?);
-    let warped = (flow.warp(&Device::open(&options)?, &image))
-        .map_err(|error| format!("{} along {}: {error}", args.image.display(), args.flow.display()))?;
-    output.write(&warped)?;
-    if json { print(json!({ "width": flow.width(), "height": flow.height() })) } else { Ok(()) }
+    let warp = crate::internals::Warp {
+        image: &args.image,
+        flow: &args.flow,
+        output: &args.output,
+        direction: args.backward.then_some(Direction::Backward),
+        layer: args.layer.as_deref(),
+    };
+    if !is_sequence(&args.image) {
+        if is_sequence(&args.flow) || args.frames.is_some() {
+            let help = "give a folder, a pattern such as shot.%04d.exr, or a video";
+            let image = args.image.display();
+            return Err(
+                format!("{image}: a sequence of flow needs a sequence of frames\n  help: {help}").into()
+            );
+        }
+        let (width, height) = warp.run(|| Device::open(&options))?;
+        return if json { print(json!({ "width": width, "height": height })) } else { Ok(()) };
+    }
+    let sequence = WarpSequence::open(&warp, args.frames, args.fps)?;
+    let ((width, height), bar) = (sequence.size(), progress("warp", sequence.results(), "frames"));
+    let Summary { computed, older, .. } = sequence.run(&Device::open(&options)?, move || bar.inc(1))?;
+    if json {
+        print(json!({ "width": width, "height": height, "frames": computed, "older": older }))
+    } else {
+        Ok(())
+    }
 }

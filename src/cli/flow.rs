@@ -1,9 +1,11 @@
 //! `anywarp flow`.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use crate::internals::{
-    Product, Request, Sequence, SequenceOptions, Summary, first_choice, open_pair, profile, verify,
+    Cut, Direction, Product, Request, Sequence, SequenceOptions, Summary, first_choice, is_cut, open_layers,
+    profile, verify,
 };
 use crate::{Device, DeviceInfo, DeviceOptions, FlowEstimator, Precision};
 use serde_json::{Value, json};
@@ -12,14 +14,20 @@ use super::Outcome;
 use super::args::Flow;
 use super::estimator::Loaded;
 use super::findings::{Findings, timed};
-use super::terminal::{print, progress};
+use super::terminal::{note, print, progress};
 
 pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
     let (options, request) = (args.compute.options(), request(args));
-    let inputs: Vec<&Path> = [&args.first, second].into_iter().chain(args.model.weights.as_deref()).collect();
+    let weights = args.model.files();
+    let inputs: Vec<&Path> =
+        [&args.first, second].into_iter().chain(weights.iter().map(AsRef::as_ref)).collect();
     let outputs = request.files(&inputs)?;
-    let frames = open_pair(&args.first, second)?;
+    let frames = open_layers(&args.first, second, args.layer.as_deref())?;
     let (width, height) = (frames[0].width(), frames[0].height());
+    let cut = is_cut(frames.each_ref());
+    if cut {
+        warn_of_cut(args.first.display(), second.display());
+    }
 
     let ((model, estimator), setup_ms) = timed(|| set_up(args, &options, width, height))?;
     let mut findings = Findings::default();
@@ -42,7 +50,9 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
     let line = format!(
         "{width}x{height} by {name} on {device}{in_half}: {run_ms:.1} ms, after {setup_ms:.1} ms of set-up"
     );
-    findings.print(report(&name, &device, precision, [width, height], setup_ms, run_ms), line, json)
+    let mut report = report(&name, &device, precision, [width, height], setup_ms, run_ms);
+    report["cut"] = cut.into();
+    findings.print(report, line, json)
 }
 
 pub fn sequence(args: &Flow, json: bool) -> Outcome {
@@ -54,7 +64,8 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
         resume: flags.resume,
         rate: flags.fps,
         method,
-        weights: args.model.weights.clone(),
+        weights: args.model.files(),
+        frames: flags.frames,
     };
     let sequence = Sequence::open(&args.first, request(args), &settings)?;
     let (width, height) = sequence.size();
@@ -62,16 +73,19 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
     let ((estimator, model), plan_ms) = timed(|| {
         // How much of a resumed job is left shows only as its frames are read.
         let pairs = if flags.resume { 1 } else { sequence.pairs() };
-        let model = args.model.place(model, Device::open(&options)?, pairs);
+        let model = args.model.place(model, Device::open(&options)?, pairs).both(args.both);
         Ok((model.estimator(width, height)?, model))
     })?;
-    let setup_ms = open_ms + plan_ms;
+    let (setup_ms, mut cuts) = (open_ms + plan_ms, Vec::new());
     let ((max_flow, Summary { computed: pairs, skipped, older }), run_ms) = timed(|| {
         let bar = progress("colour scale", sequence.samples(), "pairs");
         let max_flow = sequence.colour_scale(&estimator, move || bar.inc(1))?;
         let bar = progress("flow", sequence.pairs(), "pairs");
-        // Skipped pairs would make the rest look quick.
-        let tick = move |computed| if computed { bar.inc(1) } else { bar.dec_length(1) };
+        let tick = |computed, cut: Option<Cut>| {
+            cuts.extend(cut.inspect(|cut| bar.suspend(|| warn_of_cut(&cut.from, &cut.to))));
+            // Skipped pairs would make the rest look quick.
+            if computed { bar.inc(1) } else { bar.dec_length(1) }
+        };
         Ok((max_flow, sequence.run(&model.device, &estimator, max_flow, tick)?))
     })?;
     let (name, device, precision) = (model.model.name(), estimator.device(), estimator.precision());
@@ -81,6 +95,7 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
         let mut report = report(&name, &device, precision, [width, height], setup_ms, run_ms);
         (report["pairs"], report["skipped"], report["older"], report["max_flow"]) =
             (pairs.into(), skipped.into(), older.into(), max_flow.into());
+        report["cuts"] = json!(cuts);
         return print(report);
     }
     let mut line = format!(
@@ -97,11 +112,20 @@ pub fn sequence(args: &Flow, json: bool) -> Outcome {
     print(line)
 }
 
+fn warn_of_cut(from: impl Display, to: impl Display) {
+    note(format_args!("warning: there is a scene cut between {from} and {to}, so their flow means nothing"));
+}
+
 fn request(args: &Flow) -> Request {
     let outputs = (args.output.iter().map(|name| (Product::Flow, name.clone())))
         .chain(args.occlusion.clone().map(|name| (Product::Occlusion, name)))
         .chain(args.confidence.clone().map(|name| (Product::Confidence, name)));
-    Request { outputs: outputs.collect(), backward: args.backward, max_flow: args.max_flow }
+    let direction = match (args.both, args.backward) {
+        (true, _) => Direction::Both,
+        (_, true) => Direction::Backward,
+        _ => Direction::Forward,
+    };
+    Request { outputs: outputs.collect(), direction, max_flow: args.max_flow, layer: args.layer.clone() }
 }
 
 fn set_up(
@@ -110,8 +134,10 @@ fn set_up(
     width: usize,
     height: usize,
 ) -> crate::Result<(Loaded, FlowEstimator)> {
-    let model =
-        args.model.load(|| if args.verify { first_choice(options) } else { Device::open(options) })?;
+    let model = args
+        .model
+        .load(|| if args.verify { first_choice(options) } else { Device::open(options) })?
+        .both(args.both);
     let estimator = model.estimator(width, height)?;
     Ok((model, estimator))
 }

@@ -21,7 +21,7 @@ mod tune;
 
 use std::ffi::OsString;
 
-use crate::internals::is_frame_name;
+use crate::internals::{is_frame_name, is_sequence};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser};
 
@@ -62,7 +62,7 @@ fn dispatch(cli: &Cli) -> Outcome {
     match &cli.command {
         Command::Flow(flow) => match &flow.second {
             Some(second) => flow::pair(flow, second, cli.json),
-            None if is_frame_name(&flow.first) && !flow.first.is_dir() => missing(
+            None if is_frame_name(&flow.first) && !is_sequence(&flow.first) => missing(
                 "flow",
                 "one frame has no flow: give a second one, <B>, or a folder of frames or a video",
             ),
@@ -72,7 +72,7 @@ fn dispatch(cli: &Cli) -> Outcome {
         Command::Inspect { file } => inspect::run(file, cli.json),
         Command::Warp(warp) => files::warp(warp, cli.json),
         Command::Eval(eval) => match &eval.truth {
-            Some(truth) => files::eval(&eval.estimate, truth, cli.json),
+            Some(truth) => files::eval(eval, truth, cli.json),
             None if eval.estimate.is_file() => {
                 missing("eval", "give the true flow, <TRUTH>, after a flow file, or a dataset's folder alone")
             }

@@ -9,8 +9,8 @@ use super::order::{self, whole_number};
 use super::source::unreadable;
 use crate::base::error::{Error, ErrorKind, Result};
 
-const FRAME_EXTENSIONS: [&str; 13] =
-    ["png", "jpg", "jpeg", "jpe", "jfif", "ppm", "pgm", "pbm", "pnm", "bmp", "tif", "tiff", "webp"];
+const FRAME_EXTENSIONS: [&str; 14] =
+    ["png", "jpg", "jpeg", "jpe", "jfif", "ppm", "pgm", "pbm", "pnm", "bmp", "tif", "tiff", "webp", "exr"];
 
 pub(crate) fn has_extension(path: &Path, extensions: &[&str]) -> bool {
     path.extension().is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
@@ -48,10 +48,22 @@ fn pictures(folder: &Path, least: usize, need: &str) -> Result<Vec<PathBuf>> {
         list(folder)?.into_iter().partition(|path| is_frame_name(path));
     // A broken link stays, to be reported. A FIFO would block.
     frames.retain(|path| fs::metadata(path).map_or(true, |metadata| metadata.is_file()));
+    // Datasets keep depth and motion in OpenEXR files beside their frames, and shots a preview beside theirs.
+    let (exr, plain): (Vec<_>, Vec<_>) = frames.into_iter().partition(|path| has_extension(path, &["exr"]));
+    let is_shot = plain.len() < 2 && exr.len() > plain.len();
+    if !is_shot && exr.len() > plain.len() {
+        log::warn!(
+            "{} has {} OpenEXR files, which are left out because it has {} other frames",
+            folder.display(),
+            exr.len(),
+            plain.len()
+        );
+    }
+    let frames = if is_shot { exr } else { plain };
     if frames.len() < least {
         let help = match others.iter().find(|path| path.is_dir()) {
             Some(inner) => format!("sub-folders are not searched; name one, such as {}", inner.display()),
-            None => "frames end in .png, .jpg, .ppm, .pgm, .bmp, .tif or .webp".to_owned(),
+            None => "frames end in .png, .jpg, .ppm, .pgm, .bmp, .tif, .webp or .exr".to_owned(),
         };
         let cause = format!("{need}, but the folder has {}", frames.len());
         return Err(Error::file(ErrorKind::InvalidInput, folder, cause).with_help(help));

@@ -16,9 +16,12 @@ pub(crate) mod json;
 mod media;
 mod netpbm;
 mod npy;
+pub(crate) mod numbered;
+mod openexr;
 mod order;
 mod outputs;
 mod picture;
+pub(crate) mod raster;
 pub(crate) mod source;
 pub(crate) mod target;
 pub(crate) mod temporary;
@@ -26,10 +29,10 @@ pub(crate) mod video;
 
 pub use checkpoint::Checkpoint;
 pub(crate) use checkpoint::{Note, Notes, shortened};
-pub use flow::Format;
+pub use flow::{Format, Vectors};
 #[cfg(feature = "onnx")]
 pub(crate) use outputs::Growing;
+pub use outputs::Outputs;
 pub(crate) use outputs::Staged;
-pub use outputs::{Outputs, PictureOutput};
 #[cfg(feature = "onnx")]
 pub(crate) use picture::labels::read as read_labels;

@@ -6,69 +6,79 @@ use std::path::{Path, PathBuf};
 
 use image::ExtendedColorType;
 
-use super::Format;
 use super::digest::Digest;
 use super::picture::png;
+use super::raster::Raster;
 use super::target::{Target, unwritable};
 use super::temporary::Temporary;
+use super::{Format, flow};
 use crate::base::error::{Error, Result};
 use crate::base::memory;
-use crate::media::{FlowField, Frame, Mask, Product, Products, Size};
+use crate::media::{Direction, FlowField, Product, Products, Size};
 
 /// The files of one pair of frames.
 #[derive(Debug, Default)]
 pub struct Outputs {
-    outputs: Vec<(Target, Product, Format)>,
+    outputs: Vec<(Target, Product, Direction, Format)>,
 }
 
 impl Outputs {
     /// Checks that each output has a known ending, can be written, and is neither another output
     /// nor one of `inputs`. It leaves nothing on disk.
     pub fn check(outputs: &[PathBuf], inputs: &[&Path]) -> Result<Self> {
-        outputs.iter().try_fold(Self::default(), |all, name| all.and(Product::Flow, name, None, inputs))
+        let forward = (Product::Flow, Direction::Forward);
+        outputs.iter().try_fold(Self::default(), |all, name| all.and(forward, name, None, inputs))
     }
 
-    /// Checks one more. Without a `format`, the name's ending gives it.
+    /// Checks one more. Without a `format`, the name's ending gives it. Only OpenEXR holds both directions.
     pub(crate) fn and(
         mut self,
-        product: Product,
+        (product, direction): (Product, Direction),
         name: &Path,
         format: Option<Format>,
         inputs: &[&Path],
     ) -> Result<Self> {
         let target = Target::check(name, inputs, self.outputs.iter().map(|(target, ..)| target))?;
-        let format = match (format, product) {
-            (Some(format), _) => Ok(format),
-            (None, Product::Flow) => Format::of(name),
-            (None, _) => ends_in_png(name).map(|()| Format::Wheel),
-        };
-        let format = format.map_err(|error| target.blame(error))?;
-        self.outputs.push((target, product, format));
+        let format =
+            format.map_or_else(|| Self::format(product, name), Ok).map_err(|error| target.blame(error))?;
+        self.outputs.push((target, product, direction, format));
         Ok(self)
     }
 
-    /// Writes outputs that all hold flow.
-    pub fn write(self, flow: &FlowField) -> Result<()> {
-        self.stage(flow, &[], None)?.commit()
+    /// The one that a name's ending gives.
+    pub(crate) fn format(product: Product, name: &Path) -> Result<Format> {
+        if product == Product::Flow { Format::of(name) } else { ends_in_png(name).map(|()| Format::Wheel) }
     }
 
-    /// `max_flow` is the motion that gets full colour in pictures.
-    pub fn write_products(self, products: &Products, max_flow: Option<f64>) -> Result<()> {
-        self.stage(&products.flow, &products.masks, max_flow)?.commit()
+    /// Writes outputs that all hold this flow.
+    pub fn write(self, flow: &FlowField) -> Result<()> {
+        self.write_directed(flow, Direction::Forward)
+    }
+
+    /// The same for flow that may be backward, which OpenEXR keeps in other channels.
+    pub fn write_directed(self, flow: &FlowField, direction: Direction) -> Result<()> {
+        let mut staged = Staged::default();
+        for (target, .., format) in self.outputs {
+            staged.add_flows(target, format, direction.pick([Some(flow); 2]), None)?;
+        }
+        staged.commit()
+    }
+
+    /// `products` are forward and backward. `max_flow` is the motion that gets full colour in pictures.
+    pub fn write_products(self, products: &[Option<Products>; 2], max_flow: Option<f64>) -> Result<()> {
+        self.stage(products.each_ref().map(Option::as_ref), max_flow)?.commit()
     }
 
     /// Writes every output to a temporary file.
-    pub(crate) fn stage(
-        self,
-        flow: &FlowField,
-        masks: &[(Product, Mask)],
-        max_flow: Option<f64>,
-    ) -> Result<Staged> {
+    pub(crate) fn stage(self, products: [Option<&Products>; 2], max_flow: Option<f64>) -> Result<Staged> {
         let mut staged = Staged::default();
-        for (target, product, format) in self.outputs {
-            match masks.iter().find(|(of, _)| *of == product) {
+        for (target, product, direction, format) in self.outputs {
+            let own = direction.pick(products);
+            match own.iter().flatten().flat_map(|own| &own.masks).find(|(of, _)| *of == product) {
                 Some((_, mask)) => staged.add_picture(target, mask.size(), &mask.to_grey8())?,
-                None => staged.add_flow(target, format, flow, max_flow)?,
+                None => {
+                    staged.add_flows(target, format, own.map(|own| own.map(|own| &own.flow)), max_flow)?
+                }
             }
         }
         Ok(staged)
@@ -99,6 +109,27 @@ impl Staged {
     ) -> Result<()> {
         format.check(flow).map_err(|error| target.blame(error))?;
         self.add(target, |out| format.write(flow, max_flow, out))
+    }
+
+    /// The forward and the backward flow of one frame, of which there is at least one.
+    fn add_flows(
+        &mut self,
+        target: Target,
+        format: Format,
+        flows: [Option<&FlowField>; 2],
+        max_flow: Option<f64>,
+    ) -> Result<()> {
+        match flows {
+            [Some(flow), _] | [_, Some(flow)] if format != Format::Exr => {
+                self.add_flow(target, format, flow, max_flow)
+            }
+            _ => self.add(target, |out| flow::exr::write(flows, out)),
+        }
+    }
+
+    pub fn add_raster(&mut self, target: Target, raster: &Raster) -> Result<()> {
+        memory::probe(raster.encoding_bytes())?;
+        self.add(target, |out| raster.write(out))
     }
 
     /// A PNG file of grey or RGB samples, which are `u8` or `u16`.
@@ -154,28 +185,13 @@ impl Growing {
     }
 }
 
-/// A PNG file for one picture.
-#[derive(Debug)]
-pub struct PictureOutput(Target);
-
-impl PictureOutput {
-    /// Like [`Outputs::check`].
-    pub fn check(name: &Path, inputs: &[&Path]) -> Result<Self> {
-        let target = Target::check(name, inputs, [])?;
-        ends_in_png(name).map_err(|error| target.blame(error))?;
-        Ok(Self(target))
-    }
-
-    /// Writes 8-bit RGB.
-    pub fn write(self, frame: &Frame) -> Result<()> {
-        // The samples, and the encoder's buffers.
-        memory::probe(9 * frame.size().pixels())?;
-        self.write_samples(frame.size(), &frame.to_rgb8(), ExtendedColorType::Rgb8)
-    }
-
-    pub(super) fn write_samples(self, size: Size, samples: &[u8], kind: ExtendedColorType) -> Result<()> {
-        self.0.write(|out| png::write(size, samples, kind, out))
-    }
+/// Writes grey or RGB bytes to a file that stands alone.
+pub(super) fn write_png(name: &Path, size: Size, samples: &[u8]) -> Result<()> {
+    let target = Target::check(name, &[], [])?;
+    ends_in_png(name).map_err(|error| target.blame(error))?;
+    let mut staged = Staged::default();
+    staged.add_picture(target, size, samples)?;
+    staged.commit()
 }
 
 fn ends_in_png(name: &Path) -> Result<()> {

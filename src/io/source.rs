@@ -26,9 +26,11 @@ pub(crate) enum Content {
     Bmp,
     Tiff,
     WebP,
+    Exr,
     Flo,
     Pfm,
     Npy,
+    Hdf5,
     /// Nothing that can be read here, and what it seems to be instead.
     Foreign(&'static str),
 }
@@ -42,6 +44,8 @@ impl Content {
             [b'B', b'M', _, _, _, _, _, _, _, _, _, _, _, _, _, 0, 0, 0, ..] => Self::Bmp,
             [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => Self::Tiff,
             [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Self::WebP,
+            [0x76, 0x2f, 0x31, 0x01, ..] => Self::Exr,
+            [0x89, b'H', b'D', b'F', ..] => Self::Hdf5,
             [b'P', b'I', b'E', b'H', ..] => Self::Flo,
             [b'P', b'F' | b'f', b' ' | b'\t' | b'\r' | b'\n', ..] => Self::Pfm,
             [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Self::Npy,
@@ -63,6 +67,8 @@ impl Content {
             Self::Bmp => "a BMP picture",
             Self::Tiff => "a TIFF picture",
             Self::WebP => "a WebP picture",
+            Self::Exr => "an OpenEXR picture",
+            Self::Hdf5 => "HDF5, as a .flo5 flow field is",
             Self::Flo => "a .flo flow field",
             Self::Pfm => "a PFM array",
             Self::Npy => "a NumPy array",
@@ -76,6 +82,14 @@ pub(crate) type Parser<T> = fn(Vec<u8>) -> Result<T>;
 
 /// Reads a file with the parser that `choose` picks for its content. Every error names the file.
 pub(crate) fn parse<T>(path: &Path, choose: fn(Content) -> Result<Parser<T>>) -> Result<T> {
+    parse_with(path, choose)
+}
+
+/// The same for parsers that have options.
+pub(super) fn parse_with<T, P: FnOnce(Vec<u8>) -> Result<T> + UnwindSafe>(
+    path: &Path,
+    choose: impl FnOnce(Content) -> Result<P>,
+) -> Result<T> {
     let read = || {
         let (content, mut bytes, file) = open(path)?;
         let parser = choose(content)?;

@@ -74,6 +74,29 @@ impl Frame {
         }
     }
 
+    /// Says that the samples are linear light, as a renderer gives it, with no limit to white. Frames from OpenEXR files
+    /// are so already. Such frames get a [tone curve](crate::FlowEstimator::estimate) before their flow is estimated.
+    ///
+    /// ```
+    /// use anywarp::Frame;
+    ///
+    /// let frame = Frame::from_rgb8(1, 1, &[0, 55, 255])?.into_linear();
+    /// assert_eq!(frame.to_rgb8(), [0, 128, 255]);
+    /// # Ok::<(), anywarp::Error>(())
+    /// ```
+    #[must_use]
+    pub fn into_linear(mut self) -> Self {
+        let unit = std::mem::replace(&mut self.unit, Unit::Linear);
+        match unit {
+            Unit::Linear => {}
+            Unit::Levels | Unit::Deep(_) => self.planes.iter_mut().for_each(|level| *level /= 255.0),
+            Unit::Unknown { .. } => {
+                self.planes.iter_mut().for_each(|number| *number = unit.value(*number) as f32)
+            }
+        }
+        self
+    }
+
     /// The width in pixels.
     pub fn width(&self) -> usize {
         self.size.width
@@ -85,7 +108,7 @@ impl Frame {
     }
 
     /// The picture as `[height][width][3]` RGB bytes, each rounded to the nearest. Floats that do not run
-    /// from 0 to 1, 255 or 65535 are scaled to fit, and highlights beyond white are white.
+    /// from 0 to 1, 255 or 65535 are scaled to fit, linear light becomes sRGB, and highlights beyond white are white.
     pub fn to_rgb8(&self) -> Vec<u8> {
         let (pixels, scale) = (self.size.pixels(), Scale::alone(self));
         let byte = |at: usize| scale.level(self.unit, self.planes[at]).round() as u8;
@@ -104,6 +127,10 @@ impl Frame {
     /// Planar RGB, `[3][height][width]`, in the frame's own unit. A [`Pair`](super::Pair) gives levels.
     pub(crate) fn planes(&self) -> &[f32] {
         &self.planes
+    }
+
+    pub(crate) fn planes_mut(&mut self) -> &mut [f32] {
+        &mut self.planes
     }
 
     #[cfg(feature = "onnx")]
@@ -150,6 +177,16 @@ impl Frame {
         Ok(Self::in_unit(size, planes, Unit::FLOATS))
     }
 
+    /// From linear light. Renderers leave infinity in highlights, and NaN in a few pixels.
+    pub(crate) fn of_light(size: Size, planes: Vec<f32>) -> Result<Self> {
+        if 2 * planes.iter().filter(|light| light.is_nan()).count() > planes.len() {
+            return Err(
+                Error::invalid("most of the frame's samples are NaN").with_help("render or export it again")
+            );
+        }
+        Ok(Self::in_unit(size, planes, Unit::Linear))
+    }
+
     /// From one plane, or three.
     pub(crate) fn of_double_planes(size: Size, planes: &[f64]) -> Result<Self> {
         finite(planes.iter().copied())?;
@@ -158,32 +195,38 @@ impl Frame {
         Ok(Self::in_unit(size, memory::collect(numbers)?, unit))
     }
 
-    /// Turns a picture stored with this EXIF orientation upright. Invalid codes mean upright.
+    /// Turns a picture stored with this EXIF orientation upright.
     pub(crate) fn upright(self, orientation: u16) -> Result<Self> {
-        let Size { width, height } = self.size;
-        let (right, down) = (1, width as isize);
-        let (last_column, last_row) = (width as isize - 1, (height as isize - 1) * down);
-        // Where the upright picture starts in the stored one, and the steps along its two axes.
-        let (origin, step_x, step_y) = match orientation {
-            2 => (last_column, -right, down),
-            3 => (last_row + last_column, -right, -down),
-            4 => (last_row, right, -down),
-            5 => (0, down, right),
-            6 => (last_row, -down, right),
-            7 => (last_row + last_column, -down, -right),
-            8 => (last_column, down, -right),
-            _ => return Ok(self),
-        };
-        let size = if orientation >= 5 { Size { width: height, height: width } } else { self.size };
-        let mut planes = memory::with_capacity(self.planes.len())?;
-        for plane in self.planes.chunks_exact(size.pixels()) {
-            for y in 0..size.height as isize {
-                let start = origin + y * step_y;
-                planes.extend((0..size.width as isize).map(|x| plane[(start + x * step_x) as usize]));
-            }
-        }
+        let (size, planes) = upright(self.size, self.planes, orientation)?;
         Ok(Self { size, planes, ..self })
     }
+}
+
+/// The same for any number of planes. Invalid codes mean upright.
+pub(super) fn upright(stored: Size, planes: Vec<f32>, orientation: u16) -> Result<(Size, Vec<f32>)> {
+    let Size { width, height } = stored;
+    let (right, down) = (1, width as isize);
+    let (last_column, last_row) = (width as isize - 1, (height as isize - 1) * down);
+    // Where the upright picture starts in the stored one, and the steps along its two axes.
+    let (origin, step_x, step_y) = match orientation {
+        2 => (last_column, -right, down),
+        3 => (last_row + last_column, -right, -down),
+        4 => (last_row, right, -down),
+        5 => (0, down, right),
+        6 => (last_row, -down, right),
+        7 => (last_row + last_column, -down, -right),
+        8 => (last_column, down, -right),
+        _ => return Ok((stored, planes)),
+    };
+    let size = if orientation >= 5 { Size { width: height, height: width } } else { stored };
+    let mut turned = memory::with_capacity(planes.len())?;
+    for plane in planes.chunks_exact(size.pixels()) {
+        for y in 0..size.height as isize {
+            let start = origin + y * step_y;
+            turned.extend((0..size.width as isize).map(|x| plane[(start + x * step_x) as usize]));
+        }
+    }
+    Ok((size, turned))
 }
 
 /// Three planes from grey (1 or 2 channels) or RGB (3 or 4).

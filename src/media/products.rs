@@ -17,7 +17,26 @@ pub enum Product {
     Confidence,
 }
 
-/// The flow of a pair, and the masks that were asked for.
+/// Which way motion leads from the frame whose pixels it describes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Direction {
+    /// To the next frame.
+    #[default]
+    Forward,
+    /// To the one before.
+    Backward,
+    /// To each of them.
+    Both,
+}
+
+impl Direction {
+    /// What it includes of something forward and something backward.
+    pub(crate) fn pick<T>(self, [forward, backward]: [Option<T>; 2]) -> [Option<T>; 2] {
+        [forward.filter(|_| self != Self::Backward), backward.filter(|_| self != Self::Forward)]
+    }
+}
+
+/// The flow of a pair in one direction, and the masks that were asked for.
 pub struct Products {
     pub(crate) flow: FlowField,
     pub(crate) masks: Vec<(Product, Mask)>,

@@ -9,4 +9,5 @@ pub(crate) mod pair;
 pub(crate) mod parity;
 pub(crate) mod sequence;
 pub(crate) mod tune;
+pub(crate) mod warp;
 pub(crate) mod workloads;

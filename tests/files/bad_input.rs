@@ -64,7 +64,6 @@ fn the_wrong_kind_of_file_is_named() {
         (FLOW, "pictures/grey16.plain.png", "disparity"),
         (FLOW, "pictures/rgb16.opencv.png", "blue channel"),
         (FLOW, "pictures/grey.lossy.jpg", "JPEG"),
-        (FLOW, "refused/channels-first.npy", "transpose"),
         (FLOW, "refused/integers.npy", "<i2"),
     ] {
         let path = fixture(name);

@@ -1,5 +1,6 @@
 //! The built-in estimator: its accuracy, its agreement between backends, and odd frames.
 
+mod footage;
 #[path = "../support/mod.rs"]
 mod support;
 mod units;

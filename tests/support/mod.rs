@@ -4,6 +4,7 @@
 pub mod app;
 #[cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]
 pub mod drivers;
+pub mod light;
 #[cfg(all(feature = "cli", feature = "cuda", target_os = "linux"))]
 pub mod machine;
 #[cfg(feature = "cli")]

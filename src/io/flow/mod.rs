@@ -1,11 +1,14 @@
 //! Flow file formats: content chooses the one to read, and the name's ending the one to write.
 
+mod array;
+pub(super) mod exr;
 mod flo;
+mod flo5;
 mod kitti;
 mod npy;
 mod pfm;
 
-use std::io::{self, Write};
+use std::io::{self, Seek, Write};
 use std::path::Path;
 
 use image::ExtendedColorType;
@@ -14,20 +17,43 @@ use super::picture::png;
 use super::source::{Content, Parser, malformed};
 use crate::base::error::{Error, Result};
 use crate::base::memory;
-use crate::media::FlowField;
+use crate::media::{Direction, FlowField};
 
-const READABLE: &str = "flow is read from .flo, KITTI 16-bit PNG, .pfm and .npy files";
+const READABLE: &str = "flow is read from .flo, KITTI 16-bit PNG, .pfm, .npy, .exr and .flo5 files";
 
-pub(super) fn parser(content: Content) -> Result<Parser<FlowField>> {
-    Ok(match content {
-        Content::Flo => |bytes| flo::read(&bytes),
-        Content::Png => |bytes| kitti::read(&bytes),
-        Content::Pfm => |bytes| pfm::read(&bytes),
-        Content::Npy => |bytes| npy::read(&bytes),
+/// Which motion vectors to take from an OpenEXR file. Other formats hold one field, and do not say which way it leads.
+#[derive(Clone, Debug, Default)]
+pub struct Vectors {
+    /// With none, they are the forward ones if there are any.
+    pub direction: Option<Direction>,
+    /// The names of x and y, each after a minus sign if it runs left or up.
+    pub channels: Option<[String; 2]>,
+}
+
+/// It also gives the flow's direction, where that is known.
+pub(super) fn parser(
+    content: Content,
+    wanted: &Vectors,
+) -> Result<impl FnOnce(Vec<u8>) -> Result<(FlowField, Option<Direction>)>> {
+    let plain: Option<Parser<FlowField>> = match content {
+        Content::Flo => Some(|bytes| flo::read(&bytes)),
+        Content::Png => Some(|bytes| kitti::read(&bytes)),
+        Content::Pfm => Some(|bytes| pfm::read(&bytes)),
+        Content::Npy => Some(|bytes| npy::read(&bytes)),
+        Content::Hdf5 => Some(flo5::read),
+        Content::Exr => None,
         other => {
             let cause = format!("expected a flow field, but the file is {}", other.description());
             return Err(malformed(cause).with_help(READABLE));
         }
+    };
+    if plain.is_some() && wanted.channels.is_some() {
+        let cause = format!("only OpenEXR has named channels, but the file is {}", content.description());
+        return Err(Error::invalid(cause).with_help("leave out --channels"));
+    }
+    Ok(move |bytes: Vec<u8>| match plain {
+        Some(read) => Ok((read(bytes)?, wanted.direction)),
+        None => exr::read(&bytes, wanted).map(|(flow, direction)| (flow, Some(direction))),
     })
 }
 
@@ -44,16 +70,19 @@ pub enum Format {
     Pfm,
     /// NumPy's.
     Npy,
+    /// Nuke's and Blender's.
+    Exr,
 }
 
 impl Format {
     /// The first match wins, so `.kitti.png` precedes `.png`.
-    const ENDINGS: [(&str, Self); 5] = [
+    const ENDINGS: [(&str, Self); 6] = [
         (".flo", Self::Flo),
         (".kitti.png", Self::Kitti),
         (".png", Self::Wheel),
         (".pfm", Self::Pfm),
         (".npy", Self::Npy),
+        (".exr", Self::Exr),
     ];
 
     pub(crate) fn of(path: &Path) -> Result<Self> {
@@ -61,7 +90,7 @@ impl Format {
         let found = Self::ENDINGS.into_iter().find(|(ending, _)| name.ends_with(ending));
         found.map(|(_, format)| format).ok_or_else(|| {
             Error::invalid("unknown ending: it names no flow format")
-                .with_help("end the name in .flo, .png (a colour picture), .kitti.png, .pfm or .npy")
+                .with_help("end the name in .flo, .png (a colour picture), .kitti.png, .pfm, .npy or .exr")
         })
     }
 
@@ -73,7 +102,7 @@ impl Format {
             .find(|(ending, _)| name == ending[1..] || (name == "kitti" && *ending == ".kitti.png"));
         found
             .map(|(_, format)| format)
-            .ok_or_else(|| Error::invalid("give flo, kitti.png, pfm, npy, or png for pictures"))
+            .ok_or_else(|| Error::invalid("give flo, kitti.png, pfm, npy, exr, or png for pictures"))
     }
 
     pub(crate) fn ending(self) -> &'static str {
@@ -95,7 +124,7 @@ impl Format {
         self,
         flow: &FlowField,
         max_flow: Option<f64>,
-        out: &mut impl Write,
+        out: &mut (impl Write + Seek),
     ) -> io::Result<()> {
         match self {
             Self::Flo => flo::write(flow, out),
@@ -108,6 +137,7 @@ impl Format {
             ),
             Self::Pfm => pfm::write(flow, out),
             Self::Npy => npy::write(flow, out),
+            Self::Exr => exr::write([Some(flow), None], out),
         }
     }
 }

@@ -4,10 +4,10 @@ use std::io::Cursor;
 
 use image::codecs::bmp::BmpDecoder;
 
-use super::{decoded, to_frame, undecodable};
+use super::{decoded, to_picture, undecodable};
 use crate::base::error::Result;
 use crate::io::source::{field, rare_form};
-use crate::media::Frame;
+use crate::media::Picture;
 use crate::media::size::Size;
 
 /// The length of OS/2's header, whose fields are 16 bits wide.
@@ -15,7 +15,7 @@ const CORE_HEADER: u32 = 12;
 /// A two-byte run covers at most 255 pixels. Twice that leaves room for files that skip some.
 const RLE_PIXELS_PER_BYTE: usize = 256;
 
-pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
+pub(super) fn read(bytes: &[u8]) -> Result<Picture> {
     let short = |at| field(bytes, at).map(u16::from_le_bytes);
     let long = |at| field(bytes, at).map(u32::from_le_bytes);
     let (size, bits, compression) = if long(14)? == CORE_HEADER {
@@ -31,5 +31,5 @@ pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
     };
     size.needs_bytes(needed, bytes.len().saturating_sub(long(10)? as usize))?;
     let decoder = BmpDecoder::new(Cursor::new(bytes)).map_err(|error| undecodable("BMP", error))?;
-    to_frame(&decoded("BMP", decoder, 1)?)
+    to_picture(&decoded("BMP", decoder, 1)?)
 }

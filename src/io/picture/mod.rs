@@ -4,6 +4,7 @@
 //! truncation, doubting the header before allocating, and the forms it misreads or rejects.
 
 mod bmp;
+mod exr;
 mod jpeg;
 #[cfg(feature = "onnx")]
 pub(super) mod labels;
@@ -17,30 +18,51 @@ mod webp;
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageError};
 
-use super::source::{Content, Parser, damaged, malformed, rare_form};
-use crate::base::error::{Error, Result};
+use super::source::{Content, damaged, malformed, rare_form};
+use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory;
-use crate::media::Frame;
 use crate::media::size::Size;
+use crate::media::{Frame, Picture};
 
 /// The most that deflate can shrink data by.
-const DEFLATE_RATIO: usize = 1032;
+pub(super) const DEFLATE_RATIO: usize = 1032;
 /// What precedes EXIF data in a JPEG, and in other formats when a writer copied too much.
 const EXIF_PREFIX: &[u8] = b"Exif\0\0";
 
-pub(super) fn parser(content: Content) -> Result<Parser<Frame>> {
-    Ok(match content {
-        Content::Png => |bytes| png::read(&bytes),
-        Content::Jpeg => |bytes| jpeg::read(&bytes),
-        Content::Pnm => |bytes| pnm::read(&bytes),
-        Content::Bmp => |bytes| bmp::read(&bytes),
-        Content::WebP => |bytes| webp::read(&bytes),
-        Content::Tiff => tiff::read,
+/// `layer` chooses among those of an OpenEXR file.
+pub(super) fn parser(
+    content: Content,
+    layer: Option<&str>,
+) -> Result<impl FnOnce(Vec<u8>) -> Result<Picture>> {
+    let read: fn(Vec<u8>, Option<&str>) -> Result<Picture> = match content {
+        Content::Png => |bytes, _| png::read(&bytes),
+        Content::Jpeg => |bytes, _| jpeg::read(&bytes).map(Picture::from),
+        Content::Pnm => |bytes, _| pnm::read(&bytes),
+        Content::Bmp => |bytes, _| bmp::read(&bytes),
+        Content::WebP => |bytes, _| webp::read(&bytes),
+        Content::Tiff => |bytes, _| tiff::read(bytes),
+        Content::Exr => |bytes, layer| exr::read(&bytes, layer),
         other => {
             let cause = format!("expected a frame, but the file is {}", other.description());
-            return Err(malformed(cause).with_help("give a PNG, JPEG, PPM/PGM, BMP, TIFF or WebP picture"));
+            return Err(
+                malformed(cause).with_help("give a PNG, JPEG, PPM/PGM, BMP, TIFF, WebP or OpenEXR picture")
+            );
         }
-    })
+    };
+    if layer.is_some() && content != Content::Exr {
+        return Err(
+            Error::invalid(format!("{} has no layers", content.description())).with_help("leave out --layer")
+        );
+    }
+    Ok(move |bytes| read(bytes, layer))
+}
+
+/// Samples that no frame may have are a fault of the file.
+fn in_file(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::InvalidInput => malformed(error.cause()).with_help(error.help().unwrap_or_default()),
+        _ => error,
+    }
 }
 
 /// Scales a sample to 0..=255. The product is exact in `f32`, so `257 * v` of 65535 gives just `v`.
@@ -48,13 +70,18 @@ fn level(sample: u16, max: u16) -> f32 {
     f32::from(sample) * 255.0 / f32::from(max)
 }
 
-fn to_frame(picture: &DynamicImage) -> Result<Frame> {
-    let size = Size::claimed(picture.width(), picture.height())?;
-    let channels = usize::from(picture.color().channel_count());
-    match picture.as_flat_samples_u16() {
-        Some(deep) => Frame::of_integers(size, channels, deep.samples, u16::MAX, |v| level(v, u16::MAX)),
-        None => Frame::of_bytes(size, channels, picture.as_bytes()),
-    }
+fn to_picture(decoded: &DynamicImage) -> Result<Picture> {
+    let size = Size::claimed(decoded.width(), decoded.height())?;
+    let channels = usize::from(decoded.color().channel_count());
+    let (deep, bytes) = (decoded.as_flat_samples_u16().map(|deep| deep.samples), decoded.as_bytes());
+    let frame = match deep {
+        Some(deep) => Frame::of_integers(size, channels, deep, u16::MAX, |v| level(v, u16::MAX)),
+        None => Frame::of_bytes(size, channels, bytes),
+    }?;
+    let opacity =
+        |at: usize| deep.map_or_else(|| f32::from(bytes[at]) / 255.0, |deep| f32::from(deep[at]) / 65535.0);
+    let alpha = || memory::collect((0..size.pixels()).map(|pixel| opacity((pixel + 1) * channels - 1)));
+    Ok(Picture { frame, alpha: decoded.color().has_alpha().then(alpha).transpose()?, is_grey: channels < 3 })
 }
 
 /// Runs a decoder that holds up to `copies` of the picture, and would abort if it could not.

@@ -5,19 +5,19 @@ use std::io::{self, Cursor, Write};
 use image::codecs::png::{PngDecoder, PngEncoder};
 use image::{DynamicImage, ExtendedColorType, ImageEncoder, ImageError, Limits};
 
-use super::{DEFLATE_RATIO, decoded, orientation, to_frame, undecodable};
+use super::{DEFLATE_RATIO, decoded, orientation, to_picture, undecodable};
 use crate::base::error::Result;
 use crate::io::source::{damaged, field, rare_form, truncated};
-use crate::media::Frame;
+use crate::media::Picture;
 use crate::media::size::Size;
 
 const SIGNATURE_BYTES: usize = 8;
 /// Bounds the decoder's row buffers and unpacked metadata. The pixels do not count against it.
 const SCRATCH_BYTES: u64 = 64 << 20;
 
-pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
+pub(super) fn read(bytes: &[u8]) -> Result<Picture> {
     let (picture, exif) = decode(bytes)?;
-    to_frame(&picture)?.upright(orientation(exif))
+    to_picture(&picture)?.upright(orientation(exif))
 }
 
 /// The samples as stored, widened to 8 or 16 bits, and the EXIF data.

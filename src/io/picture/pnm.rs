@@ -7,10 +7,10 @@ use crate::base::error::Result;
 use crate::base::memory;
 use crate::io::netpbm::Words;
 use crate::io::source::{damaged, field};
-use crate::media::Frame;
 use crate::media::size::Size;
+use crate::media::{Frame, Picture};
 
-pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
+pub(super) fn read(bytes: &[u8]) -> Result<Picture> {
     let [_, kind] = field(bytes, 0)?;
     let (mut words, size) = Words::after_size(bytes)?;
     let bitmap = matches!(kind, b'1' | b'4');
@@ -43,7 +43,9 @@ pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
         return Err(damaged("PNM", format!("a sample is {sample}, above the declared maximum of {max}")));
     }
     // In a bitmap, 1 is black.
-    Frame::of_integers(size, channels, &samples, max, |v| level(if bitmap { 1 - v } else { v }, max))
+    let frame =
+        Frame::of_integers(size, channels, &samples, max, |v| level(if bitmap { 1 - v } else { v }, max))?;
+    Ok(Picture { frame, alpha: None, is_grey: channels == 1 })
 }
 
 /// The first picture's samples. More pictures may follow.

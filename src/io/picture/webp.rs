@@ -5,16 +5,16 @@ use std::io::Cursor;
 use image::ImageDecoder;
 use image::codecs::webp::WebPDecoder;
 
-use super::{decoded, orientation, to_frame, undecodable};
+use super::{decoded, orientation, to_picture, undecodable};
 use crate::base::error::Result;
 use crate::io::source::{field, truncated};
-use crate::media::Frame;
+use crate::media::Picture;
 use crate::media::size::Size;
 
 /// A lossy 16x16 block costs more than one bit, even when blank. Lossless data has no such bound.
 const LOSSY_PIXELS_PER_BYTE: usize = 16 * 16 * 8;
 
-pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
+pub(super) fn read(bytes: &[u8]) -> Result<Picture> {
     let (declared, present) = (u64::from(u32::from_le_bytes(field(bytes, 4)?)) + 8, bytes.len() as u64);
     if present < declared {
         return Err(truncated(format!("the WebP header declares {declared} bytes, but it has {present}")));
@@ -26,7 +26,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<Frame> {
         size.needs_bytes(size.pixels() / LOSSY_PIXELS_PER_BYTE, bytes.len())?;
     }
     // An animation has a canvas and a frame beside the result.
-    to_frame(&decoded("WebP", decoder, 4)?)?.upright(orientation(exif(bytes)))
+    to_picture(&decoded("WebP", decoder, 4)?)?.upright(orientation(exif(bytes)))
 }
 
 /// The EXIF chunk. The decoder's own getter allocates whatever length the chunk claims.

@@ -1,13 +1,15 @@
 //! The unit of a frame: the one rule by which samples become levels from 0 to 255. `docs/files.md` states it.
 
+mod light;
 mod specks;
 mod spread;
 
 use std::borrow::Cow;
 
-use super::{Frame, Size};
+use super::{Frame, Size, srgb};
 use crate::base::error::{Error, Result};
 use crate::base::memory;
+pub(crate) use light::Exposure;
 use spread::{Interval, Outliers, Spread};
 
 const WHITE: f64 = 255.0;
@@ -43,6 +45,8 @@ pub(crate) enum Unit {
     Levels,
     /// They are levels if white is this stored integer. Cameras often use only its low bits.
     Deep(u16),
+    /// They are linear light, with no limit to white. They may be negative, infinite or NaN.
+    Linear,
     /// Nothing. A sample is `origin + step * number`, so that `f32` can hold what lies far from zero.
     Unknown { origin: f64, step: f64 },
 }
@@ -68,13 +72,21 @@ impl Unit {
     /// The values that are commonly white, in rising order.
     fn whites(self) -> Vec<f64> {
         match self {
-            Self::Levels => vec![WHITE],
+            Self::Levels | Self::Linear => vec![WHITE],
             Self::Deep(white) => vec![WHITE * WHITE / f64::from(white), WHITE],
             Self::Unknown { .. } => vec![1.0, WHITE, 65535.0],
         }
     }
 
-    fn value(self, number: f32) -> f64 {
+    /// Linear light gives the level at which a screen would show it.
+    fn shown(self, number: f32) -> f64 {
+        match self {
+            Self::Linear => WHITE * f64::from(srgb::encode(light::within(number, f32::MAX))),
+            _ => self.value(number),
+        }
+    }
+
+    pub(crate) fn value(self, number: f32) -> f64 {
         match self {
             Self::Unknown { origin, step } => origin + step * f64::from(number),
             _ => number.into(),
@@ -140,7 +152,7 @@ impl Scale {
 
     /// It is not clipped.
     pub fn level(self, unit: Unit, number: f32) -> f32 {
-        ((unit.value(number) - self.black) * self.gain) as f32
+        ((unit.shown(number) - self.black) * self.gain) as f32
     }
 
     fn clips(self, unit: Unit, number: f32) -> bool {
@@ -148,7 +160,7 @@ impl Scale {
     }
 
     fn keeps(self, unit: Unit) -> bool {
-        self == Self::KEEP && !matches!(unit, Unit::Unknown { .. })
+        self == Self::KEEP && matches!(unit, Unit::Levels | Unit::Deep(_))
     }
 }
 
@@ -323,6 +335,8 @@ pub(crate) struct Pair<'a> {
     scales: [[Scale; 3]; 2],
     /// The values beyond which a sample is no part of each picture.
     bounds: [Interval; 2],
+    /// That of the frames which are linear light, in place of their scales.
+    exposure: Option<Exposure>,
 }
 
 impl<'a> Pair<'a> {
@@ -334,12 +348,8 @@ impl<'a> Pair<'a> {
     /// The same, with what an error is to call them.
     pub fn named(frames: [&'a Frame; 2], names: [&str; 2]) -> Result<Self> {
         let units = frames.map(Frame::unit);
-        if units == [Unit::Levels; 2] {
-            return Ok(Self {
-                frames,
-                scales: [[Scale::KEEP; 3]; 2],
-                bounds: [Interval { low: 0.0, high: WHITE }; 2],
-            });
+        if units == [Unit::Levels; 2] || units.contains(&Unit::Linear) {
+            return Ok(Self::exposed(frames, Self::exposure(frames, None)));
         }
         let bulks = frames.map(spread);
         let spreads = [0, 1].map(|at| with_subject(frames[at], bulks[at]));
@@ -350,15 +360,33 @@ impl<'a> Pair<'a> {
                 if is_one_kind { shared(spreads, bulks, units[0]) } else { mixed(spreads, bulks, units) };
             Some(scales?.map(|scale| [scale; 3]))
         });
-        scales.map(|scales| Self { frames, scales, bounds: spreads.map(|spread| spread.bounds) }).ok_or_else(
-            || {
+        scales
+            .map(|scales| Self {
+                frames,
+                scales,
+                bounds: spreads.map(|spread| spread.bounds),
+                exposure: None,
+            })
+            .ok_or_else(|| {
                 let [first, second] = [0, 1]
                     .map(|at| format!("{} runs from {}", names[at], units[at].describe(spreads[at].reach)));
                 Error::invalid(format!("the frames are in different units: {first}, but {second}")).with_help(
                     "give both the same type of sample, and scale them by the same gain and offset",
                 )
-            },
-        )
+            })
+    }
+
+    /// For the frames that are linear light, if any is. `held` is that of their shot so far.
+    pub fn exposure(frames: [&Frame; 2], held: Option<Exposure>) -> Option<Exposure> {
+        let linear = frames.iter().filter(|frame| frame.unit() == Unit::Linear);
+        let linear: Vec<_> = linear.map(|frame| (frame.size(), frame.planes())).collect();
+        (!linear.is_empty()).then(|| Exposure::of(&linear, held))
+    }
+
+    /// Linear light gets this [exposure](Self::exposure), and any other frame is taken as it is alone.
+    pub fn exposed(frames: [&'a Frame; 2], exposure: Option<Exposure>) -> Self {
+        let bounds = [Interval { low: f64::NEG_INFINITY, high: f64::INFINITY }; 2];
+        Self { frames, scales: frames.map(|frame| [Scale::alone(frame); 3]), bounds, exposure }
     }
 
     /// The bytes that [`levels`](Self::levels) allocates.
@@ -372,6 +400,9 @@ impl<'a> Pair<'a> {
     pub fn levels(&self) -> Result<[Cow<'a, [f32]>; 2]> {
         let convert = |which: usize| {
             let (frame, scales, bounds) = (self.frames[which], self.scales[which], self.bounds[which]);
+            if let (Unit::Linear, Some(exposure)) = (frame.unit(), self.exposure) {
+                return exposure.levels(frame.size(), frame.planes()).map(Cow::Owned);
+            }
             let mut levels = levels(frame, scales)?;
             if let Cow::Owned(levels) = &mut levels {
                 let is_stray = |at: usize| {
@@ -387,7 +418,36 @@ impl<'a> Pair<'a> {
     }
 }
 
+/// How a frame with no partner looks, in two steps between which samples can be averaged.
+pub(crate) struct Shown {
+    black: f32,
+    gain: f32,
+    is_linear: bool,
+}
+
+impl Shown {
+    /// From 0 for black to 1 for white.
+    pub fn share(&self, number: f32) -> f32 {
+        light::within((number - self.black) * self.gain, 1.0)
+    }
+
+    pub fn level(&self, share: f32) -> f32 {
+        255.0 * if self.is_linear { srgb::encode(share) } else { share }
+    }
+}
+
 impl Frame {
+    pub(crate) fn shown(&self) -> Shown {
+        let unit = self.unit();
+        if unit == Unit::Linear {
+            let gain = Exposure::of(&[(self.size(), self.planes())], None).gain();
+            return Shown { black: 0.0, gain, is_linear: true };
+        }
+        let scale = Scale::alone(self);
+        let [black, white] = [0.0, WHITE].map(|level| unit.number(scale.black + level / scale.gain));
+        Shown { black, gain: (white - black).recip(), is_linear: false }
+    }
+
     /// The level of white, in the samples of a float picture that is in a common unit.
     pub(crate) fn white(&self) -> Result<f32> {
         Ok((WHITE / self.usual_scale()?.gain) as f32)

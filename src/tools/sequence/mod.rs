@@ -1,4 +1,4 @@
-//! Jobs through a folder of frames or a video: [`flow`], which `docs/sequences.md` describes, and an ONNX `model`,
+//! Jobs through a folder of frames or a video: [`flow`] and [`warp`], which `docs/sequences.md` describes, and an ONNX `model`,
 //! which `docs/run.md` does. The other files are what they share.
 
 pub(crate) mod ahead;
@@ -12,15 +12,18 @@ mod resume;
 mod settings;
 mod sinks;
 mod source;
+mod warp;
 mod window;
 
 use std::fmt::Display;
 
 use crate::base::error::{Error, ErrorKind};
-pub use flow::{Sequence, SequenceOptions};
+pub use flow::{Cut, Sequence, SequenceOptions};
 #[cfg(feature = "onnx")]
 pub use model::{ModelOptions, ModelSequence, Started};
 pub use settings::Method;
+pub use source::is_sequence;
+pub use warp::WarpSequence;
 pub use window::Ends;
 
 /// What a run has done.

@@ -13,16 +13,26 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::settings::Settings;
+use super::settings::{Settings, is_default};
 use crate::base::error::Result;
 use crate::io::digest::Digest;
 use crate::io::source::unreadable;
 use crate::io::target::{Target, unwritable};
+use crate::media::Exposure;
 
 pub(super) const NAME: &str = ".anywarp-record";
 
 /// It goes up when an earlier release would misjudge an entry, as it would one with a new setting.
 const VERSION: u32 = 1;
+
+/// What was found in a pair's frames, which a resume does not decode again.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Notes {
+    pub cut: bool,
+    /// For linear light.
+    pub exposure: Option<Exposure>,
+}
 
 /// What one result was made from.
 pub(super) struct Entry {
@@ -31,6 +41,7 @@ pub(super) struct Entry {
     /// The earliest one first.
     pub frames: Vec<Digest>,
     pub settings: Arc<Settings>,
+    pub notes: Notes,
 }
 
 /// An entry as it is stored. Each stands alone, so that runs can append at the same time.
@@ -41,6 +52,8 @@ struct Line<'a> {
     content: Digest,
     frames: Cow<'a, [Digest]>,
     settings: Cow<'a, Settings>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    notes: Notes,
 }
 
 #[derive(Deserialize)]
@@ -50,10 +63,16 @@ struct Versioned {
 
 impl Entry {
     fn write(&self, out: &mut impl Write) -> io::Result<()> {
-        let Self { file, content, frames, settings } = self;
+        let Self { file, content, frames, settings, notes } = self;
         let settings = Cow::Borrowed(settings.as_ref());
-        let line =
-            Line { version: VERSION, file: file.into(), content: *content, frames: frames.into(), settings };
+        let line = Line {
+            version: VERSION,
+            file: file.into(),
+            content: *content,
+            frames: frames.into(),
+            settings,
+            notes: *notes,
+        };
         serde_json::to_writer(&mut *out, &line)?;
         writeln!(out)
     }
@@ -98,7 +117,7 @@ impl Record {
             let text = text.map_err(failed)?;
             record.lines += 1;
             match serde_json::from_slice(&text) {
-                Ok(Line { version: VERSION, file, content, frames, settings }) => {
+                Ok(Line { version: VERSION, file, content, frames, settings, notes }) => {
                     let settings = shared
                         .get(settings.as_ref())
                         .cloned()
@@ -110,6 +129,7 @@ impl Record {
                         content,
                         frames: frames.into(),
                         settings,
+                        notes,
                     });
                 }
                 _ => {

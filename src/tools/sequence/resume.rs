@@ -1,17 +1,16 @@
 //! Which results an earlier run has done.
 
 use std::collections::HashMap;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::folder::{BACKWARD_MARK, Folder, name};
-use super::record::Record;
+use super::record::{Notes, Record};
 use super::settings::Settings;
 use super::sinks::refusal;
-use super::source::Source;
+use super::source::{Place, Source};
 use crate::base::error::Result;
 use crate::io::digest::Digest;
 use crate::media::{FlowField, Product};
@@ -48,22 +47,27 @@ impl Resume {
         Ok(Self { folders: folders.iter().map(read).collect::<Result<_>>()?, has_warned: false })
     }
 
-    /// Whether each file of a pair or frame is, byte for byte, what these frames and settings gave.
-    pub fn is_done(&mut self, stem: &OsStr, frames: &[Digest]) -> bool {
-        self.folders.iter().all(|Earlier { path, series, record }| {
-            series.iter().all(|series| {
-                let file = path.join(series.file(stem));
-                let Some(content) = digest(&file) else { return false };
-                let entries: Vec<_> = record.of(&name(&file)).filter(|entry| entry.content == content).collect();
+    /// The record's notes, if each file of a result is, byte for byte, what these frames and settings gave.
+    pub fn done(&mut self, place: &Place, frames: &[Digest]) -> Option<Notes> {
+        let mut notes = None;
+        for Earlier { path, series, record } in &self.folders {
+            for series in series.iter().filter(|series| series.direction() == place.direction) {
+                let file = path.join(series.file(place));
+                let content = digest(&file)?;
+                let entries: Vec<_> =
+                    record.of(&name(&file)).filter(|entry| entry.content == content).collect();
                 if entries.is_empty() && !std::mem::replace(&mut self.has_warned, true) {
                     log::warn!(
                         "{} is damaged, or there is no record of how it was made; all such files are computed again",
                         file.display()
                     );
                 }
-                entries.iter().any(|entry| entry.frames == frames && entry.settings == *series)
-            })
-        })
+                notes = Some(
+                    entries.iter().find(|entry| entry.frames == frames && entry.settings == *series)?.notes,
+                );
+            }
+        }
+        notes
     }
 }
 
@@ -80,7 +84,8 @@ impl Earlier {
         };
         // Another model's files may have another ending without a flag that says so.
         let are_models = |then: &Settings| matches!((then, now), (Settings::Model(_), Settings::Model(_)));
-        let latest = latest(&|then| then.ending() == now.ending()).or_else(|| latest(&are_models));
+        let latest = latest(&|then| (then.ending(), then.pattern()) == (now.ending(), now.pattern()))
+            .or_else(|| latest(&are_models));
         let earlier = match latest {
             Some(entry) => Some((self.path.join(&entry.file), Settings::clone(&entry.settings))),
             None => self.without_record(series, source),
@@ -99,7 +104,8 @@ impl Earlier {
     fn without_record(&self, series: &Settings, source: &Source) -> Option<(PathBuf, Settings)> {
         let Settings::Flow(now) = series else { return None };
         (0..=source.pairs()).find_map(|frame| {
-            let (file, mut then) = (self.path.join(series.file(&source.stem(frame))), now.clone());
+            let (file, mut then) =
+                (self.path.join(series.file(&source.place(frame, series.direction()))), now.clone());
             if !file.is_file() || self.record.of(&name(&file)).next().is_some() {
                 return None;
             }

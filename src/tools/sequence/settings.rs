@@ -3,15 +3,17 @@
 //! These types are stored in the [record](super::record). Numbers are kept as text, which is read back exactly.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 
 use serde::{Deserialize, Serialize};
 
+use super::source::Place;
 use crate::api::flow::{FlowModel, FlowOptions};
 use crate::base::error::Result;
 use crate::base::precision::Precision;
 use crate::io::Format;
-use crate::media::{Product, Size};
+use crate::io::numbered::Pattern;
+use crate::media::{Direction, Product, Size};
 use crate::tools::pair::Request;
 
 /// A model, and how it is run.
@@ -26,8 +28,8 @@ pub struct Method {
     precision: Precision,
 }
 
-fn is_default(precision: &Precision) -> bool {
-    *precision == Precision::default()
+pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Method {
@@ -49,20 +51,45 @@ impl Method {
 pub(super) enum Settings {
     Flow(FlowSettings),
     Model(ModelSettings),
+    Warp(WarpSettings),
 }
 
 impl Settings {
     /// What follows a frame's name in its file's.
     pub fn ending(&self) -> &str {
         match self {
-            Self::Flow(FlowSettings { ending, .. }) | Self::Model(ModelSettings { ending, .. }) => ending,
+            Self::Flow(FlowSettings { ending, .. })
+            | Self::Model(ModelSettings { ending, .. })
+            | Self::Warp(WarpSettings { ending, .. }) => ending,
         }
     }
 
-    pub fn file(&self, stem: &OsStr) -> OsString {
-        let mut name = stem.to_owned();
-        name.push(self.ending());
-        name
+    /// It names the files, in place of their frames' names.
+    pub fn pattern(&self) -> Option<&Pattern> {
+        match self {
+            Self::Flow(FlowSettings { pattern, .. }) | Self::Warp(WarpSettings { pattern, .. }) => {
+                pattern.as_ref()
+            }
+            Self::Model(_) => None,
+        }
+    }
+
+    pub fn direction(&self) -> Direction {
+        match self {
+            Self::Flow(FlowSettings { both: true, .. }) => Direction::Both,
+            Self::Flow(FlowSettings { backward: true, .. })
+            | Self::Warp(WarpSettings { warped_backward: true, .. }) => Direction::Backward,
+            _ => Direction::Forward,
+        }
+    }
+
+    pub fn file(&self, place: &Place) -> OsString {
+        place.file(self.pattern(), self.ending())
+    }
+
+    /// Whether a file has the name of one in this series.
+    pub fn names(&self, file: &str) -> bool {
+        self.pattern().map_or(file.ends_with(self.ending()), |pattern| pattern.number(file).is_some())
     }
 
     /// Whether the same frames give the same numbers, whatever is then made of them.
@@ -70,14 +97,17 @@ impl Settings {
         match (self, other) {
             (Self::Flow(one), Self::Flow(other)) => one.has_flow_of(other),
             (Self::Model(one), Self::Model(other)) => one.run == other.run,
-            _ => false,
+            _ => self == other,
         }
     }
 
     /// Each setting that differs, here and there, in words that complete "a run ...".
     pub fn differences(&self, other: &Self) -> Vec<[String; 2]> {
-        let command =
-            |one: &Self| format!("of `anywarp {}`", if let Self::Flow(_) = one { "flow" } else { "run" });
+        let command = |one: &Self| match one {
+            Self::Flow(_) => "of `anywarp flow`".into(),
+            Self::Model(_) => "of `anywarp run`".into(),
+            Self::Warp(_) => "of `anywarp warp`".into(),
+        };
         match (self, other) {
             (Self::Flow(one), Self::Flow(other)) => one.differences(other),
             (Self::Model(one), Self::Model(other)) if one.ending != other.ending => {
@@ -113,6 +143,15 @@ fn differences(both: [&BTreeMap<String, String>; 2]) -> Vec<[String; 2]> {
     flags.into_iter().map(describe).filter(|[here, there]| here != there).collect()
 }
 
+/// Those of `anywarp warp`. The flow file counts as a frame.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct WarpSettings {
+    pub ending: String,
+    pub pattern: Option<Pattern>,
+    pub warped_backward: bool,
+    pub layer: Option<String>,
+}
+
 /// Those of `anywarp flow`.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct FlowSettings {
@@ -123,23 +162,40 @@ pub(super) struct FlowSettings {
     pub method: Method,
     /// Only pictures of flow have one.
     pub max_flow: Option<String>,
+    /// Whether each file holds the two directions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    both: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    layer: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub pattern: Option<Pattern>,
 }
 
 impl FlowSettings {
-    pub fn new(product: Product, format: Format, size: Size, request: &Request, method: &Method) -> Self {
+    pub fn new(
+        (product, direction): (Product, Direction),
+        format: Format,
+        size: Size,
+        request: &Request,
+        method: &Method,
+    ) -> Self {
         let is_painted = (product, format) == (Product::Flow, Format::Wheel);
         Self {
             product,
             ending: format.ending().into(),
             size: [size.width, size.height],
-            backward: request.backward,
+            backward: direction == Direction::Backward,
             method: method.clone(),
             max_flow: request.max_flow.filter(|_| is_painted).map(|pixels| pixels.to_string()),
+            both: direction == Direction::Both,
+            layer: request.layer.clone(),
+            pattern: None,
         }
     }
 
     fn has_flow_of(&self, other: &Self) -> bool {
-        (self.size, self.backward, &self.method) == (other.size, other.backward, &other.method)
+        (self.size, self.backward, &self.method, &self.layer)
+            == (other.size, other.backward, &other.method, &other.layer)
     }
 
     fn differences(&self, other: &Self) -> Vec<[String; 2]> {
@@ -165,6 +221,8 @@ impl FlowSettings {
             both(&|one| format!("with --scale {}", one.method.scale)),
             both(&|one| format!("with --precision {}", one.method.precision)),
             both(&|one| format!("{} --backward", if one.backward { "with" } else { "without" })),
+            both(&|one| format!("{} --both", if one.both { "with" } else { "without" })),
+            both(&|one| with("--layer", one.layer.clone())),
             both(&|one| format!("on frames of {}x{}", one.size[0], one.size[1])),
         ];
         all.retain(|[here, there]| here != there);

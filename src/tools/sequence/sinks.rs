@@ -1,23 +1,28 @@
 //! Where a sequence's results go: folders with files for each pair or frame, and files that hold all, such as videos.
 
 use std::collections::HashMap;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Summary;
 use super::folder::{Folder, name};
-use super::record::{self, Entry};
+use super::record::{self, Entry, Notes};
 use super::settings::Settings;
+use super::source::Place;
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::Staged;
 use crate::io::digest::Digest;
 use crate::io::folder::{has_extension, is_frame_name};
 use crate::io::identity::{InputFiles, is_same_path};
+use crate::io::numbered::Pattern;
 use crate::io::target::{Target, also_an_input, given_twice, resolve, unwritable};
 use crate::io::temporary::sweep;
 use crate::io::video::is_video_name;
+
+/// Where the backward results go, inside the folder of the forward ones, if both are computed.
+pub(super) const BACKWARD_FOLDER: &str = "backward";
 
 /// Endings of a name that was hardly meant for a new folder.
 const FILE_EXTENSIONS: [&str; 14] = [
@@ -47,6 +52,8 @@ pub(super) struct Sinks {
     pub inputs: InputFiles,
     /// The folders and videos that are read.
     sources: Vec<PathBuf>,
+    /// Whether the frames were picked from among others, which other runs may have taken.
+    pub is_part: bool,
 }
 
 impl Sinks {
@@ -58,6 +65,7 @@ impl Sinks {
             made: Vec::new(),
             inputs: InputFiles::new(files),
             sources,
+            is_part: false,
         }
     }
 
@@ -74,7 +82,7 @@ impl Sinks {
 
     pub fn add_series(&mut self, folder: usize, settings: Settings) -> Result<()> {
         let Folder { path, series, .. } = &mut self.folders[folder];
-        if is_frame_name(settings.file("frame".as_ref()).as_ref())
+        if is_frame_name(format!("frame{}", settings.ending()).as_ref())
             && self.sources.iter().any(|source| is_same_path(path, source))
         {
             return Err(refusal(
@@ -98,19 +106,20 @@ impl Sinks {
         Target::check(name, self.inputs.find(name).as_slice(), earlier)
     }
 
-    fn series(&self) -> impl Iterator<Item = (&Folder, &Arc<Settings>)> {
-        self.folders.iter().flat_map(|folder| folder.series.iter().map(move |series| (folder, series)))
+    fn series<'a>(&'a self, place: &'a Place) -> impl Iterator<Item = (&'a Folder, &'a Arc<Settings>)> {
+        self.folders
+            .iter()
+            .flat_map(move |folder| folder.series_of(place).map(move |series| (folder, series)))
     }
 
     /// One pair's or frame's, folder by folder.
-    pub fn files(&self, stem: &OsStr) -> impl Iterator<Item = PathBuf> {
-        self.series().map(move |(folder, series)| folder.path.join(series.file(stem)))
+    pub fn files<'a>(&'a self, place: &'a Place) -> impl Iterator<Item = (PathBuf, &'a Settings)> {
+        self.series(place).map(move |(folder, series)| (folder.path.join(series.file(place)), &**series))
     }
 
     /// The same, checked.
-    #[cfg(feature = "onnx")]
-    pub fn targets(&self, stem: &OsStr) -> Result<Vec<Target>> {
-        self.files(stem).try_fold(Vec::new(), |mut all, file| {
+    pub fn targets(&self, place: &Place) -> Result<Vec<Target>> {
+        self.files(place).try_fold(Vec::new(), |mut all, (file, _)| {
             all.push(self.target(&file, &all)?);
             Ok(all)
         })
@@ -125,7 +134,7 @@ impl Sinks {
             return Err(refusal(
                 folder,
                 "this names one file, but a sequence has many results",
-                "name a folder (--format chooses its files), or a video: .mp4, .mov, .mkv, .webm or .avi",
+                "name a folder (--format chooses its files), a pattern such as out.%04d.exr, or a video: .mp4, .mov, .mkv, .webm or .avi",
             ));
         }
         let parts: Vec<_> = folder.ancestors().filter(|part| !part.as_os_str().is_empty()).collect();
@@ -141,8 +150,8 @@ impl Sinks {
 
     /// Frames are often links into another folder, which may be the one written to. Results of two pairs can meet
     /// too: through links, or as `a` + `.kitti.png` and `a.kitti` + `.png` do.
-    pub fn check_all_files(&self, stems: impl Iterator<Item = OsString>) -> Result<()> {
-        let results = stems.flat_map(|stem| self.files(&stem).collect::<Vec<_>>());
+    pub fn check_all_files(&self, places: impl Iterator<Item = Place>) -> Result<()> {
+        let results = places.flat_map(|place| self.files(&place).map(|(file, _)| file).collect::<Vec<_>>());
         let wholes = self.wholes.iter().map(|target| target.name.clone());
         let mut taken = HashMap::new();
         for file in wholes.chain(results) {
@@ -168,21 +177,21 @@ impl Sinks {
     }
 
     /// Records the [files](Self::files) that were made from these frames, and gives them their names.
-    pub fn commit(&self, stem: &OsStr, frames: &[Digest], staged: Staged) -> Result<()> {
+    pub fn commit(&self, place: &Place, (frames, notes): (&[Digest], Notes), staged: Staged) -> Result<()> {
         // The entries go first, so that a killed run leaves no file without one.
-        for ((folder, series), content) in self.series().zip(staged.digests()?) {
-            let (file, settings) = (name(series.file(stem)), series.clone());
-            Entry { file, content, frames: frames.to_vec(), settings }.append(&folder.record)?;
+        for ((folder, series), content) in self.series(place).zip(staged.digests()?) {
+            let (file, settings) = (name(series.file(place)), series.clone());
+            Entry { file, content, frames: frames.to_vec(), settings, notes }.append(&folder.record)?;
         }
         staged.commit()
     }
 
-    /// Ends a run that has `reached` these results, given as their stems and frames.
+    /// Ends a run that has `reached` these results, given as their places and frames.
     pub fn close(
         &self,
         outcome: Result<()>,
         summary: Summary,
-        reached: &[(OsString, Vec<Digest>)],
+        reached: &[(Place, Vec<Digest>)],
     ) -> Result<Summary> {
         // A run that fails midway may leave its own results beside older ones.
         let older = if outcome.is_ok() || summary.computed > 0 { self.older(reached) } else { Ok(0) };
@@ -190,10 +199,10 @@ impl Sinks {
     }
 
     /// [Closes](Folder::close) the folders, warns of the older results in them, and gives their number.
-    fn older(&self, reached: &[(OsString, Vec<Digest>)]) -> Result<usize> {
+    fn older(&self, reached: &[(Place, Vec<Digest>)]) -> Result<usize> {
         let mut count = 0;
         for folder in &self.folders {
-            let older = folder.close(reached, &self.inputs)?;
+            let older = folder.close(reached, &self.inputs, self.is_part)?;
             let files = match &older[..] {
                 [] => continue,
                 [only] => format!("an older result that is not from this run: {}", name(only)),
@@ -224,6 +233,11 @@ impl Drop for Sinks {
 
 pub(super) fn ends_in_separator(name: &Path) -> bool {
     name.to_string_lossy().ends_with(std::path::is_separator)
+}
+
+/// The folder that a name stands for, and the pattern of its files if it has one.
+pub(super) fn split_pattern(name: &Path) -> (&Path, Option<Pattern>) {
+    Pattern::of(name).map_or((name, None), |(folder, pattern)| (folder, Some(pattern)))
 }
 
 /// Whether an output's name is that of a video.

@@ -68,6 +68,17 @@ struct Slot<T> {
     prepared: Option<Arc<T>>,
 }
 
+impl<T> Slot<T> {
+    fn digest(&mut self, source: &Source, index: usize) -> Result<Digest> {
+        let digest = match (self.digest, &self.pixels) {
+            (Some(digest), _) => digest,
+            (_, Some((_, pixels))) => Digest::of(pixels),
+            _ => Digest::of_file(&source.files()[index])?,
+        };
+        Ok(*self.digest.insert(digest))
+    }
+}
+
 /// `T` is what a frame is turned into, once for all the windows that have it.
 pub(super) struct Windows<'a, T> {
     source: &'a Source,
@@ -100,7 +111,7 @@ impl<'a, T> Windows<'a, T> {
 
     fn read_one(&mut self) -> Result<bool> {
         let pixels = match (self.source, &mut self.decoder) {
-            (Source::Folder(frames), _) if self.read < frames.len() => None,
+            (Source::Folder(frames, _), _) if self.read < frames.len() => None,
             (_, Some(decoder)) => {
                 if !decoder.advance()? {
                     self.decoder = None;
@@ -124,14 +135,17 @@ impl<'a, T> Windows<'a, T> {
     /// Of the frames' files, or of a video's pixels.
     pub fn digests(&mut self) -> Result<Vec<Digest>> {
         let source = self.source;
-        self.each(|index, slot| {
-            let digest = match (slot.digest, &slot.pixels) {
-                (Some(digest), _) => digest,
-                (_, Some((_, pixels))) => Digest::of(pixels),
-                _ => Digest::of_file(&source.files()[index])?,
-            };
-            Ok(*slot.digest.insert(digest))
-        })
+        self.each(|index, slot| slot.digest(source, index))
+    }
+
+    /// That of the frame after the window, if there is one.
+    pub fn next_digest(&mut self) -> Result<Option<Digest>> {
+        let index = self.next + self.window.after();
+        if self.read <= index && !self.read_one()? {
+            return Ok(None);
+        }
+        let first = self.read - self.slots.len();
+        self.slots[index - first].digest(self.source, index).map(Some)
     }
 
     /// `prepare` also gets the frame's number.
@@ -153,6 +167,7 @@ impl<'a, T> Windows<'a, T> {
 }
 
 /// The frames of one result, and later what was computed from them.
+#[cfg(feature = "onnx")]
 pub(super) struct Item<T> {
     /// That of the result's own frame, or of a pair's earlier one.
     pub number: usize,

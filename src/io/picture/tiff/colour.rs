@@ -19,7 +19,9 @@ const REFERENCE_LEVELS: Tag = Tag::Unknown(532);
 /// What the bands mean.
 pub(super) struct Model {
     space: Space,
-    /// The colours are multiplied by an alpha band that follows them.
+    /// An alpha band follows the colours.
+    has_alpha: bool,
+    /// They are multiplied by it.
     premultiplied: bool,
 }
 
@@ -52,7 +54,9 @@ impl Model {
             return Err(rare_form(format!("grey TIFF with {} bands", layout.samples)));
         }
         let premultiplied = extras.first() == Some(&1) && matches!(space, Space::BlackIsZero | Space::Rgb);
-        let model = Self { space, premultiplied };
+        let mut model = Self { space, has_alpha: premultiplied, premultiplied };
+        // OpenCV does not say what its fourth band is.
+        model.has_alpha |= matches!(extras.first(), None | Some(2)) && layout.samples > model.colours();
         if layout.samples < model.bands() {
             return Err(damaged("TIFF", "it has too few bands for its colour model"));
         }
@@ -61,10 +65,26 @@ impl Model {
 
     /// How many of the file's bands are needed.
     pub fn bands(&self) -> usize {
-        self.colours() + usize::from(self.premultiplied)
+        self.colours() + usize::from(self.has_alpha)
     }
 
-    fn colours(&self) -> usize {
+    pub fn is_grey(&self) -> bool {
+        matches!(self.space, Space::WhiteIsZero | Space::BlackIsZero)
+    }
+
+    /// From 0 to 1, out of planes of unscaled samples.
+    pub fn alpha<T: Copy + Into<f64>>(&self, planes: &[T], layout: &Layout) -> Result<Option<Vec<f32>>> {
+        let band = planes[self.colours() * layout.size.pixels()..].iter().map(|&sample| sample.into() as f32);
+        let opaque = match band.clone().fold(0.0, f32::max) {
+            _ if !layout.float => f32::from(u16::MAX >> (16 - layout.bits)),
+            ..=2.0 => 1.0,
+            ..=320.0 => 255.0,
+            _ => 65535.0,
+        };
+        self.has_alpha.then(|| memory::collect(band.map(|sample| sample.max(0.0) / opaque))).transpose()
+    }
+
+    pub fn colours(&self) -> usize {
         match self.space {
             Space::WhiteIsZero | Space::BlackIsZero | Space::Palette(_) => 1,
             Space::Rgb | Space::YCbCr => 3,
@@ -80,6 +100,7 @@ impl Model {
     /// From planes of unscaled samples.
     pub fn to_frame(&self, mut planes: Vec<f32>, layout: &Layout) -> Result<Frame> {
         let (size, pixels) = (layout.size, layout.size.pixels());
+        planes.truncate((self.colours() + usize::from(self.premultiplied)) * pixels);
         if let Space::Palette(table) = &self.space {
             let level = |at: usize| table[at / pixels * (table.len() / 3) + planes[at % pixels] as usize];
             return Ok(Frame::from_planes(size, memory::collect((0..3 * pixels).map(level))?));

@@ -14,15 +14,15 @@ use tiff::tags::{ByteOrder, Tag};
 
 use self::bands::Layout;
 use self::colour::Model;
-use crate::base::error::{Error, ErrorKind, Result};
-use crate::io::source::{damaged, malformed, rare_form};
-use crate::media::Frame;
+use crate::base::error::{Error, Result};
+use crate::io::source::{damaged, rare_form};
+use crate::media::{Frame, Picture};
 
 type Decoder = tiff::decoder::Decoder<Cursor<Vec<u8>>>;
 
 const BLACK_IS_ZERO: u16 = 1;
 
-pub(super) fn read(bytes: Vec<u8>) -> Result<Frame> {
+pub(super) fn read(bytes: Vec<u8>) -> Result<Picture> {
     let mut decoder = Decoder::new(Cursor::new(bytes)).map_err(undecodable)?;
     let layout = Layout::read(&mut decoder)?;
     let model = Model::read(&mut decoder, &layout)?;
@@ -31,16 +31,15 @@ pub(super) fn read(bytes: Vec<u8>) -> Result<Frame> {
     overwrite(&mut decoder, Tag::PhotometricInterpretation, BLACK_IS_ZERO);
     decoder.seek_to_image(0).map_err(undecodable)?;
     let orientation = tag(&mut decoder, Tag::Orientation).ok().flatten().unwrap_or(1);
-    let frame = if layout.bits == 64 && model.is_plain() {
-        Frame::of_double_planes(layout.size, &layout.unpack(decoder, model.bands(), |sample| sample)?)
+    let (alpha, frame) = if layout.bits == 64 && model.is_plain() {
+        let planes = layout.unpack(decoder, model.bands(), |sample| sample)?;
+        let colours = &planes[..model.colours() * layout.size.pixels()];
+        (model.alpha(&planes, &layout)?, Frame::of_double_planes(layout.size, colours))
     } else {
-        model.to_frame(layout.unpack(decoder, model.bands(), |sample| sample as f32)?, &layout)
+        let planes = layout.unpack(decoder, model.bands(), |sample| sample as f32)?;
+        (model.alpha(&planes, &layout)?, model.to_frame(planes, &layout))
     };
-    let in_file = |error: Error| match error.kind() {
-        ErrorKind::InvalidInput => malformed(error.cause()).with_help(error.help().unwrap_or_default()),
-        _ => error,
-    };
-    frame.map_err(in_file)?.upright(orientation)
+    Picture { frame: frame.map_err(super::in_file)?, alpha, is_grey: model.is_grey() }.upright(orientation)
 }
 
 /// Changes a tag of the first page in the file's bytes.

@@ -1,25 +1,25 @@
 //! Flow through a folder of frames or a video.
 
 mod outputs;
+mod reader;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::ahead::{ahead, worked};
 use super::resume::Resume;
 use super::settings::Method;
 use super::source::Source;
-use super::window::{Item, Raw, Window, Windows};
 use super::{Summary, blame_pair, colour};
 use crate::api::device::Device;
 use crate::api::flow::FlowEstimator;
 use crate::backend::info::DeviceKind;
 use crate::base::error::{Error, Result};
 use crate::io::Format;
-use crate::io::digest::Digest;
-use crate::media::{Frame, Product, Size};
-use crate::tools::pair::{Request, same_size};
+use crate::io::numbered::FrameRange;
+use crate::media::{Direction, Product, Size};
+use crate::tools::pair::Request;
 use outputs::FlowOutputs;
+use reader::{Reader, Step, Task};
 
 /// The pairs that may wait between two stages: enough to even out a slow frame.
 const WAITING: usize = 2;
@@ -38,8 +38,21 @@ pub struct SequenceOptions {
     pub rate: Option<f64>,
     /// What computes the flow.
     pub method: Method,
-    /// The file that its weights are read from.
-    pub weights: Option<PathBuf>,
+    /// The files that its weights are read from.
+    pub weights: Vec<PathBuf>,
+    /// The numbered frames to take. With none, all are.
+    pub frames: Option<FrameRange>,
+}
+
+/// Two neighbouring frames that show different shots.
+#[derive(serde::Serialize)]
+pub struct Cut {
+    /// The number of the new shot's first frame.
+    pub frame: i64,
+    /// The names of the two frames, without their endings.
+    pub from: String,
+    /// The later one.
+    pub to: String,
 }
 
 /// A job whose input and outputs have been checked.
@@ -54,7 +67,8 @@ pub struct Sequence {
 impl Sequence {
     /// Refuses all that can be refused without computing.
     pub fn open(input: &Path, request: Request, options: &SequenceOptions) -> Result<Self> {
-        let (source, size) = Source::of_pairs(input)?;
+        let source = Source::of_pairs(input, options.frames)?;
+        let size = source.size(request.layer.as_deref())?;
         let outputs = FlowOutputs::open(input, &source, size, &request, options)?;
         let resume = options.resume.then(|| Resume::open(&outputs.sinks.folders, &source)).transpose()?;
         Ok(Self { source, size, request, outputs, resume })
@@ -72,7 +86,7 @@ impl Sequence {
 
     /// The pairs that [`Self::colour_scale`] computes.
     pub fn samples(&self) -> usize {
-        let painted = self.outputs.videos.iter().any(|(product, _)| *product == Product::Flow);
+        let painted = self.outputs.videos.iter().any(|(product, ..)| *product == Product::Flow);
         if painted && self.request.max_flow.is_none() {
             colour::samples(self.source.pairs()).len()
         } else {
@@ -86,17 +100,18 @@ impl Sequence {
         let Some(last) = samples.last().filter(|_| self.samples() > 0) else {
             return Ok(self.request.max_flow);
         };
-        let (source, size, mut scales) = (&self.source, self.size, Vec::new());
+        let (source, mut scales) = (&self.source, Vec::new());
+        let reader =
+            Reader { source, size: self.size, layer: self.request.layer.as_deref(), looks_around: false };
         self.waiting(estimator)?;
         ahead(
             0,
-            |send| read(source, size, last + 1, |pair| samples.contains(&pair), |_, _| false, send),
-            |pair| {
-                let Some(frames) = pair.work else { return Ok(()) };
+            |send| reader.read(last + 1, |pair| samples.contains(&pair), |_| None, send),
+            |Task { step: Step { index, .. }, work, .. }| {
+                let Some(frames) = work else { return Ok(()) };
                 let [from, to] = self.request.directed(frames);
-                let blame =
-                    |error| blame(source, self.request.directed([pair.number, pair.number + 1]), error);
-                scales.push(colour::measure(&estimator.estimate(&from, &to).map_err(blame)?)?);
+                let blame = |error| blame(source, self.request.directed([index, index + 1]), error);
+                scales.push(colour::measure(&estimator.estimate(&from.frame, &to.frame).map_err(blame)?)?);
                 tick();
                 Ok(())
             },
@@ -107,7 +122,8 @@ impl Sequence {
     /// The bytes that the stages hold, with so many pairs waiting between each two.
     fn bytes(&self, waiting: usize) -> u64 {
         // While one pair is computed, the next frame is read and the last result is written.
-        let in_flight = (1 + waiting as u64) * (FRAME_BYTES + PRODUCTS_BYTES);
+        let in_flight =
+            (1 + waiting as u64) * (FRAME_BYTES + self.request.directions().len() as u64 * PRODUCTS_BYTES);
         (in_flight + CODEC_BYTES + self.request.mask_bytes()) * self.size.pixels() as u64
     }
 
@@ -117,7 +133,8 @@ impl Sequence {
         Ok(if self.bytes(WAITING) <= estimator.job.spare() { WAITING } else { 0 })
     }
 
-    /// Reads, computes and writes at the same time. After each pair, it tells `tick` whether that was computed.
+    /// Reads, computes and writes at the same time. After each pair, it tells `tick` whether that was computed, and
+    /// whether it spans a cut.
     ///
     /// After a failure, folders hold the pairs before it, and no video is written.
     pub fn run(
@@ -125,18 +142,27 @@ impl Sequence {
         device: &Device,
         estimator: &FlowEstimator,
         colour_scale: Option<f64>,
-        mut tick: impl FnMut(bool),
+        mut tick: impl FnMut(bool, Option<Cut>),
     ) -> Result<Summary> {
         let waiting = self.waiting(estimator)?;
         // The host's part of one pair then takes none of a GPU's time: packing its frames, and interleaving its flow.
         let overlaps =
             estimator.device().kind != DeviceKind::Cpu && 2 * self.bytes(WAITING) <= estimator.job.spare();
         let Self { source, size, request, mut outputs, mut resume } = self;
-        let stem = |pair: usize| source.stem(request.directed([pair, pair + 1])[0]);
-        let done = |pair, frames: &[Digest]| {
-            resume.as_mut().is_some_and(|resume| resume.is_done(&stem(pair), frames))
+        let directions = outputs.directions.clone();
+        let looks_around = directions.contains(&Direction::Both);
+        let reader = Reader { source: &source, size, layer: request.layer.as_deref(), looks_around };
+        let done = |step: &Step| {
+            let (resume, results) =
+                (resume.as_mut()?, directions.iter().flat_map(|&way| step.results(&source, way)));
+            // A file with both directions has the notes of its forward pair, so the first result has this pair's.
+            results
+                .map(|(place, frames)| resume.done(&place, &frames))
+                .collect::<Option<Vec<_>>>()?
+                .first()
+                .copied()
         };
-        let (mut summary, mut reached) = (Summary::default(), Vec::new());
+        let mut summary = Summary::default();
         outputs.sinks.sweep();
         let outcome = ahead(
             waiting,
@@ -144,64 +170,43 @@ impl Sequence {
                 worked(
                     waiting,
                     overlaps,
-                    |compute| read(&source, size, usize::MAX, |_| true, done, compute),
-                    |Item { number, digests, work }| {
-                        let work = work
-                            .map(|[earlier, later]| request.compute(device, estimator, [&earlier, &later]));
-                        let blame = |error| blame(&source, request.directed([number, number + 1]), error);
-                        Ok(Item { number, digests, work: work.transpose().map_err(blame)? })
+                    |compute| reader.read(usize::MAX, |_| true, done, compute),
+                    |Task { step, notes, work }| {
+                        let work = work.map(|[earlier, later]| {
+                            request.compute_exposed(
+                                device,
+                                estimator,
+                                [&earlier.frame, &later.frame],
+                                notes.exposure,
+                            )
+                        });
+                        let blame =
+                            |error| blame(&source, request.directed([step.index, step.index + 1]), error);
+                        Ok(Task { work: work.transpose().map_err(blame)?, step, notes })
                     },
                     // Never shown: the writer's own error comes first.
                     |pair| write(pair).then_some(()).ok_or_else(|| Error::invalid("writing has failed")),
                 )
             },
-            |Item { number, digests, work }| {
-                if let Some(products) = &work {
-                    outputs.write(&stem(number), &digests, products, [request.max_flow, colour_scale])?;
-                }
-                summary.count(work.is_some());
-                reached.push((stem(number), digests));
-                tick(work.is_some());
+            |task| {
+                let (is_computed, cut) =
+                    (task.work.is_some(), task.notes.cut.then(|| cut(&source, task.step.index)));
+                outputs.write(&source, task, [request.max_flow, colour_scale])?;
+                summary.count(is_computed);
+                tick(is_computed, cut);
                 Ok(())
             },
         );
         drop(resume);
         let outcome = outcome.and_then(|()| outputs.finish_videos());
         outputs.videos.clear();
-        outputs.sinks.close(outcome, summary, &reached)
+        outputs.sinks.close(outcome, summary, &outputs.reached)
     }
 }
 
-/// Gives each `wanted` pair before `end` to `take`, until that declines. A folder's frame is decoded only if a pair that
-/// is not `done` needs it.
-fn read(
-    source: &Source,
-    size: Size,
-    end: usize,
-    wanted: impl Fn(usize) -> bool,
-    mut done: impl FnMut(usize, &[Digest]) -> bool,
-    mut take: impl FnMut(Item<[Arc<Frame>; 2]>) -> bool,
-) -> Result<()> {
-    let decoded = |index: usize, raw: Raw<'_>| {
-        let frame = match raw {
-            Raw::File(path) => Frame::open(path)?,
-            Raw::Decoded(frame) => frame,
-        };
-        same_size((&source.describe(0), size), (&source.describe(index), frame.size())).map(|()| frame)
-    };
-    let mut pairs = Windows::new(source, Window::PAIR)?;
-    for _ in 0..end {
-        let Some(number) = pairs.advance()? else { break };
-        if !wanted(number) {
-            continue;
-        }
-        let digests = pairs.digests()?;
-        let frames = (!done(number, &digests)).then(|| pairs.frames(decoded)).transpose()?;
-        if !take(Item { number, digests, work: frames.and_then(|frames| frames.try_into().ok()) }) {
-            break;
-        }
-    }
-    Ok(())
+fn cut(source: &Source, pair: usize) -> Cut {
+    let [from, to] = [pair, pair + 1].map(|frame| source.place(frame, Direction::Forward));
+    Cut { frame: to.number, from: from.stem.to_string_lossy().into(), to: to.stem.to_string_lossy().into() }
 }
 
 /// Names a pair in an error that is about its frames, such as that they are in different units.

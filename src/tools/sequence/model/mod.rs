@@ -19,6 +19,7 @@ use crate::base::error::{Error, ErrorKind, Result};
 use crate::import::onnx::layout::Layout;
 use crate::io::Format;
 use crate::io::digest::Digest;
+use crate::media::Direction;
 use outputs::{Film, Kind, ModelOutputs};
 use reader::Reader;
 
@@ -150,8 +151,10 @@ impl<'a> ModelSequence<'a> {
     fn settle(&mut self, encodings: &[Encoding]) -> Result<()> {
         let (run, source) = (self.settings()?, &self.runner.reader.first().source);
         self.outputs.settle(encodings, &self.runner.names, self.wanted, &run)?;
-        self.outputs.sinks.targets(&source.stem(0))?;
-        self.outputs.sinks.check_all_files((0..self.results()).map(|frame| source.stem(frame)))?;
+        self.outputs.sinks.targets(&source.place(0, Direction::Forward))?;
+        self.outputs
+            .sinks
+            .check_all_files((0..self.results()).map(|frame| source.place(frame, Direction::Forward)))?;
         self.resume =
             self.options.resume.then(|| Resume::open(&self.outputs.sinks.folders, source)).transpose()?;
         Ok(())
@@ -248,9 +251,9 @@ impl Started<'_> {
     /// After a failure, a folder holds the frames before it, and no other output is written.
     pub fn run(self, mut tick: impl FnMut(bool)) -> Result<Summary> {
         let ModelSequence { runner, mut outputs, mut resume, digests: known, .. } = self.job;
-        let stem = |number| runner.reader.first().source.stem(number);
+        let place = |number| runner.reader.first().source.place(number, Direction::Forward);
         let done = |number, frames: &[Digest]| {
-            resume.as_mut().is_some_and(|resume| resume.is_done(&stem(number), frames))
+            resume.as_mut().is_some_and(|resume| resume.done(&place(number), frames).is_some())
         };
         let (mut summary, mut reached, mut first) = (Summary::default(), Vec::new(), Some(self.first));
         outputs.sinks.sweep();
@@ -275,13 +278,13 @@ impl Started<'_> {
             |Item { number, digests, work }| {
                 if let Some(results) = &work {
                     outputs
-                        .write(number, &stem(number), &digests, results)
+                        .write(number, &place(number), &digests, results)
                         .map_err(|error| runner.blame(number, error))?;
                 }
                 summary.count(work.is_some());
                 // Only a folder's record needs them.
                 if !outputs.sinks.folders.is_empty() {
-                    reached.push((stem(number), digests));
+                    reached.push((place(number), digests));
                 }
                 tick(work.is_some());
                 Ok(())

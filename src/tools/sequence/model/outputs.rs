@@ -1,7 +1,6 @@
 //! A model's results into a folder with files for each frame, a video, or one file of JSON.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::io::Write;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -14,8 +13,10 @@ use crate::io::digest::Digest;
 use crate::io::target::Target;
 use crate::io::video::Encoder;
 use crate::io::{Format, Growing, Staged};
+use crate::tools::sequence::record::Notes;
 use crate::tools::sequence::settings::{ModelSettings, Settings};
 use crate::tools::sequence::sinks::{Sinks, cannot_resume, ends_in_separator, is_video};
+use crate::tools::sequence::source::Place;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Kind {
@@ -161,17 +162,23 @@ impl ModelOutputs {
             && matches!(self.sink, Sink::Video { encoding, .. } if results.is_flow(0, encoding))
     }
 
-    pub fn write(&mut self, number: usize, stem: &OsStr, frames: &[Digest], results: &Results) -> Result<()> {
-        let name = stem.to_string_lossy();
+    pub fn write(
+        &mut self,
+        number: usize,
+        place: &Place,
+        frames: &[Digest],
+        results: &Results,
+    ) -> Result<()> {
+        let name = place.stem.to_string_lossy();
         match &mut self.sink {
             Sink::Folder(contents) => {
                 let mut staged = Staged::default();
-                for (target, content) in self.sinks.targets(stem)?.into_iter().zip(contents) {
+                for (target, content) in self.sinks.targets(place)?.into_iter().zip(contents) {
                     // It has no number, which a resume could not keep true when frames are added.
                     let heading = Heading { frame: None, name: Some(&name) };
                     self.painter.stage(&mut staged, target, content.clone(), results, heading)?;
                 }
-                self.sinks.commit(stem, frames, staged)
+                self.sinks.commit(place, (frames, Notes::default()), staged)
             }
             Sink::Video { target, encoding, film, encoder } => {
                 let (size, picture) = self.painter.rgb8(results, 0, *encoding)?;

@@ -81,7 +81,7 @@ impl<'a> Reader<'a> {
                 .with_help("leave out --window"));
         }
         // A video's frames are counted exactly only as they are read.
-        let mut folders = reader.streams.iter().filter(|stream| matches!(stream.source, Source::Folder(_)));
+        let mut folders = reader.streams.iter().filter(|stream| matches!(stream.source, Source::Folder(..)));
         if let Some(one) = folders.next()
             && let Some(other) = folders.find(|other| other.source.frames() != one.source.frames())
         {
