@@ -20,7 +20,7 @@ pub fn list(args: &Models, json: bool) -> Outcome {
                 "name": model.name,
                 "network": model.network,
                 "source": model.source(),
-                "megabytes": model.megabytes,
+                "size_mb": model.megabytes,
                 "licence": model.licence,
                 "error": { "sintel_clean": model.error[0], "sintel_final": model.error[1], "on": model.error_on },
                 "cached": cached(model).is_some(),

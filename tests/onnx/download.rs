@@ -130,9 +130,17 @@ fn the_token_goes_to_the_hub_alone() {
     world.publish("/new", COMMIT, &body);
     world.scratch.write("hf/token", "stored\n");
     world.run_with(INSPECT, &[("HF_TOKEN", "secret")]).unwrap();
-    let asked = ["HEAD", "GET"].map(|method| [NET, "/new"].map(|path| format!("{method} {path} secret")));
-    assert_eq!(world.hub.requests(), asked.as_flattened());
+    assert_eq!(world.hub.requests(), [NET, "/new"].map(|path| format!("HEAD {path} secret")));
     assert_eq!(world.storage.requests(), [format!("GET /{}", sha256(&body))]);
+
+    // The content's own address is redirected too.
+    let other = net("Abs");
+    world.hub.set("/relay", Answer::new(302, &[format!("Location: {}/stored", world.storage.url)], b""));
+    world.storage.set("/stored", Answer::new(200, &[], &other));
+    world.hub.set("/new", Answer::pointer(&COMMIT.replace('0', "f"), "/relay", &other));
+    world.run_with(INSPECT, &[("HF_TOKEN", "secret")]).unwrap();
+    assert_eq!(world.hub.requests().last().unwrap(), "GET /relay secret");
+    assert_eq!(world.storage.requests(), ["GET /stored"]);
 
     world.run(INSPECT).unwrap();
     assert_eq!(world.hub.requests()[0], format!("HEAD {NET} stored"));
@@ -143,15 +151,14 @@ fn the_token_goes_to_the_hub_alone() {
 }
 
 #[test]
-fn a_proxy_is_used_for_its_scheme_and_hosts() {
+fn a_proxy_is_used_unless_the_host_is_exempt() {
     let (world, proxy, body) = (World::new(), Server::start(), net("Neg"));
     let answer = Answer::file(COMMIT, "tag", &body);
     world.hub.set(NET, answer.clone());
     proxy.set(&format!("{}{NET}", world.hub.url), answer);
-    let rows: [(&[_], _); 4] = [
+    let rows: [(&[_], _); 3] = [
         (&[("HTTP_PROXY", &*proxy.url)], true),
         (&[("all_proxy", &proxy.url)], true),
-        (&[("HTTPS_PROXY", &proxy.url)], false),
         (&[("http_proxy", &proxy.url), ("NO_PROXY", "localhost, 127.0.0.1")], false),
     ];
     for (variables, is_used) in rows {
@@ -274,7 +281,7 @@ fn a_named_model_is_downloaded_once_and_only_when_it_is_named() {
 
     // Unlike a file, a folder of that name does not win.
     world.scratch.write("sea-raft/README.md", "");
-    assert_eq!((flow("sea-raft").unwrap()["model"].as_str(), requests().len()), (Some("RAFT small"), 3));
+    assert_eq!((flow("sea-raft").unwrap()["model"].as_str(), requests().len()), (Some("RAFT small"), 2));
     world.run("inspect SEA_RAFT --json").unwrap();
     assert!(world.cached() == ["sea-raft"] && requests().is_empty());
 

@@ -1,9 +1,12 @@
 //! Flow networks as ONNX files. `flow_exports.py` holds real exports against PyTorch.
 
-use anywarp::{Device, ErrorKind, FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, Model, OnnxFlow};
+use anywarp::{
+    Device, ErrorKind, FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, Model, OnnxFlow, wgpu31,
+};
 
 use crate::error_of;
 use crate::forge::*;
+use crate::support::app::apps;
 use crate::support::devices;
 use crate::support::scratch::{Scratch, frame, uniform};
 use crate::support::weights::{checkpoint, entries};
@@ -316,18 +319,19 @@ fn what_is_ambiguous_is_refused_with_the_fix() {
     }
 }
 
-/// Exports from before `GridSample` gather by computed indices.
+/// Exports from before `GridSample` gather by computed indices. This one is the brightest value, and picks a factor of 1 if it is 0.
+const GATHER: &[&str] = &[
+    JOIN,
+    "m = Conv x mix",
+    "top = ReduceMax a keepdims=0",
+    "index = Cast top to=7",
+    "s = Gather eightfold index",
+    "y = Mul m s",
+];
+
 #[test]
 fn an_index_out_of_range_fails_the_run() {
-    let nodes = [
-        JOIN,
-        "m = Conv x mix",
-        "top = ReduceMax a keepdims=0",
-        "index = Cast top to=7",
-        "s = Gather eightfold index",
-        "y = Mul m s",
-    ];
-    let (bytes, frames) = (network(TWO, &nodes, "y"), pair([20, 12]));
+    let (bytes, frames) = (network(TWO, GATHER, "y"), pair([20, 12]));
     for device in devices() {
         let flow = estimate_on(&device, &bytes, &OnnxFlow::new().range(0.5), &frames).unwrap();
         assert!(
@@ -335,6 +339,25 @@ fn an_index_out_of_range_fails_the_run() {
         );
         let error = estimate_on(&device, &bytes, &levels(), &frames).unwrap_err();
         assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains("make s"), "{error}");
+    }
+}
+
+/// Its check is one more output of the graph.
+#[test]
+fn it_runs_on_an_apps_device() {
+    let (bytes, frames) = (network(TWO, GATHER, "y"), pair([20, 12]));
+    for app in apps("it_runs_on_an_apps_device") {
+        let (gpu, motion) = (app.gpu(), app.buffer(&[0; 8 * 20 * 12]));
+        let run = |range| {
+            let model = FlowModel::from_bytes(bytes.clone(), &OnnxFlow::new().range(range))?;
+            let flow = wgpu31::Flow::new(&gpu, &model, 20, 12, &FlowOptions::new().both(true))?;
+            let outputs = [wgpu31::Output::motion(wgpu31::Resource::floats(&motion))];
+            flow.submit(&app.frame(&frames[0]), &app.frame(&frames[1]), &outputs)?.wait()
+        };
+        run(0.5).unwrap();
+        let got: Vec<f32> = bytemuck::pod_collect_to_vec(&app.read_buffer(&motion));
+        assert!(error_of(&got, &mixed(&frames, |levels| levels.map(|level| level / 510.0))) < 1e-5);
+        assert!(run(255.0).unwrap_err().to_string().contains("make s"));
     }
 }
 
@@ -391,7 +414,7 @@ fn models_open_from_memory() {
     let refusals = [
         (FlowModel::from_bytes(bytes[..bytes.len() / 2].into(), &OnnxFlow::new()).err(), "truncated"),
         (FlowModel::from_bytes(bytes, &levels()).err(), "this is RAFT small"),
-        (FlowModel::from_bytes(Vec::new(), &OnnxFlow::new()).err(), "empty"),
+        (FlowModel::from_bytes(Vec::new(), &OnnxFlow::new()).err(), "(SHA-256 e3b0c442): the file is empty"),
         (Model::from_bytes(&cpu, outside).err(), "another file"),
     ];
     for (error, word) in refusals {
@@ -454,6 +477,7 @@ fn every_command_takes_it_as_weights() {
         ("flow in/0.png in/1.png -o f.flo --weights net.onnx", 1, &["net.onnx", "--range 255"]),
         ("flow in -o new --weights net.onnx", 1, &["--range 255"]),
         ("eval mb --weights net.onnx", 1, &["--range 255"]),
+        ("flow in/0.png in/1.png -o w.flo --weights net.onnx --range 1", 1, &["also the input"]),
         ("bench --weights net.onnx", 1, &["--range 255"]),
         (
             "flow in/0.png in/1.png -o f.flo --weights net.onnx --range 1 --iterations 3",

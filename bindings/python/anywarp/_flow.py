@@ -31,6 +31,7 @@ class Flow(PerProcess[_native.Flow]):
     _fingerprint: str | None = None
     _precision = "f32"
     _name: str | None = None
+    _weights: str | None
     _onnx: _native._OnnxFlow = (None, (0.0,) * 3, (1.0,) * 3, False, None, None)
 
     def __init__(

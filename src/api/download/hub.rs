@@ -7,6 +7,9 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use ureq::Body;
+use ureq::http::Response;
+
 use super::checksum::Checksum;
 use super::client::{self, Address, failure, field};
 use super::transfer::{self, Expected, Progress, make_folder_of};
@@ -29,6 +32,7 @@ struct Version {
     commit: String,
     tag: String,
     length: Option<u64>,
+    content: Address,
 }
 
 /// Whether it is one harmless part of a path on every system.
@@ -131,8 +135,7 @@ impl HubFile {
         if let Some(file) = cached.as_ref().filter(|_| self.is_pinned()) {
             return Ok(file.clone());
         }
-        let address = Address { url: self.url(), token: variables::hub_token() };
-        let Version { commit, tag, length } = match (version(&address), cached) {
+        let Version { commit, tag, length, content } = match (version(self.url()), cached) {
             (Err(error), Some(file)) if error.kind() == ErrorKind::Io => return Ok(file),
             (version, _) => version?,
         };
@@ -141,7 +144,9 @@ impl HubFile {
         if is_new {
             if !blob.is_file() {
                 let expected = Expected { checksum: Checksum::of_tag(&tag), length, limit: u64::MAX };
-                transfer::download(&address, &expected, [&cache, &blob], progress)?;
+                // The storage's address is long, and signed.
+                let progress = &mut |_: &str, done, length| progress(&self.url(), done, length);
+                transfer::download(&content, &expected, [&cache, &blob], progress)?;
             }
             let up: PathBuf = std::iter::repeat_n("..", 2 + self.file.matches('/').count()).collect();
             link(&blob, &up.join("blobs").join(&tag), &file)
@@ -156,21 +161,53 @@ impl HubFile {
     }
 }
 
-/// For a large file the hub answers with a redirect to its storage, and the headers of that describe the file.
-fn version(address: &Address) -> Result<Version> {
-    let answer = address.head(|answer| field(answer, "x-linked-etag").is_some())?;
-    let (status, header) = (answer.status(), |name| field(&answer, name));
+/// Only the hub gets the token.
+fn address(url: String) -> Address {
+    let is_hubs = url.starts_with(&format!("{}/", variables::hub_endpoint()));
+    Address { token: is_hubs.then(variables::hub_token).flatten(), url }
+}
+
+/// Where a redirect leads. The hub's own give only a path.
+fn moved(from: &str, location: &str) -> Result<String> {
+    let (scheme, rest) = from.split_once("://").unwrap_or_default();
+    match location {
+        _ if location.starts_with("//") => Ok(format!("{scheme}:{location}")),
+        _ if location.starts_with('/') => {
+            Ok(format!("{scheme}://{}{location}", rest.split('/').next().unwrap_or(rest)))
+        }
+        _ if ["https", scheme].iter().any(|safe| location.starts_with(&format!("{safe}://"))) => {
+            Ok(location.into())
+        }
+        _ => Err(failure("it is redirected to an address that is incomplete, or has no encryption")),
+    }
+}
+
+/// The hub redirects a large file to its storage, and the headers of that redirect describe the file. So they are followed here.
+fn version(mut url: String) -> Result<Version> {
+    for _ in 0..=client::MAX_REDIRECTS {
+        let answer = address(url.clone()).head()?;
+        let location = field(&answer, "location").filter(|_| answer.status().is_redirection());
+        url = location.map(|location| moved(&url, location)).transpose()?.unwrap_or(url);
+        if location.is_none() || field(&answer, "x-linked-etag").is_some() {
+            return described(&answer, address(url));
+        }
+    }
+    Err(failure("it is redirected without end"))
+}
+
+fn described(answer: &Response<Body>, content: Address) -> Result<Version> {
+    let (status, header) = (answer.status(), |name| field(answer, name));
     match status.as_u16() {
         200..=399 => {}
         // The hub does not let on whether a private repository exists.
         401 | 403 => {
             let help = "check the repository's name; a private or gated one needs HF_TOKEN, of an account that has access";
-            return Err(client::refused(&answer).with_help(help));
+            return Err(client::refused(answer).with_help(help));
         }
         404 => {
-            return Err(client::refused(&answer).with_help("check the names of the repository and the file"));
+            return Err(client::refused(answer).with_help("check the names of the repository and the file"));
         }
-        _ => return Err(client::refused(&answer)),
+        _ => return Err(client::refused(answer)),
     }
     let tag =
         header("x-linked-etag").or(header("etag")).map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
@@ -186,6 +223,7 @@ fn version(address: &Address) -> Result<Version> {
         commit: commit.into(),
         tag: tag.into(),
         length: length.and_then(|length| length.parse().ok()),
+        content,
     })
 }
 
@@ -210,4 +248,19 @@ fn note(reference: &Path, commit: &str) -> io::Result<()> {
     let temporary = Temporary::new(reference.parent().unwrap_or(reference))?;
     temporary.file().write_all(commit.as_bytes())?;
     temporary.persist(reference)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn redirects_stay_encrypted() {
+        for (location, expected) in [
+            ("https://cdn.test/c", Some("https://cdn.test/c")),
+            ("//cdn.test/c", Some("https://cdn.test/c")),
+            ("/c?d=http://e", Some("https://hub.test:8443/c?d=http://e")),
+            ("http://hub.test:8443/c", None),
+        ] {
+            assert_eq!(super::moved("https://hub.test:8443/a/b", location).ok().as_deref(), expected);
+        }
+    }
 }

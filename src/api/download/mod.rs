@@ -49,6 +49,7 @@ pub(crate) fn fetch_into(name: &Path, cache: Option<&Path>, progress: Progress<'
 }
 
 /// Whether [`fetch`] takes it for one of [`models`].
+#[cfg(feature = "cli")]
 pub(crate) fn is_named(name: &Path) -> bool {
     !is_present(name) && name.to_str().and_then(NamedModel::find).is_some()
 }

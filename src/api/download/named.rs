@@ -163,9 +163,10 @@ mod tests {
         {
             let (server, cache) = (TcpListener::bind("127.0.0.1:0").unwrap(), tempfile::tempdir().unwrap());
             let folder = format!("http://{}", server.local_addr().unwrap()).leak();
-            let detour =
-                variables::text(&["ANYWARP_MODELS_MIRROR"]).or(variables::proxy("http", "127.0.0.1", 0));
-            if variables::is_offline() || detour.is_some() {
+            let is_proxied =
+                ureq::Proxy::try_from_env().is_some_and(|proxy| !proxy.is_no_proxy(&folder.parse().unwrap()));
+            if variables::is_offline() || is_proxied || variables::text(&["ANYWARP_MODELS_MIRROR"]).is_some()
+            {
                 return println!("NOT TESTED: downloads, which this environment turns off or away");
             }
             // It answers once, and gives no length.

@@ -75,17 +75,3 @@ pub(super) fn patience(variable: &str) -> Duration {
     // A day, so that adding it to the clock cannot overflow.
     Duration::from_secs(seconds.unwrap_or(10).min(86_400))
 }
-
-/// The proxy for an address with this scheme and host, unless `NO_PROXY` has that host or a domain above it.
-pub(super) fn proxy(scheme: &str, host: &str, port: u16) -> Option<String> {
-    let either_case = |name: &str| text(&[name, &name.to_ascii_uppercase()]);
-    let host = host.trim_matches(['[', ']']).to_ascii_lowercase();
-    let covers = |entry: &str| {
-        let entry = entry.trim().trim_start_matches("*.").trim_start_matches('.');
-        let entry = entry.strip_suffix(&format!(":{port}")).unwrap_or(entry).trim_matches(['[', ']']);
-        entry == "*" || host == entry || host.ends_with(&format!(".{entry}"))
-    };
-    let is_exempt =
-        either_case("no_proxy").is_some_and(|list| list.to_ascii_lowercase().split(',').any(covers));
-    (!is_exempt).then(|| either_case(&format!("{scheme}_proxy")).or_else(|| either_case("all_proxy")))?
-}

@@ -21,6 +21,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use sha2::{Digest, Sha256};
+
 use self::container::Container;
 use self::data::Data;
 pub(crate) use self::notes::{Note, Notes};
@@ -76,12 +78,12 @@ impl Checkpoint {
         Self::parse(path, container::open(path)?)
     }
 
-    /// The same from a file's bytes, which stay in memory.
+    /// The same from a file's bytes, which stay in memory. Some publishers' files are known only by the start of their SHA-256
+    /// in their names, so these are named after theirs.
     pub(crate) fn all_in(bytes: Vec<u8>) -> Result<Vec<Self>> {
-        Self::parse(
-            Path::new(IN_MEMORY),
-            container::of_bytes(bytes).map_err(|error| error.within(IN_MEMORY))?,
-        )
+        let digits: String = Sha256::digest(&bytes)[..4].iter().map(|byte| format!("{byte:02x}")).collect();
+        let name = format!("{IN_MEMORY} (SHA-256 {digits})");
+        Self::parse(Path::new(&name), container::of_bytes(bytes).map_err(|error| error.within(&name))?)
     }
 
     fn parse(path: &Path, (file, container): (Data, Container)) -> Result<Vec<Self>> {
