@@ -14,6 +14,11 @@ use crate::op::fused::Attention;
 
 /// The queries that go through together.
 const QUERIES: usize = 2 * HEIGHT;
+/// More words of keys and values than this leave the second cache. More queries then go through together, and take them in
+/// blocks that fit the first.
+const CACHED_WORDS: usize = 128 << 10;
+const MOST_QUERIES: usize = 8 * HEIGHT;
+const BLOCK: usize = 128;
 /// The multiply-adds that are worth a task.
 const LEAST_WORK: usize = 1 << 19;
 const ZEROS: [f32; 4 * MAX_LANES] = [0.0; 4 * MAX_LANES];
@@ -22,6 +27,9 @@ struct Heads {
     op: Attention,
     /// Of a panel of keys, and of one of the values' channels.
     widths: [usize; 2],
+    /// The queries that go through together, and the greatest depth of a block.
+    queries: usize,
+    block: usize,
     /// The matrices in a task.
     run: usize,
     /// Runs of matrices, and bands of queries.
@@ -35,7 +43,12 @@ pub(super) fn step(op: Attention, machine: Machine) -> Step {
     // Each band copies the keys and the values again.
     let bands = machine.parts(runs, queries / 48).max(queries.div_ceil(1024));
     let widths = [keys, value_depth].map(|columns| panel_width(columns, machine.lanes));
-    machine.step(Heads { op, widths, run, grid: [runs, bands] })
+    let (queries, block) = if keys * (depth + value_depth) > CACHED_WORDS {
+        (MOST_QUERIES, BLOCK)
+    } else {
+        (QUERIES, usize::MAX)
+    };
+    machine.step(Heads { op, widths, queries, block, run, grid: [runs, bands] })
 }
 
 /// One matrix of an input.
@@ -106,21 +119,32 @@ impl Operand<'_> {
     }
 }
 
-/// Fills `sums` with `a` times a matrix of these sides that has been [packed](Operand::pack).
+/// Fills `sums` with `a` times a matrix of these sides that has been [packed](Operand::pack). If the `longest` block of
+/// depth has a limit, each block is fetched during the one before.
 #[inline(always)]
 fn multiply<S: Simd>(
     simd: S,
     (a, rows): (Matrix<'_>, usize),
     (panels, [depth, columns], width): (&[f32], [usize; 2], usize),
     (sums, pitch): (&mut [f32], usize),
+    longest: usize,
 ) {
-    let words = depth.next_multiple_of(MAX_LANES) * width;
-    for (left, values) in (0..columns).step_by(width).zip(panels.chunks_exact(words)) {
-        let (b, vectors) =
-            (Matrix { values, pitch: width }, width.min(columns - left).div_ceil(S::f32s::LEN));
-        for (top, rows) in tiles(rows) {
-            let tile = Tile { a: a.below(top), b, rows, depth, vectors, ahead: Tile::NOTHING_AHEAD };
-            tile.sum(simd, Some(&ZEROS), &mut sums[top * pitch + left..], pitch);
+    let (words, block) = (depth.next_multiple_of(MAX_LANES) * width, depth.div_ceil(depth.div_ceil(longest)));
+    let (lines, fetched) = Tile::share_of(block * width, rows.div_ceil(HEIGHT), block);
+    for (left, panel) in (0..columns).step_by(width).zip(panels.chunks_exact(words)) {
+        let vectors = width.min(columns - left).div_ceil(S::f32s::LEN);
+        for first in (0..depth).step_by(block) {
+            let (values, depth) = (&panel[first * width..], block.min(depth - first));
+            let (a, b) = (Matrix { values: &a.values[first..], ..a }, Matrix { values, pitch: width });
+            let mut ahead = match longest {
+                usize::MAX => Tile::NOTHING_AHEAD,
+                _ => (values.as_ptr().wrapping_add(depth * width), lines),
+            };
+            for (top, rows) in tiles(rows) {
+                let tile = Tile { a: a.below(top), b, rows, depth, vectors, ahead };
+                tile.sum(simd, (first == 0).then_some(&ZEROS), &mut sums[top * pitch + left..], pitch);
+                ahead.0 = ahead.0.wrapping_add(fetched);
+            }
         }
     }
 }
@@ -153,28 +177,28 @@ impl Heads {
         let [key_words, value_words, query_pitch, score_pitch, result_pitch] = self.rooms();
         let (key_panels, rest) = task.scratch.split_at_mut(key_words);
         let (value_panels, rest) = rest.split_at_mut(value_words);
-        let (queries, rest) = rest.split_at_mut(QUERIES * query_pitch);
-        let (scores, results) = rest.split_at_mut(QUERIES * score_pitch);
+        let (queries, rest) = rest.split_at_mut(self.queries * query_pitch);
+        let (scores, results) = rest.split_at_mut(self.queries * score_pitch);
         operand(1).transposed().pack(simd, self.widths[0], key_panels);
         operand(2).pack(simd, self.widths[1], value_panels);
         let (asked, start) = (operand(0), op.start(op.output, matrix));
         let masks = [3, 4].map(|input| (input < inputs.len()).then(|| operand(input)));
 
-        let parts = band.len().div_ceil(QUERIES);
+        let parts = band.len().div_ceil(self.queries);
         for part in 0..parts {
             let rows = part_of(part, parts, band.len());
             let rows = band.start + rows.start..band.start + rows.end;
             for (row, line) in rows.clone().zip(queries.chunks_exact_mut(query_pitch)) {
-                prefetch_run(asked.values.as_ptr(), (row + QUERIES) * asked.row, depth);
+                prefetch_run(asked.values.as_ptr(), (row + self.queries) * asked.row, depth);
                 task.outputs[0].prefetch(start + row * op.output.row as usize, value_depth);
                 for at in (0..depth).step_by(lanes) {
                     store::<S>(asked.load(simd, row, at) * op.scale, line, at);
                 }
             }
             let a = (Matrix { values: queries, pitch: query_pitch }, rows.len());
-            multiply(simd, a, (key_panels, [depth, keys], self.widths[0]), (scores, score_pitch));
+            multiply(simd, a, (key_panels, [depth, keys], self.widths[0]), (scores, score_pitch), self.block);
 
-            let mut factors = [0.0; QUERIES];
+            let mut factors = [0.0; MOST_QUERIES];
             let width = keys.next_multiple_of(lanes);
             for (row, line) in rows.clone().zip(scores.chunks_exact_mut(score_pitch)) {
                 for (mask, input) in masks.iter().flatten().zip(3..) {
@@ -195,7 +219,13 @@ impl Heads {
             }
 
             let a = (Matrix { values: scores, pitch: score_pitch }, rows.len());
-            multiply(simd, a, (value_panels, [keys, value_depth], self.widths[1]), (results, result_pitch));
+            multiply(
+                simd,
+                a,
+                (value_panels, [keys, value_depth], self.widths[1]),
+                (results, result_pitch),
+                self.block,
+            );
             for ((row, line), factor) in rows.zip(results.chunks_exact(result_pitch)).zip(factors) {
                 for at in (0..value_depth).step_by(lanes) {
                     let place = start + row * op.output.row as usize + at;
@@ -215,7 +245,7 @@ unsafe impl Kernel for Heads {
 
     fn scratch(&self) -> usize {
         let [keys, values, rows @ ..] = self.rooms();
-        keys + values + QUERIES * rows.iter().sum::<usize>()
+        keys + values + self.queries * rows.iter().sum::<usize>()
     }
 
     #[inline(always)]

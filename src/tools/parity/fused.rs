@@ -218,6 +218,7 @@ pub(super) fn attention(random: &mut Random) -> Result<Vec<Case>> {
         ("two-keys-of-one-channel", [1, 1, 5, 2, 1, 1], 2.0),
         ("deepest", [1, 1, 3, 5, 256, 250], 2.0),
         ("many-keys", [1, 1, 3, 1300, 4, 3], 3.0),
+        ("keys-beyond-the-cache", [1, 1, 53, 501, 150, 131], 1.0),
         ("sharp", [1, 2, 9, 70, 4, 7], 8.0),
     ];
     let row = |(name, [images, heads, queries, keys, depth, value_depth], reach): (_, [usize; 6], _)| {
