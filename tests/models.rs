@@ -4,7 +4,7 @@ mod support;
 
 use std::path::Path;
 
-use anywarp::internals::{Checkpoint, Random, networks};
+use anywarp::internals::{Checkpoint, Random, networks, profile};
 use anywarp::{
     Backend, Device, DeviceOptions, ErrorKind, FlowEstimator, FlowField, FlowModel, FlowOptions, Frame,
     Vid2Vid,
@@ -300,5 +300,37 @@ fn reusing_a_frames_features_changes_no_flow() {
             );
             assert!(alone[0] != alone[1]);
         }
+    }
+}
+
+#[test]
+fn both_directions_are_those_of_two_runs_for_less_work() {
+    let ([a, b], c) = (noise(70, 50), Frame::from_rgb8(70, 50, &[[9, 90, 200]; 70 * 50].concat()).unwrap());
+    let (cpu, twice, new) = (Device::cpu().unwrap(), FlowOptions::new().iterations(2), FlowOptions::new);
+    // With the most work that both may take, as a multiple of one's.
+    for (network, options, most) in [
+        ("", new(), 1.9),
+        ("NeuFlow v2", twice.clone(), 1.5),
+        ("SEA-RAFT S", twice.clone(), 1.6),
+        ("RAFT large (mmflow)", twice.clone().scale(0.8), 1.8),
+        ("PWC-Net", new(), 1.99),
+        ("FlowNet2C", new(), 1.8),
+    ] {
+        let file = (!network.is_empty()).then(|| checkpoint(&entries(network)));
+        let model = file.as_ref().map_or(FlowModel::builtin(), |file| FlowModel::open(file.path()).unwrap());
+        let [one, both] = [false, true]
+            .map(|both| FlowEstimator::new(&cpu, &model, 70, 50, &options.clone().both(both)).unwrap());
+        // The second pair reuses a frame's features.
+        for [first, second] in [[&a, &b], [&b, &c]] {
+            let apart = [one.estimate(first, second).unwrap(), one.estimate(second, first).unwrap()];
+            for (together, apart) in both.estimate_both(first, second).unwrap().iter().zip(apart) {
+                let difference = largest_difference(together.as_slice(), apart.as_slice());
+                assert!(difference < 1e-4, "{}: {difference}", model.name());
+            }
+        }
+        let [one, both] = [one, both].map(|estimator| {
+            profile(&estimator, [&a, &b]).unwrap().layers.iter().map(|layer| layer.gflop).sum::<f64>()
+        });
+        assert!(one < both && both < most * one, "{}: {}", model.name(), both / one);
     }
 }

@@ -24,9 +24,8 @@ LIMIT = 2e-3
 CASES = [
     ("neuflow2.neuflow2", "neuflow2", {}),
     ("neuflow2.neuflow2", "neuflow2", {"iters_s16": 3, "iters_s8": 2}),
-    ("sea_raft.sea_raft", "sea_raft_s", {}),
-    ("sea_raft.sea_raft", "sea_raft_m", {}),
-    ("sea_raft.sea_raft", "sea_raft_l", {}),
+    # It fails with its own default, a tuple.
+    *(("sea_raft.sea_raft", f"sea_raft_{size}", {"block_dims": [64, 128, 256]}) for size in "sml"),
     ("raft.raft", "raft_small", {}),
     ("raft.raft", "raft_small", {"iters": 3}),
     ("raft.raft", "raft", {"iters": 5}),

@@ -210,7 +210,10 @@ fn a_setting_that_cannot_be_honoured_is_named() {
 /// Longer than other texts that are kept, as a real one is.
 fn mmflow(config: &str) -> Fields {
     let config = format!("work_dir = '{}'\n{config}\n", "x".repeat(2000));
-    vec![("meta", dict(&[("config", text(&config))]))]
+    vec![(
+        "meta",
+        dict(&[("config", [b"X", &(config.len() as u32).to_le_bytes()[..], config.as_bytes()].concat())]),
+    )]
 }
 
 #[test]
@@ -236,7 +239,9 @@ fn the_newer_networks_run_the_iterations_that_their_files_ask_for() {
     ] {
         let file = save(network, &fields, name, step);
         assert!(FlowModel::open(file.path()).unwrap().name().starts_with(title));
-        let [x, _] = flow(&file, [48; 2], &FlowOptions::new()).unwrap().get(24, 24).unwrap();
+        // NeuFlow's blank features match the centre, which moves these two pixels equally and oppositely.
+        let flow = flow(&file, [48; 2], &FlowOptions::new()).unwrap();
+        let x = (flow.get(23, 24).unwrap()[0] + flow.get(24, 24).unwrap()[0]) / 2.0;
         assert!((x - expected).abs() < 1e-3, "{network}: {x} instead of {expected}");
     }
 }
