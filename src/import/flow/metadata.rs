@@ -14,22 +14,8 @@ const LIGHTNING_OF_PTLFLOW_0_3: [u32; 2] = [1, 9];
 /// The files that ptlflow publishes are the authors' weights, and need store no settings. Their names end in these digests.
 /// It runs SEA-RAFT as the authors do, so those files are not listed.
 const PTLFLOW_DOWNLOADS: [&str; 16] = [
-    "things-d63b53a7",
-    "things-cc8ac7fd",
-    "things-4bdecffa",
-    "things-b42e67d0",
-    "things-98cde14d",
-    "things-c5f3124e",
-    "things-cc223701",
-    "sintel-c7d08a46",
-    "chairs-590f38f7",
-    "things-802bbcfd",
-    "sintel-fb44381e",
-    "kitti-3a831a4b",
-    "things-b7d9f997",
-    "mixed-acac1a70",
-    "sintel-15c625f8",
-    "things-6ed47437",
+    "d63b53a7", "cc8ac7fd", "4bdecffa", "b42e67d0", "98cde14d", "c5f3124e", "cc223701", "c7d08a46",
+    "590f38f7", "802bbcfd", "fb44381e", "3a831a4b", "b7d9f997", "acac1a70", "15c625f8", "6ed47437",
 ];
 
 impl Conventions {
