@@ -305,23 +305,26 @@ fn reusing_a_frames_features_changes_no_flow() {
 
 #[test]
 fn both_directions_are_those_of_two_runs_for_less_work() {
-    let ([a, b], c) = (noise(70, 50), Frame::from_rgb8(70, 50, &[[9, 90, 200]; 70 * 50].concat()).unwrap());
     let (cpu, twice, new) = (Device::cpu().unwrap(), FlowOptions::new().iterations(2), FlowOptions::new);
     // With the most work that both may take, as a multiple of one's.
-    for (network, options, most) in [
-        ("", new(), 1.9),
-        ("NeuFlow v2", twice.clone(), 1.5),
-        ("SEA-RAFT S", twice.clone(), 1.6),
-        ("RAFT large (mmflow)", twice.clone().scale(0.8), 1.8),
-        ("PWC-Net", new(), 1.99),
-        ("FlowNet2C", new(), 1.8),
+    for (network, [width, height], options, most) in [
+        ("", [70, 50], new(), 1.9),
+        // Too large to be matched at full size.
+        ("", [250, 170], new(), 1.9),
+        ("NeuFlow v2", [70, 50], twice.clone(), 1.5),
+        ("SEA-RAFT S", [70, 50], twice.clone(), 1.6),
+        ("RAFT large (mmflow)", [70, 50], twice.clone().scale(0.8), 1.8),
+        ("PWC-Net", [70, 50], new(), 1.99),
+        ("FlowNet2C", [70, 50], new(), 1.8),
     ] {
+        let [a, b] = noise(width, height);
         let file = (!network.is_empty()).then(|| checkpoint(&entries(network)));
         let model = file.as_ref().map_or(FlowModel::builtin(), |file| FlowModel::open(file.path()).unwrap());
-        let [one, both] = [false, true]
-            .map(|both| FlowEstimator::new(&cpu, &model, 70, 50, &options.clone().both(both)).unwrap());
+        let [one, both] = [false, true].map(|both| {
+            FlowEstimator::new(&cpu, &model, width, height, &options.clone().both(both)).unwrap()
+        });
         // The second pair reuses a frame's features.
-        for [first, second] in [[&a, &b], [&b, &c]] {
+        for [first, second] in [[&a, &b], [&b, &a]] {
             let apart = [one.estimate(first, second).unwrap(), one.estimate(second, first).unwrap()];
             for (together, apart) in both.estimate_both(first, second).unwrap().iter().zip(apart) {
                 let difference = largest_difference(together.as_slice(), apart.as_slice());
@@ -329,7 +332,7 @@ fn both_directions_are_those_of_two_runs_for_less_work() {
             }
         }
         let [one, both] = [one, both].map(|estimator| {
-            profile(&estimator, [&a, &b]).unwrap().layers.iter().map(|layer| layer.gflop).sum::<f64>()
+            profile(&estimator, [&b, &a]).unwrap().layers.iter().map(|layer| layer.gflop).sum::<f64>()
         });
         assert!(one < both && both < most * one, "{}: {}", model.name(), both / one);
     }

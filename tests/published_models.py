@@ -92,7 +92,10 @@ def sea_raft(checkout, folder):
     from raft import RAFT
 
     for size, file in [("S", "weights.pth"), ("M", "model.safetensors"), ("L", "weights.pth")]:
-        settings, gain = argparse.Namespace(**json.loads((checkout / f"config/eval/sintel-{size}.json").read_text())), 0.9
+        settings, gain = (
+            argparse.Namespace(**json.loads((checkout / f"config/eval/sintel-{size}.json").read_text())),
+            0.9,
+        )
         # It would download ImageNet's weights.
         with mock.patch("extractor.ResNetFPN._init_weights"):
             network = seed(RAFT(settings), gain)
@@ -104,7 +107,9 @@ def sea_raft(checkout, folder):
 
 
 def sniklaus(checkout, folder):
-    kernel = types.SimpleNamespace(FunctionCorrelation=lambda tenOne, tenTwo: correlation(tenOne, tenTwo) / tenOne.shape[1])
+    kernel = types.SimpleNamespace(
+        FunctionCorrelation=lambda tenOne, tenTwo: correlation(tenOne, tenTwo) / tenOne.shape[1]
+    )
     script, gain = {"__name__": "run"}, 1.2
     with (
         mock.patch.dict(sys.modules, correlation=kernel),
@@ -114,7 +119,7 @@ def sniklaus(checkout, folder):
         mock.patch("torch.Tensor.cuda", lambda self: self),
     ):
         # Without its assertions, which allow only one size.
-        exec(compile((checkout / "run.py").read_text(), "run.py", "exec", optimize=1), script)
+        exec(compile((checkout / "run.py").read_text(), "run.py", "exec", optimize=1), script)  # noqa: S102
         network = script["netNetwork"] = seed(script["Network"](), gain)
         flow = script["estimate"](*(frame[0].flip(0) / 255 for frame in tensors()))
     for word in ("module", "net"):

@@ -29,7 +29,9 @@ class Block(nn.Module):  # type: ignore[misc, unused-ignore]
         self.conv2, self.norm2 = conv(outputs, outputs), nn.BatchNorm2d(outputs)
 
     def folded(self) -> nn.Module:
-        return nn.Sequential(folded(self.conv1, self.norm1), nn.LeakyReLU(0.1), folded(self.conv2, self.norm2), nn.LeakyReLU(0.1))
+        return nn.Sequential(
+            folded(self.conv1, self.norm1), nn.LeakyReLU(0.1), folded(self.conv2, self.norm2), nn.LeakyReLU(0.1)
+        )
 
 
 class Merge(nn.Sequential):  # type: ignore[misc, unused-ignore]

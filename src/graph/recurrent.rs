@@ -128,8 +128,8 @@ fn sums_of(layer: &Node) -> Conv {
 /// What the iterations share.
 #[derive(Default)]
 struct Made {
-    /// The context's share of all three layers, by their [parameters](Cell::parameters) and their window, and the context.
-    biases: Vec<((Vec<Value>, Conv, Value), Value)>,
+    /// The context's share of all three layers, by their [parameters](Cell::parameters) followed by the context, and their window.
+    biases: Vec<((Vec<Value>, Conv), Value)>,
     /// A cell's [rest](Cell::rest) as one value.
     joins: HashMap<Vec<Value>, Value>,
 }
@@ -172,7 +172,7 @@ impl Graph {
         let bias = recipe(reset, 2).followed_by(&recipe(update, 2)).followed_by(&recipe(proposal, 2));
 
         let (op, pixels) = (sums_of(reset), height * width);
-        let key = (cell.parameters(), op, cell.context);
+        let key = ([cell.parameters(), vec![cell.context]].concat(), op);
         let known = made.biases.iter().find(|(other, _)| *other == key).map(|&(_, biases)| biases);
         let biases = known.unwrap_or_else(|| {
             let weight = self.some_channels(
