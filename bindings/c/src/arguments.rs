@@ -1,6 +1,6 @@
 //! C's arguments as Rust's. Each function needs [the contract](crate) to hold for its pointer.
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::path::Path;
 use std::{ptr, slice};
 
@@ -45,6 +45,13 @@ pub(crate) unsafe fn many<'a, T>(name: &str, pointer: *const T, length: usize) -
     check(name, pointer, length)?;
     // SAFETY: it is aligned and not null, and the contract says the rest.
     Ok(unsafe { slice::from_raw_parts(pointer, length) })
+}
+
+/// A copy of them.
+pub(crate) unsafe fn bytes(name: &str, pointer: *const c_void, length: usize) -> Result<Vec<u8>> {
+    check(name, pointer.cast::<u8>(), length)?;
+    // SAFETY: the contract.
+    Ok(anywarp::internals::memory::copy(unsafe { many(name, pointer.cast(), length) }?)?)
 }
 
 /// Copies `values` to memory that need not have been initialised.

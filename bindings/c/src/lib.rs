@@ -11,9 +11,13 @@
 #![warn(clippy::undocumented_unsafe_blocks)]
 
 mod arguments;
+mod cancel;
 mod device;
 mod flow;
+mod flow_model;
+mod image;
 mod model;
+mod motion;
 mod operators;
 mod status;
 mod tensor;

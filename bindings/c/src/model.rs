@@ -1,13 +1,13 @@
 //! ONNX models.
 
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_void};
 use std::ptr;
 
 use anywarp::Model;
 
-use crate::arguments::{self, Growing, check, fill, free, give, many, one, room, text};
+use crate::arguments::{self, Growing, bytes, check, fill, free, give, many, one, room, text};
 use crate::device::{anywarp_device, anywarp_precision, precision};
-use crate::status::{anywarp_status, c_string, call};
+use crate::status::{Result, anywarp_status, c_string, call};
 use crate::tensor::{anywarp_array, anywarp_tensor, array};
 
 /// An ONNX model on a device. The first run with each set of shapes makes a plan for them.
@@ -30,7 +30,7 @@ impl Names {
     }
 
     /// The contract must hold for both pointers.
-    unsafe fn lend(&self, names: *mut *const *const c_char, count: *mut usize) -> crate::status::Result<()> {
+    unsafe fn lend(&self, names: *mut *const *const c_char, count: *mut usize) -> Result<()> {
         // SAFETY: the contract.
         unsafe {
             fill("names", names, 1, &[self.pointers.as_ptr()]).and(fill(
@@ -57,6 +57,19 @@ unsafe impl Growing for anywarp_model_options {
     const FIRST: usize = size_of::<usize>() + 8;
 }
 
+/// The contract must hold for `options`.
+unsafe fn load(
+    options: *const anywarp_model_options,
+    read: impl FnOnce() -> Result<Model>,
+) -> Result<anywarp_model> {
+    // SAFETY: the contract.
+    let given = unsafe { arguments::options("options", options) }?;
+    arguments::reserved(given.reserved)?;
+    let precision = precision(given.precision)?;
+    let model = read()?.precision(precision);
+    Ok(anywarp_model { inputs: Names::of(model.inputs()), outputs: Names::of(model.outputs()), model })
+}
+
 /// It fails with a list of all the nodes that cannot be run.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn anywarp_model_open(
@@ -79,16 +92,24 @@ pub unsafe extern "C" fn anywarp_model_open_with(
     // SAFETY: the contract.
     unsafe {
         give("model", model, || {
-            let given = arguments::options("options", options)?;
-            arguments::reserved(given.reserved)?;
-            let precision = precision(given.precision)?;
-            let model =
-                Model::open(&one("device", device)?.0, arguments::path("path", path)?)?.precision(precision);
-            Ok(anywarp_model {
-                inputs: Names::of(model.inputs()),
-                outputs: Names::of(model.outputs()),
-                model,
-            })
+            load(options, || Ok(Model::open(&one("device", device)?.0, arguments::path("path", path)?)?))
+        })
+    }
+}
+
+/// The same from a file's bytes, which it copies. The model must hold all its weights.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn anywarp_model_from_memory(
+    device: *const anywarp_device,
+    data: *const c_void,
+    length: usize,
+    options: *const anywarp_model_options,
+    model: *mut *mut anywarp_model,
+) -> anywarp_status {
+    // SAFETY: the contract.
+    unsafe {
+        give("model", model, || {
+            load(options, || Ok(Model::from_bytes(&one("device", device)?.0, bytes("data", data, length)?)?))
         })
     }
 }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_void};
 use std::panic::{self, AssertUnwindSafe};
 
-use anywarp::ErrorKind;
+use anywarp::{CancelToken, ErrorKind};
 use parking_lot::RwLock;
 
 /// ANYWARP_OK, or the kind of a failure. Later versions may add kinds.
@@ -25,6 +25,8 @@ pub const ANYWARP_UNSUPPORTED: anywarp_status = 5;
 pub const ANYWARP_DEVICE: anywarp_status = 6;
 /// A bug in anywarp.
 pub const ANYWARP_INTERNAL: anywarp_status = 7;
+/// The calling thread's token was cancelled.
+pub const ANYWARP_CANCELLED: anywarp_status = 8;
 
 pub(crate) struct Failure(pub anywarp_status, pub String);
 
@@ -39,6 +41,7 @@ impl From<anywarp::Error> for Failure {
             ErrorKind::OutOfMemory => ANYWARP_OUT_OF_MEMORY,
             ErrorKind::Unsupported => ANYWARP_UNSUPPORTED,
             ErrorKind::Device => ANYWARP_DEVICE,
+            ErrorKind::Cancelled => ANYWARP_CANCELLED,
             _ => ANYWARP_INTERNAL,
         };
         Self(status, error.to_string())
@@ -51,6 +54,7 @@ pub(crate) fn invalid(message: impl Into<String>) -> Failure {
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
+    pub(crate) static TOKEN: RefCell<Option<CancelToken>> = RefCell::default();
 }
 
 pub(crate) fn c_string(text: &str) -> CString {
@@ -59,7 +63,11 @@ pub(crate) fn c_string(text: &str) -> CString {
 
 /// The body of every function that does any work.
 pub(crate) fn call(work: impl FnOnce() -> Result<()>) -> anywarp_status {
-    let result = panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+    let watched = || match TOKEN.try_with(|token| token.borrow().clone()) {
+        Ok(Some(token)) => token.watch(work),
+        _ => work(),
+    };
+    let result = panic::catch_unwind(AssertUnwindSafe(watched)).unwrap_or_else(|payload| {
         let text =
             payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref::<&str>().copied());
         Err(Failure(ANYWARP_INTERNAL, format!("this is a bug in anywarp: {}", text.unwrap_or("it panicked"))))

@@ -1,29 +1,7 @@
-// The C API as its callers use and misuse it: api BACKEND MODEL.onnx, with the model of model.py.
+// The C API as its callers use and misuse it: api BACKEND MODEL.onnx, with pick.onnx of models.py.
 
-#include <anywarp.h>
-#include <math.h>
-#include <stdio.h>
-#include <string.h>
+#include "check.h"
 
-static int checks, failures;
-
-static void check(int line, int holds) {
-    checks++;
-    if (!holds) {
-        failures++;
-        fprintf(stderr, "api.c:%d failed; the last error: %s\n", line, anywarp_last_error());
-    }
-}
-
-#define CHECK(condition) check(__LINE__, condition)
-#define OK(call) CHECK((call) == ANYWARP_OK)
-#define FAILS(call, status, words) CHECK((call) == (status) && strstr(anywarp_last_error(), words))
-#define INVALID(call, words) FAILS(call, ANYWARP_INVALID_INPUT, words)
-
-#define COUNT(type, ...) (sizeof((type[]){__VA_ARGS__}) / sizeof(type))
-#define SHAPE(...) (size_t[]){__VA_ARGS__}, COUNT(size_t, __VA_ARGS__)
-#define TENSOR(shape, ...) (&(anywarp_tensor){(float[]){__VA_ARGS__}, COUNT(float, __VA_ARGS__), shape, ANYWARP_F32})
-#define OPTIONS(name, ...) (&(anywarp_##name##_options){sizeof(anywarp_##name##_options), __VA_ARGS__})
 #define GIVES(call, want) CHECK((call) == ANYWARP_OK && is(out, want))
 
 // It frees the array.
@@ -159,7 +137,9 @@ static void flow(anywarp_device *device) {
     INVALID(anywarp_flow_new(device, NULL, W, H, OPTIONS(flow, .scale = 2), &flow), "scale");
     INVALID(anywarp_flow_new(device, NULL, W, H, OPTIONS(flow, .iterations = 2), &flow), "RAFT");
     INVALID(anywarp_flow_new(device, NULL, W, H, OPTIONS(flow, .precision = -1), &flow), "precision");
-    OK(anywarp_flow_new(device, NULL, W, H, NULL, &flow));
+    // What lies beyond the first version's fields is not read from a program that was built with that version.
+    const anywarp_flow_options first_version = {.struct_size = sizeof(size_t) + 16, .precision = -1};
+    OK(anywarp_flow_new(device, NULL, W, H, &first_version, &flow));
     anywarp_device_free(device);
 
     anywarp_image a, b;
@@ -235,6 +215,5 @@ int main(int argc, char **argv) {
     models(device, argv[2]);
     flow(device);
     anywarp_array_free(NULL), anywarp_device_free(NULL), anywarp_flow_free(NULL), anywarp_model_free(NULL);
-    printf("anywarp %s on %s: %d of %d checks failed\n", anywarp_version(), argv[1], failures, checks);
-    return failures > 0;
+    return finish(argv[1]);
 }
