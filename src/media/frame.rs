@@ -74,6 +74,35 @@ impl Frame {
         }
     }
 
+    /// [`from_pixels`](Self::from_pixels) for [linear light](Self::into_linear). As in an OpenEXR file, floats may be
+    /// infinite, and a few may be NaN.
+    ///
+    /// ```
+    /// use anywarp::{Frame, PixelFormat};
+    ///
+    /// let light = [0.0, 0.18, f32::INFINITY].map(f32::to_ne_bytes);
+    /// let frame = Frame::from_linear_pixels(1, 1, PixelFormat::Rgb32F, 12, light.as_flattened())?;
+    /// assert_eq!(frame.to_rgb8(), [0, 118, 255]);
+    /// # Ok::<(), anywarp::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Those of [`from_pixels`](Self::from_pixels), except for such floats.
+    pub fn from_linear_pixels(
+        width: usize,
+        height: usize,
+        format: PixelFormat,
+        stride: usize,
+        pixels: &[u8],
+    ) -> Result<Self> {
+        if matches!(format.sample(), Sample::U8 | Sample::U16) {
+            return Self::from_pixels(width, height, format, stride, pixels).map(Self::into_linear);
+        }
+        let size = Size::new(width, height)?;
+        Self::of_light(size, format.planes(size, stride, pixels)?)
+    }
+
     /// Says that the samples are linear light, as a renderer gives it, with no limit to white. Frames from OpenEXR files
     /// are so already. Such frames get a [tone curve](crate::FlowEstimator::estimate) before their flow is estimated.
     ///

@@ -41,6 +41,9 @@
 // A result, which owns its values.
 typedef struct anywarp_array anywarp_array;
 
+// A flag that one thread raises to stop the calls of others. It cannot be lowered, so make one for each job.
+typedef struct anywarp_cancel_token anywarp_cancel_token;
+
 // Where work runs. Open one and keep it, since it caches compiled kernels and working memory.
 typedef struct anywarp_device anywarp_device;
 
@@ -91,7 +94,7 @@ typedef int32_t anywarp_precision;
 
 typedef struct anywarp_flow_options {
     size_t struct_size;
-    // RAFT's updates, up to 256. The default is that of the checkpoint's origin.
+    // A recurrent network's updates, such as RAFT's, up to 256. The default is that of the checkpoint's origin.
     uint32_t iterations;
     // Computes on frames shrunk by this factor, at most 1, which is the default. The flow keeps the frames' size.
     float scale;
@@ -100,15 +103,16 @@ typedef struct anywarp_flow_options {
     // It must be 0.
     int32_t reserved;
     anywarp_precision precision;
-    // It must be 0.
-    int32_t reserved2;
+    // Unless 0, anywarp_flow_estimate_both finds the two directions in one run, which shares the frames' features.
+    int32_t both;
 } anywarp_flow_options;
 
-// The bytes of one pixel, in the order in which they lie in memory. Alpha is never read.
+// The samples of one pixel, in the order in which they lie in memory, each in the machine's byte order. Alpha is never read.
 typedef int32_t anywarp_pixel_format;
 
 // A view of a picture, in rows from the top.
 typedef struct anywarp_image {
+    // Cast wider samples to this type. They need no alignment.
     const uint8_t *data;
     // The bytes at `data`. The last row needs no padding.
     size_t length;
@@ -118,6 +122,25 @@ typedef struct anywarp_image {
     size_t stride;
     anywarp_pixel_format format;
 } anywarp_image;
+
+// What an ONNX file does not say about its flow network. A checkpoint takes none of these.
+typedef struct anywarp_flow_model_options {
+    size_t struct_size;
+    // The value that the network expects for white, usually 1 or 255. An ONNX model needs it, whatever the frames' format.
+    float range;
+    // Subtracted from each of the network's channels, after scaling to the range.
+    float mean[3];
+    // Then each channel is divided by this. Three zeros mean three ones.
+    float std[3];
+    // Unless 0, the network takes blue first, whatever the frames' format.
+    int32_t bgr;
+    // The motion that a 1 in the output means, in pixels of the network's input. The default is 1.
+    float unit;
+    // It must be 0.
+    int32_t reserved;
+    // The name of the output that is the flow, if several could be.
+    const char *output;
+} anywarp_flow_model_options;
 
 typedef struct anywarp_model_options {
     size_t struct_size;
@@ -215,6 +238,42 @@ typedef void (*anywarp_warning_handler)(const char *message, void *context);
 
 #define ANYWARP_GREY8 4
 
+// uint16_t. The samples may use only the low bits, as those of a 10-bit or 12-bit camera do.
+#define ANYWARP_RGB16 5
+
+#define ANYWARP_BGR16 6
+
+#define ANYWARP_RGBA16 7
+
+#define ANYWARP_BGRA16 8
+
+#define ANYWARP_GREY16 9
+
+// IEEE half floats, in any unit that the two frames share.
+#define ANYWARP_RGB16F 10
+
+#define ANYWARP_BGR16F 11
+
+#define ANYWARP_RGBA16F 12
+
+#define ANYWARP_BGRA16F 13
+
+#define ANYWARP_GREY16F 14
+
+// The same for floats.
+#define ANYWARP_RGB32F 15
+
+#define ANYWARP_BGR32F 16
+
+#define ANYWARP_RGBA32F 17
+
+#define ANYWARP_BGRA32F 18
+
+#define ANYWARP_GREY32F 19
+
+// Combine it with a format, as in ANYWARP_RGBA16F | ANYWARP_LINEAR, if the samples are linear light, as a renderer's are.
+#define ANYWARP_LINEAR 256
+
 #define ANYWARP_OK 0
 
 // A null pointer, or a size, shape, name or option that makes no sense.
@@ -238,6 +297,9 @@ typedef void (*anywarp_warning_handler)(const char *message, void *context);
 // A bug in anywarp.
 #define ANYWARP_INTERNAL 7
 
+// The calling thread's token was cancelled.
+#define ANYWARP_CANCELLED 8
+
 #define ANYWARP_F32 0
 
 // For models only.
@@ -249,6 +311,19 @@ typedef void (*anywarp_warning_handler)(const char *message, void *context);
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
+
+anywarp_status anywarp_cancel_token_new(struct anywarp_cancel_token **token);
+
+// Makes this thread's later calls watch `token`, or none if it is NULL, as at first. Once the token is cancelled, a call
+// that plans or computes returns ANYWARP_CANCELLED, whether it began before or after. Its handles stay usable.
+anywarp_status anywarp_set_cancel_token(const struct anywarp_cancel_token *token);
+
+// Cancels the token, and does not wait for the calls to stop. Any thread may call it, and so may a signal handler. It
+// accepts NULL.
+void anywarp_cancel(const struct anywarp_cancel_token *token);
+
+// A thread that watches the token goes on doing so, until it sets another.
+void anywarp_cancel_token_free(struct anywarp_cancel_token *token);
 
 // Lists the devices, in order of preference: GPUs, the CPU, then software drivers.
 anywarp_status anywarp_device_list_new(size_t *count, struct anywarp_device_list **list);
@@ -268,11 +343,6 @@ anywarp_status anywarp_device_describe(const struct anywarp_device *device, stru
 
 void anywarp_device_free(struct anywarp_device *device);
 
-// Opens a PyTorch or safetensors checkpoint of FlowNet2, PWC-Net or RAFT. Nothing in the file is executed.
-anywarp_status anywarp_flow_model_open(const char *path, struct anywarp_flow_model **model);
-
-void anywarp_flow_model_free(struct anywarp_flow_model *model);
-
 // Compiles kernels and plans memory, so keep it while the size stays the same. A `model` of NULL is the built-in
 // estimator, which needs no weights.
 anywarp_status anywarp_flow_new(const struct anywarp_device *device,
@@ -290,26 +360,36 @@ anywarp_status anywarp_flow_estimate(const struct anywarp_flow *flow,
                                      float *motion,
                                      size_t length);
 
+// The same, and also writes the motion from `second` to `first`. `length` is that of each.
+anywarp_status anywarp_flow_estimate_both(const struct anywarp_flow *flow,
+                                          const struct anywarp_image *first,
+                                          const struct anywarp_image *second,
+                                          float *forward,
+                                          float *backward,
+                                          size_t length);
+
 // The device that it computes on. Under "auto", that changes if the device fails.
 anywarp_status anywarp_flow_describe(const struct anywarp_flow *flow, struct anywarp_device_info *info);
 
 void anywarp_flow_free(struct anywarp_flow *flow);
 
-// Pictures motion with the Middlebury colour wheel, as [height][width][3] RGB bytes. The largest gets full colour.
-anywarp_status anywarp_motion_paint(const float *motion,
-                                    size_t length,
-                                    size_t width,
-                                    size_t height,
-                                    uint8_t *rgb,
-                                    size_t rgb_length);
+// Opens a PyTorch or safetensors checkpoint of one of the networks in docs/models.md. Nothing in the file is executed, and
+// nothing is downloaded.
+anywarp_status anywarp_flow_model_open(const char *path,
+                                       struct anywarp_flow_model **model);
 
-// Writes the format that the name ends in: .flo, .kitti.png, .pfm, .npy, or .png for the picture. A failure leaves an
-// existing file as it was.
-anywarp_status anywarp_motion_save(const float *motion,
-                                   size_t length,
-                                   size_t width,
-                                   size_t height,
-                                   const char *path);
+// The same, or with options, any flow network as ONNX.
+anywarp_status anywarp_flow_model_open_with(const char *path,
+                                            const struct anywarp_flow_model_options *options,
+                                            struct anywarp_flow_model **model);
+
+// The same from a file's bytes, which it copies. An ONNX model must hold all its weights.
+anywarp_status anywarp_flow_model_from_memory(const void *data,
+                                              size_t length,
+                                              const struct anywarp_flow_model_options *options,
+                                              struct anywarp_flow_model **model);
+
+void anywarp_flow_model_free(struct anywarp_flow_model *model);
 
 // It fails with a list of all the nodes that cannot be run.
 anywarp_status anywarp_model_open(const struct anywarp_device *device,
@@ -321,6 +401,13 @@ anywarp_status anywarp_model_open_with(const struct anywarp_device *device,
                                        const char *path,
                                        const struct anywarp_model_options *options,
                                        struct anywarp_model **model);
+
+// The same from a file's bytes, which it copies. The model must hold all its weights.
+anywarp_status anywarp_model_from_memory(const struct anywarp_device *device,
+                                         const void *data,
+                                         size_t length,
+                                         const struct anywarp_model_options *options,
+                                         struct anywarp_model **model);
 
 // The inputs' names, in the model's order. They last until the model is freed.
 anywarp_status anywarp_model_inputs(const struct anywarp_model *model,
@@ -342,6 +429,42 @@ anywarp_status anywarp_model_run(const struct anywarp_model *model,
                                  size_t output_count);
 
 void anywarp_model_free(struct anywarp_model *model);
+
+// Writes [height][width] floats: 1 where a pixel of the first frame cannot be seen in the second, and 0 elsewhere. A pixel
+// counts as hidden if it leaves the frame, or if `backward` does not bring it back. `length` is that of each motion.
+anywarp_status anywarp_motion_occlusion(const struct anywarp_device *device,
+                                        const float *forward,
+                                        const float *backward,
+                                        size_t length,
+                                        size_t width,
+                                        size_t height,
+                                        float *mask,
+                                        size_t mask_length);
+
+// Writes [height][width] floats: 1 where `second`, moved back along `motion`, has the colour of `first`, and 0 elsewhere.
+anywarp_status anywarp_motion_confidence(const struct anywarp_device *device,
+                                         const float *motion,
+                                         size_t length,
+                                         const struct anywarp_image *first,
+                                         const struct anywarp_image *second,
+                                         float *mask,
+                                         size_t mask_length);
+
+// Pictures motion with the Middlebury colour wheel, as [height][width][3] RGB bytes. The largest gets full colour.
+anywarp_status anywarp_motion_paint(const float *motion,
+                                    size_t length,
+                                    size_t width,
+                                    size_t height,
+                                    uint8_t *rgb,
+                                    size_t rgb_length);
+
+// Writes the format that the name ends in: .flo, .kitti.png, .pfm, .npy, .exr, or .png for the picture. A failure leaves an
+// existing file as it was.
+anywarp_status anywarp_motion_save(const float *motion,
+                                   size_t length,
+                                   size_t width,
+                                   size_t height,
+                                   const char *path);
 
 // Runs any operator by its name. docs/operators.md lists each one's inputs, outputs and parameters.
 //

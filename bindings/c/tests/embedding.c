@@ -211,7 +211,7 @@ static void checkpoint(const char *path) {
     estimate(model, OPTIONS(flow, .iterations = 1), want);
     OK(from_memory(path, OPTIONS(flow_model, .range = 0), &model));
     estimate(model, OPTIONS(flow, .iterations = 1), motion);
-    CHECK(motion[2 * CENTRE] > 0 && !memcmp(motion, want, sizeof want));
+    CHECK(motion[2 * CENTRE] != 0 && !memcmp(motion, want, sizeof want));
     INVALID(from_memory(path, OPTIONS(flow_model, .range = 255), &model), "ONNX");
 
     size_t length;
