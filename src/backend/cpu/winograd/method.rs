@@ -34,12 +34,18 @@ pub(in crate::backend::cpu) fn packing(
     if lean { Packing { order: Order::Taps { multiple: lanes }, ..packing } } else { packing }
 }
 
+/// Whether its output is beyond the second caches of a few cores.
+pub(super) fn is_large(Winograd { gemm, .. }: &Winograd) -> bool {
+    gemm.y.out * gemm.x.out * gemm.group_outputs >= 1 << 19
+}
+
 /// The tiles of a task. A longer run reads the weights less often, and a shorter one keeps its slots in a nearer cache.
 pub(super) fn longest_run(form: &Winograd, lean: bool, has_channels_last: bool) -> usize {
     match form.depth().max(form.gemm.results()) {
         _ if lean && has_channels_last => 64,
         _ if lean => 132,
         ..=128 if !has_channels_last => 96,
+        ..=128 if is_large(form) => 24,
         _ => 48,
     }
 }

@@ -10,6 +10,7 @@ pub(super) mod method;
 mod pixels;
 mod product;
 mod transform;
+mod upcoming;
 pub(super) mod weights;
 
 use std::ops::Range;
@@ -26,10 +27,13 @@ use crate::op::winograd_line::POINTS;
 use lean::Blend;
 use product::{Coming, Product, VECTORS};
 use transform::{Strided, evaluate, interpolate};
+use upcoming::Upcoming;
 
 struct Convolve {
     form: Winograd,
     has_channels_last: bool,
+    /// Whether a task fetches its [`Upcoming`] pixels.
+    looks_ahead: bool,
     /// The blocks of channels in one remainder.
     blocks: usize,
     /// For each point, the blocks of depth whose weights are not all zero.
@@ -77,6 +81,7 @@ pub(super) fn step(form: Winograd, lean: bool, has_channels_last: bool, machine:
     machine.step(Convolve {
         form,
         has_channels_last,
+        looks_ahead: has_channels_last && gemm.op.groups * parts == 1 && method::is_large(&form),
         blocks,
         live,
         blends: if lean { lean::blends(&form) } else { Vec::new() },
@@ -147,7 +152,19 @@ unsafe impl Kernel for Convolve {
             }
         }
 
-        self.multiply(simd, task.inputs[1], (group, panels.clone(), tiles.len()), blended, slots);
+        let mut upcoming = Upcoming::NOTHING;
+        if has_channels_last && self.looks_ahead {
+            let fetches = form.points() * panels.len() * tiles.len().div_ceil(product::height(lanes));
+            upcoming = Upcoming::stores(form, &task, segments.clone(), fetches);
+        }
+        self.multiply(
+            simd,
+            task.inputs[1],
+            (group, panels.clone(), tiles.len()),
+            blended,
+            slots,
+            &mut upcoming,
+        );
 
         let results = panels.start * VECTORS * lanes..(panels.end * VECTORS * lanes).min(form.gemm.results());
         for (block, first) in results.clone().step_by(lanes).enumerate() {
@@ -173,6 +190,7 @@ impl Convolve {
         (group, panels, tiles): (usize, Range<usize>, usize),
         blended: &mut [f32],
         slots: &mut [f32],
+        upcoming: &mut Upcoming,
     ) {
         let (lanes, together, remainders) = (S::f32s::LEN, self.together, self.form.remainders());
         let filled = tiles.next_multiple_of(product::unit(lanes));
@@ -213,7 +231,7 @@ impl Convolve {
                     let inputs = &rest[point * self.slot..];
                     let mut product = Product { inputs, blocks, pitch: self.pitch, tiles: filled, next };
                     let sums = &mut sums[point * self.slot + index * VECTORS * self.pitch..];
-                    product.multiply(simd, weights, coming, sums);
+                    product.multiply(simd, weights, coming, sums, upcoming);
                     next = product.next;
                 }
             }

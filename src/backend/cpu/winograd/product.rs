@@ -2,6 +2,7 @@
 
 use fearless_simd::prelude::*;
 
+use super::upcoming::Upcoming;
 use crate::backend::cpu::gemm::tile::step;
 use crate::backend::cpu::kernel::has_32_registers;
 use crate::backend::cpu::vector::{LINE, prefetch, splat, store};
@@ -55,7 +56,14 @@ pub(super) struct Product<'a> {
 impl Product<'_> {
     /// Fills [`VECTORS`] blocks of `sums`. The `coming` weights will be needed next.
     #[inline(never)]
-    pub fn multiply<S: Simd>(&mut self, simd: S, panel: &[f32], coming: &[f32], sums: &mut [f32]) {
+    pub fn multiply<S: Simd>(
+        &mut self,
+        simd: S,
+        panel: &[f32],
+        coming: &[f32],
+        sums: &mut [f32],
+        upcoming: &mut Upcoming,
+    ) {
         let (lanes, blocks) = (S::f32s::LEN, self.blocks.last().map_or(0, |last| last + 1));
         debug_assert!(self.blocks.is_sorted());
         assert!(self.tiles * lanes <= self.pitch && blocks * self.pitch <= self.inputs.len());
@@ -63,6 +71,7 @@ impl Product<'_> {
         let quads = self.tiles.div_ceil(height(lanes)) * self.blocks.len() * lanes / 4;
         let (coming, mut first) = (&mut Coming::new(coming, quads * lanes / 4), 0);
         while first < self.tiles {
+            upcoming.fetch();
             let (inputs, sums) = (&self.inputs[first * lanes..], &mut sums[first * lanes..]);
             let rows = unit(lanes) * [0, 1, 2, 3, 2, 3][((self.tiles - first) / unit(lanes)).min(5)];
             // SAFETY: asserted above for the last tile and the last block, and `step` lists the blocks in ascending order.
