@@ -33,6 +33,8 @@ def run_flow(anywarp: Anywarp, problem: Problem) -> tuple[float, float]:
     output = problem.folder / "ours.npy"
     output.unlink(missing_ok=True)
     flags = ["--weights", problem.weights, "--backend=cpu", f"--threads={problem.threads}", "--json", "--no-cache"]
+    # Its file is M's.
+    flags += ["--iterations=12"] if problem.case == "sea-raft-l" else []
     return measure(anywarp.command, "flow", *frames, "-o", output, *flags)
 
 
