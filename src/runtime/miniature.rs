@@ -22,7 +22,7 @@ use crate::op::gradient::{Correlating, Gradient, Sampler};
 use crate::op::raft::Lookup;
 use crate::op::resample::Resample2d;
 use crate::op::roi_pool::{DeformPsroiPool, DeformRoiPool};
-use crate::op::tensor_ops::TensorOp;
+use crate::op::tensor_ops::{Strided, TensorOp};
 use crate::op::top_k::TopK;
 use crate::op::upfirdn::Upfirdn2d;
 use crate::op::weight_gradient::WeightGradient;
@@ -129,6 +129,10 @@ pub(super) fn miniature(graph: &Graph, node: &Node) -> Option<Case> {
         }
         Op::TensorOp(TensorOp::TopK(op)) => {
             (Op::TensorOp(TensorOp::TopK(TopK { k: 20, ..op })), vec![d.input([2, 150], 1.0)])
+        }
+        Op::TensorOp(TensorOp::Strided(_)) => {
+            let transposition = Strided::new(0, &[(SIZE[1], 1), (SIZE[0], SIZE[1] as isize)])?;
+            (Op::TensorOp(TensorOp::Strided(transposition)), vec![d.input(SIZE, 1.0)])
         }
         op @ Op::TensorOp(TensorOp::MatMul) => {
             (op, vec![d.input([1, 70, 37], 1.0), d.input([1, 37, 70], 1.0)])

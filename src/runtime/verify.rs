@@ -220,7 +220,7 @@ fn alone(graph: &Graph, node: &Node) -> Result<(Graph, Vec<Value>)> {
     Ok((layer, inputs))
 }
 
-/// What is wrong with one of a layer's outputs.
+/// What is wrong with one of a layer's outputs. `inputs` lacks its constants.
 fn compare(graph: &Graph, node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f32]) -> Option<String> {
     if graph.dtype(node.outputs[0]) != Dtype::F32 {
         let [got, want] = [got, want].map(bytemuck::cast_slice::<f32, i32>);
@@ -228,8 +228,11 @@ fn compare(graph: &Graph, node: &Node, inputs: &[&[f32]], got: &[f32], want: &[f
         return Some(format!("word {index} is {}, not {}", got[index], want[index]));
     }
     // A mask may hold the lowest float, which says nothing of the result's size.
-    let terms = if matches!(node.op, Op::Fused(Fused::Attention(_))) { &inputs[..3] } else { inputs };
-    let scale = terms.iter().map(|input| LEAST_SCALE * largest(input)).fold(largest(want), f32::max);
+    let terms =
+        if matches!(node.op, Op::Fused(Fused::Attention(_))) { &node.inputs[..3] } else { &node.inputs };
+    let computed = terms.iter().filter(|value| graph.values[value.0].constant.is_none()).count();
+    let scale =
+        inputs[..computed].iter().map(|input| LEAST_SCALE * largest(input)).fold(largest(want), f32::max);
     let agrees = |got: f32, want: f32| {
         !want.is_finite()
             || (got - want).abs() <= graph.precision.choose(TOLERANCE, TOLERANCE_IN_HALF) * scale
@@ -294,5 +297,31 @@ impl<'a> Values<'a> {
         }
         self.held.retain(|root, _| self.last_use.get(root).is_some_and(|&last| last > node.layer));
         Ok(())
+    }
+}
+
+#[cfg(all(test, feature = "onnx"))]
+mod tests {
+    use super::*;
+    use crate::base::random::Random;
+    use crate::runtime::DeviceOptions;
+    use crate::runtime::random_graph::RandomGraph;
+
+    #[test]
+    fn attention_may_have_constant_operands() {
+        let random = &mut Random::new(1);
+        let mut d = RandomGraph::new(random);
+        let (queries, keys) = (d.input([1, 5, 8], 1.0), d.input([1, 7, 8], 1.0));
+        let values = d.weight(&[1, 7, 2], 1.0);
+        let output = d.b.attention(&queries, &keys, &values).unwrap();
+        let (graph, cpu) = (d.b.finish(&[&output]).unwrap(), Cpu::open(Some(1)).unwrap());
+        assert_eq!(cpu.layers(&graph).nodes[0].op.name(), "attention");
+
+        let inputs: Vec<_> = d.inputs.iter().map(|input| input.as_slice()).collect();
+        let (choice, limits) = (Choice::Defaults, DeviceOptions::new().limits());
+        let plan = cpu.compile(&graph, &Compile::new(choice, u64::MAX)).unwrap();
+        assert!(
+            verify(&graph, &inputs, &cpu, plan.as_ref(), choice, Measure::Outputs, limits).unwrap().agrees
+        );
     }
 }

@@ -210,24 +210,26 @@ const UNDEFINED: [(&str, Undefined); 3] = [
     ("zeros-for-nan", Undefined::Zero),
 ];
 
+/// The sides are the images, heads, queries, keys, and the channels of a key and of a value.
+fn plain_attention(random: &mut Random, name: &'static str, sides: [usize; 6], reach: f32) -> Result<Case> {
+    let [images, heads, queries, keys, depth, value_depth] = sides;
+    case(random, ["attention", name], |d| {
+        let sides = [[queries, depth], [keys, depth], [keys, value_depth]];
+        let operands = sides.map(|[tokens, channels]| d.input([images, heads, tokens, channels], reach));
+        attend(&mut d.b, operands.each_ref(), &[], Undefined::Nan)
+    })
+}
+
 pub(super) fn attention(random: &mut Random) -> Result<Vec<Case>> {
     let rows = [
-        // Images, heads, queries, keys, and the channels of a key and of a value.
         ("several-tiles", [1, 2, 70, 99, 19, 35], 2.0),
         ("one-query", [2, 3, 1, 33, 8, 8], 2.0),
         ("two-keys-of-one-channel", [1, 1, 5, 2, 1, 1], 2.0),
         ("deepest", [1, 1, 3, 5, 256, 250], 2.0),
         ("many-keys", [1, 1, 3, 1300, 4, 3], 3.0),
-        ("keys-beyond-the-cache", [1, 1, 53, 501, 150, 131], 1.0),
         ("sharp", [1, 2, 9, 70, 4, 7], 8.0),
     ];
-    let row = |(name, [images, heads, queries, keys, depth, value_depth], reach): (_, [usize; 6], _)| {
-        case(random, ["attention", name], |d| {
-            let sides = [[queries, depth], [keys, depth], [keys, value_depth]];
-            let operands = sides.map(|[tokens, channels]| d.input([images, heads, tokens, channels], reach));
-            attend(&mut d.b, operands.each_ref(), &[], Undefined::Nan)
-        })
-    };
+    let row = |(name, sides, reach)| plain_attention(random, name, sides, reach);
     let mut cases = rows.into_iter().map(row).collect::<Result<Vec<_>>>()?;
     cases.push(case(random, ["attention", "packed-heads-of-many-images"], |d| {
         let packed = d.input([9, 37, 3 * 3 * 7], 2.0);
@@ -333,6 +335,17 @@ mod tests {
         let [small, large] = [1000, 8000].map(|tokens| planned(&vit_block(tokens)));
         assert!(large.buffer_words() <= 8 * small.buffer_words());
         assert!(large.dispatches().all(|one| small.dispatches().any(|other| one.program == other.program)));
+    }
+
+    /// It is no case for every device, since these keys exceed the low limits that GPUs are tested with.
+    #[test]
+    fn the_cpu_takes_keys_beyond_its_cache_in_blocks() {
+        let case = plain_attention(&mut Random::new(1), "", [1, 1, 53, 501, 150, 131], 1.0).unwrap();
+        let cpu = crate::backend::cpu::Cpu::open(None).unwrap();
+        let variants = crate::backend::Engine::variants(&cpu, &case.graph);
+        for variant in variants.iter().map(|name| Some(name.as_str())).chain([None]) {
+            assert_eq!(case.run(&cpu, variant, u64::MAX).unwrap().failure, None, "{variant:?}");
+        }
     }
 
     #[test]
