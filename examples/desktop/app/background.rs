@@ -5,6 +5,7 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
+use anywarp::CancelToken;
 use parking_lot::RwLock;
 
 use crate::Result;
@@ -12,11 +13,21 @@ use crate::Result;
 /// Each thread reads it while it works.
 static WORKING: RwLock<()> = RwLock::new(());
 
+/// Dropping the future cancels the calls that `work` makes to anywarp.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let (sender, result) = futures_channel::oneshot::channel();
+    struct CancelOnDrop(CancelToken);
+
+    impl Drop for CancelOnDrop {
+        fn drop(&mut self) {
+            self.0.cancel();
+        }
+    }
+
+    let ((sender, result), token) = (futures_channel::oneshot::channel(), CancelToken::new());
+    let _until_it_ends = CancelOnDrop(token.clone());
     std::thread::Builder::new().spawn(move || {
         let _working = WORKING.read();
-        drop(sender.send(work()));
+        drop(sender.send(token.watch(work)));
     })?;
     result.await?
 }

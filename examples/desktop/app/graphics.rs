@@ -1,19 +1,21 @@
 //! The window's GPU, which anywarp shares.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use anywarp::{DeviceOptions, wgpu31};
+use anywarp::{DeviceOptions, FlowField, wgpu31};
+use parking_lot::Mutex;
 use wgpu::{CurrentSurfaceTexture as Current, TextureUsages as Usage};
 use winit::event_loop::ActiveEventLoop;
 use winit::window::Window;
 
 use crate::Result;
+use crate::background::blocking;
 
 #[derive(Clone)]
 pub struct Graphics {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    shared: Arc<OnceLock<anywarp::Result<wgpu31::Gpu>>>,
+    shared: Arc<Mutex<Option<wgpu31::Gpu>>>,
 }
 
 impl Graphics {
@@ -22,10 +24,11 @@ impl Graphics {
         if self.device.adapter_info().backend == wgpu::Backend::Gl {
             return Err("GL serves one thread at a time".into());
         }
-        Ok(self
-            .shared
-            .get_or_init(|| wgpu31::Gpu::new(&self.device, &self.queue, &DeviceOptions::new()))
-            .clone()?)
+        let mut shared = self.shared.lock();
+        let gpu = shared
+            .take()
+            .map_or_else(|| wgpu31::Gpu::new(&self.device, &self.queue, &DeviceOptions::new()), Ok)?;
+        Ok(shared.insert(gpu).clone())
     }
 
     pub fn texture(&self, [width, height]: [usize; 2], format: wgpu::TextureFormat) -> wgpu::Texture {
@@ -58,6 +61,46 @@ impl Graphics {
             wgpu::TexelCopyBufferLayout { offset: 0, bytes_per_row, rows_per_image: None },
             wgpu::Extent3d { width: width as u32, height: height as u32, depth_or_array_layers: 1 },
         );
+    }
+
+    /// Brings an `Rg32Float` texture to the host. It submits on this thread, which also configures the surface.
+    pub async fn read_motion(&self, motion: &wgpu::Texture) -> Result<FlowField> {
+        let (width, height) = (motion.width(), motion.height());
+        let stride = (8 * width).next_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT);
+        let size = u64::from(stride) * u64::from(height);
+        if size > self.device.limits().max_buffer_size {
+            return Err("this GPU has no buffer that is large enough to read the flow back".into());
+        }
+        let usage = wgpu::BufferUsages::COPY_DST | wgpu::BufferUsages::MAP_READ;
+        let buffer = self.device.create_buffer(&wgpu::BufferDescriptor {
+            label: None,
+            size,
+            usage,
+            mapped_at_creation: false,
+        });
+        let layout =
+            wgpu::TexelCopyBufferLayout { offset: 0, bytes_per_row: Some(stride), rows_per_image: None };
+        let mut encoder = self.device.create_command_encoder(&Default::default());
+        encoder.copy_texture_to_buffer(
+            motion.as_image_copy(),
+            wgpu::TexelCopyBufferInfo { buffer: &buffer, layout },
+            motion.size(),
+        );
+        self.queue.submit([encoder.finish()]);
+        let ((sender, mapped), device) = (std::sync::mpsc::channel(), self.device.clone());
+        buffer.map_async(wgpu::MapMode::Read, .., move |result| drop(sender.send(result)));
+        blocking(move || {
+            device.poll(wgpu::PollType::wait_indefinitely())?;
+            mapped.recv()??;
+            let (bytes, width) = (buffer.get_mapped_range(..)?, width as usize);
+            let floats = bytes.chunks(stride as usize).flat_map(|row| row[..8 * width].as_chunks().0);
+            Ok(FlowField::new(
+                width,
+                height as usize,
+                floats.map(|&bits| f32::from_ne_bytes(bits)).collect(),
+            )?)
+        })
+        .await
     }
 }
 

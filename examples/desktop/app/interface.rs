@@ -10,9 +10,11 @@ use egui::{Color32, Rect, Ui, pos2, vec2};
 use crate::Result;
 use crate::background::{Task, blocking};
 use crate::graphics::Graphics;
+use crate::legend;
 use crate::media::{PICTURES, WEIGHTS, ends_in};
+use crate::models::{self, Choice, Fetch};
 use crate::painter::VIEWS;
-use crate::playback::{Pair, Settings, play};
+use crate::playback::{Pair, Settings, play, save};
 
 pub struct Interface {
     graphics: Graphics,
@@ -23,8 +25,14 @@ pub struct Interface {
     listing: Task<Result<Vec<DeviceInfo>>>,
     dialog: Task<Vec<PathBuf>>,
     playback: Task<Result<()>>,
+    fetch: Option<Fetch>,
+    saving: Task<Result<Option<PathBuf>>>,
     shown: Rc<RefCell<Option<Pair>>>,
+    wheel: egui::TextureHandle,
+    /// Why `playback` ended.
     error: Option<String>,
+    /// How the last download or save went, until the user dismisses it or starts another.
+    notice: Option<Result<String>>,
 }
 
 impl Interface {
@@ -38,8 +46,12 @@ impl Interface {
             listing: Task::new(blocking(|| Ok(Device::list()))),
             dialog: Task::NONE,
             playback: Task::NONE,
+            fetch: None,
+            saving: Task::NONE,
             shown: Rc::default(),
+            wheel: legend::wheel(context),
             error: None,
+            notice: None,
         }
     }
 
@@ -49,8 +61,10 @@ impl Interface {
 
     /// Takes files from the command line, a dialog or a drop. A picture joins one that is waiting for its partner.
     pub fn open(&mut self, paths: Vec<PathBuf>) {
-        let (weights, files): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| ends_in(path, &WEIGHTS));
-        self.settings.weights = weights.into_iter().next().or(self.settings.weights.take());
+        let (weights, files): (Vec<_>, Vec<_>) = paths.into_iter().partition(|path| models::is_model(path));
+        if let Some(weights) = weights.into_iter().next() {
+            (self.fetch, self.notice) = (Some(Fetch::start(weights)), None);
+        }
         match (&self.settings.files[..], &files[..]) {
             (_, []) => {}
             ([first], [second]) if ends_in(first, &PICTURES) && ends_in(second, &PICTURES) => {
@@ -64,6 +78,13 @@ impl Interface {
         self.advance(ui.ctx());
         egui::Panel::top("controls").show(ui, |ui| ui.horizontal_wrapped(|ui| self.controls(ui)));
         egui::Panel::bottom("status").show(ui, |ui| ui.horizontal_wrapped(|ui| self.status(ui)));
+        if self.fetch.is_some() || self.notice.is_some() {
+            egui::Panel::bottom("notice").show(ui, |ui| ui.horizontal_wrapped(|ui| self.notice(ui)));
+        }
+        if let Some(pair) = self.pair() {
+            let panel = egui::Panel::bottom("legend").exact_size(legend::HEIGHT).resizable(false);
+            panel.show(ui, |ui| legend::show(ui, &self.wheel, &pair));
+        }
         egui::CentralPanel::default().show(ui, |ui| match self.pair() {
             Some(pair) => pictures(ui, &pair),
             None if self.playback.is_running() => {}
@@ -81,7 +102,17 @@ impl Interface {
         if let Some(Ok(devices)) = self.listing.advance(context) {
             self.devices = devices;
         }
-        if self.settings != self.started && !self.settings.files.is_empty() {
+        if let Some(fetched) = self.fetch.as_mut().and_then(|fetch| fetch.task.advance(context)) {
+            self.fetch = None;
+            match fetched {
+                Ok(weights) => self.settings.weights = Some(weights),
+                Err(error) => self.report(Err(error)),
+            }
+        }
+        if let Some(saved) = self.saving.advance(context).and_then(Result::transpose) {
+            self.report(saved.map(|path| format!("Saved {}", path.display())));
+        }
+        if self.settings != self.started && !self.settings.files.is_empty() && self.fetch.is_none() {
             (self.started, self.error, self.shown) = (self.settings.clone(), None, Rc::default());
             // Dropping the old task drops its run, which cancels that.
             self.playback = Task::new(play(self.graphics.clone(), self.settings.clone(), self.shown.clone()));
@@ -92,9 +123,23 @@ impl Interface {
         }
     }
 
+    fn report(&mut self, notice: Result<String>) {
+        match &notice {
+            Ok(text) => log::info!("{text}"),
+            Err(error) => log::error!("{error}"),
+        }
+        self.notice = Some(notice);
+    }
+
     fn controls(&mut self, ui: &mut Ui) {
         if ui.button("Open…").clicked() {
             self.ask(rfd::AsyncFileDialog::new().set_title("Two pictures, or a video"));
+        }
+        let can_save = self.shown.borrow().is_some() && !self.saving.is_running();
+        if ui.add_enabled(can_save, egui::Button::new("Save…")).clicked()
+            && let Some(pair) = self.pair()
+        {
+            (self.saving, self.notice) = (Task::new(save(self.graphics.clone(), pair)), None);
         }
         let own = format!("The window's GPU: {}", self.graphics.device.adapter_info().name);
         let others = self
@@ -105,19 +150,17 @@ impl Interface {
             .map(|(index, name)| (Some(index), name));
         let choices: Vec<_> = [(None, own)].into_iter().chain(others).collect();
         let current = &choices[self.settings.device.map_or(0, |index| index + 1)].1;
-        egui::ComboBox::from_id_salt("device").width(400.0).selected_text(current).show_ui(ui, |ui| {
+        egui::ComboBox::from_id_salt("device").width(360.0).selected_text(current).show_ui(ui, |ui| {
             for (device, name) in &choices {
                 ui.selectable_value(&mut self.settings.device, *device, name);
             }
         });
-        let weights = self.settings.weights.as_ref().and_then(|path| path.file_name());
-        let current = weights.map_or("Built-in estimator".into(), |name| name.to_string_lossy().into_owned());
-        egui::ComboBox::from_id_salt("weights").width(180.0).selected_text(current).show_ui(ui, |ui| {
-            ui.selectable_value(&mut self.settings.weights, None, "Built-in estimator");
-            if ui.selectable_label(false, "FlowNet2, PWC-Net or RAFT…").clicked() {
-                self.ask(rfd::AsyncFileDialog::new().add_filter("Checkpoints", &WEIGHTS));
-            }
-        });
+        match models::choose(ui, &mut self.settings.weights) {
+            Some(Choice::Builtin) => (self.settings.weights, self.fetch) = (None, None),
+            Some(Choice::Named(name)) => self.open(vec![name.into()]),
+            Some(Choice::File) => self.ask(rfd::AsyncFileDialog::new().add_filter("Models", &WEIGHTS)),
+            None => {}
+        }
         if self.playback.is_running() {
             if ui.button("Stop").clicked() {
                 self.playback = Task::NONE;
@@ -131,6 +174,22 @@ impl Interface {
     fn ask(&mut self, dialog: rfd::AsyncFileDialog) {
         self.dialog =
             Task::new(async { dialog.pick_files().await.into_iter().flatten().map(PathBuf::from).collect() });
+    }
+
+    fn notice(&mut self, ui: &mut Ui) {
+        if let Some(fetch) = &self.fetch {
+            let is_cancelled = ui.button("Cancel").clicked();
+            fetch.show(ui);
+            self.fetch.take_if(|_| is_cancelled);
+        }
+        if let Some(notice) = &self.notice {
+            let is_dismissed = ui.button("OK").clicked();
+            match notice {
+                Ok(text) => ui.label(text),
+                Err(error) => ui.colored_label(Color32::LIGHT_RED, error.to_string()),
+            };
+            self.notice.take_if(|_| is_dismissed);
+        }
     }
 
     fn status(&self, ui: &mut Ui) {

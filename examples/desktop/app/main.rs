@@ -1,11 +1,14 @@
 //! Live optical flow in a window: `cargo run --release -p anywarp-desktop --example desktop -- [A B | VIDEO] [WEIGHTS]`.
 //!
-//! `graphics.rs` shares the window's GPU with anywarp, and `playback.rs` computes on it. The rest is an ordinary app.
+//! `graphics.rs` shares the window's GPU with anywarp, `playback.rs` computes on it, `models.rs` downloads weights, and
+//! `legend.rs` explains the colours. The rest is an ordinary app.
 
 mod background;
 mod graphics;
 mod interface;
+mod legend;
 mod media;
+mod models;
 mod painter;
 mod playback;
 
@@ -42,7 +45,7 @@ struct Open {
 impl Open {
     fn new(events: &ActiveEventLoop, proxy: EventLoopProxy<Duration>) -> Result<Self> {
         let attributes =
-            Window::default_attributes().with_title("anywarp").with_inner_size(LogicalSize::new(900, 740));
+            Window::default_attributes().with_title("anywarp").with_inner_size(LogicalSize::new(900, 800));
         let window = Arc::new(events.create_window(attributes)?);
         let screen = Screen::new(events, window.clone())?;
         let context = egui::Context::default();

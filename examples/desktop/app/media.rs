@@ -9,8 +9,9 @@ use anywarp::Frame;
 
 use crate::Result;
 
-pub const PICTURES: [&str; 10] = ["png", "jpg", "jpeg", "webp", "bmp", "tif", "tiff", "ppm", "pgm", "pbm"];
-pub const WEIGHTS: [&str; 5] = ["pth", "pt", "tar", "ckpt", "safetensors"];
+pub const PICTURES: [&str; 11] =
+    ["exr", "png", "jpg", "jpeg", "webp", "bmp", "tif", "tiff", "ppm", "pgm", "pbm"];
+pub const WEIGHTS: [&str; 6] = ["pth", "pt", "tar", "ckpt", "safetensors", "onnx"];
 
 pub fn ends_in(path: &Path, endings: &[&str]) -> bool {
     path.extension().is_some_and(|own| endings.iter().any(|ending| own.eq_ignore_ascii_case(ending)))

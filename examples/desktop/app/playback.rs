@@ -1,27 +1,33 @@
 //! Flow for each pair of frames. The interface's thread runs this, so whatever blocks is sent to another.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anywarp::wgpu31::{Flow, Output};
-use anywarp::{Device, DeviceOptions, FlowEstimator, FlowModel, FlowOptions, Frame, PixelFormat};
+use anywarp::{
+    Device, DeviceOptions, ErrorKind, FlowEstimator, FlowField, FlowModel, FlowOptions, Frame, PixelFormat,
+};
 use wgpu::TextureFormat::{Rg32Float, Rgba8Unorm};
 
 use crate::Result;
 use crate::background::blocking;
 use crate::graphics::Graphics;
 use crate::media::{Media, Picture};
+use crate::models::Weights;
 
 /// The motion that gets full colour in a video, as a share of its width. One for all pairs keeps it from flickering.
 const VIDEO_MOTION: f32 = 0.02;
+/// The latest pairs that a video's rate is the mean of.
+const TIMED_PAIRS: usize = 10;
 
 #[derive(Clone, Default, PartialEq)]
 pub struct Settings {
     pub files: Vec<PathBuf>,
-    pub weights: Option<PathBuf>,
+    pub weights: Option<Weights>,
     /// An index in `Device::list`, or else the window's own GPU.
     pub device: Option<usize>,
 }
@@ -31,7 +37,17 @@ pub struct Pair {
     pub frames: [wgpu::Texture; 2],
     pub picture: wgpu::Texture,
     pub motion: wgpu::Texture,
+    /// The motion that has full colour in the picture.
+    pub max_flow: f32,
+    /// Frames a second. A video's counts all that happens between its pairs.
+    rate: f64,
     pub summary: String,
+}
+
+impl Pair {
+    pub fn speed(&self) -> String {
+        format!("{:.*} frames a second", if self.rate < 1.0 { 2 } else { 1 }, self.rate)
+    }
 }
 
 enum Estimator {
@@ -59,6 +75,7 @@ pub async fn play(graphics: Graphics, settings: Settings, shown: Rc<RefCell<Opti
         texture
     };
     let mut earlier = upload(Rgba8Unorm, &first.rgba);
+    let mut ends = VecDeque::<Instant>::new();
     for number in 1.. {
         let second;
         (second, media) = read(media).await?;
@@ -73,28 +90,46 @@ pub async fn play(graphics: Graphics, settings: Settings, shown: Rc<RefCell<Opti
             None => break,
         };
         let later = upload(Rgba8Unorm, &second.rgba);
-        let (picture, motion, time) = match &estimator {
+        let (picture, motion, largest, time) = match &estimator {
             Estimator::Shared(flow) => {
                 let (picture, motion) =
                     (graphics.texture(size, Rgba8Unorm), graphics.texture(size, Rg32Float));
                 let outputs = [Output::picture(&picture, max_flow), Output::motion(&motion)];
                 let done = flow.submit(&earlier, &later, &outputs)?.await?;
-                (picture, motion, done.time)
+                (picture, motion, done.largest_motion.unwrap_or_default(), done.time)
             }
             Estimator::Apart(estimator) => {
                 let (estimator, frames) = (estimator.clone(), [first, second.clone()]);
-                let (picture, motion, time) = blocking(move || on_the_host(&estimator, &frames)).await?;
-                (upload(Rgba8Unorm, &picture.rgba), upload(Rg32Float, bytemuck::cast_slice(&motion)), time)
+                let (rgba, largest, flow, time) = blocking(move || {
+                    let (flow, time) = on_the_host(&estimator, &frames)?;
+                    let largest = flow.largest_motion();
+                    let picture = Picture::from_rgb(size, &flow.to_rgb8_with(max_flow.unwrap_or(largest)));
+                    Ok((picture.rgba, largest, flow, time))
+                })
+                .await?;
+                (
+                    upload(Rgba8Unorm, &rgba),
+                    upload(Rg32Float, bytemuck::cast_slice(flow.as_slice())),
+                    largest,
+                    time,
+                )
             }
         };
+        let each = ends.front().map_or(time, |earliest| earliest.elapsed() / ends.len() as u32);
+        ends.push_back(Instant::now());
+        if ends.len() > TIMED_PAIRS {
+            ends.pop_front();
+        }
         let summary = format!(
             "Pair {number}, {}x{}: {:.1} ms with {title}",
             size[0],
             size[1],
             1e3 * time.as_secs_f64()
         );
-        log::info!("{summary}");
-        shown.replace(Some(Pair { frames: [earlier, later.clone()], picture, motion, summary }));
+        let (max_flow, rate) = (max_flow.unwrap_or(largest), each.as_secs_f64().recip());
+        let pair = Pair { frames: [earlier, later.clone()], picture, motion, max_flow, rate, summary };
+        log::info!("{}; {}; the rim is {max_flow:.2}", pair.summary, pair.speed());
+        shown.replace(Some(pair));
         (first, earlier) = (second, later);
     }
     Ok(())
@@ -108,13 +143,18 @@ async fn prepare(
 ) -> Result<(Estimator, String)> {
     let (graphics, options) = (graphics.clone(), FlowOptions::new());
     blocking(move || {
-        let model = settings.weights.map_or(Ok(FlowModel::builtin()), FlowModel::open)?;
+        let model = settings.weights.map_or(Ok(FlowModel::builtin()), |weights| weights.open())?;
         let device = match settings.device {
             Some(index) => Device::open(&DeviceOptions::new().device(index))?,
             None => match graphics.shared() {
                 Ok(gpu) => {
                     let flow = Flow::new(&gpu, &model, width, height, &options)?;
                     return Ok((Estimator::Shared(flow), format!("{} on the window's GPU", model.name())));
+                }
+                Err(error)
+                    if error.downcast_ref().map(anywarp::Error::kind) == Some(ErrorKind::Cancelled) =>
+                {
+                    return Err(error);
                 }
                 Err(error) => {
                     log::warn!("not sharing the window's GPU: {error}");
@@ -129,14 +169,31 @@ async fn prepare(
     .await
 }
 
-fn on_the_host(
-    estimator: &FlowEstimator,
-    frames: &[Arc<Picture>; 2],
-) -> Result<(Picture, Vec<f32>, Duration)> {
+fn on_the_host(estimator: &FlowEstimator, frames: &[Arc<Picture>; 2]) -> Result<(FlowField, Duration)> {
     let ([width, height], start) = (frames[0].size, Instant::now());
     let frame =
         |picture: &Picture| Frame::from_pixels(width, height, PixelFormat::Rgba8, 4 * width, &picture.rgba);
     let flow = estimator.estimate(&frame(&frames[0])?, &frame(&frames[1])?)?;
-    let time = start.elapsed();
-    Ok((Picture::from_rgb([width, height], &flow.to_rgb8()), flow.into_vec(), time))
+    Ok((flow, start.elapsed()))
+}
+
+/// Asks where, and writes the pair's flow in the format that the name ends in. Gives that name.
+pub async fn save(graphics: Graphics, pair: Pair) -> Result<Option<PathBuf>> {
+    let dialog =
+        rfd::AsyncFileDialog::new().set_title("Save as .flo, .exr, .npy, .pfm, or .png for the picture");
+    let Some(path) = dialog.set_file_name("flow.flo").save_file().await.map(PathBuf::from) else {
+        return Ok(None);
+    };
+    let flow = graphics.read_motion(&pair.motion).await?;
+    let name = path.to_string_lossy().to_lowercase();
+    let (is_picture, max_flow) = (name.ends_with(".png") && !name.ends_with(".kitti.png"), pair.max_flow);
+    blocking(move || {
+        match is_picture {
+            // With the legend's scale, where `FlowField::save` would take the pair's own.
+            true => Frame::from_rgb8(flow.width(), flow.height(), &flow.to_rgb8_with(max_flow))?.save(&path),
+            false => flow.save(&path),
+        }?;
+        Ok(Some(path))
+    })
+    .await
 }

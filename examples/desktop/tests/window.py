@@ -31,15 +31,23 @@ def pixels(*source, size):
 
 
 class Window:
-    def __init__(self, folder, arguments):
+    def __init__(self, folder, hub, arguments):
         # With no portal on the bus, the file dialog is zenity's.
-        self.chosen = folder / "chosen"
+        self.chosen, self.cache = folder / "chosen", folder / "cache"
         (folder / "zenity").write_text(f"#!/bin/sh\ncat '{self.chosen}'\n")
         (folder / "zenity").chmod(0o755)
         variables = {
             "PATH": f"{folder}:{os.environ['PATH']}",
             "DBUS_SESSION_BUS_ADDRESS": f"unix:path={folder}/no-bus",
             "RUST_LOG": "desktop=debug,anywarp=warn",
+            "ANYWARP_CACHE_DIR": str(self.cache),
+            "ANYWARP_MODELS_MIRROR": hub.address,
+            "HF_ENDPOINT": hub.address,
+            "HF_HUB_CACHE": str(self.cache / "hub"),
+            "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+            "HF_HUB_DOWNLOAD_TIMEOUT": "120",
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
             "WAYLAND_DISPLAY": "",
             "WINIT_X11_SCALE_FACTOR": "1",
         }
@@ -98,8 +106,11 @@ class Window:
         asked.requestor.send_event(event.SelectionNotify(**fields))
         self.send("XdndDrop", source.id, 0, X.CurrentTime)
 
+    def cached(self):
+        return [path for path in self.cache.rglob("*") if path.is_file()]
+
     def screen(self):
-        return ["-f", "x11grab", "-draw_mouse", "0", "-video_size", "900x740", "-i", os.environ["DISPLAY"]]
+        return ["-f", "x11grab", "-draw_mouse", "0", "-video_size", "900x800", "-i", os.environ["DISPLAY"]]
 
     def close(self):
         self.send("WM_PROTOCOLS", self.display.get_atom("WM_DELETE_WINDOW"))
