@@ -25,7 +25,7 @@ pub fn wheel(context: &egui::Context) -> TextureHandle {
 
 pub fn show(ui: &mut Ui, wheel: &TextureHandle, pair: &Pair) {
     ui.horizontal_centered(|ui| {
-        ui.image((wheel.id(), wheel.size_vec2() / 2.0));
+        ui.image((wheel.id(), wheel.resolution_vec2() / 2.0));
         ui.label(format!(
             "A pixel has the colour that lies in its direction of motion.\nWhite is still, and the rim is {:.1} pixels.",
             pair.max_flow
