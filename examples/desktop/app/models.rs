@@ -72,7 +72,10 @@ impl Fetch {
         let (done, total) = *self.progress.lock();
         let megabytes = |bytes: u64| bytes as f32 / 1e6;
         let of = total.map_or(String::new(), |total| format!(" of {:.1}", megabytes(total)));
-        let text = format!("Downloading {}: {:.1}{of} MB", self.name, megabytes(done));
+        let text = match (done, total) {
+            (0, None) => format!("Looking for {}…", self.name),
+            _ => format!("Downloading {}: {:.1}{of} MB", self.name, megabytes(done)),
+        };
         log::debug!("{text}");
         let share = total.map_or(0.0, |total| done as f32 / total.max(1) as f32);
         ui.add(egui::ProgressBar::new(share).desired_width(360.0).text(text));

@@ -12,9 +12,9 @@ from hub import Hub
 from window import ROOT, Window, ffmpeg, pixels, until
 
 FRAMES = [ROOT / f"examples/sample/frame{number}.png" for number in (1, 2)]
-OPEN, SAVE, DEVICES, THE_CPU, STOP = (30, 12), (100, 12), (250, 12), (250, 62), (700, 12)
-MODELS, SEA_RAFT, RAFT_SMALL = (580, 12), (580, 83), (580, 125)
-RANGES, MINUS_ONE_TO_ONE, CANCEL = (700, 12), (700, 83), (30, 764)
+OPEN, SAVE, DEVICES, THE_CPU, STOP = (30, 12), (100, 12), (250, 12), (250, 62), (685, 12)
+MODELS, SEA_RAFT, RAFT_SMALL = (580, 12), (580, 87), (580, 135)
+RANGES, MINUS_ONE_TO_ONE, CANCEL = (700, 12), (700, 87), (30, 764)
 WHEEL = (34, 745)
 needs_data = pytest.mark.skipif("ANYWARP_TEST_DATA" not in os.environ, reason="needs ANYWARP_TEST_DATA")
 RAFT = Path(os.environ.get("ANYWARP_TEST_DATA", ""), "data/weights/raft-small.pth")
@@ -173,6 +173,7 @@ def test_a_named_model_is_downloaded_once(start, hub):
     # A file is recognised by its content, so any network will do.
     hub.file = RAFT.read_bytes()
     window = start(*FRAMES)
+    window.expect("Pair 1, .* built-in")
     window.click(*MODELS)
     window.click(*SEA_RAFT)
     window.expect("Downloading sea-raft: 2.0 of 4.0 MB")

@@ -74,9 +74,13 @@ class Window:
         return found[0]
 
     def click(self, x, y):
-        for action in (["mousemove", x, y], ["click", 1]):
-            self.xdotool(*action)
-            time.sleep(1)
+        self.xdotool("mousemove", x, y)
+        time.sleep(1)
+        drawn = self.log.read_text().count("drew")
+        self.xdotool("click", 1)
+        # A list that the click opens is there only once the window has drawn it, which takes long on a busy machine.
+        until(lambda: self.log.read_text().count("drew") >= drawn + 2, "drew after a click")
+        time.sleep(1)
 
     def send(self, kind, *data):
         window = self.display.create_resource_object("window", int(self.id))
