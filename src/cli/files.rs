@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::Device;
-use crate::internals::{Direction, Outputs, Summary, Vectors, WarpSequence, is_sequence};
+use crate::internals::{Direction, Outputs, Summary, Vectors, WarpSequence, is_frame_name, is_sequence};
 use serde_json::json;
 
 use super::Outcome;
@@ -39,8 +39,10 @@ pub fn warp(args: &Warp, json: bool) -> Outcome {
         direction: args.backward.then_some(Direction::Backward),
         layer: args.layer.as_deref(),
     };
-    if !is_sequence(&args.image) {
-        if is_sequence(&args.flow) || args.frames.is_some() {
+    // ffmpeg reads too many formats to know a video by its name.
+    let has_many_flows = is_sequence(&args.flow) || args.frames.is_some();
+    if !is_sequence(&args.image) && (!has_many_flows || is_frame_name(&args.image)) {
+        if has_many_flows {
             let help = "give a folder, a pattern such as shot.%04d.exr, or a video";
             let image = args.image.display();
             return Err(

@@ -11,14 +11,17 @@ const AREA: f64 = 4800.0;
 const SIDE: usize = 10;
 /// The mean square of its edges below which a patch is too plain to be looked for.
 const PLAIN: f32 = 0.1;
-/// A frame with fewer patches to look for is all but blank, as the end of a fade is.
+/// The same for the variance of its smoothed gradients over that of its noise. Pure grain gives 0.16.
+const GRAINY: f32 = 0.4;
+/// A frame with fewer patches that are this far above their noise is all but blank, as the end of a fade is.
+const CLEAR: f32 = 1.0;
 const FEWEST_PATCHES: usize = 6;
 /// The correlation from which a patch is found. Unrelated frames reach 0.8 by chance.
 const CERTAIN: f32 = 0.9;
 /// The same if two of its neighbours have moved with it, to within `SLACK` pixels.
 const LIKELY: f32 = 0.5;
 const SLACK: usize = 2;
-/// The share of patches that are found within a shot. Cuts gave up to 0.05, and fast turns with a zoom at least 0.15.
+/// The share of patches that are found within a shot. Cuts gave up to 0.06, and fast turns with a zoom at least 0.15.
 const ONE_SHOT: f32 = 0.1;
 /// How far the first search reaches, which settles most pairs.
 const NEAR: usize = 3;
@@ -82,11 +85,8 @@ impl Thumbnail {
             Edges::of(columns.len(), &levels.copied().collect::<Vec<_>>())
         });
         let is_one_shot =
-            |reach: usize| match (first.found_in(&second, reach), second.found_in(&first, reach)) {
-                (Some(there), Some(back)) => (there + back) / 2.0 >= ONE_SHOT,
-                _ => true,
-            };
-        !is_one_shot(NEAR) && !is_one_shot(usize::MAX)
+            |reach: usize| first.found_in(&second, reach) + second.found_in(&first, reach) >= 2.0 * ONE_SHOT;
+        !(first.sought.is_empty() || second.sought.is_empty() || is_one_shot(NEAR) || is_one_shot(usize::MAX))
     }
 
     fn burnt_out(&self) -> f32 {
@@ -99,6 +99,8 @@ struct Edges {
     width: usize,
     height: usize,
     gradients: Vec<[f32; 2]>,
+    /// The corners of the patches that are looked for. There are none if the frame is all but blank.
+    sought: Vec<[usize; 2]>,
 }
 
 type Patch = [[f32; 2]; SIDE * SIDE];
@@ -118,14 +120,40 @@ impl Edges {
             let [a, b, c, d] = [0, 1, columns, columns + 1].map(|by| smooth[at + at / width + by]);
             [(b - a + d - c) / 2.0, (c - a + d - b) / 2.0]
         };
-        let mut gradients: Vec<_> = (0..width * height).map(gradient).collect();
-        let faint =
-            0.25 * gradients.iter().map(|[x, y]| x.hypot(*y)).sum::<f32>() / gradients.len() as f32 + 0.05;
-        for gradient in &mut gradients {
+        let mut edges = Self {
+            width,
+            height,
+            gradients: (0..width * height).map(gradient).collect(),
+            sought: Vec::new(),
+        };
+        // A picture has little that changes along both axes from one pixel to the next.
+        let noise = |[x, y]: [usize; 2]| {
+            let squares = (0..SIDE * SIDE).map(|at| {
+                let [a, b, c, d] = [0, 1, columns, columns + 1]
+                    .map(|by| levels[(y + at / SIDE) * columns + x + at % SIDE + by]);
+                (a - b - c + d).powi(2) / 4.0
+            });
+            squares.sum::<f32>()
+        };
+        let clarity = |corner| (corner, edges.patch(corner).1 / noise(corner).max(f32::MIN_POSITIVE));
+        let mut patches: Vec<_> = edges.corners(SIDE).map(clarity).collect();
+        let mean = edges.gradients.iter().map(|[x, y]| x.hypot(*y)).sum::<f32>() / (width * height) as f32;
+        for gradient in &mut edges.gradients {
             let length = gradient[0].hypot(gradient[1]);
-            *gradient = gradient.map(|part| part / (length + faint));
+            *gradient = gradient.map(|part| part / (length + 0.25 * mean + 0.05));
         }
-        Self { width, height, gradients }
+        patches.retain(|&(corner, clarity)| {
+            clarity > GRAINY && edges.patch(corner).1 > PLAIN * (SIDE * SIDE) as f32
+        });
+        if patches.iter().filter(|(_, clarity)| *clarity > CLEAR).count() >= FEWEST_PATCHES {
+            edges.sought = patches.into_iter().map(|(corner, _)| corner).collect();
+        }
+        edges
+    }
+
+    fn corners(&self, step: usize) -> impl Iterator<Item = [usize; 2]> {
+        let along = move |side: usize| (0..=side - SIDE).step_by(step);
+        along(self.height).flat_map(move |y| along(self.width).map(move |x| [x, y]))
     }
 
     /// Less its mean, which a slope of light would give, and its sum of squares.
@@ -140,21 +168,12 @@ impl Edges {
         (patch, dot(&patch, &patch))
     }
 
-    /// The share of patches that are found at most `reach` away. `None` if there are too few to tell.
-    fn found_in(&self, other: &Self, reach: usize) -> Option<f32> {
-        let places = |step: usize| {
-            let along = move |side: usize| (0..=side - SIDE).step_by(step);
-            along(self.height).flat_map(move |y| along(self.width).map(move |x| [x, y]))
-        };
+    /// The share of patches that are found at most `reach` away.
+    fn found_in(&self, other: &Self, reach: usize) -> f32 {
         let distance = |a: [usize; 2], b: [usize; 2]| a[0].abs_diff(b[0]).max(a[1].abs_diff(b[1]));
-        let patches = places(SIDE).map(|from| (from, self.patch(from)));
-        let patches: Vec<_> =
-            patches.filter(|(_, (_, energy))| *energy > PLAIN * (SIDE * SIDE) as f32).collect();
-        if patches.len() < FEWEST_PATCHES {
-            return None;
-        }
+        let patches: Vec<_> = self.sought.iter().map(|&from| (from, self.patch(from))).collect();
         let mut matches: Vec<_> = patches.iter().map(|&(from, _)| (from, from, 0.0)).collect();
-        for to in places(1) {
+        for to in other.corners(1) {
             let mut there = None;
             for ((from, (patch, energy)), best) in patches.iter().zip(&mut matches) {
                 if distance(*from, to) <= reach {
@@ -173,7 +192,7 @@ impl Edges {
             };
             correlation > CERTAIN || matches.iter().filter(moves_along).count() >= 2
         };
-        Some(matches.iter().filter(is_found).count() as f32 / patches.len() as f32)
+        matches.iter().filter(is_found).count() as f32 / patches.len() as f32
     }
 }
 
@@ -188,8 +207,8 @@ fn dot(a: &Patch, b: &Patch) -> f32 {
     sums.iter().sum()
 }
 
-/// Whether two frames of one size show different shots.
+/// Whether two frames show different shots.
 pub fn is_cut(frames: [&Frame; 2]) -> bool {
     let [first, second] = frames.map(Thumbnail::of);
-    first.cuts_to(&second)
+    frames[0].size() != frames[1].size() || first.cuts_to(&second)
 }

@@ -104,7 +104,8 @@ impl Frame {
     }
 
     /// Says that the samples are linear light, as a renderer gives it, with no limit to white. Frames from OpenEXR files
-    /// are so already. Such frames get a [tone curve](crate::FlowEstimator::estimate) before their flow is estimated.
+    /// are so already. Such frames get an exposure and a tone curve, the same for both of a pair, before their flow
+    /// is estimated.
     ///
     /// ```
     /// use anywarp::Frame;

@@ -1,6 +1,6 @@
 //! Linear light, and scene cuts.
 
-use anywarp::internals::{Random, is_cut};
+use anywarp::internals::{Random, Samples, is_cut};
 use anywarp::{Device, FlowEstimator, FlowField, FlowModel, FlowOptions, Frame};
 
 use crate::support::light::{linear, write_exr};
@@ -138,8 +138,10 @@ fn full_size_survey_of_linear_light() {
 }
 
 /// What one shot may do from a frame to the next.
-fn within_a_shot([first, second]: &[Frame; 2]) -> [(&'static str, [Frame; 2]); 6] {
+fn within_a_shot([first, second]: &[Frame; 2]) -> [(&'static str, [Frame; 2]); 7] {
     let (width, height) = (first.width(), first.height());
+    let random = &mut Random::new(9);
+    let grain: Vec<_> = (0..width * height).map(|_| random.signed()).collect();
     let [earlier, later] =
         [[0, 0], [width / 4, height / 8]].map(|[left, top]| [left, top, 3 * width / 4, 7 * height / 8]);
     [
@@ -151,6 +153,7 @@ fn within_a_shot([first, second]: &[Frame; 2]) -> [(&'static str, [Frame; 2]); 6
             [graded(first, |_, level| 0.1 * level), graded(second, |_, level| 0.03 * level)],
         ),
         ("black", [first.clone(), graded(second, |_, _| 0.0)]),
+        ("black with grain", [first.clone(), graded(second, |pixel, _| 8.0 + 5.0 * grain[pixel])]),
         ("a flash", [first.clone(), graded(second, |_, level| 3.0 * level + 60.0)]),
     ]
 }
@@ -167,6 +170,11 @@ fn a_cut_is_told_from_motion_fades_and_flashes() {
         Frame::from_rgb8(width, height, &frames[1].to_rgb8().rchunks(3).collect::<Vec<_>>().concat())
             .unwrap();
     assert!(is_cut([&frames[0], &turned]));
+    let ten_bits = [&frames[0], &turned].map(|frame| {
+        let samples: Vec<_> = frame.to_rgb8().into_iter().map(|level| 4 * u16::from(level)).collect();
+        Samples::Deep(&samples).to_frame(&[height, width, 3]).unwrap()
+    });
+    assert!(is_cut(ten_bits.each_ref()), "in 10 bits of 16");
     let is_picture = |pixel: usize| (height / 7..height - height / 7).contains(&(pixel / width));
     let boxed = [&frames[0], &turned]
         .map(|frame| graded(frame, |pixel, level| if is_picture(pixel) { level } else { 0.0 }));

@@ -443,7 +443,14 @@ impl Frame {
             let gain = Exposure::of(&[(self.size(), self.planes())], None).gain();
             return Shown { black: 0.0, gain, is_linear: true };
         }
-        let scale = Scale::alone(self);
+        let scale = match unit {
+            // The format's white may be far above the camera's.
+            Unit::Deep(_) => {
+                let spread = spread(self);
+                usual_white(&spread, &unit.whites()).map_or_else(|| Scale::stretching(spread), Scale::up_to)
+            }
+            _ => Scale::alone(self),
+        };
         let [black, white] = [0.0, WHITE].map(|level| unit.number(scale.black + level / scale.gain));
         Shown { black, gain: (white - black).recip(), is_linear: false }
     }
