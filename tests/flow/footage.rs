@@ -53,15 +53,19 @@ impl Scene {
         })
     }
 
-    /// The error in each form, over that in 8 bits.
+    /// The error in each form, over that of the same scene in 8 bits, where its highlights are clipped.
     fn ratios(&self, model: &FlowModel) -> [f64; FORMS.len()] {
         let (width, height) = (self.truth.width(), self.truth.height());
         let estimator =
             FlowEstimator::new(&Device::cpu().unwrap(), model, width, height, &FlowOptions::new()).unwrap();
         let error =
             |[a, b]: &[Frame; 2]| estimator.estimate(a, b).unwrap().evaluate(&self.truth).unwrap().epe;
-        let plain = error(&self.frames);
-        FORMS.map(|(_, form)| error(&self.in_light(form)) / plain)
+        let shown = self.in_light(|light, _| glaring(light));
+        let shown = shown.map(|frame| Frame::from_rgb8(width, height, &frame.to_rgb8()).unwrap());
+        let (plain, glaring) = (error(&self.frames), error(&shown));
+        FORMS.map(|(name, form)| {
+            error(&self.in_light(form)) / if name.contains("highlights") { glaring } else { plain }
+        })
     }
 }
 
