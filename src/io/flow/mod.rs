@@ -30,11 +30,10 @@ pub struct Vectors {
     pub channels: Option<[String; 2]>,
 }
 
-/// It also gives the flow's direction, where that is known.
-pub(super) fn parser(
-    content: Content,
-    wanted: &Vectors,
-) -> Result<impl FnOnce(Vec<u8>) -> Result<(FlowField, Option<Direction>)>> {
+/// A field, with its direction where that is known.
+type Directed = (FlowField, Option<Direction>);
+
+pub(super) fn parser(content: Content, wanted: &Vectors) -> Result<impl FnOnce(Vec<u8>) -> Result<Directed>> {
     let plain: Option<Parser<FlowField>> = match content {
         Content::Flo => Some(|bytes| flo::read(&bytes)),
         Content::Png => Some(|bytes| kitti::read(&bytes)),

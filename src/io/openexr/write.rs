@@ -5,9 +5,9 @@ use std::io::{self, Seek, Write};
 use exr::block::writer::ChunksWriter;
 use exr::block::{self, UncompressedBlock};
 use exr::compression::Compression;
+use exr::meta::BlockDescription;
 use exr::meta::attribute::{ChannelDescription, LineOrder, SampleType, Text};
 use exr::meta::header::Header;
-use exr::meta::{BlockDescription, Headers};
 use half::f16;
 
 use super::read::Image;
@@ -22,7 +22,7 @@ pub(in crate::io) enum Sample {
 
 /// All of a file but its samples.
 #[derive(Clone)]
-pub(in crate::io) struct Layout(Headers);
+pub(in crate::io) struct Layout(Vec<Header>);
 
 impl Layout {
     /// One part. The format needs the names in ASCII order.
@@ -32,7 +32,7 @@ impl Layout {
         let channels = names.iter().map(|&name| ChannelDescription::new(name, sample, false));
         let mut header = Header::new(Text::from(""), (size.width, size.height), channels.collect());
         header.own_attributes.layer_name = None;
-        Self([zipped(header)].into_iter().collect())
+        Self(vec![zipped(header)])
     }
 
     /// The parts, [channels](Image::channels) and attributes of another file, with data all over its display window.
@@ -50,7 +50,7 @@ impl Layout {
 
     /// `sample` takes a channel's place among all, and a pixel's index. An integer is given as a float's bits.
     pub fn write(&self, sample: impl Fn(usize, usize) -> f32, out: impl Write + Seek) -> io::Result<()> {
-        let written = block::write(out, self.0.clone(), false, |meta, writer| {
+        let written = block::write(out, self.0.clone().into(), false, |meta, writer| {
             let mut compressor = writer.sequential_blocks_compressor(&meta);
             for (order, index) in block::enumerate_ordered_header_block_indices(&meta.headers) {
                 let header = &meta.headers[index.layer];
