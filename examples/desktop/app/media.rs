@@ -20,11 +20,17 @@ pub fn ends_in(path: &Path, endings: &[&str]) -> bool {
 pub struct Picture {
     pub size: [usize; 2],
     pub rgba: Vec<u8>,
+    /// All that a picture's file holds, which may be more than 8 bits.
+    pub original: Option<Frame>,
 }
 
 impl Picture {
     pub fn from_rgb(size: [usize; 2], rgb: &[u8]) -> Self {
-        Self { size, rgba: rgb.as_chunks().0.iter().flat_map(|&[r, g, b]| [r, g, b, 255]).collect() }
+        Self {
+            size,
+            rgba: rgb.as_chunks().0.iter().flat_map(|&[r, g, b]| [r, g, b, 255]).collect(),
+            original: None,
+        }
     }
 }
 
@@ -54,9 +60,10 @@ impl Media {
         let (child, stream) = match self {
             Self::Pictures(paths) => {
                 let frame = paths.next().map(Frame::open).transpose()?;
-                return Ok(
-                    frame.map(|frame| Picture::from_rgb([frame.width(), frame.height()], &frame.to_rgb8()))
-                );
+                return Ok(frame.map(|frame| {
+                    let shown = Picture::from_rgb([frame.width(), frame.height()], &frame.to_rgb8());
+                    Picture { original: Some(frame), ..shown }
+                }));
             }
             Self::Video(child, stream) => (child, stream),
         };

@@ -67,7 +67,7 @@ pub async fn play(graphics: Graphics, settings: Settings, shown: Rc<RefCell<Opti
         return Err(format!("this GPU can show at most {limit} pixels on a side").into());
     }
     let max_flow = (settings.files.len() == 1).then_some(VIDEO_MOTION * size[0] as f32);
-    let (estimator, title) = prepare(&graphics, settings, size).await?;
+    let (estimator, title) = prepare(&graphics, settings, size, first.original.is_none()).await?;
 
     let upload = |format, bytes: &[u8]| {
         let texture = graphics.texture(size, format);
@@ -140,6 +140,7 @@ async fn prepare(
     graphics: &Graphics,
     settings: Settings,
     [width, height]: [usize; 2],
+    is_video: bool,
 ) -> Result<(Estimator, String)> {
     let (graphics, options) = (graphics.clone(), FlowOptions::new());
     blocking(move || {
@@ -148,8 +149,15 @@ async fn prepare(
             Some(index) => Device::open(&DeviceOptions::new().device(index))?,
             None => match graphics.shared() {
                 Ok(gpu) => {
-                    let flow = Flow::new(&gpu, &model, width, height, &options)?;
-                    return Ok((Estimator::Shared(flow), format!("{} on the window's GPU", model.name())));
+                    // Textures are taken as they are, but two deep or linear pictures need an exposure that they share.
+                    let estimator = if is_video {
+                        Estimator::Shared(Flow::new(&gpu, &model, width, height, &options)?)
+                    } else {
+                        Estimator::Apart(
+                            FlowEstimator::new(gpu.device(), &model, width, height, &options)?.into(),
+                        )
+                    };
+                    return Ok((estimator, format!("{} on the window's GPU", model.name())));
                 }
                 Err(error)
                     if error.downcast_ref().map(anywarp::Error::kind) == Some(ErrorKind::Cancelled) =>
@@ -171,8 +179,10 @@ async fn prepare(
 
 fn on_the_host(estimator: &FlowEstimator, frames: &[Arc<Picture>; 2]) -> Result<(FlowField, Duration)> {
     let ([width, height], start) = (frames[0].size, Instant::now());
-    let frame =
-        |picture: &Picture| Frame::from_pixels(width, height, PixelFormat::Rgba8, 4 * width, &picture.rgba);
+    let frame = |picture: &Picture| match &picture.original {
+        Some(frame) => Ok(frame.clone()),
+        None => Frame::from_pixels(width, height, PixelFormat::Rgba8, 4 * width, &picture.rgba),
+    };
     let flow = estimator.estimate(&frame(&frames[0])?, &frame(&frames[1])?)?;
     Ok((flow, start.elapsed()))
 }

@@ -143,6 +143,19 @@ def test_the_legend_and_the_saved_files_agree_with_the_command(start, results, v
     assert not hub.requests
 
 
+def test_deep_pictures_keep_their_depth(start, tmp_path):
+    # They use the low 8 of 16 bits, and so are black in 8.
+    paths = [tmp_path / f"deep{number}.ppm" for number in (1, 2)]
+    for path, frame in zip(paths, FRAMES, strict=True):
+        path.write_bytes(b"P6 96 64 65535\n" + pixels("-i", frame, size=(96, 64)).astype(">u2").tobytes())
+    subprocess.run([ROOT / "target/debug/anywarp", "flow", *paths, "-o", tmp_path / "command.flo"], check=True)
+    window = start(*paths)
+    window.expect("Pair 1, 96x64: .* on the window's GPU")
+    want = motions(tmp_path / "command.flo")
+    assert np.abs(motions(save(window, tmp_path / "window.flo")) - want).mean() < 0.01 < np.abs(want).mean() / 20
+    window.close()
+
+
 def test_a_download_can_be_cancelled_and_a_wrong_one_is_reported(start, hub):
     window = start()
     window.click(*MODELS)
