@@ -14,6 +14,9 @@ use crate::op::resample::Resample2d;
 const ROUND_TRIP_SHARE: f64 = 0.01;
 const ROUND_TRIP_SLACK: f64 = 0.5;
 
+/// Renderers give the sky a depth of this or more, such as Blender's 1e10, in place of infinity.
+const SKY: f32 = 1e9;
+
 impl FlowField {
     /// Moves `second` back along this flow, so that it looks like the frame that the flow starts from.
     ///
@@ -67,6 +70,15 @@ impl FlowField {
         }
         let sources = raster.planes.chunks(pixels).zip(&raster.holds_ids);
         for (warped, (plane, &holds_ids)) in planes.chunks_mut(pixels).zip(sources) {
+            if !holds_ids
+                && plane.iter().any(|&value| value >= SKY)
+                && plane.iter().any(|&value| value.abs() < SKY.sqrt())
+            {
+                let marked = memory::collect(
+                    plane.iter().map(|&value| if value >= SKY { f32::INFINITY } else { value }),
+                )?;
+                warped.copy_from_slice(&self.sample(device, &marked)?);
+            }
             for (pixel, (value, &motion)) in warped.iter_mut().zip(self.motions()).enumerate() {
                 // Blending would spread the infinite depth of a sky, and make NaN of it.
                 if !is_known(motion) {

@@ -26,7 +26,14 @@ pub fn convert(args: &Convert, json: bool) -> Outcome {
     let wanted =
         Vectors { direction: args.backward.then_some(Direction::Backward), channels: args.channels.clone() };
     let (flow, direction) = wanted.open(&args.input)?;
-    outputs.write_directed(&flow, direction.unwrap_or_default())?;
+    // From OpenEXR to OpenEXR, a second direction comes along if there is one.
+    let has_room = args.output.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("exr"));
+    let other = Vectors { direction: Some(Direction::Backward), channels: None };
+    let backward = (has_room && direction == Some(Direction::Forward) && args.channels.is_none())
+        .then(|| other.open(&args.input).ok().map(|(flow, _)| flow))
+        .flatten();
+    let flows = if args.backward { [None, Some(&flow)] } else { [Some(&flow), backward.as_ref()] };
+    outputs.like(&args.input).write_directed(flows)?;
     if json { print(json!({ "width": flow.width(), "height": flow.height() })) } else { Ok(()) }
 }
 

@@ -21,7 +21,7 @@ pub fn pair(args: &Flow, second: &Path, json: bool) -> Outcome {
     let weights = args.model.files();
     let inputs: Vec<&Path> =
         [&args.first, second].into_iter().chain(weights.iter().map(AsRef::as_ref)).collect();
-    let outputs = request.files(&inputs)?;
+    let outputs = request.files(&inputs)?.like(&args.first);
     let frames = open_layers(&args.first, second, args.layer.as_deref())?;
     let (width, height) = (frames[0].width(), frames[0].height());
     let cut = is_cut(frames.each_ref());

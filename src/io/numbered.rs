@@ -63,7 +63,7 @@ pub(crate) fn is_numbered(path: &Path) -> bool {
 pub struct FrameRange {
     first: i64,
     last: i64,
-    step: usize,
+    pub(crate) step: usize,
 }
 
 impl FromStr for FrameRange {
@@ -80,7 +80,7 @@ impl FromStr for FrameRange {
             Some(Self {
                 first: first?.into(),
                 last: last?.into(),
-                step: step.trim().parse().ok().filter(|&step| step > 0)?,
+                step: step.trim().parse::<u16>().ok().filter(|&step| step > 0)?.into(),
             })
         };
         match parse() {
@@ -100,6 +100,16 @@ impl fmt::Display for FrameRange {
 }
 
 impl FrameRange {
+    /// With one more frame before it, or after it.
+    pub(crate) fn widened(self, [before, after]: [bool; 2]) -> Self {
+        let step = self.step as i64;
+        Self {
+            first: self.first - step * i64::from(before),
+            last: self.last + step * i64::from(after),
+            ..self
+        }
+    }
+
     fn numbers(self) -> impl Iterator<Item = i64> {
         (self.first..=self.last).step_by(self.step)
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use image::ExtendedColorType;
 
 use super::digest::Digest;
+use super::openexr::Window;
 use super::picture::png;
 use super::raster::Raster;
 use super::target::{Target, unwritable};
@@ -20,6 +21,7 @@ use crate::media::{Direction, FlowField, Product, Products, Size};
 #[derive(Debug, Default)]
 pub struct Outputs {
     outputs: Vec<(Target, Product, Direction, Format)>,
+    window: Option<Window>,
 }
 
 impl Outputs {
@@ -28,6 +30,17 @@ impl Outputs {
     pub fn check(outputs: &[PathBuf], inputs: &[&Path]) -> Result<Self> {
         let forward = (Product::Flow, Direction::Forward);
         outputs.iter().try_fold(Self::default(), |all, name| all.and(forward, name, None, inputs))
+    }
+
+    /// Gives OpenEXR outputs the display window and the pixel aspect of this file, if it is OpenEXR too.
+    #[must_use]
+    pub fn like(self, frame: &Path) -> Self {
+        Self { window: Window::of(frame), ..self }
+    }
+
+    /// No outputs yet, with the same window.
+    pub(crate) fn blank(&self) -> Self {
+        Self { outputs: Vec::new(), window: self.window }
     }
 
     /// Checks one more. Without a `format`, the name's ending gives it. Only OpenEXR holds both directions.
@@ -52,14 +65,14 @@ impl Outputs {
 
     /// Writes outputs that all hold this flow.
     pub fn write(self, flow: &FlowField) -> Result<()> {
-        self.write_directed(flow, Direction::Forward)
+        self.write_directed([Some(flow), None])
     }
 
-    /// The same for flow that may be backward, which OpenEXR keeps in other channels.
-    pub fn write_directed(self, flow: &FlowField, direction: Direction) -> Result<()> {
+    /// The same for a frame's forward and backward flow. Only OpenEXR holds more than the first that is given.
+    pub fn write_directed(self, flows: [Option<&FlowField>; 2]) -> Result<()> {
         let mut staged = Staged::default();
         for (target, .., format) in self.outputs {
-            staged.add_flows(target, format, direction.pick([Some(flow); 2]), None)?;
+            staged.add_flows(target, format, flows, None, self.window)?;
         }
         staged.commit()
     }
@@ -76,9 +89,13 @@ impl Outputs {
             let own = direction.pick(products);
             match own.iter().flatten().flat_map(|own| &own.masks).find(|(of, _)| *of == product) {
                 Some((_, mask)) => staged.add_picture(target, mask.size(), &mask.to_grey8())?,
-                None => {
-                    staged.add_flows(target, format, own.map(|own| own.map(|own| &own.flow)), max_flow)?
-                }
+                None => staged.add_flows(
+                    target,
+                    format,
+                    own.map(|own| own.map(|own| &own.flow)),
+                    max_flow,
+                    self.window,
+                )?,
             }
         }
         Ok(staged)
@@ -118,12 +135,13 @@ impl Staged {
         format: Format,
         flows: [Option<&FlowField>; 2],
         max_flow: Option<f64>,
+        window: Option<Window>,
     ) -> Result<()> {
         match flows {
             [Some(flow), _] | [_, Some(flow)] if format != Format::Exr => {
                 self.add_flow(target, format, flow, max_flow)
             }
-            _ => self.add(target, |out| flow::exr::write(flows, out)),
+            _ => self.add(target, |out| flow::exr::write(flows, window, out)),
         }
     }
 

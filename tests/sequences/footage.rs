@@ -47,6 +47,12 @@ fn numbered_frames_keep_their_numbers() {
     scratch.json("flow in/shot.%04d.exr --frames 1001-1004x2 --backward -o far/%d.flo");
     assert_eq!((scratch.list("far").len(), scratch.motion("far/1003.flo")), (2, [-3, 0]));
 
+    scratch.assert_refused(&[(
+        "warp in/shot.%04d.exr far/%d.flo --backward --frames 1002-1003 -o x",
+        1,
+        &["step of 2"],
+    )]);
+
     fs::remove_file(scratch.path("in/shot.1003.exr")).unwrap();
     scratch.assert_refused(&[
         ("flow in/shot.%04d.exr -o x", 1, &["frame 1003", "missing"]),
@@ -93,8 +99,8 @@ fn both_directions_are_those_of_two_runs() {
     assert_eq!(counts(&scratch.json("flow in -o both --occlusion both --both --resume")), [0, 2, 0]);
 
     scratch.json("flow in/1.png in/2.png --both -o a.v2.flo -o a.kitti.png -o a.exr --confidence c.png");
-    let names = ["a.v2.flo", "a.v2.backward.flo", "a.backward.kitti.png", "a.exr", "a.backward.exr"];
-    assert_eq!(names.map(|name| scratch.motion(name)[0]), [2, -2, -2, 2, -2]);
+    let names = ["a.v2.flo", "a.v2.backward.flo", "a.backward.kitti.png", "a.exr"];
+    assert_eq!(names.map(|name| scratch.motion(name)[0]), [2, -2, -2, 2]);
     assert_eq!(channels(&scratch.path("a.backward.exr"))[4].0, "backward.u");
     assert!(scratch.path("c.backward.png").exists());
 }
@@ -103,9 +109,11 @@ fn both_directions_are_those_of_two_runs() {
 fn one_openexr_file_holds_both_directions_of_its_own_frame() {
     let scratch = shot(&[(0.0, 1.0), (1.0, 1.0), (3.0, 1.0), (6.0, 1.0), (7.0, 1.0)]);
     let command = "flow in/shot.%04d.exr --both -o out/mv.%04d.exr --resume";
-    // A frame that was the last lacks its forward flow.
-    assert_eq!(counts(&scratch.json(&format!("{command} --frames 1001-1004"))), [3, 0, 0]);
-    assert_eq!(counts(&scratch.json(command)), [2, 2, 0]);
+    // Ranges look one frame beyond their ends, so they add up to the whole shot.
+    assert_eq!(counts(&scratch.json(&format!("{command} --frames 1002-1003"))), [3, 0, 0]);
+    assert_eq!(scratch.list("out"), [".anywarp-record", "mv.1002.exr", "mv.1003.exr"]);
+    assert_eq!(counts(&scratch.json(command)), [3, 1, 0]);
+    assert_eq!(counts(&scratch.json(&format!("{command} --frames 1002-1004"))), [0, 4, 0]);
     let motion = |number: i32, flag: &str| {
         let ran = scratch.run(&format!("convert out/mv.{number}.exr one.flo{flag}"));
         ran.status.success().then(|| scratch.motion("one.flo")[0])
@@ -115,7 +123,9 @@ fn one_openexr_file_holds_both_directions_of_its_own_frame() {
         numbers.map(|number| motion(number, " --backward")),
         [None, Some(-1), Some(-2), Some(-3), Some(-1)]
     );
-    assert_eq!(numbers.map(|number| motion(number, "")), [1, 2, 3, 1, -1].map(Some));
+    assert_eq!(numbers.map(|number| motion(number, "")), [Some(1), Some(2), Some(3), Some(1), None]);
+    scratch.json("convert out/mv.1002.exr copy.exr");
+    assert!(scratch.read("copy.exr") == scratch.read("out/mv.1002.exr"));
 
     let files = || numbers.map(|number| scratch.read(&format!("out/mv.{number}.exr")));
     let whole = files();

@@ -129,3 +129,31 @@ fn each_frame_of_a_sequence_is_rebuilt_from_its_neighbour() {
         ("warp in flow -o x/%d.jpg", 1, &[".png, .tif or .exr"]),
     ]);
 }
+
+#[test]
+fn indices_and_a_finite_sky_are_not_blended() {
+    use exr::prelude::{Image, SpecificChannels, Vec2, WritableImage};
+
+    let scratch = with("footage/passes.exr");
+    let passes =
+        SpecificChannels::build().with_channel::<f32>("L.Depth.Z").with_channel::<f32>("L.IndexOB.X");
+    let passes = passes.with_pixel_fn(|Vec2(x, _)| if x < 9 { (x as f32, 7.0_f32) } else { (1e10, 0.0) });
+    Image::from_channels((19, 17), passes).write().to_file(scratch.path("sky.exr")).unwrap();
+    scratch.json("warp sky.exr half.flo -o out.exr");
+    let edge = |(_, samples): (_, FlatSamples)| [7, 8].map(|x| samples.value_by_flat_index(x).to_f32());
+    assert_eq!(
+        channels(&scratch.path("out.exr")).into_iter().map(edge).collect::<Vec<_>>(),
+        [[7.5, 1e10], [7.0, 0.0]]
+    );
+}
+
+#[test]
+fn flow_gets_the_window_and_the_pixel_aspect_of_its_frames() {
+    for (fixture, expected) in [("passes.exr", ((0, 0), 2.0)), ("frames/rgb.moved.exr", ((100, -50), 1.0))] {
+        let scratch = with(&format!("footage/{fixture}"));
+        scratch.json("flow in in -o f.exr");
+        let meta = exr::meta::MetaData::read_from_file(scratch.path("f.exr"), true).unwrap();
+        let shared = &meta.headers[0].shared_attributes;
+        assert_eq!((shared.display_window.position.into(), shared.pixel_aspect), expected);
+    }
+}

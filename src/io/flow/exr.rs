@@ -7,7 +7,7 @@ use std::io::{self, Seek, Write};
 
 use super::Vectors;
 use crate::base::error::{Error, Result};
-use crate::io::openexr::{Channel, Image, Layer, Layout, Sample, listed};
+use crate::io::openexr::{Channel, Image, Layer, Layout, Sample, Window, listed};
 use crate::io::source::malformed;
 use crate::media::{Direction, FlowField};
 
@@ -76,8 +76,7 @@ fn usual(image: &Image<'_>, asked: Option<Direction>) -> Result<(Axes, Direction
              Blender's vectors saved as colours",
         ));
     }
-    let direction =
-        asked.unwrap_or(if forward.is_empty() { Direction::Backward } else { Direction::Forward });
+    let direction = asked.unwrap_or_default();
     let (candidates, only, help) = match direction {
         Direction::Backward => (backward, "forward", "leave out --backward, or compute the flow with --both"),
         _ => (forward, "backward", "add --backward, or compute the flow with --both"),
@@ -103,6 +102,7 @@ fn usual(image: &Image<'_>, asked: Option<Direction>) -> Result<(Axes, Direction
 /// The flows are forward and backward from the same frame. There is at least one.
 pub(in crate::io) fn write(
     [forward, backward]: [Option<&FlowField>; 2],
+    window: Option<Window>,
     out: impl Write + Seek,
 ) -> io::Result<()> {
     // Blender needs all four channels. For a direction that is missing, the motion is taken to be steady.
@@ -130,5 +130,5 @@ pub(in crate::io) fn write(
         let (flow, axis, sign) = sources[channel];
         signed(flow.motions()[pixel][axis], sign)
     };
-    Layout::new(sources[0].0.size(), &names, Sample::Float).write(sample, out)
+    Layout::new(sources[0].0.size(), &names, Sample::Float).within(window).write(sample, out)
 }

@@ -24,7 +24,7 @@ const READABLE: &str = "flow is read from .flo, KITTI 16-bit PNG, .pfm, .npy, .e
 /// Which motion vectors to take from an OpenEXR file. Other formats hold one field, and do not say which way it leads.
 #[derive(Clone, Debug, Default)]
 pub struct Vectors {
-    /// With none, they are the forward ones if there are any.
+    /// With none, they are the forward ones.
     pub direction: Option<Direction>,
     /// The names of x and y, each after a minus sign if it runs left or up.
     pub channels: Option<[String; 2]>,
@@ -136,7 +136,7 @@ impl Format {
             ),
             Self::Pfm => pfm::write(flow, out),
             Self::Npy => npy::write(flow, out),
-            Self::Exr => exr::write([Some(flow), None], out),
+            Self::Exr => exr::write([Some(flow), None], None, out),
         }
     }
 }

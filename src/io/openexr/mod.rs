@@ -7,4 +7,4 @@ mod write;
 
 pub(super) use layers::{Layer, listed};
 pub(super) use read::{Channel, Image};
-pub(super) use write::{Layout, Sample};
+pub(super) use write::{Layout, Sample, Window};

@@ -51,12 +51,18 @@ impl<'a> Image<'a> {
         self.meta.headers[part].channels.list[index].name.to_string()
     }
 
-    /// Whether its numbers name objects, so that none may be rounded or blended. Cryptomatte keeps such in floats.
+    /// Whether its numbers name objects, so that none may be rounded or blended. Cryptomatte and Blender's index
+    /// passes keep such in floats.
     pub fn holds_ids(&self, channel @ (part, index): Channel) -> bool {
         let header = &self.meta.headers[part];
         let part = header.own_attributes.layer_name.as_ref().map(ToString::to_string).unwrap_or_default();
-        header.channels.list[index].sample_type == SampleType::U32
-            || (part + &self.name(channel)).to_lowercase().contains("crypto")
+        let name = format!("{part}.{}", self.name(channel)).to_lowercase();
+        let names_ids = |word: &str| {
+            word.contains("crypto")
+                || ["id", "indexob", "indexma", "object index", "material index", "objectid", "materialid"]
+                    .contains(&word)
+        };
+        header.channels.list[index].sample_type == SampleType::U32 || name.split('.').any(names_ids)
     }
 
     /// One plane after another, with 0 outside the data window. `integer` turns a 32-bit integer into a sample.

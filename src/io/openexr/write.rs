@@ -1,13 +1,14 @@
 //! Planes as a file of scan lines with ZIP compression, which loses nothing and which every program reads.
 
 use std::io::{self, Seek, Write};
+use std::path::Path;
 
 use exr::block::writer::ChunksWriter;
 use exr::block::{self, UncompressedBlock};
 use exr::compression::Compression;
-use exr::meta::BlockDescription;
 use exr::meta::attribute::{ChannelDescription, LineOrder, SampleType, Text};
 use exr::meta::header::Header;
+use exr::meta::{BlockDescription, MetaData};
 use half::f16;
 
 use super::read::Image;
@@ -18,6 +19,22 @@ use crate::media::Size;
 pub(in crate::io) enum Sample {
     Half,
     Float,
+}
+
+/// Where a display window starts, and the shape of its pixels. A compositor lines files up by these.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::io) struct Window {
+    origin: (i32, i32),
+    pixel_aspect: f32,
+}
+
+impl Window {
+    /// `None` unless it is an OpenEXR file. A pipe is left for its one reader.
+    pub fn of(path: &Path) -> Option<Self> {
+        let meta = path.is_file().then(|| MetaData::read_from_file(path, false))?.ok()?;
+        let shared = &meta.headers.first()?.shared_attributes;
+        Some(Self { origin: shared.display_window.position.into(), pixel_aspect: shared.pixel_aspect })
+    }
 }
 
 /// All of a file but its samples.
@@ -33,6 +50,16 @@ impl Layout {
         let mut header = Header::new(Text::from(""), (size.width, size.height), channels.collect());
         header.own_attributes.layer_name = None;
         Self(vec![zipped(header)])
+    }
+
+    /// Moves a new file to its frames' window, if they have one.
+    pub fn within(mut self, window: Option<Window>) -> Self {
+        if let (Some(Window { origin, pixel_aspect }), [header]) = (window, &mut self.0[..]) {
+            header.shared_attributes.display_window.position = origin.into();
+            header.own_attributes.layer_position = origin.into();
+            header.shared_attributes.pixel_aspect = pixel_aspect;
+        }
+        self
     }
 
     /// The parts, [channels](Image::channels) and attributes of another file, with data all over its display window.

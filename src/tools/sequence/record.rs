@@ -32,6 +32,8 @@ pub(super) struct Notes {
     pub cut: bool,
     /// For linear light.
     pub exposure: Option<Exposure>,
+    /// That of `--frames`, unless it is 1.
+    pub step: Option<usize>,
 }
 
 /// What one result was made from.

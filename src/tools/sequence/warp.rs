@@ -44,7 +44,7 @@ impl WarpSequence {
     pub fn open(warp: &Warp<'_>, frames: Option<FrameRange>, rate: Option<f64>) -> Result<Self> {
         let (source, direction) = (Source::of_pairs(warp.image, frames)?, warp.direction.unwrap_or_default());
         let places: Vec<_> = (0..source.pairs()).map(|pair| place(&source, pair, direction)).collect();
-        let flows = find_flows(warp.flow, &source, direction)?;
+        let flows = find_flows(warp.flow, &source, direction, frames)?;
 
         let (folder, pattern) = split_pattern(warp.output);
         let first = source.files().first().filter(|_| matches!(source, Source::Folder(..)));
@@ -154,7 +154,12 @@ fn no_flow(source: &Source, pair: usize, direction: Direction) -> Error {
 
 /// The file of each pair, in a folder or by a pattern. A video's frames are counted only as they are read, so it gets all
 /// that there are.
-fn find_flows(flows: &Path, source: &Source, direction: Direction) -> Result<Vec<PathBuf>> {
+fn find_flows(
+    flows: &Path,
+    source: &Source,
+    direction: Direction,
+    range: Option<FrameRange>,
+) -> Result<Vec<PathBuf>> {
     let (folder, pattern) = split_pattern(flows);
     if !folder.is_dir() {
         let cause = if folder.exists() {
@@ -190,6 +195,21 @@ fn find_flows(flows: &Path, source: &Source, direction: Direction) -> Result<Vec
                 _ => ("this is backward flow", "add --backward"),
             };
             return Err(refusal(&file, cause, help));
+        }
+        let [earlier, later] = [0, 1].map(|frame| source.place(found.len() + frame, direction).number);
+        let made = record.of(&name(&file)).next().map(|entry| entry.notes.step);
+        let is_other_step = match made {
+            Some(Some(step)) => step as i64 != later - earlier,
+            Some(None) => range.is_some_and(|range| range.step > 1),
+            None => false,
+        };
+        if is_other_step {
+            let cause = format!(
+                "this flow has a step of {} frames, not {}",
+                made.flatten().unwrap_or(1),
+                later - earlier
+            );
+            return Err(refusal(&file, &cause, "give --frames the step that the flow was computed with"));
         }
         found.push(file);
     }

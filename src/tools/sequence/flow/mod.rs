@@ -62,16 +62,29 @@ pub struct Sequence {
     request: Request,
     outputs: FlowOutputs,
     resume: Option<Resume>,
+    margins: [bool; 2],
+    step: Option<usize>,
 }
 
 impl Sequence {
     /// Refuses all that can be refused without computing.
     pub fn open(input: &Path, request: Request, options: &SequenceOptions) -> Result<Self> {
         let source = Source::of_pairs(input, options.frames)?;
+        // A file with both directions is the same whichever range its frame is in, so it needs the neighbours outside that.
+        let is_exr = |(_, name): &(_, PathBuf)| Format::of(name).is_ok_and(|format| format == Format::Exr);
+        let holds_both = request.direction == Direction::Both
+            && (options.formats.contains(&Format::Exr) || request.outputs.iter().any(is_exr));
+        let widened =
+            |ends| Source::of_pairs(input, Some(options.frames.filter(|_| holds_both)?.widened(ends))).ok();
+        let margins = [[true, false], [false, true]].map(|end| widened(end).is_some());
+        let (source, step) = (
+            widened(margins).unwrap_or(source),
+            options.frames.map(|range| range.step).filter(|&step| step > 1),
+        );
         let size = source.size(request.layer.as_deref())?;
         let outputs = FlowOutputs::open(input, &source, size, &request, options)?;
         let resume = options.resume.then(|| Resume::open(&outputs.sinks.folders, &source)).transpose()?;
-        Ok(Self { source, size, request, outputs, resume })
+        Ok(Self { source, size, request, outputs, resume, margins, step })
     }
 
     /// The frames' width and height.
@@ -101,8 +114,14 @@ impl Sequence {
             return Ok(self.request.max_flow);
         };
         let (source, mut scales) = (&self.source, Vec::new());
-        let reader =
-            Reader { source, size: self.size, layer: self.request.layer.as_deref(), looks_around: false };
+        let reader = Reader {
+            source,
+            size: self.size,
+            layer: self.request.layer.as_deref(),
+            looks_around: false,
+            margins: self.margins,
+            step: self.step,
+        };
         self.waiting(estimator)?;
         ahead(
             0,
@@ -148,13 +167,14 @@ impl Sequence {
         // The host's part of one pair then takes none of a GPU's time: packing its frames, and interleaving its flow.
         let overlaps =
             estimator.device().kind != DeviceKind::Cpu && 2 * self.bytes(WAITING) <= estimator.job.spare();
-        let Self { source, size, request, mut outputs, mut resume } = self;
+        let Self { source, size, request, mut outputs, mut resume, margins, step } = self;
         let directions = outputs.directions.clone();
         let looks_around = directions.contains(&Direction::Both);
-        let reader = Reader { source: &source, size, layer: request.layer.as_deref(), looks_around };
+        let reader =
+            Reader { source: &source, size, layer: request.layer.as_deref(), looks_around, margins, step };
         let done = |step: &Step| {
             let (resume, results) =
-                (resume.as_mut()?, directions.iter().flat_map(|&way| step.results(&source, way)));
+                (resume.as_mut()?, directions.iter().flat_map(|&way| step.results(&source, way)).flatten());
             // A file with both directions has the notes of its forward pair, so the first result has this pair's.
             results
                 .map(|(place, frames)| resume.done(&place, &frames))
@@ -189,8 +209,10 @@ impl Sequence {
                 )
             },
             |task| {
-                let (is_computed, cut) =
-                    (task.work.is_some(), task.notes.cut.then(|| cut(&source, task.step.index)));
+                let (is_computed, cut) = (
+                    task.work.is_some(),
+                    (task.notes.cut && !task.step.is_outside[0]).then(|| cut(&source, task.step.index)),
+                );
                 outputs.write(&source, task, [request.max_flow, colour_scale])?;
                 summary.count(is_computed);
                 tick(is_computed, cut);

@@ -23,6 +23,8 @@ pub(super) struct FlowOutputs {
     pub directions: Vec<Direction>,
     /// The last pair's backward flow, which shares a file with the next pair's forward flow.
     carried: Option<Products>,
+    /// It knows the frames' window.
+    blank: Outputs,
     /// The results that were written or found done.
     pub reached: Vec<(Place, Vec<Digest>)>,
 }
@@ -48,8 +50,17 @@ impl FlowOutputs {
         }
         let mut sinks = Sinks::new(source.files().iter().chain(&options.weights), vec![input.to_owned()]);
         sinks.is_part = options.frames.is_some() || !input.exists();
-        let mut outputs =
-            Self { videos: Vec::new(), sinks, directions: Vec::new(), carried: None, reached: Vec::new() };
+        let mut outputs = Self {
+            videos: Vec::new(),
+            sinks,
+            directions: Vec::new(),
+            carried: None,
+            blank: source
+                .files()
+                .first()
+                .map_or_else(Outputs::default, |frame| Outputs::default().like(frame)),
+            reached: Vec::new(),
+        };
         for (product, name) in files {
             let (folder, pattern) = split_pattern(name);
             let formats = match product {
@@ -106,7 +117,7 @@ impl FlowOutputs {
     }
 
     fn files(&self, place: &Place) -> Result<Outputs> {
-        self.sinks.files(place).try_fold(Outputs::default(), |all, (file, settings)| {
+        self.sinks.files(place).try_fold(self.blank.blank(), |all, (file, settings)| {
             let Settings::Flow(FlowSettings { product, ending, .. }) = settings else { return Ok(all) };
             let (format, input) = (Format::named(ending)?, self.sinks.inputs.find(&file));
             all.and((*product, place.direction), &file, Some(format), input.as_slice())
@@ -125,7 +136,7 @@ impl FlowOutputs {
         for direction in self.directions.clone() {
             let mut results = step.results(source, direction).into_iter();
             let mut next = |sides: [Option<&Products>; 2], notes: Notes| {
-                let Some((place, frames)) = results.next() else { return Ok(()) };
+                let Some((place, frames)) = results.next().flatten() else { return Ok(()) };
                 if sides.iter().any(Option::is_some) {
                     self.sinks.commit(
                         &place,
@@ -144,10 +155,10 @@ impl FlowOutputs {
             let is_whole = own[0].is_some() && carried.is_some() == before.is_some();
             next(if is_whole { [own[0], carried.as_ref()] } else { [None; 2] }, notes)?;
             if after.is_none() {
-                next([None, own[1]], Notes::default())?;
+                next([None, own[1]], Notes { cut: false, ..notes })?;
             }
         }
-        for (product, direction, video) in &mut self.videos {
+        for (product, direction, video) in self.videos.iter_mut().filter(|_| step.is_outside == [false; 2]) {
             for products in direction.pick(own).into_iter().flatten() {
                 video.write(&products.picture(*product, videos))?;
             }

@@ -18,17 +18,23 @@ pub(super) struct Step {
     frames: Vec<Digest>,
     /// The frames before and after it, if there are any and a result needs them.
     pub around: [Option<Digest>; 2],
+    /// Whether each of its frames lies just outside the range that was asked for, and so has no results.
+    pub is_outside: [bool; 2],
 }
 
 impl Step {
     /// The results of one direction that need this pair, each with the frames that it is made from.
-    pub fn results(&self, source: &Source, direction: Direction) -> Vec<(Place, Vec<Digest>)> {
+    pub fn results(&self, source: &Source, direction: Direction) -> Vec<Option<(Place, Vec<Digest>)>> {
         let [earlier, later] = [0, 1].map(|frame| source.place(self.index + frame, direction));
         let (pair, [before, after]) = (&self.frames[..], self.around.each_ref().map(Option::as_slice));
+        let is_inside = self.is_outside == [false; 2];
         match direction {
-            Direction::Forward => vec![(earlier, pair.into())],
-            Direction::Backward => vec![(later, pair.into())],
-            Direction::Both => vec![(earlier, [before, pair].concat()), (later, [pair, after].concat())],
+            Direction::Forward => vec![is_inside.then(|| (earlier, pair.into()))],
+            Direction::Backward => vec![is_inside.then(|| (later, pair.into()))],
+            Direction::Both => vec![
+                (!self.is_outside[0]).then(|| (earlier, [before, pair].concat())),
+                (!self.is_outside[1]).then(|| (later, [pair, after].concat())),
+            ],
         }
     }
 }
@@ -52,6 +58,9 @@ pub(super) struct Reader<'a> {
     pub layer: Option<&'a str>,
     /// Whether a result holds both directions.
     pub looks_around: bool,
+    /// Whether the first and the last frame lie outside the range that was asked for.
+    pub margins: [bool; 2],
+    pub step: Option<usize>,
 }
 
 impl Reader<'_> {
@@ -73,14 +82,20 @@ impl Reader<'_> {
             let frames = pairs.digests()?;
             let around =
                 if self.looks_around { [before.replace(frames[0]), pairs.next_digest()?] } else { [None; 2] };
-            let step = Step { index, frames, around };
+            let is_outside =
+                [self.margins[0] && index == 0, self.margins[1] && index + 1 == self.source.pairs()];
+            let step = Step { index, frames, around, is_outside };
             let (notes, work) = match done(&step) {
                 Some(notes) => (notes, None),
                 None => {
                     let seen = pairs.frames(|index, raw| self.see(index, raw))?;
                     let exposure = Pair::exposure([&seen[0].frame, &seen[1].frame], held);
                     (
-                        Notes { cut: seen[0].thumbnail.cuts_to(&seen[1].thumbnail), exposure },
+                        Notes {
+                            cut: seen[0].thumbnail.cuts_to(&seen[1].thumbnail),
+                            exposure,
+                            step: self.step,
+                        },
                         seen.try_into().ok(),
                     )
                 }
