@@ -100,6 +100,31 @@ fn linear_light_is_estimated_as_well_as_8_bits() {
     assert!(ratios.iter().all(|&ratio| ratio <= 1.25), "{ratios:.2?}");
 }
 
+/// Twelve stops lie between the two, so no exposure shows both.
+#[test]
+fn a_dim_room_and_its_bright_window_are_both_seen() {
+    let truth = FlowField::open(in_repository("examples/sample/truth.kitti.png")).unwrap();
+    let (scene, folder) =
+        (Scene::of(pair(&in_repository("examples/sample")), &truth, [128, 96]), tempfile::tempdir().unwrap());
+    let estimator = FlowEstimator::builtin(&Device::cpu().unwrap(), 128, 96).unwrap();
+    let error = |[a, b]: &[Frame; 2]| estimator.estimate(a, b).unwrap().evaluate(&scene.truth).unwrap().epe;
+    let lights = scene.frames.each_ref().map(|frame| {
+        let lit = |(at, light): (usize, f32)| light * if at / 3 % 128 < 76 { 100.0 } else { 0.025 };
+        linear(frame).into_iter().enumerate().map(lit).collect::<Vec<_>>()
+    });
+    let in_light = lights.each_ref().map(|light| {
+        write_exr(&folder.path().join("frame.exr"), 128, light);
+        Frame::open(folder.path().join("frame.exr")).unwrap()
+    });
+    // Reinhard's curve, which keeps both in 8 bits.
+    let mapped = lights.map(|light| {
+        let levels =
+            light.into_iter().map(|light| (255.0 * (light / (1.0 + light)).powf(1.0 / 2.2)).round() as u8);
+        Frame::from_rgb8(128, 96, &levels.collect::<Vec<_>>()).unwrap()
+    });
+    assert!(error(&in_light) <= 1.25 * error(&mapped), "{} against {}", error(&in_light), error(&mapped));
+}
+
 #[test]
 fn a_render_from_blender_gives_its_own_vectors() {
     let path = |number: u8| in_repository(&format!("tests/files/footage/blender.000{number}.exr"));

@@ -164,7 +164,8 @@ fn a_cut_is_flagged_and_each_shot_keeps_one_exposure() {
     assert_eq!(flagged("flow in -o out --json")["cuts"], cuts);
     assert_eq!(scratch.motion("out/shot.1005.flo"), [2, 0]);
     let record = String::from_utf8(scratch.read("out/.anywarp-record")).unwrap();
-    let exposure = |line| serde_json::from_str::<Value>(line).unwrap()["notes"]["exposure"].as_i64().unwrap();
+    let exposure =
+        |line| serde_json::from_str::<Value>(line).unwrap()["notes"]["exposure"]["stops"].as_i64().unwrap();
     let stops: Vec<_> = record.lines().map(exposure).collect();
     assert!(stops[..3] == [stops[0]; 3] && stops[0] < -4 && stops[4] > 6, "{stops:?}");
 

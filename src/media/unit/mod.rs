@@ -440,7 +440,7 @@ impl Frame {
     pub(crate) fn shown(&self) -> Shown {
         let unit = self.unit();
         if unit == Unit::Linear {
-            let gain = Exposure::of(&[(self.size(), self.planes())], None).gain();
+            let gain = Exposure::gain_on_screen(self.size(), self.planes());
             return Shown { black: 0.0, gain, is_linear: true };
         }
         let scale = match unit {
