@@ -283,3 +283,22 @@ fn a_missing_or_failing_ffmpeg_is_reported() {
     }
     assert!(scratch.tree(".") == before);
 }
+
+#[test]
+fn warp_keeps_a_videos_depth_and_alpha() {
+    let Some(scratch) = with_ffmpeg("deep video") else { return };
+    // A PNG's bytes 24 and 25 are its depth and its colour type, which is 6 with alpha and 2 without.
+    for (format, header) in
+        [("yuva444p10le", [16, 6]), ("yuv422p10le", [16, 2]), ("bgra", [8, 6]), ("yuv420p", [8, 2])]
+    {
+        let frames = "-f lavfi -i color=c=0x806040@0.5:s=32x24,format=rgba -frames:v 3";
+        ffmpeg(&scratch, &format!("{frames} -c:v ffv1 -pix_fmt {format} {format}.mkv"));
+        scratch.json(&format!("flow {format}.mkv -o {format}-flow"));
+        scratch.json(&format!("warp {format}.mkv {format}-flow -o {format}"));
+        let file = scratch.read(&format!("{format}/000001.png"));
+        assert_eq!(file[24..26], header, "{format}");
+        let pixel = image::load_from_memory(&file).unwrap().to_rgba8().get_pixel(16, 12).0;
+        let expected = [128, 96, 64, if header[1] == 6 { 128 } else { 255 }];
+        assert!(pixel.iter().zip(expected).all(|(got, want)| got.abs_diff(want) <= 3), "{format}: {pixel:?}");
+    }
+}

@@ -15,7 +15,7 @@ const SIGNATURE_BYTES: usize = 8;
 /// Bounds the decoder's row buffers and unpacked metadata. The pixels do not count against it.
 const SCRATCH_BYTES: u64 = 64 << 20;
 
-pub(super) fn read(bytes: &[u8]) -> Result<Picture> {
+pub(in crate::io) fn read(bytes: &[u8]) -> Result<Picture> {
     let (picture, exif) = decode(bytes)?;
     to_picture(&picture)?.upright(orientation(exif))
 }

@@ -8,5 +8,5 @@ mod writer;
 
 #[cfg(feature = "onnx")]
 pub(crate) use reader::may_be_video;
-pub(crate) use reader::{Decoder, Video};
+pub(crate) use reader::{Coding, Decoder, Video};
 pub(crate) use writer::{Encoder, is_video_name};

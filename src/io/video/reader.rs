@@ -10,8 +10,9 @@ use super::ffmpeg::{self, Process};
 use super::packets::{Gap, Packets};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::base::memory;
-use crate::io::source::{malformed, unreadable};
-use crate::media::Size;
+use crate::io::picture::png;
+use crate::io::source::{field, malformed, unreadable};
+use crate::media::{Frame, Picture, Size};
 
 pub(crate) struct Video {
     pub path: PathBuf,
@@ -88,19 +89,29 @@ impl Video {
         Ok(Self { path: path.to_owned(), files, frames, rate: packets.rate(), gap, sync_option })
     }
 
-    pub fn decoder(&self) -> Result<Decoder<'_>> {
+    pub fn decoder(&self, coding: Coding) -> Result<Decoder<'_>> {
         let mut command = reading(&self.path);
         // By default ffmpeg repeats and drops frames to keep a constant rate, and paints over damage.
         command.args([self.sync_option, "passthrough", "-xerror"]);
-        if let Some(Gap { seconds, .. }) = self.gap {
-            // Unlike `trim`, this decodes them all, so that damage is noticed.
-            command.args(["-vf", &format!("select='not(gt(t,{seconds}))'")]);
+        // Unlike `trim`, this decodes them all, so that damage is noticed.
+        let mut filters = Vec::from_iter(self.gap.map(|gap| format!("select='not(gt(t,{}))'", gap.seconds)));
+        // Both have a header, which gives the size after rotation.
+        match coding {
+            Coding::Rgb8 => command.args(["-pix_fmt", "rgb24", "-c:v", "ppm"]),
+            Coding::Png => {
+                // ffmpeg takes the one that loses least.
+                filters.push("format=rgb24|rgba|rgb48be|rgba64be".into());
+                command.args(["-c:v", "png", "-compression_level", "0"])
+            }
+        };
+        if !filters.is_empty() {
+            command.args(["-vf", &filters.join(",")]);
         }
-        // PPM has a header, which gives the size after rotation.
-        command.args(["-pix_fmt", "rgb24", "-c:v", "ppm", "-f", "image2pipe", "-"]);
+        command.args(["-f", "image2pipe", "-"]);
         let (process, stream) = start(&mut command).map_err(|error| error.within(self.path.display()))?;
         Ok(Decoder {
             video: self,
+            coding,
             process,
             stream,
             read: 0,
@@ -165,8 +176,27 @@ fn reads_past_end(path: &Path, packets: &Packets) -> Result<bool> {
     Ok(checksum(&[])? != checksum(&[0x5a; 64])?)
 }
 
+/// How a decoder hands over a frame.
+#[derive(Clone, Copy)]
+pub(crate) enum Coding {
+    Rgb8,
+    /// As a PNG file, with the video's alpha, and in 16 bits if it has more than 8.
+    Png,
+}
+
+impl Coding {
+    /// From what [`Decoder::take`] gave.
+    pub fn picture(self, size: Size, bytes: &[u8]) -> Result<Picture> {
+        match self {
+            Self::Rgb8 => Frame::from_rgb8(size.width, size.height, bytes).map(Picture::from),
+            Self::Png => png::read(bytes),
+        }
+    }
+}
+
 pub(crate) struct Decoder<'a> {
     video: &'a Video,
+    coding: Coding,
     process: Process,
     stream: BufReader<ChildStdout>,
     read: usize,
@@ -180,12 +210,13 @@ impl Decoder<'_> {
         self.read_next().map_err(|error| error.within(self.video.path.display()))
     }
 
-    /// The size and the RGB bytes of the frame that it has moved to.
+    /// The size and the bytes of the frame that it has moved to.
     pub fn take(&mut self) -> (Size, Vec<u8>) {
         (self.size, std::mem::take(&mut self.pixels))
     }
 
-    fn read_next(&mut self) -> Result<bool> {
+    /// Whether the frame was whole.
+    fn read_ppm(&mut self) -> Result<bool> {
         let mut header = String::new();
         for _ in 0..3 {
             self.stream.by_ref().take(32).read_line(&mut header).ok();
@@ -197,17 +228,50 @@ impl Decoder<'_> {
             if self.pixels.len() != 3 * self.size.pixels() {
                 self.pixels = memory::zeroed(3 * self.size.pixels())?;
             }
-            if self.stream.read_exact(&mut self.pixels).is_ok() {
-                self.read += 1;
+            return Ok(self.stream.read_exact(&mut self.pixels).is_ok());
+        }
+        Ok(false)
+    }
+
+    /// The same. After a signature of 8 bytes, each chunk has its length, its kind, its body and a checksum.
+    fn read_png(&mut self) -> Result<bool> {
+        let (stream, file) = (&mut self.stream, &mut self.pixels);
+        let mut append = |file: &mut Vec<u8>, count: u64| {
+            stream.by_ref().take(count).read_to_end(file).is_ok_and(|read| read as u64 == count)
+        };
+        file.clear();
+        let mut is_whole = append(file, 8);
+        while is_whole && append(file, 8) {
+            let (length, is_last) =
+                (u32::from_be_bytes(field(file, file.len() - 8)?), file.ends_with(b"IEND"));
+            is_whole = append(file, u64::from(length) + 4);
+            if is_whole && is_last {
+                self.size = Size::claimed(
+                    u32::from_be_bytes(field(file, 16)?),
+                    u32::from_be_bytes(field(file, 20)?),
+                )?;
                 return Ok(true);
             }
+        }
+        Ok(false)
+    }
+
+    fn read_next(&mut self) -> Result<bool> {
+        let has_ended = self.stream.fill_buf().is_ok_and(<[u8]>::is_empty);
+        let is_whole = match self.coding {
+            Coding::Rgb8 => self.read_ppm(),
+            Coding::Png => self.read_png(),
+        }?;
+        if is_whole {
+            self.read += 1;
+            return Ok(true);
         }
         // Waiting for a program that still has something to write would never end.
         if self.stream.fill_buf().is_ok_and(|rest| !rest.is_empty()) {
             self.process.child.kill().ok();
         }
         let said = match self.process.finish() {
-            Ok(said) if header.is_empty() => {
+            Ok(said) if has_ended => {
                 if !said.is_empty() {
                     log::warn!("{}: ffmpeg says: {said}", self.video.path.display());
                 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use crate::base::error::{Error, ErrorKind, Result};
 use crate::io::folder;
 use crate::io::numbered::{self, FrameRange, Pattern};
-use crate::io::video::{Video, is_video_name};
+use crate::io::video::{Coding, Video, is_video_name};
 use crate::media::{Direction, Frame, Size};
 
 /// PAL's, and ffmpeg's own for pictures.
@@ -90,7 +90,7 @@ impl Source {
             }
             Self::Video(video) => video,
         };
-        let mut decoder = video.decoder()?;
+        let mut decoder = video.decoder(Coding::Rgb8)?;
         if !(decoder.advance()? && decoder.advance()?) {
             return Err(Error::file(
                 ErrorKind::InvalidInput,

@@ -16,7 +16,7 @@ use crate::io::digest::Digest;
 use crate::io::folder::has_extension;
 use crate::io::numbered::FrameRange;
 use crate::io::raster::{Raster, RasterFormat};
-use crate::io::video::Encoder;
+use crate::io::video::{Coding, Encoder};
 use crate::io::{Staged, Vectors};
 use crate::media::{Direction, Size};
 use crate::tools::pair::same_size;
@@ -97,12 +97,12 @@ impl WarpSequence {
         let open = |index: usize, raw: Raw<'_>| {
             let raster = match raw {
                 Raw::File(path) => Raster::open(path, layer.as_deref(), format),
-                Raw::Decoded(frame) => Raster::of(frame.into(), format),
+                Raw::Decoded(picture) => Raster::of(picture, format),
             }?;
             same_size((&source.describe(0), size), (&source.describe(index), raster.size)).map(|()| raster)
         };
         let read = |send: &dyn Fn(_) -> bool| {
-            let mut pairs = Windows::new(&source, Window::PAIR)?;
+            let mut pairs = Windows::new(&source, Window::PAIR, Coding::Png)?;
             while let Some(pair) = pairs.advance()? {
                 let path = flows.get(pair).ok_or_else(|| no_flow(&source, pair, direction))?;
                 let digests = vec![pairs.digests()?[moved], Digest::of_file(path)?];

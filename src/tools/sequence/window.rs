@@ -7,8 +7,8 @@ use std::sync::Arc;
 use super::source::Source;
 use crate::base::error::Result;
 use crate::io::digest::Digest;
-use crate::io::video::Decoder;
-use crate::media::{Frame, Size};
+use crate::io::video::{Coding, Decoder};
+use crate::media::{Picture, Size};
 
 /// What stands for the frames before the first and after the last.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -58,7 +58,7 @@ impl Window {
 /// A frame as its source has it.
 pub(super) enum Raw<'a> {
     File(&'a Path),
-    Decoded(Frame),
+    Decoded(Picture),
 }
 
 struct Slot<T> {
@@ -83,6 +83,7 @@ impl<T> Slot<T> {
 pub(super) struct Windows<'a, T> {
     source: &'a Source,
     window: Window,
+    coding: Coding,
     /// `None` for a folder, and after a video's end.
     decoder: Option<Decoder<'a>>,
     /// The last of the frames that have been read.
@@ -93,9 +94,9 @@ pub(super) struct Windows<'a, T> {
 }
 
 impl<'a, T> Windows<'a, T> {
-    pub fn new(source: &'a Source, window: Window) -> Result<Self> {
-        let decoder = if let Source::Video(video) = source { Some(video.decoder()?) } else { None };
-        Ok(Self { source, window, decoder, slots: VecDeque::new(), read: 0, next: 0 })
+    pub fn new(source: &'a Source, window: Window, coding: Coding) -> Result<Self> {
+        let decoder = if let Source::Video(video) = source { Some(video.decoder(coding)?) } else { None };
+        Ok(Self { source, window, coding, decoder, slots: VecDeque::new(), read: 0, next: 0 })
     }
 
     /// Moves to the next result, and gives its frame's number.
@@ -152,12 +153,12 @@ impl<'a, T> Windows<'a, T> {
     pub fn frames(&mut self, prepare: impl Fn(usize, Raw<'_>) -> Result<T>) -> Result<Vec<Arc<T>>> {
         // The digests come first, so a file that is rewritten meanwhile will not match its record.
         self.digests()?;
-        let source = self.source;
+        let (source, coding) = (self.source, self.coding);
         self.each(|index, slot| {
             let prepared = match (slot.prepared.take(), slot.pixels.take()) {
                 (Some(prepared), _) => prepared,
-                (_, Some((Size { width, height }, pixels))) => {
-                    Arc::new(prepare(index, Raw::Decoded(Frame::from_rgb8(width, height, &pixels)?))?)
+                (_, Some((size, pixels))) => {
+                    Arc::new(prepare(index, Raw::Decoded(coding.picture(size, &pixels)?))?)
                 }
                 _ => Arc::new(prepare(index, Raw::File(&source.files()[index]))?),
             };

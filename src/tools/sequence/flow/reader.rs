@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use crate::base::error::Result;
 use crate::io::digest::Digest;
+use crate::io::video::Coding;
 use crate::media::cut::Thumbnail;
 use crate::media::{Direction, Frame, Pair, Size};
 use crate::tools::pair::same_size;
@@ -73,7 +74,8 @@ impl Reader<'_> {
         mut done: impl FnMut(&Step) -> Option<Notes>,
         mut take: impl FnMut(Task<[Arc<Seen>; 2]>) -> bool,
     ) -> Result<()> {
-        let (mut pairs, mut before, mut held) = (Windows::new(self.source, Window::PAIR)?, None, None);
+        let (mut pairs, mut before, mut held) =
+            (Windows::new(self.source, Window::PAIR, Coding::Rgb8)?, None, None);
         for _ in 0..end {
             let Some(index) = pairs.advance()? else { break };
             if !wanted(index) {
@@ -112,7 +114,7 @@ impl Reader<'_> {
     fn see(self, index: usize, raw: Raw<'_>) -> Result<Seen> {
         let frame = match raw {
             Raw::File(path) => Frame::open_layer(path, self.layer)?,
-            Raw::Decoded(frame) => frame,
+            Raw::Decoded(picture) => picture.frame,
         };
         same_size((&self.source.describe(0), self.size), (&self.source.describe(index), frame.size()))?;
         Ok(Seen { thumbnail: Thumbnail::of(&frame), frame })

@@ -12,6 +12,7 @@ use crate::import::onnx::Port;
 use crate::import::onnx::layout::{Layout, is_alike};
 use crate::io::digest::Digest;
 use crate::io::identity::is_same_path;
+use crate::io::video::Coding;
 use crate::tools::sequence::source::Source;
 use crate::tools::sequence::window::{Item, Raw, Window, Windows};
 
@@ -123,7 +124,8 @@ impl<'a> Reader<'a> {
         mut done: impl FnMut(usize, &[Digest]) -> bool,
         mut take: impl FnMut(Item<Feed>) -> bool,
     ) -> Result<()> {
-        let start = self.streams.iter().map(|stream| Windows::new(&stream.source, stream.window));
+        let start =
+            self.streams.iter().map(|stream| Windows::new(&stream.source, stream.window, Coding::Rgb8));
         let mut all: Vec<Windows<'_, Fitted>> = start.collect::<Result<_>>()?;
         for number in 0..end {
             let moved = all.iter_mut().map(Windows::advance).collect::<Result<Vec<_>>>()?;
@@ -166,7 +168,7 @@ impl<'a> Reader<'a> {
         for (Stream { source, ports, .. }, windows) in self.streams.iter().zip(all) {
             let frames = windows.frames(|_, raw| match raw {
                 Raw::File(path) => self.inputs.open(path, &ports[0].0),
-                Raw::Decoded(frame) => self.inputs.fitted(frame, &ports[0].0),
+                Raw::Decoded(picture) => self.inputs.fitted(picture.frame, &ports[0].0),
             })?;
             let place = if frames.len() > 1 { "around " } else { "" };
             let blame = |error: Error| error.within(format_args!("{place}{}", source.describe(number)));
