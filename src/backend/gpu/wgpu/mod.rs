@@ -6,6 +6,7 @@ mod command;
 mod features;
 pub(crate) mod gate;
 mod guard;
+mod lifetime;
 mod link;
 mod pipeline;
 mod plan;
@@ -46,6 +47,7 @@ pub(crate) use adapter::search;
 pub(crate) use features::STORAGE_BUFFERS;
 use guard::guarded;
 pub(crate) use guard::without_panic;
+use lifetime::Owner;
 use link::{Link, STORAGE, bytes};
 use pipeline::Pipeline;
 use plan::GpuPlan;
@@ -57,6 +59,8 @@ struct Wgpu {
     pipelines: Held<Pipelines<Pipeline>>,
     /// `None` for an app's device, whose memory is the app's to watch.
     adapter: Option<Held<wgpu::Adapter>>,
+    /// It is dropped last. `None` for an app's device too.
+    _owner: Option<Held<Owner>>,
 }
 
 /// A constant on the device.
@@ -82,22 +86,23 @@ impl Wgpu {
             ..Default::default()
         };
         let turns = quirks::turns(info);
-        let (device, queue) = guard::without_panic(|| {
+        let (owner, device, queue) = guard::without_panic(|| {
             turns
-                .take(|| pollster::block_on(adapter.request_device(&descriptor)))
+                .take(|| Owner::open(adapter, &descriptor))
                 .map_err(|error| Error::device(format!("cannot be opened: {error}")).with_help(guard::HELP))
         })?;
         let link = Link { device, queue, blocks: info.kind == DeviceKind::Software, is_shared: false, turns };
-        Ok(Self::on(link, Some(adapter.clone())))
+        Ok(Self::on(link, Some((adapter.clone(), owner))))
     }
 
-    fn on(link: Link, adapter: Option<wgpu::Adapter>) -> Arc<Self> {
-        let turns = link.turns;
+    fn on(link: Link, own: Option<(wgpu::Adapter, Owner)>) -> Arc<Self> {
+        let (turns, (adapter, owner)) = (link.turns, own.unzip());
         Arc::new(Self {
             residence: Residence::new(),
             link: turns.hold(link),
             pipelines: turns.hold(Pipelines::new(!turns.0)),
             adapter: adapter.map(|adapter| turns.hold(adapter)),
+            _owner: owner.map(|owner| turns.hold(owner)),
         })
     }
 

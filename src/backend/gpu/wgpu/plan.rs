@@ -26,7 +26,6 @@ use crate::base::error::Result;
 use crate::base::interrupt;
 
 pub(super) struct GpuPlan {
-    gpu: Arc<Wgpu>,
     target: Target,
     buffers: Vec<wgpu::Buffer>,
     /// Those in the first buffers. Other plans find one for as long as any plan holds it.
@@ -47,6 +46,8 @@ pub(super) struct GpuPlan {
     staging: Mutex<Option<Held<Staging>>>,
     /// A second set of [`Staging::inputs`], which the next run fills while it waits for its turn.
     spare: Mutex<Option<Held<Vec<Option<wgpu::Buffer>>>>>,
+    /// It is dropped last, so that no buffer outlives the device's [`Owner`](super::lifetime::Owner).
+    gpu: Arc<Wgpu>,
 }
 
 /// The buffers through which the host reaches a plan. Those that it writes are mapped between runs.
